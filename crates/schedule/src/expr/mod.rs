@@ -1,0 +1,134 @@
+//! Schedules: when a job fires.
+
+mod calendar;
+mod days;
+pub(crate) mod field;
+pub(crate) mod tilde;
+mod words;
+
+use std::str::FromStr;
+
+use calendar::Calendar;
+
+use crate::{Problem, Zone, nearest, parse_duration, problem::excerpt};
+
+/// One moment at which a schedule fires.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Firing {
+    /// Unix seconds.
+    pub at: i64,
+    /// For a fixed-time job, the wall-clock time that it stands for. Nodes whose zone data differ
+    /// would disagree about `at`, but not about this.
+    pub wall: Option<i64>,
+}
+
+/// A parsed cron expression or macro.
+#[derive(Debug, Clone)]
+pub struct Schedule(Kind);
+
+#[derive(Debug, Clone)]
+enum Kind {
+    Calendar(Box<Calendar>),
+    Every { seconds: i64 },
+    Reboot,
+    After,
+}
+
+const MACROS: [(&str, &str); 7] = [
+    ("@yearly", "0 0 1 1 *"),
+    ("@annually", "0 0 1 1 *"),
+    ("@monthly", "0 0 1 * *"),
+    ("@weekly", "0 0 * * 0"),
+    ("@daily", "0 0 * * *"),
+    ("@midnight", "0 0 * * *"),
+    ("@hourly", "0 * * * *"),
+];
+
+impl FromStr for Schedule {
+    type Err = Problem;
+
+    /// A `~` range takes its value from the expression's own text, since there is no job to name.
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let pinned = tilde::pin(text, text)?;
+        let fields: Vec<&str> = pinned.split_whitespace().collect();
+        let Some((word, rest)) = fields.split_first().filter(|(word, _)| word.starts_with('@')) else {
+            return Ok(Self(Kind::Calendar(Box::new(Calendar::parse(&fields)?))));
+        };
+        let word = word.to_lowercase();
+        let schedule = match word.as_str() {
+            "@every" => return every(&rest.join(" ")),
+            "@reboot" => Self(Kind::Reboot),
+            "@after" => Self(Kind::After),
+            _ => MACROS
+                .iter()
+                .find(|(name, _)| *name == word)
+                .ok_or_else(|| unknown_macro(&word))?
+                .1
+                .parse()?,
+        };
+        match rest.first() {
+            Some(extra) => {
+                Err(Problem::new(format!("`{word}` takes nothing after it"), format!("remove `{extra}`")))
+            }
+            None => Ok(schedule),
+        }
+    }
+}
+
+fn every(period: &str) -> Result<Schedule, Problem> {
+    let duration = parse_duration(period)?;
+    if duration.is_zero() || duration.subsec_nanos() != 0 {
+        return Err(Problem::new(
+            format!("`@every {period}` is not a whole number of seconds"),
+            "the shortest period is 1s",
+        ));
+    }
+    Ok(Schedule(Kind::Every { seconds: duration.as_secs() as i64 }))
+}
+
+fn unknown_macro(word: &str) -> Problem {
+    let known = || MACROS.iter().map(|(name, _)| *name).chain(["@every", "@reboot", "@after"]);
+    let hint = match nearest(word, known()) {
+        Some(near) => format!("did you mean {near}?"),
+        None => format!("the macros are {}", known().collect::<Vec<_>>().join(", ")),
+    };
+    Problem::new(format!("unknown macro `{}`", excerpt(word)), hint)
+}
+
+impl Schedule {
+    /// The first firing strictly after an instant.
+    pub fn next(&self, zone: &Zone, after: i64) -> Option<Firing> {
+        match &self.0 {
+            Kind::Calendar(calendar) => calendar.next(zone, after),
+            Kind::Every { seconds } => {
+                Some(Firing { at: (after.div_euclid(*seconds) + 1) * seconds, wall: None })
+            }
+            Kind::Reboot | Kind::After => None,
+        }
+    }
+
+    /// Every firing strictly after an instant, in order.
+    pub fn firings<'a>(&'a self, zone: &'a Zone, after: i64) -> impl Iterator<Item = Firing> + 'a {
+        std::iter::successors(self.next(zone, after), move |last| self.next(zone, last.at))
+    }
+
+    /// Whether the clock starts the job, and not a boot or another job.
+    pub fn is_timed(&self) -> bool {
+        !matches!(self.0, Kind::Reboot | Kind::After)
+    }
+
+    /// The schedule in plain English.
+    pub fn in_words(&self) -> String {
+        match &self.0 {
+            Kind::Calendar(calendar) => words::describe(calendar),
+            Kind::Every { seconds } => {
+                format!(
+                    "every {}",
+                    humantime::format_duration(std::time::Duration::from_secs(*seconds as u64))
+                )
+            }
+            Kind::Reboot => "once on each node when its machine boots".into(),
+            Kind::After => "when another job succeeds".into(),
+        }
+    }
+}

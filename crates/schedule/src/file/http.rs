@@ -1,0 +1,65 @@
+//! The command of a `type=http` job.
+
+use url::Url;
+
+use crate::{Problem, limits, problem::excerpt};
+
+const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+
+/// `METHOD URL[,URL…]`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HttpCall {
+    pub method: &'static str,
+    pub upstreams: Vec<Url>,
+}
+
+impl HttpCall {
+    pub fn parse(command: &str) -> Result<Self, Problem> {
+        let (method, urls) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
+        let method = METHODS.into_iter().find(|known| known.eq_ignore_ascii_case(method)).ok_or_else(|| {
+            Problem::new(
+                format!("`{}` is not an HTTP method", excerpt(method)),
+                "the command of an HTTP job reads like `POST https://a.example/run,https://b.example/run`",
+            )
+        })?;
+        // A comma also occurs inside a URL, so only one that is followed by a scheme separates two.
+        let mut texts: Vec<String> = Vec::new();
+        for piece in urls.split(',').map(str::trim) {
+            let has_scheme =
+                piece.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphabetic));
+            match texts.last_mut() {
+                Some(last) if !has_scheme => *last += &format!(",{piece}"),
+                _ => texts.push(piece.to_owned()),
+            }
+        }
+        if texts.len() > limits::UPSTREAMS {
+            let hint = format!("an HTTP job takes at most {}", limits::UPSTREAMS);
+            return Err(Problem::new(format!("{} upstreams are too many", texts.len()), hint));
+        }
+        Ok(Self { method, upstreams: texts.iter().map(|text| parse_url(text)).collect::<Result<_, _>>()? })
+    }
+}
+
+pub(crate) fn parse_url(text: &str) -> Result<Url, Problem> {
+    Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https") && !text.contains(char::is_whitespace))
+        .ok_or_else(|| {
+            Problem::new(
+                format!("`{}` is not an HTTP URL", excerpt(text)),
+                "start it with http:// or https://, and write a space as %20",
+            )
+        })
+}
+
+pub(crate) fn parse_header(text: &str) -> Result<(String, String), Problem> {
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
+    text.split_once(':')
+        .map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
+        .filter(|(name, value)| {
+            !name.is_empty() && name.chars().all(in_name) && !value.contains(char::is_control)
+        })
+        .ok_or_else(|| {
+            Problem::new("the header is not `Name: value`", "write header=\"Content-Type: text/plain\"")
+        })
+}

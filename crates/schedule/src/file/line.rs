@@ -1,0 +1,148 @@
+//! Telling the kinds of line apart, and finding where a schedule ends.
+
+use crate::{
+    Problem, Schedule,
+    expr::field::{WEEKDAYS, find_name},
+    parse_duration,
+    problem::excerpt,
+};
+
+/// The first word and what follows it.
+pub(crate) fn split_word(text: &str) -> (&str, &str) {
+    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+}
+
+/// What follows `# onecron KIND:` on a line. Case and spacing are free.
+pub(crate) fn directive<'a>(line: &'a str, kind: &str) -> Option<&'a str> {
+    let (word, rest) = any_directive(line)?;
+    word.eq_ignore_ascii_case(kind).then_some(rest)
+}
+
+/// The word between `# onecron` and a colon, and what follows.
+pub(crate) fn any_directive(line: &str) -> Option<(&str, &str)> {
+    let (word, rest) = after_marker(line)?.split_once(':')?;
+    word.trim().chars().all(char::is_alphabetic).then(|| (word.trim(), rest.trim()))
+}
+
+/// What follows `# onecron` on a line.
+pub(crate) fn after_marker(line: &str) -> Option<&str> {
+    let comment = line.strip_prefix('#')?.trim_start();
+    let rest = comment.get(7..).filter(|_| comment[..7].eq_ignore_ascii_case("onecron"))?;
+    rest.starts_with(|c: char| c == ':' || c.is_whitespace()).then_some(rest)
+}
+
+/// `NAME = value`, with matching quotes removed and nothing expanded.
+pub(crate) fn assignment(line: &str) -> Option<Result<(&str, &str), Problem>> {
+    let (name, value) = line.split_once('=')?;
+    let (name, value) = (unquote(name.trim()).ok()?, value.trim());
+    if let ("export", bare) = split_word(name)
+        && !bare.is_empty()
+    {
+        return Some(Err(Problem::new(
+            "a cron file is not a shell script",
+            format!("write `{bare}=…` without `export`"),
+        )));
+    }
+    let is_name =
+        name.starts_with(|c: char| c.is_alphabetic() || c == '_') && !name.contains(char::is_whitespace);
+    is_name.then(|| unquote(value).map(|value| (name, value)))
+}
+
+fn unquote(text: &str) -> Result<&str, Problem> {
+    let Some(quote) = text.chars().next().filter(|c| matches!(c, '"' | '\'')) else { return Ok(text) };
+    text[1..].strip_suffix(quote).ok_or_else(|| {
+        Problem::new(
+            format!("the value starts with {quote} but does not end with it"),
+            "close the quote at the end of the line; a comment needs a line of its own",
+        )
+    })
+}
+
+/// Splits a job line into its schedule, written with single spaces, and the rest.
+pub(crate) fn split_schedule(line: &str) -> Result<(String, &str), Problem> {
+    if line.starts_with('@') {
+        return Ok(split_macro(line));
+    }
+    if !line.starts_with(|c: char| c.is_ascii_digit() || "*~/?,-".contains(c)) {
+        return Err(Problem::new(
+            format!("`{}` is not a job, a variable or a comment", excerpt(line)),
+            "a job reads like `30 2 * * * command`; start the line with # to keep it as a comment",
+        ));
+    }
+    // Each word, with what follows it.
+    let mut words = Vec::with_capacity(7);
+    let mut rest = line;
+    while words.len() < 7 && !rest.is_empty() {
+        let word;
+        (word, rest) = split_word(rest);
+        words.push((word, rest));
+    }
+    let take = |count: usize| {
+        let fields = &words[..count.min(words.len())];
+        (
+            fields.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(" "),
+            fields.last().map_or("", |last| last.1),
+        )
+    };
+    let word = |index: usize| words.get(index).map_or("", |(word, _)| *word);
+    if !is_weekday_field(word(5)) {
+        return Ok(take(5));
+    }
+    if is_year_field(word(6)) {
+        return Ok(take(7));
+    }
+    if word(5).bytes().all(|b| b.is_ascii_lowercase()) {
+        let reads = |count| take(count).0.parse::<Schedule>().is_ok();
+        match (reads(5), reads(6)) {
+            (true, true) => return Err(reads_two_ways(word(5))),
+            (true, false) => return Ok(take(5)),
+            (false, _) => {}
+        }
+    }
+    Ok(take(6))
+}
+
+fn split_macro(line: &str) -> (String, &str) {
+    let (word, mut rest) = split_word(line);
+    let mut schedule = word.to_lowercase();
+    if schedule == "@every" {
+        // The period may be several words, as in `1h 30m`.
+        loop {
+            let (period, after) = split_word(rest);
+            if schedule.contains(' ') && parse_duration(period).is_err() {
+                break;
+            }
+            schedule = format!("{schedule} {}", period.to_lowercase());
+            rest = after;
+        }
+    }
+    (schedule, rest)
+}
+
+fn reads_two_ways(word: &str) -> Problem {
+    Problem::new(
+        format!("`{word}` in sixth place may be a day of the week, a program or a user"),
+        format!(
+            "write {} for the day; for a program give its path, and for a user write `# onecron: user={word}` above",
+            word.to_uppercase()
+        ),
+    )
+}
+
+/// Whether a word is made of what a day-of-week field is made of. It need not be valid.
+fn is_weekday_field(word: &str) -> bool {
+    let is_day = |name: &str| find_name(&WEEKDAYS, name).is_some();
+    let is_part = |part: &str| {
+        let day = part.strip_suffix(['L', 'l']).filter(|_| part != "l").unwrap_or(part);
+        day.bytes().all(|b| b.is_ascii_digit() || b"*?".contains(&b)) || is_day(day)
+    };
+    !word.is_empty()
+        && !word.starts_with(['/', '-', '#'])
+        && !word.starts_with("~/")
+        && word.split([',', '-', '/', '#', '~']).all(is_part)
+}
+
+fn is_year_field(word: &str) -> bool {
+    word.starts_with(|c: char| c == '*' || c.is_ascii_digit())
+        && word.bytes().all(|b| b.is_ascii_digit() || b"*,-/".contains(&b))
+}

@@ -1,0 +1,152 @@
+//! Cron files: crontab(5), with options in comments.
+
+mod advice;
+mod command;
+mod http;
+mod line;
+mod links;
+mod options;
+mod parse;
+mod text;
+mod user_column;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use advice::advise;
+pub use command::Script;
+pub use http::HttpCall;
+pub use links::check_links;
+pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, parse_tag};
+pub use parse::Parsed;
+use serde::{Deserialize, Serialize};
+pub use text::{Section, decode, sections};
+pub use user_column::{Host, NoHost};
+
+use crate::JobName;
+
+/// Whether a file has the user column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FileKind {
+    User,
+    System,
+}
+
+/// A parsed cron file. Its jobs share its variables and options, so that its size in memory and on
+/// the wire stays proportional to its text.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CronFile {
+    pub name: String,
+    pub kind: FileKind,
+    /// The text, with plain line ends and a final newline.
+    pub text: String,
+    /// Of `kind` and `text`.
+    pub hash: u64,
+    assignments: Vec<(String, String)>,
+    options: Vec<Options>,
+    lines: Vec<JobLine>,
+}
+
+/// What one job line says.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobLine {
+    pub name: JobName,
+    /// Whether the name came from `name=`.
+    pub named: bool,
+    pub line: u32,
+    /// As written, with single spaces, and a macro in lower case.
+    pub schedule: Arc<str>,
+    /// The schedule with its `~` ranges decided, if it has any.
+    pinned: Option<Arc<str>>,
+    /// From `CRON_TZ`. Without one the job follows the cluster's zone.
+    pub zone: Option<Arc<str>>,
+    /// From the user column or `user=`.
+    pub user: Option<Arc<str>>,
+    /// As written, before `%` is interpreted.
+    pub command: Box<str>,
+    /// Changes whenever anything does that the job depends on.
+    pub digest: u64,
+    /// How many of the file's assignments stand above the line.
+    assignments: u32,
+    options: u32,
+}
+
+impl CronFile {
+    pub fn lines(&self) -> &[JobLine] {
+        &self.lines
+    }
+
+    pub fn job(self: &Arc<Self>, index: u32) -> Option<Job> {
+        ((index as usize) < self.lines.len()).then(|| Job { file: self.clone(), index })
+    }
+
+    pub fn jobs(self: &Arc<Self>) -> impl Iterator<Item = Job> + '_ {
+        (0..self.lines.len() as u32).filter_map(|index| self.job(index))
+    }
+}
+
+/// One job of a file, cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Job {
+    file: Arc<CronFile>,
+    index: u32,
+}
+
+impl std::ops::Deref for Job {
+    type Target = JobLine;
+
+    fn deref(&self) -> &JobLine {
+        &self.file.lines[self.index as usize]
+    }
+}
+
+impl Job {
+    pub fn file(&self) -> &Arc<CronFile> {
+        &self.file
+    }
+
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.file.options[self.options as usize]
+    }
+
+    /// The expression that decides when the job fires.
+    pub fn expression(&self) -> &Arc<str> {
+        self.pinned.as_ref().unwrap_or(&self.schedule)
+    }
+
+    pub fn is_reboot(&self) -> bool {
+        &*self.schedule == "@reboot"
+    }
+
+    /// Whether each node runs its own copy of a firing.
+    pub fn runs_everywhere(&self) -> bool {
+        self.options().every_node || self.is_reboot()
+    }
+
+    /// The variables set above the job's line, each with its last value.
+    pub fn env(&self) -> BTreeMap<&str, &str> {
+        self.assignments_above().collect()
+    }
+
+    pub fn var(&self, name: &str) -> Option<&str> {
+        self.assignments_above().rfind(|(key, _)| *key == name).map(|(_, value)| value)
+    }
+
+    fn assignments_above(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+        self.file.assignments[..self.assignments as usize]
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// What the shell is given.
+    pub fn script(&self) -> Script {
+        match self.options().kind {
+            JobType::Shell => Script::split(&self.command),
+            // URLs are full of percent signs.
+            JobType::Http => Script { command: self.command.replace("\\%", "%"), stdin: None },
+        }
+    }
+}

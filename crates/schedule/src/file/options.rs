@@ -1,0 +1,334 @@
+//! The options in `# onecron:` comments.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    http::{parse_header, parse_url},
+    user_column::is_user_name,
+};
+use crate::{JobName, NodeName, Problem, check_name, limits, nearest, parse_duration, problem::excerpt};
+
+/// What happens to a firing while an earlier run is still going.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Overlap {
+    #[default]
+    Skip,
+    Queue,
+    Replace,
+    Allow,
+}
+
+/// What runs after an outage.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Missed {
+    #[default]
+    Latest,
+    All,
+    Skip,
+}
+
+/// What happens to a run whose node died.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnLost {
+    #[default]
+    Skip,
+    Retry,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobType {
+    #[default]
+    Shell,
+    Http,
+}
+
+/// The rule that orders the nodes for a firing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Placement {
+    #[default]
+    RoundRobin,
+    Random,
+    Weighted,
+    ResponseTime,
+    LeastBusy,
+    Hash(Option<String>),
+    Prefer(Vec<String>),
+}
+
+/// At most `limit` runs of the jobs of a group at once.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub name: String,
+    pub limit: u32,
+}
+
+/// A job's options, with the file's defaults filled in.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Options {
+    pub overlap: Overlap,
+    pub missed: Missed,
+    /// The outer `None` is "not given".
+    deadline: Option<Option<Duration>>,
+    pub min_interval: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub jitter: Option<Duration>,
+    pub retries: u32,
+    backoff: Option<Duration>,
+    pub on_lost: OnLost,
+    pub placement: Placement,
+    pub tags: Vec<(String, String)>,
+    pub zone: Option<String>,
+    pub group: Option<Group>,
+    pub shards: Option<u32>,
+    pub each: Option<String>,
+    pub every_node: bool,
+    pub after: Option<JobName>,
+    pub kind: JobType,
+    pub headers: Vec<(String, String)>,
+    pub body: Option<String>,
+    pub(crate) user: Option<String>,
+    pub env_file: Option<String>,
+    pub notify: Option<String>,
+    pub ping: Option<String>,
+}
+
+pub(crate) const KEYS: [&str; 25] = [
+    "name",
+    "overlap",
+    "missed",
+    "deadline",
+    "min-interval",
+    "timeout",
+    "jitter",
+    "retries",
+    "backoff",
+    "on-lost",
+    "placement",
+    "tags",
+    "zone",
+    "group",
+    "shards",
+    "each",
+    "on",
+    "after",
+    "type",
+    "header",
+    "body",
+    "user",
+    "env-file",
+    "notify",
+    "ping",
+];
+
+/// One `key=value`, with the key in lower case.
+pub(crate) type Setting = (String, String);
+
+/// Splits the text of an options comment as a shell would, with nothing expanded.
+pub(crate) fn settings(text: &str) -> Result<Vec<Result<Setting, Problem>>, Problem> {
+    let words = shlex::split(text).ok_or_else(|| {
+        Problem::new("the options have a quote that is not closed", "close it on the same line")
+    })?;
+    let setting = |word: String| match word.split_once('=') {
+        Some((key, value)) if !key.is_empty() => Ok((key.to_lowercase().replace('_', "-"), value.to_owned())),
+        _ => Err(Problem::new(
+            format!("`{}` is not an option", excerpt(&word)),
+            "write key=value with no spaces around the =, and quote a value that has spaces",
+        )),
+    };
+    Ok(words.into_iter().map(setting).collect())
+}
+
+impl Options {
+    /// How late a firing may start.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.deadline.unwrap_or((self.missed != Missed::All).then_some(Duration::from_secs(3600)))
+    }
+
+    /// The wait before the first retry.
+    pub fn backoff(&self) -> Duration {
+        self.backoff.unwrap_or(Duration::from_secs(10))
+    }
+
+    pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), Problem> {
+        // `none` lets a job switch off what the file's defaults switched on.
+        let given = Some(value).filter(|value| !value.eq_ignore_ascii_case("none"));
+        let period =
+            || Ok::<_, Problem>(given.map(parse_duration).transpose()?.filter(|period| !period.is_zero()));
+        let url = || given.map(|url| parse_url(url).map(String::from)).transpose();
+        if value.is_empty() && KEYS.contains(&key) {
+            return Err(Problem::new(
+                format!("`{key}` has no value"),
+                format!("write it right after `{key}=`"),
+            ));
+        }
+        match key {
+            "overlap" => {
+                use Overlap::*;
+                self.overlap = one_of(
+                    key,
+                    value,
+                    [("skip", Skip), ("queue", Queue), ("replace", Replace), ("allow", Allow)],
+                )?;
+            }
+            "missed" => {
+                self.missed = one_of(
+                    key,
+                    value,
+                    [("latest", Missed::Latest), ("all", Missed::All), ("skip", Missed::Skip)],
+                )?;
+            }
+            "on-lost" => {
+                self.on_lost = one_of(key, value, [("skip", OnLost::Skip), ("retry", OnLost::Retry)])?
+            }
+            "on" => self.every_node = one_of(key, value, [("one", false), ("every-node", true)])?,
+            "type" => self.kind = one_of(key, value, [("shell", JobType::Shell), ("http", JobType::Http)])?,
+            "deadline" => self.deadline = Some(period()?),
+            "min-interval" => self.min_interval = period()?,
+            "timeout" => self.timeout = period()?,
+            "jitter" => self.jitter = period()?,
+            "backoff" => self.backoff = Some(period()?.unwrap_or_default()),
+            "retries" => self.retries = count(key, value, 0, limits::RETRIES)?,
+            "shards" => self.shards = given.map(|n| count(key, n, 1, limits::SHARDS)).transpose()?,
+            "placement" => self.placement = placement(value)?,
+            "tags" => {
+                self.tags =
+                    given.iter().flat_map(|tags| tags.split(',')).map(parse_tag).collect::<Result<_, _>>()?
+            }
+            "zone" => {
+                self.zone =
+                    given.map(|zone| check_name("zone", zone).map(|()| zone.to_owned())).transpose()?
+            }
+            "group" => self.group = given.map(group).transpose()?,
+            "each" => self.each = given.map(str::to_owned),
+            "after" => self.after = Some(value.parse()?),
+            "header" => self.headers.push(parse_header(value)?),
+            "body" => self.body = Some(value.to_owned()),
+            "user" if is_user_name(value) => self.user = Some(value.to_owned()),
+            "user" => {
+                return Err(Problem::new(
+                    format!("`{value}` is not a user name"),
+                    "name an account on the nodes",
+                ));
+            }
+            "env-file" if given.is_none_or(|path| path.starts_with('/')) => {
+                self.env_file = given.map(str::to_owned)
+            }
+            "env-file" => {
+                return Err(Problem::new(
+                    format!("env-file `{value}` is a relative path"),
+                    "give its path from /",
+                ));
+            }
+            "notify" => self.notify = url()?,
+            "ping" => self.ping = url()?,
+            _ => return Err(unknown(&format!("option `{}`", excerpt(key)), key, &KEYS)),
+        }
+        Ok(())
+    }
+
+    /// Refuses options that contradict each other or the schedule.
+    pub(crate) fn check(&self, schedule: &str) -> Result<(), Problem> {
+        let everywhere = self.every_node || schedule == "@reboot";
+        let fan_outs =
+            [self.shards.is_some(), self.each.is_some(), everywhere].into_iter().filter(|on| *on).count();
+        let (message, hint) = if self.after.is_some() && schedule != "@after" {
+            ("a job with `after=` has no schedule of its own", "write @after in place of the schedule")
+        } else if self.after.is_none() && schedule == "@after" {
+            ("@after does not say after what", "write `# onecron: after=JOB` above the line")
+        } else if fan_outs > 1 {
+            ("`shards`, `each` and `on=every-node` (or @reboot) exclude each other", "keep one of them")
+        } else {
+            return Ok(());
+        };
+        Err(Problem::new(message, hint))
+    }
+}
+
+fn unknown(what: &str, word: &str, known: &[&str]) -> Problem {
+    let hint = match nearest(word, known.iter().copied()) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("use one of {}", known.join(", ")),
+    };
+    Problem::new(format!("unknown {what}"), hint)
+}
+
+fn one_of<T, const N: usize>(key: &str, value: &str, choices: [(&str, T); N]) -> Result<T, Problem> {
+    let names = choices.each_ref().map(|(name, _)| *name);
+    let found = choices.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
+    found
+        .map(|(_, choice)| choice)
+        .ok_or_else(|| unknown(&format!("value `{}` for {key}", excerpt(value)), value, &names))
+}
+
+fn count(what: &str, value: &str, min: u32, max: u32) -> Result<u32, Problem> {
+    value.parse().ok().filter(|n| (min..=max).contains(n)).ok_or_else(|| {
+        Problem::new(
+            format!("`{}` is not valid for {what}", excerpt(value)),
+            format!("use a number from {min} to {max}"),
+        )
+    })
+}
+
+fn group(value: &str) -> Result<Group, Problem> {
+    let (name, limit) = value.rsplit_once(':').ok_or_else(|| {
+        Problem::new(
+            format!("group `{value}` has no limit"),
+            format!("write group={value}:1 for one run at a time"),
+        )
+    })?;
+    check_name("group", name)?;
+    Ok(Group { name: name.to_owned(), limit: count("a group's limit", limit, 1, 1_000_000)? })
+}
+
+/// Reads `key=value`, or a bare `key`.
+pub fn parse_tag(tag: &str) -> Result<(String, String), Problem> {
+    let (key, value) = tag.split_once('=').map_or((tag, None), |(key, value)| (key, Some(value)));
+    check_name("tag", key)?;
+    value.map(|value| check_name("tag", value)).transpose()?;
+    Ok((key.to_owned(), value.unwrap_or_default().to_owned()))
+}
+
+fn placement(value: &str) -> Result<Placement, Problem> {
+    use Placement::*;
+    let (rule, argument) = value.split_once(':').map_or((value, None), |(rule, rest)| (rule, Some(rest)));
+    let rules = [RoundRobin, Random, Weighted, ResponseTime, LeastBusy, Hash(None), Prefer(Vec::new())];
+    match (one_of("placement", rule, rules.map(|rule| (rule.word(), rule)))?, argument) {
+        (Prefer(_), None) => Err(Problem::new("`prefer` names no node", "write placement=prefer:n1,n2")),
+        (Prefer(_), Some(names)) => {
+            let checked = names.split(',').map(|name| name.parse::<NodeName>().map(|name| name.to_string()));
+            checked.collect::<Result<_, _>>().map(Prefer)
+        }
+        (Hash(_), Some(key)) if !key.is_empty() => Ok(Hash(Some(key.to_owned()))),
+        (rule, None) => Ok(rule),
+        (_, Some(_)) => {
+            Err(Problem::new(format!("placement `{value}` is not valid"), format!("write placement={rule}")))
+        }
+    }
+}
+
+impl Placement {
+    /// The rule's name, without its argument.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::RoundRobin => "round-robin",
+            Self::Random => "random",
+            Self::Weighted => "weighted",
+            Self::ResponseTime => "response-time",
+            Self::LeastBusy => "least-busy",
+            Self::Hash(_) => "hash",
+            Self::Prefer(_) => "prefer",
+        }
+    }
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Hash(Some(key)) => write!(f, "hash:{key}"),
+            Self::Prefer(names) => write!(f, "prefer:{}", names.join(",")),
+            _ => f.write_str(self.word()),
+        }
+    }
+}

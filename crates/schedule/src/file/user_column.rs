@@ -1,0 +1,88 @@
+//! The user column of a system crontab, and noticing a file that is read with the wrong kind.
+
+use super::{FileKind, line::split_word};
+use crate::{Problem, problem::excerpt};
+
+/// What the machine that reads a file knows about a word.
+pub trait Host {
+    fn has_user(&self, name: &str) -> bool;
+    fn has_program(&self, name: &str) -> bool;
+}
+
+/// A machine with no users and no programs.
+pub struct NoHost;
+
+impl Host for NoHost {
+    fn has_user(&self, _: &str) -> bool {
+        false
+    }
+
+    fn has_program(&self, _: &str) -> bool {
+        false
+    }
+}
+
+/// Common accounts that are not also the name of a program.
+const USERS: [&str; 12] = [
+    "root", "nobody", "www-data", "www", "wwwrun", "ubuntu", "debian", "centos", "ec2-user", "vagrant", "pi",
+    "deploy",
+];
+
+/// Common first words of a command that are not also the name of an account.
+const PROGRAMS: [&str; 28] = [
+    "cd", "echo", "test", "env", "sh", "bash", "python", "python3", "php", "perl", "ruby", "curl", "wget",
+    "sudo", "nice", "flock", "find", "rm", "cp", "mv", "tar", "date", "sleep", "touch", "rsync", "source",
+    "export", "if",
+];
+
+/// Splits what follows a schedule into the user, if the file has that column, and the command.
+///
+/// `declared` says that the file itself states its kind, which settles any doubt.
+pub(crate) fn split<'a>(
+    rest: &'a str,
+    kind: FileKind,
+    declared: bool,
+    host: &dyn Host,
+) -> Result<(Option<&'a str>, &'a str), Problem> {
+    let (word, after) = split_word(rest);
+    if rest.is_empty() {
+        return Err(Problem::new(
+            "the job has no command",
+            "write the command after the schedule's five fields",
+        ));
+    }
+    if kind == FileKind::System {
+        let is_command = !is_user_name(word)
+            || after.is_empty()
+            || after.starts_with(['-', '|', '&', ';'])
+            || (!declared && PROGRAMS.contains(&word) && !host.has_user(word));
+        if is_command {
+            return Err(Problem::new(
+                format!(
+                    "the line has no user column: `{}` is not a user followed by a command",
+                    excerpt(word)
+                ),
+                "put the user before the command; if this is a user crontab, drop --system or write \
+                 `# onecron file: user` in it",
+            ));
+        }
+        return Ok((Some(word), after));
+    }
+    let may_be_user =
+        !declared && is_user_name(word) && !after.is_empty() && !after.starts_with(['-', '>', '|']);
+    let is_user = || USERS.contains(&word) || (!PROGRAMS.contains(&word) && host.has_user(word));
+    if may_be_user && is_user() && !host.has_program(word) {
+        return Err(Problem::new(
+            format!("`{word}` is a user, so this looks like a system crontab with a user column"),
+            "pass --system or write `# onecron file: system` in the file; if it is a program, write \
+             `# onecron file: user`",
+        ));
+    }
+    Ok((None, rest))
+}
+
+pub(crate) fn is_user_name(word: &str) -> bool {
+    word.len() <= 256
+        && word.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+        && word.trim_end_matches('$').chars().all(|c| c.is_alphanumeric() || "._-@".contains(c))
+}

@@ -1,0 +1,23 @@
+//! Cron expressions and cron files.
+//!
+//! This crate never reads a clock and never runs a command. Its one input besides its arguments is
+//! the system's time zone database, and only [`Zone`] reads that: parsing a file and evaluating a
+//! schedule are separate steps, so a parsed file means the same on every node.
+
+mod digest;
+mod expr;
+mod file;
+pub mod limits;
+mod name;
+mod problem;
+mod zone;
+
+pub use digest::digest;
+pub use expr::{Firing, Schedule};
+pub use file::{
+    CronFile, FileKind, Group, Host, HttpCall, Job, JobLine, JobType, Missed, NoHost, OnLost, Options,
+    Overlap, Parsed, Placement, Script, Section, advise, check_links, decode, parse_tag, sections,
+};
+pub use name::{JobName, NodeName, check_name};
+pub use problem::{Problem, nearest, parse_duration};
+pub use zone::Zone;

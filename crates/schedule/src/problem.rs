@@ -1,0 +1,68 @@
+//! What is wrong with some input, and how to cure it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits;
+
+/// A fault in something a user wrote.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    /// The line of the file, counted from 1, if the fault has one.
+    pub line: Option<u32>,
+    pub message: String,
+    pub hint: String,
+}
+
+impl Problem {
+    pub fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { line: None, message: message.into(), hint: hint.into() }
+    }
+
+    pub fn at(self, line: u32) -> Self {
+        Self { line: Some(line), ..self }
+    }
+
+    /// Puts the place in front of the message, as `file:line: message`.
+    pub fn in_file(self, file: impl std::fmt::Display) -> Self {
+        let message = match self.line {
+            Some(line) => format!("{file}:{line}: {}", self.message),
+            None => format!("{file}: {}", self.message),
+        };
+        Self { message, ..self }
+    }
+}
+
+/// The known word that `word` is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    known
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// Reads a duration such as `90s` or `1h30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, Problem> {
+    // humantime reads `5M` as five months, which is never what someone who typed it meant.
+    match humantime::parse_duration(&text.to_lowercase()) {
+        Ok(duration) if duration <= limits::DURATION => Ok(duration),
+        Ok(_) => Err(Problem::new(format!("`{text}` is too long"), "a duration is at most ten years")),
+        Err(_) => Err(Problem::new(
+            format!("`{text}` is not a duration"),
+            "write a number and a unit, such as 500ms, 90s, 15m, 1h30m or 2d",
+        )),
+    }
+}
+
+/// The start of `text`, short enough to quote in a message.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(40) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
