@@ -1,1 +1,120 @@
-fn main(){}
+//! The `onecron` program: one file per command, under `commands`.
+//!
+//! Data goes to standard output and messages to standard error. Text that users wrote never
+//! reaches a terminal as a control sequence.
+
+mod commands;
+mod connect;
+mod dev_cluster;
+mod failure;
+mod logging;
+mod print;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::*;
+use connect::Target;
+use failure::Outcome;
+
+/// Cron for a cluster: every firing runs on exactly one node.
+#[derive(Parser)]
+#[command(name = "onecron", version, max_term_width = 100)]
+#[command(after_help = "\
+Try it:
+  onecron dev                    three nodes on this machine, with example jobs
+  onecron check jobs.cron        what a cron file means, and what is wrong with it
+  onecron why backup 02:30       what became of a firing
+
+Exit codes: 0 done, 1 refused or failed, 2 usage, 69 no majority, 75 lock not granted.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run three nodes on this machine, with no set-up
+    Dev(dev::Args),
+    /// Run a node
+    Serve(Box<serve::Args>),
+    /// Print a new cluster secret
+    Secret,
+    /// Check a cron file offline, and say in words when each job runs
+    Check(check::Args),
+    /// Print the next firings of an expression
+    Next(next::Args),
+    /// Show the cluster's health, leader, nodes and clocks
+    Status,
+    /// List, drain, resume or remove nodes
+    Nodes(nodes::Args),
+    /// Show the lock map, free a lock or lift a fence
+    Locks(locks::Args),
+    /// List the jobs with their next firing and last result
+    Jobs,
+    /// Show the history, newest first
+    Runs(runs::Args),
+    /// Print a run's output
+    Logs(logs::Args),
+    /// Explain what became of a firing
+    Why(why::Args),
+    /// Check the history against the schedules for doubles and gaps
+    Audit(audit::Args),
+    /// Replace the jobs of one cron file
+    Apply(apply::Args),
+    /// Print the job set
+    Export(export::Args),
+    /// Start a job now
+    Run(run::Args),
+    /// Stop a job's runs, and drop those that are waiting
+    Kill(kill::Args),
+    /// Skip a job's firings until it is resumed
+    Pause(pause::PauseArgs),
+    /// End a pause, without catching up
+    Resume(pause::Which),
+    /// Run the firings of a period that did not run
+    Backfill(backfill::Args),
+    #[command(hide = true)]
+    Warden,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, target } = Cli::parse();
+    failure::exit_code(dispatch(command, &target))
+}
+
+fn dispatch(command: Command, target: &Target) -> Outcome {
+    match command {
+        Command::Warden => Ok(onecron_node::warden::main()?),
+        Command::Serve(args) => serve::run(*args, target),
+        Command::Secret => secret::run(),
+        Command::Check(args) => check::run(&args, target.json),
+        Command::Next(args) => next::run(&args, target.json),
+        Command::Dev(args) => block_on(dev::run(args)),
+        Command::Status => block_on(status::run(target)),
+        Command::Nodes(args) => block_on(nodes::run(args, target)),
+        Command::Locks(args) => block_on(locks::run(args, target)),
+        Command::Jobs => block_on(jobs::run(target)),
+        Command::Runs(args) => block_on(runs::run(args, target)),
+        Command::Logs(args) => block_on(logs::run(args, target)),
+        Command::Why(args) => block_on(why::run(args, target)),
+        Command::Audit(args) => block_on(audit::run(args, target)),
+        Command::Apply(args) => block_on(apply::run(args, target)),
+        Command::Export(args) => block_on(export::run(args, target)),
+        Command::Run(args) => block_on(run::run(args, target)),
+        Command::Kill(args) => block_on(kill::run(args, target)),
+        Command::Pause(args) => block_on(pause::pause(args, target)),
+        Command::Resume(args) => block_on(pause::resume(args, target)),
+        Command::Backfill(args) => block_on(backfill::run(args, target)),
+    }
+}
+
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A name lookup that hangs must not keep the program from ending.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,25 @@
+//! The replicated state of a cluster, and every decision that is made from it.
+//!
+//! Nothing here does I/O, reads a clock, draws a random number or iterates in hash order. Time is an
+//! argument. [`State::apply`] never evaluates a time zone, so nodes with different zone data still
+//! reach the same state.
+//!
+//! The types in [`model`] and [`request`] are stored and sent without field names. Add enum variants
+//! at the end; any other change needs a new format version.
+
+pub mod balance;
+pub mod clock;
+pub mod limits;
+pub mod model;
+mod placement;
+pub mod request;
+pub mod scheduler;
+mod state;
+mod time;
+mod timeline;
+pub mod view;
+
+pub use onecron_schedule::{JobName, NodeName, Problem};
+pub use state::{Event, State};
+pub use time::{Time, span};
+pub use timeline::Calendars;

@@ -2,6 +2,7 @@
 
 mod advice;
 mod command;
+mod env_file;
 mod http;
 mod line;
 mod links;
@@ -14,6 +15,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use advice::advise;
 pub use command::Script;
+pub use env_file::parse_env_file;
 pub use http::HttpCall;
 pub use links::check_links;
 pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, parse_tag};

@@ -252,7 +252,7 @@ impl<'a> Parser<'a> {
         let index = *self.options.entry(options_digest).or_insert(next_index);
         self.file.options.extend((index == next_index).then_some(options));
         self.file.lines.push(JobLine {
-            digest: digest((&schedule, &user, command, options_digest, self.env_sum.0)),
+            digest: digest((&schedule, &self.zone, &user, command, options_digest, self.env_sum.0)),
             name,
             named,
             line: number,

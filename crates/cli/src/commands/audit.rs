@@ -1,0 +1,92 @@
+//! `onecron audit`
+
+use std::time::Duration;
+
+use onecron_client::api::{Query, Seen};
+use onecron_core::{
+    span,
+    view::{Audit, Finding},
+};
+use onecron_schedule::parse_duration;
+
+use crate::{
+    connect::{Target, explained},
+    failure::{Failure, Outcome},
+    print,
+};
+
+/// Lines of each section. `--json` has the rest.
+const SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 1 if a firing ran twice or has no verdict.")]
+pub struct Args {
+    /// How far back to look
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = explained(parse_duration))]
+    since: Duration,
+}
+
+pub async fn run(args: Args, target: &Target) -> Outcome {
+    let seen: Seen<Audit> = target.query(Query::Audit { since: args.since }).await?;
+    print::answer(&seen, target.json, |audit| print::lines(report(audit)))?;
+    if seen.data.ok { Ok(()) } else { Err(Failure::code(1)) }
+}
+
+fn report(audit: &Audit) -> Vec<String> {
+    let records: Vec<_> = audit.records.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect();
+    let mut lines = vec![
+        format!(
+            "Checked {} from {} to {}.",
+            print::count(audit.jobs, "job"),
+            print::time(audit.since),
+            print::time(audit.until)
+        ),
+        format!("On record: {}.", if records.is_empty() { "nothing".into() } else { records.join(", ") }),
+        match audit.ok {
+            true => "No firing ran twice, and every firing has a verdict.".into(),
+            false => format!(
+                "Found {} and {}.",
+                print::count(audit.doubles.len(), "double"),
+                print::count(audit.gaps.len(), "gap")
+            ),
+        },
+    ];
+    let mut section = |title: &str, entries: Vec<String>| {
+        lines.extend(entries.first().map(|_| [String::new(), format!("{title}:")]).into_iter().flatten());
+        lines.extend(entries.iter().take(SHOWN).map(|entry| format!("  {entry}")));
+        lines.extend(
+            (entries.len() > SHOWN)
+                .then(|| format!("  and {} more, which --json lists", entries.len() - SHOWN)),
+        );
+    };
+    let findings = |findings: &[Finding]| findings.iter().map(finding).collect();
+    section("Ran twice", findings(&audit.doubles));
+    section("No verdict", findings(&audit.gaps));
+    section("Missed or lost, with a reason", findings(&audit.explained));
+    section("Not checked", findings(&audit.unchecked));
+    let outages = audit.outages.iter().rev();
+    section(
+        "No majority",
+        outages
+            .map(|gap| {
+                format!(
+                    "{} to {} ({})",
+                    print::time(gap.from),
+                    print::time(gap.to),
+                    span(gap.to.since(gap.from))
+                )
+            })
+            .collect(),
+    );
+    let changes = audit.changes.iter().rev().map(|change| {
+        let job = change.job.as_ref().map(|job| format!("{job}: ")).unwrap_or_default();
+        format!("{}  {job}{}, by {}", print::time(change.at), change.what, change.by)
+    });
+    section("Changes, newest first", changes.collect());
+    lines
+}
+
+fn finding(Finding { job, from, through, detail }: &Finding) -> String {
+    let last = if through == from { String::new() } else { format!(" through {}", print::time(*through)) };
+    format!("{job} at {}{last}: {detail}", print::time(*from))
+}

@@ -1,0 +1,43 @@
+//! `onecron backfill`
+
+use onecron_client::api::{Control, Query, Seen};
+use onecron_core::Time;
+
+use crate::{connect::Target, failure::Outcome, print};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  onecron backfill report --from 2027-01-01 --to 2027-01-03")]
+pub struct Args {
+    /// Any unique part of a job's name or command
+    job: String,
+    /// The first time, included. Without an offset it is in the job's zone
+    #[arg(long, value_name = "TIME")]
+    from: String,
+    /// The last time, included
+    #[arg(long, value_name = "TIME", default_value = "now")]
+    to: String,
+    /// Also run the firings that have run, or may have
+    #[arg(long)]
+    force: bool,
+    /// List the firings, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(Args { job, from, to, force, dry_run }: Args, target: &Target) -> Outcome {
+    if dry_run {
+        let seen: Seen<Vec<Time>> = target.query(Query::Backfill { job, from, to, force }).await?;
+        return print::answer(&seen, target.json, |firings| {
+            print::lines(firings.iter().copied().map(print::time))
+        });
+    }
+    match target.control(Control::Backfill { job, from, to, force }).await? {
+        (job, 0) => print::note(format_args!(
+            "{job} has no firing in that period that did not run; --force runs them again"
+        )),
+        (job, count) => {
+            print::note(format_args!("queued {} of {job}, to run in order", print::count(count, "firing")))
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! `onecron check`
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use clap::builder::BoolishValueParser;
+use onecron_core::{JobName, Problem, Time};
+use onecron_node::{LocalHost, files};
+use onecron_schedule::{FileKind, Job, Schedule, Zone, advise, check_links};
+use serde::Serialize;
+
+use crate::{connect::explained, failure::Outcome, print};
+
+/// Warnings that are shown. A habit tends to repeat on every line.
+const WARNINGS: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A cron file, a directory of them, or - for standard input
+    file: PathBuf,
+    /// The file has a user column, as /etc/crontab has
+    #[arg(long, env = "ONECRON_SYSTEM", value_parser = BoolishValueParser::new())]
+    system: bool,
+    /// The zone of jobs without CRON_TZ [default: this machine's]
+    #[arg(long, visible_alias = "tz", env = "ONECRON_TIMEZONE", value_name = "ZONE", value_parser = explained(Zone::named))]
+    timezone: Option<Zone>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    jobs: Vec<Entry>,
+    warnings: Vec<Problem>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    name: JobName,
+    line: u32,
+    schedule: Arc<str>,
+    command: String,
+    stdin: Option<String>,
+    user: Option<Arc<str>>,
+    #[serde(flatten)]
+    timing: Arc<Timing>,
+    #[serde(skip)]
+    place: String,
+}
+
+#[derive(Serialize)]
+struct Timing {
+    timezone: String,
+    description: String,
+    next: Vec<Time>,
+    #[serde(skip)]
+    shown: String,
+    #[serde(skip)]
+    is_over: bool,
+}
+
+/// The valid files at a path, or all that is wrong there.
+pub fn load(path: &Path, kind: FileKind) -> Outcome<Vec<files::Source>> {
+    let listing = files::read(path, kind, &LocalHost::default());
+    for ignored in &listing.ignored {
+        print::problem("warning", &format!("{}: ignored", ignored.display()), files::NAMING_RULE);
+    }
+    let problems = if listing.problems.is_empty() {
+        check_links(listing.files.iter().map(|source| &source.file))
+    } else {
+        listing.problems
+    };
+    if problems.is_empty() { Ok(listing.files) } else { Err(problems.into()) }
+}
+
+pub fn run(args: &Args, json: bool) -> Outcome {
+    let sources = load(&args.file, if args.system { FileKind::System } else { FileKind::User })?;
+    let (host, default_zone) = (LocalHost::default(), args.timezone.clone().unwrap_or_else(Zone::local));
+    let mut timings = BTreeMap::new();
+    let mut report = Report { jobs: Vec::new(), warnings: Vec::new() };
+    for source in &sources {
+        for job in source.file.jobs() {
+            let key = (job.expression().clone(), job.zone.clone(), job.options().after.clone());
+            let timing =
+                timings.entry(key).or_insert_with(|| timing(&job, &default_zone).map(Arc::new)).clone()?;
+            let over = timing
+                .is_over
+                .then(|| Problem::new("the job will never fire again", "its years are past").at(job.line));
+            report.warnings.extend(
+                advise(&job, &host)
+                    .into_iter()
+                    .chain(over)
+                    .map(|warning| warning.in_file(source.path.display())),
+            );
+            let script = job.script();
+            report.jobs.push(Entry {
+                name: job.name.clone(),
+                line: job.line,
+                schedule: job.schedule.clone(),
+                command: script.command,
+                stdin: script.stdin,
+                user: job.user.clone(),
+                timing,
+                place: format!("{}:{}", source.file.name, job.line),
+            });
+        }
+    }
+    if json {
+        print::json(&report)?;
+    } else {
+        print::lines(report.jobs.iter().flat_map(describe))?;
+    }
+    report
+        .warnings
+        .iter()
+        .take(WARNINGS)
+        .for_each(|warning| print::problem("warning", &warning.message, &warning.hint));
+    print::note(format_args!(
+        "{}, {}",
+        print::count(report.jobs.len(), "job"),
+        print::count(report.warnings.len(), "warning")
+    ));
+    Ok(())
+}
+
+fn timing(job: &Job, default_zone: &Zone) -> Result<Timing, Problem> {
+    let schedule: Schedule = job.expression().parse()?;
+    let zone = job.zone.as_deref().map_or(Ok(default_zone.clone()), Zone::named)?;
+    let next: Vec<_> = schedule
+        .firings(&zone, super::wall_clock().secs())
+        .take(3)
+        .map(|firing| Time::from_secs(firing.at))
+        .collect();
+    Ok(Timing {
+        timezone: zone.name().to_owned(),
+        description: job
+            .options()
+            .after
+            .as_ref()
+            .map_or_else(|| schedule.in_words(), |first| format!("when {first} succeeds")),
+        shown: next.iter().map(|at| at.in_zone(&zone)).collect::<Vec<_>>().join("  "),
+        is_over: schedule.is_timed() && next.is_empty(),
+        next,
+    })
+}
+
+fn describe(job: &Entry) -> impl Iterator<Item = String> {
+    let timed = !job.timing.next.is_empty();
+    let lines = [
+        Some(format!("{} ({})", job.name, job.place)),
+        Some(format!(
+            "  when   {}{}",
+            job.timing.description,
+            if timed { format!(" ({})", job.timing.timezone) } else { String::new() }
+        )),
+        timed.then(|| format!("  next   {}", job.timing.shown)),
+        job.user.as_ref().map(|user| format!("  user   {user}")),
+        Some(format!("  runs   {}", job.command)),
+        job.stdin.as_ref().map(|stdin| format!("  input  {stdin}")),
+    ];
+    lines.into_iter().flatten()
+}

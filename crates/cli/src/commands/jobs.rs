@@ -1,0 +1,23 @@
+//! `onecron jobs`
+
+use onecron_client::api::{Query, Seen};
+use onecron_core::view::JobView;
+
+use crate::{connect::Target, failure::Outcome, print};
+
+pub async fn run(target: &Target) -> Outcome {
+    let seen: Seen<Vec<JobView>> = target.query(Query::Jobs).await?;
+    print::answer(&seen, target.json, |jobs| {
+        print::table(["JOB", "SCHEDULE", "NEXT", "LAST", "COMMAND"], jobs.iter().map(row))
+    })
+}
+
+fn row(job: &JobView) -> [String; 5] {
+    let next = match job.paused_until {
+        Some(until) => format!("paused until {}", print::time(until)),
+        None if job.paused => "paused".into(),
+        None => print::or_dash(job.next.map(print::time)),
+    };
+    let last = if job.running > 0 { "running".into() } else { print::or_dash(job.last_outcome) };
+    [job.name.to_string(), job.schedule.clone(), next, last, print::shortened(&job.command, 60)]
+}

@@ -1,0 +1,21 @@
+//! `onecron kill`
+
+use onecron_client::api::Control;
+
+use crate::{connect::Target, failure::Outcome, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Any unique part of a job's name or command
+    job: String,
+}
+
+pub async fn run(args: Args, target: &Target) -> Outcome {
+    let (job, count) = target.control(Control::Kill { job: args.job }).await?;
+    if count == 0 {
+        print::note(format_args!("{job} has no run going or waiting"));
+        return Ok(());
+    }
+    print::note(format_args!("stopping {} of {job}", print::count(count, "run")));
+    super::locks::wait_until_free(target, &job).await
+}

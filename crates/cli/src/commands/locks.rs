@@ -1,0 +1,94 @@
+//! `onecron locks`
+
+use std::time::{Duration, Instant};
+
+use onecron_client::api::{Control, Query, Seen};
+use onecron_core::{Problem, view::LockView};
+
+use crate::{connect::Target, failure::Outcome, print};
+
+/// A run gets five seconds between TERM and KILL, and a program hears of it within two.
+const RELEASE_TIME: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this lock
+    name: Option<String>,
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Stop the run that holds a lock, which frees it
+    Release {
+        name: String,
+        /// Free it at once. With this you vouch that the holder's machine is dead
+        #[arg(long)]
+        force: bool,
+    },
+    /// Lift a fence that lies in the future, and the interval check
+    Reset { name: String },
+}
+
+pub async fn run(args: Args, target: &Target) -> Outcome {
+    match args.action {
+        None => {
+            let seen: Seen<Vec<LockView>> = target.query(Query::Locks { name: args.name }).await?;
+            let heading = ["LOCK", "STATE", "HOLDER", "TOKEN", "LAST EXECUTION"];
+            print::answer(&seen, target.json, |locks| print::table(heading, locks.iter().map(row)))
+        }
+        Some(Action::Release { name, force }) => {
+            let (job, held) = target.control(Control::Release { lock: name.clone(), force }).await?;
+            if held == 0 {
+                print::note(format_args!("{name} was not held"));
+                return Ok(());
+            }
+            wait_until_free(target, if job.is_empty() { &name } else { &job }).await
+        }
+        Some(Action::Reset { name }) => {
+            let (_, lifted) = target.control(Control::Reset { lock: name.clone() }).await?;
+            let remark = if lifted > 0 { "" } else { "; its fence was not in the future, and stays" };
+            print::note(format_args!("{name} is reset{remark}"));
+            Ok(())
+        }
+    }
+}
+
+fn row(lock: &LockView) -> [String; 5] {
+    [
+        lock.name.clone(),
+        lock.free_at.map_or(lock.state.clone(), |at| format!("{} until {}", lock.state, print::time(at))),
+        print::or_dash(lock.holder.as_ref()),
+        print::or_dash(lock.token),
+        print::or_dash(lock.last_exec.map(print::time)),
+    ]
+}
+
+/// `None` if there is no such lock, as when a program's has been freed.
+async fn look(target: &Target, name: &str) -> Outcome<Option<LockView>> {
+    match target.client()?.query::<Vec<LockView>>(Query::Locks { name: Some(name.to_owned()) }).await {
+        Ok(mut seen) => print::fresh(&seen).map(|()| seen.data.pop()),
+        Err(onecron_client::Error::Refused(_)) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Waits until the holders that were told to stop have done so.
+pub async fn wait_until_free(target: &Target, name: &str) -> Outcome {
+    let asked = Instant::now();
+    while let Some(lock) =
+        look(target, name).await?.filter(|lock| matches!(&*lock.state, "stopping" | "unreachable"))
+    {
+        if lock.state == "unreachable" || asked.elapsed() > RELEASE_TIME {
+            return Err(Problem::new(
+                format!("{} has not confirmed that it stopped, so {name} is still held", print::or_dash(lock.holder)),
+                format!("it stops when it hears of this; if its machine is dead, run `onecron locks release --force {name}`"),
+            )
+            .into());
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+    print::note(format_args!("the lock of {name} is released"));
+    Ok(())
+}

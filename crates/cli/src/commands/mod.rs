@@ -1,0 +1,28 @@
+//! One file for each command.
+
+pub mod apply;
+pub mod audit;
+pub mod backfill;
+pub mod check;
+pub mod dev;
+pub mod export;
+pub mod jobs;
+pub mod kill;
+pub mod locks;
+pub mod logs;
+pub mod next;
+pub mod nodes;
+pub mod pause;
+pub mod run;
+pub mod runs;
+pub mod secret;
+pub mod serve;
+pub mod status;
+pub mod why;
+
+use onecron_core::Time;
+
+/// This machine's time, for the commands that work without a cluster.
+fn wall_clock() -> Time {
+    Time::default() + std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

@@ -1,0 +1,106 @@
+//! `onecron nodes`
+
+use std::time::Duration;
+
+use onecron_client::api::{Control, Query, Seen};
+use onecron_core::view::{NodeView, Status};
+
+use crate::{connect::Target, failure::Outcome, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Give a node no new work until it is resumed, even if it restarts
+    Drain {
+        name: String,
+        /// Return when it is idle and the majority can spare it
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Give a drained node work again
+    Resume { name: String },
+    /// Take a node out of the cluster for good
+    Remove { name: String },
+}
+
+pub async fn run(args: Args, target: &Target) -> Outcome {
+    match args.action {
+        None => {
+            let Seen { data: Status { nodes, .. }, stale } = target.query(Query::Status).await?;
+            let heading = ["NODE", "ROLE", "STATE", "ZONE", "WEIGHT", "RUNNING", "LOAD", "TAGS"];
+            print::answer(&Seen { data: nodes, stale }, target.json, |nodes| {
+                print::table(heading, nodes.iter().map(row))
+            })?;
+        }
+        Some(Action::Drain { name, wait }) => {
+            target.control(Control::Drain { node: name.clone(), drained: true }).await?;
+            print::note(format_args!("{name} takes no new work"));
+            if wait {
+                wait_until_spare(target, &name).await?;
+            }
+        }
+        Some(Action::Resume { name }) => {
+            target.control(Control::Drain { node: name.clone(), drained: false }).await?;
+            print::note(format_args!("{name} takes work again"));
+        }
+        Some(Action::Remove { name }) => {
+            target.control(Control::Remove { node: name.clone() }).await?;
+            print::note(format_args!("{name} is no longer a member"));
+        }
+    }
+    Ok(())
+}
+
+fn row(node: &NodeView) -> [String; 8] {
+    let tags = node
+        .tags
+        .iter()
+        .map(|(key, value)| if value.is_empty() { key.clone() } else { format!("{key}={value}") });
+    [
+        node.name.to_string(),
+        node.role.clone(),
+        node.state.clone(),
+        print::or_dash(node.zone.as_ref()),
+        node.weight.to_string(),
+        format!("{}/{}", node.running, node.max_running),
+        print::or_dash(node.load.map(|load| format!("{load:.2}"))),
+        tags.collect::<Vec<_>>().join(","),
+    ]
+}
+
+async fn wait_until_spare(target: &Target, name: &str) -> Outcome {
+    let (client, mut told) = (target.client()?, String::new());
+    loop {
+        let seen: Seen<Status> = client.query(Query::Status).await?;
+        let (it, others): (Vec<_>, Vec<_>) = seen.data.nodes.iter().partition(|node| &*node.name == name);
+        let votes = |node: &&&NodeView| node.role != "worker";
+        let voters = it.iter().chain(&others).filter(votes).count();
+        let staying = others
+            .iter()
+            .filter(votes)
+            .filter(|node| node.up && !matches!(&*node.state, "stopping" | "starting"))
+            .count();
+        let running = it.first().map_or(0, |node| node.running as usize);
+        let obstacle = match &seen.stale {
+            Some(why) => why.message.clone(),
+            None if running > 0 => format!("it has {}", print::count(running, "run")),
+            None if it.iter().any(|node| votes(&node)) && staying <= voters / 2 => {
+                "the others are no majority without it".into()
+            }
+            None => {
+                print::note(format_args!("{name} is idle, and may be stopped"));
+                return Ok(());
+            }
+        };
+        if obstacle != told {
+            print::note(format_args!("waiting: {obstacle}"));
+            told = obstacle;
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}

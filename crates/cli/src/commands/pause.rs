@@ -1,0 +1,58 @@
+//! `onecron pause` and `onecron resume`
+
+use std::time::Duration;
+
+use onecron_client::api::{Control, Query};
+use onecron_core::{span, view::Status};
+use onecron_schedule::parse_duration;
+
+use crate::{
+    connect::{Target, explained},
+    failure::Outcome,
+    print,
+};
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Which {
+    /// Any unique part of a job's name or command
+    job: Option<String>,
+    /// Every job. One that was paused by name stays paused until it is resumed by name
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct PauseArgs {
+    #[command(flatten)]
+    which: Which,
+    /// Resume by itself after this long
+    #[arg(long = "for", value_name = "DURATION", value_parser = explained(parse_duration))]
+    period: Option<Duration>,
+}
+
+pub async fn pause(PauseArgs { which, period }: PauseArgs, target: &Target) -> Outcome {
+    let (job, _) = target.control(Control::Pause { job: which.job, period }).await?;
+    let period = period.map(|period| format!(" for {}", span(period))).unwrap_or_default();
+    let subject = if which.all { "all jobs are".into() } else { format!("{job} is") };
+    print::note(format_args!("{subject} paused{period}; runs that are going will finish"));
+    Ok(())
+}
+
+pub async fn resume(which: Which, target: &Target) -> Outcome {
+    let (job, count) = target.control(Control::Resume { job: which.job }).await?;
+    if !which.all {
+        print::note(format_args!("{job} {}", if count > 0 { "is resumed" } else { "was not paused" }));
+        return Ok(());
+    }
+    print::note(format_args!("resumed {}", print::count(count, "job")));
+    let paused = target.query::<Status>(Query::Status).await?.data.paused;
+    if paused > 0 {
+        print::problem(
+            "warning",
+            &format!("still paused by name: {}", print::count(paused, "job")),
+            "`onecron jobs` shows which",
+        );
+    }
+    Ok(())
+}

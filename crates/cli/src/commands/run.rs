@@ -1,0 +1,98 @@
+//! `onecron run`
+
+use std::collections::BTreeSet;
+
+use onecron_client::{
+    Client, Error,
+    api::{Control, Done, Firing, Query, Seen},
+};
+use onecron_core::{JobName, Time, model::Outcome as RunOutcome, request::Effect, view::RunView};
+
+use super::logs;
+use crate::{
+    connect::Target,
+    failure::{Failure, Outcome},
+    print,
+};
+
+/// Queries in a row that may fail before the wait is given up. Each takes seconds without a majority.
+const PATIENCE: u32 = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Any unique part of a job's name or command
+    job: String,
+    /// Print its output, and exit with its exit code
+    #[arg(long, short)]
+    wait: bool,
+}
+
+pub async fn run(args: Args, target: &Target) -> Outcome {
+    let client = target.client()?;
+    let Done { job: Some(job), effect: Effect::Started(scheduled) } =
+        client.control(Control::Run { job: args.job }).await?
+    else {
+        return Err(Error::unavailable("the node did not say which run it started").into());
+    };
+    if args.wait {
+        return verdict(&follow(&client, &job, scheduled).await?);
+    }
+    if target.json {
+        return print::json(&serde_json::json!({ "job": job, "scheduled": scheduled }));
+    }
+    print::note(format_args!("{job} is starting; `onecron logs {job} --follow` shows its output"));
+    Ok(())
+}
+
+/// Prints the output of each run of a firing, and returns them all once it has ended.
+async fn follow(client: &Client, job: &JobName, scheduled: Time) -> Outcome<Vec<RunView>> {
+    let (mut shown, mut failures, mut rounds) = (BTreeSet::new(), 0, 0);
+    loop {
+        let firing = match client.query(Query::Firing { job: job.to_string(), scheduled }).await {
+            Ok(Seen::<Firing> { data, stale: None }) => data,
+            Ok(_) | Err(Error::Unavailable(_)) if failures < PATIENCE => {
+                failures += 1;
+                tokio::time::sleep(logs::POLL * 10).await;
+                continue;
+            }
+            Ok(stale) => return print::fresh(&stale).map(|()| Vec::new()),
+            Err(error) => return Err(error.into()),
+        };
+        failures = 0;
+        let new: Vec<_> = firing.runs.iter().filter(|run| shown.insert(run.token)).collect();
+        for run in &new {
+            if let Err(error) = logs::copy(client, run, true).await? {
+                print::note(format_args!("warning: {error}"));
+            }
+        }
+        if !firing.open {
+            return Ok(firing.runs);
+        }
+        rounds += 1;
+        if rounds == 60 && firing.runs.is_empty() {
+            print::note(format_args!("it has not started yet; `onecron why {job}` says why"));
+        }
+        // Quick at first, since most runs start at once.
+        tokio::time::sleep(if new.is_empty() {
+            (logs::POLL / 10 * rounds).min(logs::POLL)
+        } else {
+            Default::default()
+        })
+        .await;
+    }
+}
+
+/// The last attempt at each part decides.
+fn verdict(runs: &[RunView]) -> Outcome {
+    let retried = |run: &RunView| {
+        let same_part = |later: &&RunView| (later.shard, &later.item) == (run.shard, &run.item);
+        runs.iter().filter(same_part).any(|later| later.attempt > run.attempt)
+    };
+    let Some(run) = runs.iter().find(|run| run.outcome != RunOutcome::Succeeded && !retried(run)) else {
+        return Ok(());
+    };
+    let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    print::note(format_args!("{} {} on {}{reason}", run.job, run.outcome, print::or_dash(run.node.as_ref())));
+    let code = run.exit_code.and_then(|code| u8::try_from(code).ok()).filter(|code| *code != 0);
+    Err(Failure::code(code.unwrap_or(1)))
+}

@@ -1,0 +1,57 @@
+//! `onecron runs`
+
+use onecron_client::api::{Query, Seen};
+use onecron_core::{span, view::RunView};
+
+use crate::{connect::Target, failure::Outcome, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Any unique part of a job's name or command [default: all jobs]
+    job: Option<String>,
+    #[arg(long, short = 'n', default_value = "50", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    limit: u32,
+}
+
+pub async fn run(args: Args, target: &Target) -> Outcome {
+    let seen: Seen<Vec<RunView>> = target.query(Query::Runs { job: args.job, limit: args.limit }).await?;
+    print::answer(&seen, target.json, |runs| {
+        print::table(
+            ["JOB", "SCHEDULED", "NODE", "TOKEN", "OUTCOME", "TOOK", "DETAIL"],
+            runs.iter().map(row),
+        )?;
+        let mut open: Vec<_> =
+            runs.iter().filter_map(|run| Some((&run.job, run.scheduled, run.progress?))).collect();
+        open.sort_by_key(|(job, scheduled, _)| (*job, *scheduled));
+        open.dedup();
+        print::lines(open.iter().map(|(job, scheduled, progress)| {
+            let (done, parts) = (progress.succeeded + progress.failed, progress.parts);
+            format!(
+                "{job} at {}: {done} of {parts} parts have ended, {} without success",
+                print::time(*scheduled),
+                progress.failed
+            )
+        }))
+    })
+}
+
+fn row(run: &RunView) -> [String; 7] {
+    let details = [
+        run.through.map(|through| format!("through {}", print::time(through))),
+        (run.trigger != "schedule").then(|| run.trigger.clone()),
+        run.shard.map(|shard| format!("shard {shard}")),
+        run.item.as_ref().map(|item| format!("item {}", print::shortened(item, 40))),
+        (run.attempt > 1).then(|| format!("attempt {}", run.attempt)),
+        run.exit_code.filter(|code| *code != 0).map(|code| format!("exit code {code}")),
+        run.reason.clone(),
+    ];
+    [
+        run.job.to_string(),
+        print::time(run.scheduled),
+        print::or_dash(run.node.as_ref()),
+        print::or_dash(run.token),
+        run.outcome.to_string(),
+        print::or_dash(run.ended.zip(run.started).map(|(ended, started)| span(ended.since(started)))),
+        details.into_iter().flatten().collect::<Vec<_>>().join("; "),
+    ]
+}

@@ -1,0 +1,218 @@
+//! `onecron serve`
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use clap::{builder::BoolishValueParser as Flag, value_parser};
+use onecron_client::Secret;
+use onecron_core::{NodeName, Problem, limits, model::Profile};
+use onecron_node::{Config, Seeds};
+use onecron_schedule::{FileKind, Zone, check_name, parse_duration, parse_tag};
+use tracing::level_filters::LevelFilter;
+
+use crate::{
+    connect::{Target, address, explained},
+    failure::{Failure, Outcome},
+    logging,
+};
+
+/// More voters only slow every claim down. Further nodes join as workers.
+const FOUNDERS: usize = 9;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example, with the same --peers on each of three machines:
+  onecron serve --name n1 --peers n1=10.0.0.1:7700,n2=10.0.0.2:7700,n3=10.0.0.3:7700 \\
+                --data /var/lib/onecron --secret-file /etc/onecron/secret --jobs /etc/onecron/jobs.cron")]
+pub struct Args {
+    /// This node's name [default: the host name]
+    #[arg(long, env = "ONECRON_NAME", value_parser = explained(str::parse::<NodeName>))]
+    name: Option<NodeName>,
+    /// Where to listen [default: all addresses, on the port in --peers or 7700]
+    #[arg(long, env = "ONECRON_LISTEN", value_name = "HOST:PORT", value_parser = explained(address))]
+    listen: Option<String>,
+    /// Where other nodes reach this one [default: its entry in --peers, or --listen]
+    #[arg(long, env = "ONECRON_ADVERTISE", value_name = "HOST:PORT", value_parser = explained(address))]
+    advertise: Option<String>,
+    /// The founding nodes, this one included. Without this or --join, it is a cluster of one
+    #[arg(long, env = "ONECRON_PEERS", value_name = "NAME=HOST:PORT,…", value_delimiter = ',', value_parser = explained(peer))]
+    peers: Vec<(NodeName, String)>,
+    /// Join the cluster that this node belongs to
+    #[arg(long, env = "ONECRON_JOIN", value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = explained(address), conflicts_with = "peers")]
+    join: Vec<String>,
+    /// Run jobs without voting. Needs --join
+    #[arg(long, env = "ONECRON_WORKER", value_parser = Flag::new())]
+    worker: bool,
+    /// This node's own directory
+    #[arg(long, env = "ONECRON_DATA", value_name = "DIR")]
+    data: PathBuf,
+    /// A cron file, or a directory of them. Changes are picked up
+    #[arg(long, env = "ONECRON_JOBS", value_name = "FILE_OR_DIR")]
+    jobs: Option<PathBuf>,
+    #[command(flatten)]
+    shared: Shared,
+    /// A tag that jobs can ask for with tags=
+    #[arg(long, env = "ONECRON_TAG", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = explained(parse_tag))]
+    tag: Vec<(String, String)>,
+    /// The availability zone that this node is in
+    #[arg(long, env = "ONECRON_ZONE", value_parser = explained(|zone| check_name("zone", zone).map(|()| zone.to_owned())))]
+    zone: Option<String>,
+    /// Its share under placement=weighted
+    #[arg(long, env = "ONECRON_WEIGHT", default_value = "1", value_parser = value_parser!(u32).range(1..=i64::from(limits::WEIGHT)))]
+    weight: u32,
+    /// Runs that it takes at once
+    #[arg(long, env = "ONECRON_MAX_RUNNING", default_value = "256", value_parser = value_parser!(u32).range(1..=10_000))]
+    max_running: u32,
+    /// How long it keeps its locks without a majority
+    #[arg(long, env = "ONECRON_LEASE", default_value = "10s", value_parser = explained(lease))]
+    lease: Duration,
+    /// How long a stop waits for runs
+    #[arg(long, env = "ONECRON_GRACE", default_value = "1h", value_parser = explained(parse_duration))]
+    grace: Duration,
+    /// Send mail through this server, not through sendmail
+    #[arg(long, env = "ONECRON_SMTP", value_name = "URL", hide_env_values = true)]
+    smtp: Option<String>,
+    /// Do not mail a job's output to its user when it has no MAILTO
+    #[arg(long, env = "ONECRON_NO_OWNER_MAIL", value_parser = Flag::new())]
+    no_owner_mail: bool,
+    /// Copy what jobs print to the log
+    #[arg(long, env = "ONECRON_LOG_OUTPUT", value_parser = Flag::new())]
+    log_output: bool,
+    #[arg(long, env = "ONECRON_LOG_FORMAT", default_value = "text")]
+    log_format: logging::Format,
+    /// error, warn, info or debug
+    #[arg(long, env = "ONECRON_LOG_LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    #[arg(long, hide = true)]
+    clock_offset_file: Option<PathBuf>,
+}
+
+/// The flags that `dev` passes on to its nodes.
+#[derive(clap::Args)]
+pub struct Shared {
+    /// The files have a user column, as /etc/crontab has
+    #[arg(long, env = "ONECRON_SYSTEM", value_parser = Flag::new())]
+    system: bool,
+    /// The zone of jobs without CRON_TZ, fixed when the cluster forms [default: the machine's]
+    #[arg(long, env = "ONECRON_TIMEZONE", value_name = "ZONE", value_parser = explained(Zone::named))]
+    timezone: Option<Zone>,
+    /// Record firings and execute nothing
+    #[arg(long, env = "ONECRON_DRY_RUN", value_parser = Flag::new())]
+    pub dry_run: bool,
+    /// Give jobs this process's environment, except ONECRON_*
+    #[arg(long, env = "ONECRON_INHERIT_ENV", value_parser = Flag::new())]
+    inherit_env: bool,
+}
+
+impl Shared {
+    pub fn kind(&self) -> FileKind {
+        if self.system { FileKind::System } else { FileKind::User }
+    }
+
+    pub fn to_args(&self) -> Vec<String> {
+        let flags =
+            [(self.system, "--system"), (self.dry_run, "--dry-run"), (self.inherit_env, "--inherit-env")];
+        let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag.to_owned());
+        flags.chain(self.timezone.as_ref().map(|zone| format!("--timezone={}", zone.name()))).collect()
+    }
+}
+
+fn peer(text: &str) -> Result<(NodeName, String), Problem> {
+    let unnamed = || {
+        Problem::new(
+            format!("`{text}` has no name"),
+            "write each peer as NAME=HOST:PORT, as in n1=10.0.0.1:7700",
+        )
+    };
+    let (name, at) = text.split_once('=').ok_or_else(unnamed)?;
+    Ok((name.trim().parse()?, address(at)?))
+}
+
+fn lease(text: &str) -> Result<Duration, Problem> {
+    let out_of_range =
+        || Problem::new("the lease is out of range", "use 1s to 1h; it must outlast an election");
+    Some(parse_duration(text)?).filter(|term| limits::LEASE.contains(term)).ok_or_else(out_of_range)
+}
+
+fn seeds(args: &Args, name: &NodeName) -> Outcome<Seeds> {
+    if !args.join.is_empty() {
+        return Ok(Seeds::Join(args.join.clone()));
+    }
+    if args.worker {
+        return Err(Failure::usage(
+            "a worker cannot found a cluster",
+            "give it --join with a node's address, and no --peers",
+        ));
+    }
+    let peers: BTreeMap<_, _> = args.peers.iter().cloned().collect();
+    let addresses: std::collections::BTreeSet<_> = peers.values().collect();
+    if peers.is_empty() {
+        Ok(Seeds::Alone)
+    } else if addresses.len() < args.peers.len() {
+        Err(Failure::usage("--peers has a name or an address twice", "list each node once"))
+    } else if peers.len() > FOUNDERS {
+        Err(Failure::usage(
+            format!("--peers has more than {FOUNDERS} nodes"),
+            "list three or five; start the rest with --join --worker",
+        ))
+    } else if !peers.contains_key(name) {
+        Err(Failure::usage(
+            format!("this node, {name}, is not in --peers"),
+            "give it its name from that list with --name",
+        ))
+    } else {
+        Ok(Seeds::Peers(peers))
+    }
+}
+
+fn config(args: Args, target: &Target) -> Outcome<Config> {
+    let name = args.name.clone().map_or_else(|| onecron_node::hostname().parse(), Ok)?;
+    let seeds = seeds(&args, &name)?;
+    let secret_file = target.secret_file.as_ref().ok_or_else(|| {
+        Failure::usage(
+            "a node needs the cluster's secret; there is no default",
+            "make one with `onecron secret > FILE`, and pass --secret-file FILE",
+        )
+    })?;
+    let own =
+        args.peers.iter().find(|(peer, _)| *peer == name).and_then(|(_, address)| address.rsplit_once(':'));
+    let (host, port) = own.unwrap_or(("", "7700"));
+    let everywhere = format!("{}:{port}", if host.starts_with('[') { "[::]" } else { "0.0.0.0" });
+    let tags: BTreeMap<_, _> = args.tag.iter().cloned().collect();
+    if tags.len() < args.tag.len() {
+        return Err(Failure::usage(
+            "--tag has a key twice",
+            "a node has one value for each key; use two keys, as in --tag db --tag web",
+        ));
+    }
+    Ok(Config {
+        listen: args.listen.unwrap_or(everywhere),
+        name,
+        advertise: args.advertise,
+        seeds,
+        worker: args.worker,
+        data: args.data,
+        secret: Secret::read(secret_file)?,
+        jobs: args.jobs,
+        kind: args.shared.kind(),
+        timezone: args.shared.timezone.map(|zone| zone.name().to_owned()),
+        profile: Profile { tags, zone: args.zone, weight: args.weight, max_running: args.max_running },
+        lease: args.lease,
+        grace: args.grace,
+        dry_run: args.shared.dry_run,
+        log_output: args.log_output,
+        inherit_env: args.shared.inherit_env,
+        smtp: args.smtp.map(|url| url.parse()).transpose()?,
+        mail_owner: !args.no_owner_mail,
+        clock_offset_file: args.clock_offset_file,
+    })
+}
+
+pub fn run(args: Args, target: &Target) -> Outcome {
+    let _log = logging::start(args.log_format, args.log_level);
+    // A node has little to compute, and more threads would only wake each other.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let outcome = runtime.block_on(async { Ok(onecron_node::serve(config(args, target)?).await?) });
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,55 @@
+//! `onecron status`
+
+use onecron_client::api::{Query, Seen};
+use onecron_core::view::{NodeView, Status};
+
+use crate::{connect::Target, failure::Outcome, print};
+
+pub async fn run(target: &Target) -> Outcome {
+    let seen: Seen<Status> = target.query(Query::Status).await?;
+    print::answer(&seen, target.json, |status| {
+        let health = match &seen.stale {
+            Some(why) => why.message.clone(),
+            None if status.healthy => "healthy".into(),
+            None => format!("running, with {}", print::count(status.problems.len(), "problem")),
+        };
+        let dry = if status.dry_run { " (dry run: nothing is executed)" } else { "" };
+        print::lines([
+            format!("cluster  {health}{dry}"),
+            format!("leader   {}", print::or_dash(status.leader.as_ref())),
+            format!(
+                "time     {} (jobs run in {})",
+                print::time(status.time),
+                print::or_dash(status.timezone.as_ref())
+            ),
+            format!(
+                "jobs     {} ({} paused), {} running, {} waiting",
+                status.jobs, status.paused, status.running, status.waiting
+            ),
+            String::new(),
+        ])?;
+        print::table(
+            ["NODE", "ROLE", "STATE", "ADDRESS", "CLOCK", "RUNNING", "CLAIMS", "EARLY", "LATE"],
+            status.nodes.iter().map(row),
+        )?;
+        let problems = status
+            .problems
+            .iter()
+            .flat_map(|notice| [format!("problem: {}", notice.message), format!("hint: {}", notice.hint)]);
+        print::lines(status.problems.first().map(|_| String::new()).into_iter().chain(problems))
+    })
+}
+
+fn row(node: &NodeView) -> [String; 9] {
+    [
+        node.name.to_string(),
+        node.role.clone(),
+        node.state.clone(),
+        print::or_dash(node.address.as_ref()),
+        print::or_dash(node.clock_offset_ms.map(|offset| format!("{offset:+}ms"))),
+        node.running.to_string(),
+        node.claims.to_string(),
+        node.early_claims.to_string(),
+        node.late_claims.to_string(),
+    ]
+}

@@ -1,0 +1,23 @@
+//! `onecron why`
+
+use onecron_client::api::{Query, Seen};
+use onecron_core::view::Why;
+
+use crate::{connect::Target, failure::Outcome, print};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  onecron why backup\n  onecron why backup yesterday 02:30\n  onecron why backup 2027-01-02T02:30:00Z"
+)]
+pub struct Args {
+    /// Any unique part of a job's name or command
+    job: String,
+    /// The last firing up to this time. Without an offset it is in the job's zone [default: now]
+    time: Vec<String>,
+}
+
+pub async fn run(Args { job, time }: Args, target: &Target) -> Outcome {
+    let seen: Seen<Why> =
+        target.query(Query::Why { job, time: (!time.is_empty()).then(|| time.join(" ")) }).await?;
+    print::answer(&seen, target.json, |why| print::lines(&why.explanation))
+}

@@ -1,0 +1,74 @@
+//! How a command fails: what it says, and with which exit code.
+
+use std::{io, process::ExitCode};
+
+use onecron_client::Error;
+use onecron_core::Problem;
+
+use crate::print;
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+/// Problems that are shown. A file that is not a crontab at all has one on every line.
+const SHOWN: usize = 1_000;
+
+pub struct Failure {
+    code: u8,
+    problems: Vec<Problem>,
+}
+
+impl Failure {
+    pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { code: 2, problems: vec![Problem::new(message, hint)] }
+    }
+
+    /// For a command that has already said all there is to say.
+    pub fn code(code: u8) -> Self {
+        Self { code, problems: Vec::new() }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        // From sysexits.h: EX_UNAVAILABLE and EX_TEMPFAIL.
+        let code = match error {
+            Error::Refused(_) => 1,
+            Error::Unavailable(_) => 69,
+            Error::Held(_) => 75,
+        };
+        Self { code, problems: error.problems().to_vec() }
+    }
+}
+
+impl From<Vec<Problem>> for Failure {
+    fn from(problems: Vec<Problem>) -> Self {
+        Self { code: 1, problems }
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        vec![problem].into()
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            // The reader has seen enough, as `head` does.
+            io::ErrorKind::BrokenPipe => Self::code(0),
+            _ => Problem::new(error.to_string(), "").into(),
+        }
+    }
+}
+
+pub fn exit_code(outcome: Outcome) -> ExitCode {
+    let Err(Failure { code, problems }) = outcome else { return ExitCode::SUCCESS };
+    for problem in problems.iter().take(SHOWN) {
+        print::problem("error", &problem.message, &problem.hint);
+    }
+    if problems.len() > SHOWN {
+        print::note(format!("and {} more errors", problems.len() - SHOWN));
+    }
+    code.into()
+}

@@ -1,0 +1,118 @@
+//! Tables for people, JSON for scripts, and messages.
+
+use std::{
+    fmt::Display,
+    io::{self, BufWriter, Write},
+    sync::LazyLock,
+};
+
+use onecron_client::{Error, api::Seen};
+use onecron_core::Time;
+use onecron_schedule::Zone;
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+use crate::failure::Outcome;
+
+/// Text with every character escaped that a terminal would act on, or that would reorder a line.
+pub fn safe(text: impl Display) -> String {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let text = text.to_string();
+    if !text.contains(acts) {
+        return text;
+    }
+    let escaped = |c: char| match c {
+        '\t' => " ".to_owned(),
+        c if acts(c) => c.escape_default().to_string(),
+        c => c.to_string(),
+    };
+    text.chars().map(escaped).collect()
+}
+
+/// A message, on standard error.
+pub fn note(text: impl Display) {
+    drop(writeln!(io::stderr(), "{}", safe(text)));
+}
+
+pub fn problem(level: &str, message: &str, hint: &str) {
+    note(format_args!("{level}: {message}"));
+    if !hint.is_empty() {
+        note(format_args!("hint: {hint}"));
+    }
+}
+
+pub fn lines(lines: impl IntoIterator<Item = impl Display>) -> Outcome {
+    let mut out = BufWriter::new(io::stdout().lock());
+    lines.into_iter().try_for_each(|line| writeln!(out, "{}", safe(line)))?;
+    Ok(out.flush()?)
+}
+
+pub fn json(value: &impl Serialize) -> Outcome {
+    let mut out = BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut out, value).map_err(io::Error::from)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
+}
+
+pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Outcome {
+    let mut out = TabWriter::new(BufWriter::new(io::stdout().lock())).padding(2);
+    for row in [heading.map(str::to_owned)].into_iter().chain(rows) {
+        writeln!(out, "{}", row.map(safe).join("\t").trim_end())?;
+    }
+    Ok(out.flush()?)
+}
+
+/// Prints a query's answer. One that no majority has confirmed is marked, and the command then fails.
+pub fn answer<T: Serialize>(
+    seen: &Seen<T>,
+    as_json: bool,
+    for_people: impl FnOnce(&T) -> Outcome,
+) -> Outcome {
+    match (&seen.stale, as_json) {
+        (None, true) => return json(&seen.data),
+        (None, false) => return for_people(&seen.data),
+        (Some(_), true) => {
+            let mut value = serde_json::to_value(&seen.data).map_err(io::Error::from)?;
+            let objects = match &mut value {
+                serde_json::Value::Array(rows) => rows.iter_mut().collect(),
+                single => vec![single],
+            };
+            objects
+                .into_iter()
+                .filter_map(|object| object.as_object_mut())
+                .for_each(|object| drop(object.insert("stale".into(), true.into())));
+            json(&value)?;
+        }
+        (Some(_), false) => {
+            lines(["(stale: this is one node's last view, which no majority has confirmed)"])?;
+            for_people(&seen.data)?;
+        }
+    }
+    fresh(seen)
+}
+
+/// Fails if an answer was stale.
+pub fn fresh<T>(seen: &Seen<T>) -> Outcome {
+    let Some(mut why) = seen.stale.clone() else { return Ok(()) };
+    why.message += "; the answer is stale";
+    Err(Error::Unavailable(why).into())
+}
+
+/// In this machine's zone.
+pub fn time(at: Time) -> String {
+    static ZONE: LazyLock<Zone> = LazyLock::new(Zone::local);
+    at.in_zone(&ZONE)
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+/// `1 job`, `2 jobs`.
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn shortened(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}

@@ -1,0 +1,45 @@
+//! Why a call did not do what was asked.
+
+use onecron_core::{Problem, request::Denial};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Error {
+    /// No node, or no majority, could be reached. A change may or may not have been made.
+    #[error("{0}")]
+    Unavailable(Problem),
+    /// The request is wrong, or its sender is not trusted. Nothing was changed.
+    #[error("{}", .0.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join("; "))]
+    Refused(Vec<Problem>),
+    /// A lock stood in the way.
+    #[error("{0}")]
+    Held(Problem),
+}
+
+impl Error {
+    pub fn unavailable(message: impl ToString) -> Self {
+        Self::Unavailable(Problem::new(message.to_string(), "`onecron status` shows which nodes are up"))
+    }
+
+    pub fn problems(&self) -> &[Problem] {
+        match self {
+            Self::Unavailable(problem) | Self::Held(problem) => std::slice::from_ref(problem),
+            Self::Refused(problems) => problems,
+        }
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self::Refused(vec![problem])
+    }
+}
+
+impl From<Denial> for Error {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::Held(problem) => Self::Held(problem),
+            Denial::Invalid(problems) => Self::Refused(problems),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Proof that a lock is held.
+
+use onecron_core::{
+    model::{Outcome, Reason, Token},
+    request::{Ending, Grant},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Uptime, session::Session};
+
+/// Holds a lock until it is released or dropped.
+///
+/// A drop, whether by an early return, a panic or a cancelled task, queues the release, and the
+/// session repeats it until it commits. If the process dies first, the lease ends and frees the lock.
+#[must_use = "dropping the guard releases the lock"]
+pub struct Guard {
+    session: Session,
+    grant: Grant,
+    /// When the claim was first sent. The grant came later than that.
+    sent: Uptime,
+    revoked: CancellationToken,
+    ended: bool,
+}
+
+impl Guard {
+    pub(crate) fn new(session: Session, grant: Grant, sent: Uptime, revoked: CancellationToken) -> Self {
+        Self { session, grant, sent, revoked, ended: false }
+    }
+
+    /// The fencing token: above that of every earlier grant. Pass it to what the lock protects.
+    pub fn token(&self) -> Token {
+        self.grant.token
+    }
+
+    /// Until when the lock is safe even without a lease. For a program's lock that is already past.
+    pub fn stop_by(&self) -> Uptime {
+        self.sent + self.grant.stop_by.since(self.grant.at) - self.session.margin()
+    }
+
+    /// Resolves when an operator asks for the lock, or a new lease did not take it over.
+    pub async fn revoked(&self) {
+        self.revoked.cancelled().await;
+    }
+
+    /// Resolves when the holder must stop: it was revoked, or its lease could not be renewed. In the
+    /// second case that is before anyone else can be granted the lock.
+    pub async fn lost(&self) {
+        let mut standing = self.session.standing();
+        loop {
+            let deadline = standing.borrow_and_update().safe_until.max(self.stop_by());
+            tokio::select! {
+                biased;
+                () = self.revoked() => return,
+                Ok(()) = standing.changed() => {}
+                () = deadline.reached() => return,
+            }
+        }
+    }
+
+    /// Waits until the lease covers the present moment. Returns false if the lock was revoked first.
+    pub async fn confirmed(&self) -> bool {
+        let mut standing = self.session.standing();
+        tokio::select! {
+            biased;
+            () = self.revoked() => false,
+            current = standing.wait_for(|standing| standing.safe_until > Uptime::now()) => {
+                current.is_ok() && !self.revoked.is_cancelled()
+            }
+        }
+    }
+
+    /// Releases the lock, and waits until the cluster has committed that.
+    pub async fn release(self) {
+        self.finish(Ending::new(Outcome::Succeeded, None)).await;
+    }
+
+    /// Releases a run's lock with its result. The release is queued at once, awaited or not.
+    pub fn finish(mut self, ending: Ending) -> impl Future<Output = ()> + use<> {
+        self.ended = true;
+        let (session, committed) = (self.session.clone(), self.session.end(self.token(), ending));
+        async move { drop((committed.await, session)) }
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if !self.ended {
+            drop(self.session.end(self.token(), Ending::new(Outcome::Failed, Some(Reason::GuardDropped))));
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The framed protocol between nodes, and between a client and a node.
+//!
+//! A frame is a length, a call number and an encoded value. Calls share one connection and are
+//! answered in any order. Call 0 is the [`Hello`].
+
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures_util::StreamExt;
+use onecron_core::{NodeName, Problem};
+use parking_lot::Mutex;
+use rustls::{ClientConfig, pki_types::ServerName};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
+    sync::{mpsc, oneshot},
+};
+use tokio_util::{
+    codec::{FramedRead, LengthDelimitedCodec},
+    task::AbortOnDropHandle,
+};
+
+use crate::{Error, codec, trust::SERVER_NAME};
+
+pub const ALPN: &[u8] = b"onecron/1";
+
+/// Room for the largest job set, which travels as text and parsed.
+pub const FRAME_BYTES: usize = 192 << 20;
+
+/// Calls in flight on one connection.
+pub const CALLS: usize = 1_024;
+
+const CONNECT_TIME: Duration = Duration::from_secs(2);
+
+/// Who is calling, and whom they mean to reach.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hello {
+    /// An administrator, a program, or a node that is not a member yet.
+    Client,
+    /// An address may have passed to another node, or another cluster, since it was stored.
+    Peer { cluster: u64, to: u64, to_name: NodeName, from_address: String },
+}
+
+/// The frames that arrive on a stream.
+pub struct Frames<R> {
+    reader: FramedRead<R, LengthDelimitedCodec>,
+}
+
+impl<R: AsyncRead + Unpin> Frames<R> {
+    pub fn new(reader: R) -> Self {
+        Self { reader: LengthDelimitedCodec::builder().max_frame_length(FRAME_BYTES).new_read(reader) }
+    }
+
+    /// The next call number and body. `None` when the stream has ended or is broken.
+    pub async fn next(&mut self) -> Option<(u64, Bytes)> {
+        let mut frame = self.reader.next().await?.ok()?;
+        if frame.len() > 1 << 20 {
+            // The buffer would keep the size of the largest frame for good.
+            *self.reader.read_buffer_mut() = BytesMut::from(&self.reader.read_buffer()[..]);
+        }
+        Some((frame.try_get_u64().ok()?, frame.freeze()))
+    }
+}
+
+/// Writes frames until the queue closes. Those that are ready together go out in one write.
+pub async fn write_frames(
+    mut writer: impl AsyncWrite + Unpin,
+    mut queue: mpsc::Receiver<(u64, Vec<u8>)>,
+) -> io::Result<()> {
+    let mut ready = Vec::new();
+    while queue.recv_many(&mut ready, CALLS).await > 0 {
+        let mut bytes = Vec::new();
+        for (call, body) in ready.drain(..) {
+            bytes.put_u32((8 + body.len()) as u32);
+            bytes.put_u64(call);
+            bytes.extend_from_slice(&body);
+        }
+        writer.write_all(&bytes).await?;
+        writer.flush().await?;
+    }
+    Ok(())
+}
+
+/// Those who wait for a reply, by call number. `None` once the connection is broken.
+type Waiting = Arc<Mutex<Option<(u64, HashMap<u64, oneshot::Sender<Bytes>>)>>>;
+
+/// An authenticated connection to one node.
+pub struct Connection {
+    address: String,
+    outbox: mpsc::Sender<(u64, Vec<u8>)>,
+    waiting: Waiting,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Connection {
+    /// Resolves the address anew each time, so a name that has moved is followed.
+    pub async fn open(address: &str, tls: Arc<ClientConfig>, hello: Hello) -> Result<Self, Error> {
+        let opening = async {
+            let connection = Self::handshake(address, tls).await.map_err(|error| explain(address, &error))?;
+            connection.call::<()>(&hello).await.map(|()| connection)
+        };
+        let timed_out = |_| explain(address, &io::ErrorKind::TimedOut.into());
+        tokio::time::timeout(CONNECT_TIME, opening).await.map_err(timed_out)?
+    }
+
+    async fn handshake(address: &str, tls: Arc<ClientConfig>) -> io::Result<Self> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
+        let (reader, writer) =
+            tokio::io::split(tokio_rustls::TlsConnector::from(tls).connect(name, socket).await?);
+        let (outbox, queue) = mpsc::channel(CALLS);
+        let waiting: Waiting = Arc::new(Mutex::new(Some(Default::default())));
+        let callers = waiting.clone();
+        let task = tokio::spawn(async move {
+            let mut frames = Frames::new(reader);
+            let dispatch = async {
+                while let Some((call, body)) = frames.next().await {
+                    let caller = callers.lock().as_mut().and_then(|(_, callers)| callers.remove(&call));
+                    caller.map(|caller| caller.send(body));
+                }
+            };
+            tokio::select! {
+                () = dispatch => {}
+                _ = write_frames(writer, queue) => {}
+            }
+            callers.lock().take();
+        });
+        Ok(Self { address: address.to_owned(), outbox, waiting, _task: AbortOnDropHandle::new(task) })
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.waiting.lock().is_none()
+    }
+
+    /// Has no time limit of its own. Dropping it forgets the call.
+    pub async fn call<T: DeserializeOwned>(&self, request: &impl Serialize) -> Result<T, Error> {
+        struct Forget<'a>(&'a Waiting, u64);
+        impl Drop for Forget<'_> {
+            fn drop(&mut self) {
+                self.0.lock().as_mut().map(|(_, callers)| callers.remove(&self.1));
+            }
+        }
+
+        let body = codec::encode(request);
+        if body.len() + 8 > FRAME_BYTES {
+            return Err(Problem::new("the request is too large", "split it").into());
+        }
+        let closed = || Error::unavailable(format!("{} closed the connection", self.address));
+        let (reply_to, reply) = oneshot::channel();
+        let call = {
+            let mut waiting = self.waiting.lock();
+            let (next, callers) = waiting.as_mut().ok_or_else(closed)?;
+            callers.insert(*next, reply_to);
+            std::mem::replace(next, *next + 1)
+        };
+        let _forget = Forget(&self.waiting, call);
+        self.outbox.send((call, body)).await.map_err(|_| closed())?;
+        codec::decode::<Result<T, Error>>(&reply.await.map_err(|_| closed())?).map_err(|error| {
+            Problem::new(
+                format!("cannot read the reply from {}: {error}", self.address),
+                "use the same version of onecron on both",
+            )
+        })?
+    }
+}
+
+fn explain(address: &str, error: &io::Error) -> Error {
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+        Some(rustls::Error::InvalidCertificate(_)) => Error::from(Problem::new(
+            format!("refused: the secret is not the one that {address} has"),
+            "use the secret file that the cluster's nodes were started with",
+        )),
+        Some(tls) => Error::Unavailable(Problem::new(
+            format!("{address} does not speak onecron: {tls}"),
+            "check the port",
+        )),
+        None => Error::Unavailable(Problem::new(
+            format!("cannot reach {address}: {error}"),
+            "check that the node is running, and that this is its --listen address",
+        )),
+    }
+}

@@ -1,0 +1,90 @@
+//! Every bound on the replicated state, with its reason. Those on cron files are in `onecron_schedule::limits`.
+
+use std::time::Duration;
+
+/// How long each node waits for the one before it in a firing's order. Far above a healthy claim's
+/// few milliseconds, so that a healthy cluster makes one claim per firing.
+pub const TAKEOVER_STEP: Duration = Duration::from_millis(200);
+
+/// Further takeover steps after which a firing that nobody claims is reported as having no node.
+pub const STRANDED_STEPS: usize = 10;
+
+/// A firing that is less late than this is not subject to its job's `missed` policy.
+pub const JUST_LATE: Duration = Duration::from_secs(60);
+
+/// A run shorter than this never costs a firing. No schedule is tighter than a second, so such a
+/// run can only meet the next firing because it started late.
+pub const OVERLAP_GRACE: Duration = Duration::from_millis(750);
+
+/// How far short of a job's `min-interval` a grant may fall. Without it, a job whose period equals
+/// its interval would lose every firing that is claimed a millisecond faster than the one before.
+pub const INTERVAL_SLACK: Duration = Duration::from_millis(250);
+
+/// The gap between the catch-up runs of one `missed=all` job.
+pub const CATCH_UP_GAP: Duration = Duration::from_millis(100);
+
+/// The newest firings that `missed=all` catches up on: a week of an every-minute job.
+pub const CATCH_UP: usize = 10_080;
+
+/// The longest that a run outlives its node's lease, when nothing else ends it sooner.
+pub const UNREACHABLE: Duration = Duration::from_secs(86_400);
+
+/// Doubling stops here.
+pub const BACKOFF_CAP: Duration = Duration::from_secs(3_600);
+
+/// Times that `on-lost=retry` restarts one run. A job that kills its node must not go on for ever.
+pub const LOSSES: u32 = 10;
+
+/// Whole firings that wait for one job: queued, manual and backfilled ones.
+pub const QUEUE: usize = 10_000;
+
+/// Rows in the work table. A long item counts as one more row per 256 bytes.
+pub const WORK: u64 = 500_000;
+
+/// Items from one firing, and their bytes. They travel in one Raft entry.
+pub const ITEMS: usize = 100_000;
+pub const ITEMS_BYTES: usize = 16 << 20;
+
+/// Bytes of one item. It is passed in a variable.
+pub const ITEM_BYTES: usize = 64 << 10;
+
+/// Commands in one Raft entry, so that applying one stays within a few milliseconds.
+pub const BATCH: usize = 2_048;
+
+/// How long history is kept.
+pub const HISTORY_AGE: Duration = Duration::from_secs(30 * 86_400);
+
+/// What history may weigh: about 200,000 runs, and two more for each job.
+pub const HISTORY_BYTES: u64 = 48 << 20;
+pub const RECORD_BYTES: u64 = 256;
+
+/// The end of a failed run's output that is replicated.
+pub const TAIL_BYTES: usize = 4 << 10;
+
+/// Earlier schedules of a job that are remembered, for `why` and `audit`.
+pub const ERAS: usize = 8;
+
+/// Finished runs of a job that firings still behind the fence are compared with.
+pub const BUSY_SPANS: usize = 64;
+
+/// Undelivered alerts. Past this the oldest is dropped.
+pub const ALERTS: usize = 10_000;
+
+/// Operators' actions, and outages, that are remembered. A repeat of a remembered action is not applied again.
+pub const JOURNAL: usize = 1_000;
+
+/// Nodes in a cluster. Every firing ranks them all.
+pub const MEMBERS: usize = 256;
+
+/// A node's `--weight`.
+pub const WEIGHT: u32 = 100;
+
+/// Open leases, and named locks that are held or remember an interval.
+pub const LEASES: usize = 100_000;
+pub const NAMED_LOCKS: usize = 1_000_000;
+
+/// A lease must outlast an election, and a dead holder blocks its locks for this long.
+pub const LEASE: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3_600);
+
+/// Clocks further apart than this disagree, and one that is this far from cluster time is flagged.
+pub const CLOCK_TOLERANCE: Duration = Duration::from_millis(500);

@@ -1,0 +1,236 @@
+//! The verdict on every firing, within a cap.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Serialize};
+
+use super::{JobId, Outcome, Part, Pick, Reason, Run, Task, Token, Trigger};
+use crate::{NodeName, Time, limits};
+
+/// What became of one attempt, or of a stretch of firings that did not run for one reason.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub scheduled: Time,
+    /// The last firing of a stretch; otherwise the same as `scheduled`.
+    pub through: Time,
+    pub trigger: Trigger,
+    pub part: Part,
+    pub attempt: u32,
+    pub outcome: Outcome,
+    pub reason: Option<Reason>,
+    pub exit_code: Option<i32>,
+    pub node: Option<NodeName>,
+    pub token: Option<Token>,
+    pub pick: Pick,
+    pub started: Option<Time>,
+    /// When it ended or was recorded.
+    pub ended: Time,
+    /// The end of a failed run's output.
+    pub tail: Option<Arc<str>>,
+}
+
+impl Record {
+    /// For a task that was never granted.
+    pub(crate) fn unrun(task: &Task, outcome: Outcome, reason: Option<Reason>, now: Time) -> Self {
+        Self {
+            scheduled: task.scheduled,
+            through: task.scheduled,
+            trigger: task.trigger.clone(),
+            part: task.part.clone(),
+            attempt: task.attempt,
+            outcome,
+            reason,
+            exit_code: None,
+            node: task.part.node().cloned(),
+            token: None,
+            pick: Pick::default(),
+            started: None,
+            ended: now,
+            tail: None,
+        }
+    }
+
+    /// For a run as it stands now.
+    pub(crate) fn of_run(token: Token, run: &Run, now: Time) -> Self {
+        let (outcome, reason) = match run.lease {
+            Some(_) => (Outcome::Running, None),
+            None => (Outcome::Unreachable, Some(Reason::LeaseEnded)),
+        };
+        Self {
+            node: Some(run.node.clone()),
+            token: Some(token),
+            pick: run.pick.clone(),
+            started: Some(run.granted),
+            ..Self::unrun(&run.task, outcome, reason, now)
+        }
+    }
+
+    fn weight(&self) -> u64 {
+        let item = if let Part::Item { text, .. } = &self.part { text.len() } else { 0 };
+        limits::RECORD_BYTES + (item + self.tail.as_ref().map_or(0, |tail| tail.len())) as u64
+    }
+}
+
+/// Job, whether it is trouble, scheduled instant, and a serial number.
+type Key = (JobId, bool, Time, u64);
+
+/// One job's share of the history.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Shelf {
+    /// Of its plain records, and of its trouble.
+    weights: [u64; 2],
+    /// Records up to this instant may have been dropped.
+    forgotten: Option<Time>,
+    /// The stretch that the next skip may extend.
+    stretch: Option<Key>,
+}
+
+/// When it is full, the job with the most history gives way, so an every-second job cannot push
+/// out a monthly one. Within a job, trouble may take four fifths before any of it is dropped.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    records: OrdMap<Key, Arc<Record>>,
+    shelves: OrdMap<JobId, Shelf>,
+    by_weight: OrdSet<(u64, JobId)>,
+    weight: u64,
+    serial: u64,
+}
+
+impl History {
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    /// In no useful order.
+    pub fn all(&self) -> impl Iterator<Item = (JobId, &Arc<Record>)> {
+        self.records.iter().map(|(key, record)| (key.0, record))
+    }
+
+    /// A job's records that start in a range, oldest first.
+    pub fn between(&self, job: JobId, range: RangeInclusive<Time>) -> Vec<&Arc<Record>> {
+        let mut found: Vec<_> =
+            [false, true].into_iter().flat_map(|trouble| self.shelf(job, trouble, &range)).collect();
+        found.sort_by_key(|(key, _)| (key.2, key.3));
+        found.into_iter().map(|(_, record)| record).collect()
+    }
+
+    /// A job's newest records that start at or before an instant, newest first.
+    pub fn newest(&self, job: JobId, until: Time) -> impl Iterator<Item = &Arc<Record>> {
+        let [mut plain, mut trouble] =
+            [false, true].map(|trouble| self.shelf(job, trouble, &(Time::MIN..=until)).rev().peekable());
+        std::iter::from_fn(move || {
+            let order = |entry: Option<&(&Key, _)>| entry.map(|(key, _)| (key.2, key.3));
+            let next =
+                if order(plain.peek()) > order(trouble.peek()) { plain.next() } else { trouble.next() };
+            next.map(|(_, record)| record)
+        })
+    }
+
+    /// The record of the schedule that starts last at or before an instant. A stretch may reach past it.
+    pub(crate) fn covering(&self, job: JobId, at: Time) -> Option<&Arc<Record>> {
+        self.newest(job, at).find(|record| record.trigger == Trigger::Schedule)
+    }
+
+    pub fn forgotten(&self, job: JobId) -> Option<Time> {
+        self.shelves.get(&job)?.forgotten
+    }
+
+    fn shelf<'a>(
+        &'a self,
+        job: JobId,
+        trouble: bool,
+        range: &RangeInclusive<Time>,
+    ) -> impl DoubleEndedIterator<Item = (&'a Key, &'a Arc<Record>)> + use<'a> {
+        self.records.range((job, trouble, *range.start(), 0)..=(job, trouble, *range.end(), u64::MAX))
+    }
+
+    pub(crate) fn add(&mut self, job: JobId, record: Arc<Record>) {
+        self.insert(job, record);
+    }
+
+    /// Adds firings that did not run and directly follow the firing `follows`. Returns whether they
+    /// start a new stretch.
+    pub(crate) fn add_stretch(&mut self, job: JobId, follows: Time, record: &Arc<Record>) -> bool {
+        let last =
+            self.shelves.get(&job).and_then(|shelf| shelf.stretch).and_then(|key| self.records.get_mut(&key));
+        if let Some(last) = last.filter(|last| {
+            last.through == follows && last.outcome == record.outcome && last.reason == record.reason
+        }) {
+            let last = Arc::make_mut(last);
+            (last.through, last.ended) = (record.through, record.ended);
+            return false;
+        }
+        let key = self.insert(job, record.clone());
+        self.shelves.entry(job).or_default().stretch = Some(key);
+        true
+    }
+
+    /// Takes out the record of a lost run, for its real result to replace.
+    pub(crate) fn take_lost(&mut self, job: JobId, token: Token) -> Option<Arc<Record>> {
+        let is_it = |record: &Record| record.token == Some(token) && record.outcome == Outcome::Lost;
+        let key = *self.shelf(job, true, &(Time::MIN..=Time::MAX)).rev().find(|(_, record)| is_it(record))?.0;
+        self.remove(key)
+    }
+
+    pub(crate) fn forget(&mut self, job: JobId) {
+        while let Some(key) = self.oldest(job, false).or(self.oldest(job, true)) {
+            self.remove(key);
+        }
+        self.shelves.remove(&job);
+    }
+
+    fn insert(&mut self, job: JobId, record: Arc<Record>) -> Key {
+        // A job's last record of each kind outlives the age limit until the next arrives, so a
+        // yearly job still shows its last run.
+        let too_old = record.ended - limits::HISTORY_AGE;
+        for trouble in [false, true] {
+            while let Some(key) = self.oldest(job, trouble).filter(|key| self.records[key].ended < too_old) {
+                self.evict(key);
+            }
+        }
+        self.serial += 1;
+        let key = (job, record.outcome.is_trouble(), record.scheduled, self.serial);
+        self.reweigh(key, record.weight() as i64);
+        self.records.insert(key, record);
+
+        while self.weight > limits::HISTORY_BYTES + 2 * limits::RECORD_BYTES * self.shelves.len() as u64 {
+            let Some(&(_, heaviest)) = self.by_weight.get_max() else { break };
+            let [plain, trouble] = self.shelves[&heaviest].weights;
+            let Some(oldest) = self.oldest(heaviest, trouble > 4 * plain) else { break };
+            self.evict(oldest);
+        }
+        key
+    }
+
+    fn oldest(&self, job: JobId, trouble: bool) -> Option<Key> {
+        self.shelf(job, trouble, &(Time::MIN..=Time::MAX)).next().map(|(key, _)| *key)
+    }
+
+    fn evict(&mut self, key: Key) {
+        if let Some(record) = self.remove(key).filter(|record| record.trigger.is_scheduled()) {
+            let shelf = self.shelves.entry(key.0).or_default();
+            shelf.forgotten = shelf.forgotten.max(Some(record.through));
+        }
+    }
+
+    fn remove(&mut self, key: Key) -> Option<Arc<Record>> {
+        let record = self.records.remove(&key)?;
+        self.reweigh(key, -(record.weight() as i64));
+        Some(record)
+    }
+
+    fn reweigh(&mut self, (job, trouble, ..): Key, change: i64) {
+        let weights = &mut self.shelves.entry(job).or_default().weights;
+        self.by_weight.remove(&(weights[0] + weights[1], job));
+        weights[usize::from(trouble)] = weights[usize::from(trouble)].saturating_add_signed(change);
+        if weights != &[0, 0] {
+            self.by_weight.insert((weights[0] + weights[1], job));
+        }
+        self.weight = self.weight.saturating_add_signed(change);
+    }
+}

@@ -1,0 +1,157 @@
+//! A job: its lock, its fence and what is open under it.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use onecron_schedule::CronFile;
+use serde::{Deserialize, Serialize};
+
+use super::{JobId, Task, Token, Trigger, WorkId};
+use crate::{JobName, NodeName, Time, balance::Track};
+
+/// A file of the job set.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct File {
+    /// `None` once removed. The entry stays, so that a stale node cannot bring the file back.
+    pub source: Option<Arc<CronFile>>,
+    /// The hash of the last version that came from a node's disk, and not from `apply`.
+    pub disk_hash: Option<u64>,
+    /// The job of each of its lines.
+    pub jobs: Arc<[JobId]>,
+}
+
+impl File {
+    /// Stands for a file that is not there.
+    pub const ABSENT: u64 = 0;
+
+    pub fn hash(&self) -> u64 {
+        self.source.as_ref().map_or(Self::ABSENT, |source| source.hash)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub name: JobName,
+    /// Its name before the last edit, if that changed it.
+    pub formerly: Option<JobName>,
+    /// Its file's key and its index there. `None` once removed.
+    pub source: Option<(u64, u32)>,
+    /// Rises with every edit. A claim made for an older version is refused.
+    pub version: u32,
+    /// The schedules that it has had, oldest first. An edit ends one era and starts the next, so it
+    /// neither creates past firings nor swallows one that was already due.
+    pub eras: Vec<Era>,
+    /// Every firing up to this instant has been granted, queued or recorded.
+    pub fence: Time,
+    /// The same in wall-clock time, for a fixed-time job.
+    pub wall_fence: Option<i64>,
+    /// Firings up to here may run a second time, because an operator lifted the fence.
+    pub reset_through: Option<Time>,
+    /// The scheduled instant of the last run.
+    pub last_exec: Option<Time>,
+    pub last_grant: Option<Time>,
+    pub last_token: Option<Token>,
+    /// Where the job stands in its placement rule's rotation.
+    pub turn: u64,
+    pub pause: Option<Arc<Pause>>,
+    /// The runs that hold its lock.
+    pub runs: Vec<Token>,
+    /// Its rows in the work table, oldest first, except the parts of spreads.
+    pub queue: VecDeque<WorkId>,
+    pub spreads: Vec<Spread>,
+    pub busy: Vec<Busy>,
+    /// How it has fared on each node and upstream.
+    pub tracks: Vec<Track>,
+    /// Why no node takes it.
+    pub stranded: Option<Arc<str>>,
+    /// Trouble was reported, and recovery was not.
+    pub troubled: bool,
+}
+
+impl Job {
+    pub(crate) fn new(name: JobName, turn: u64) -> Self {
+        Self {
+            name,
+            formerly: None,
+            source: None,
+            version: 0,
+            eras: Vec::new(),
+            fence: Time::MIN,
+            wall_fence: None,
+            reset_through: None,
+            last_exec: None,
+            last_grant: None,
+            last_token: None,
+            turn,
+            pause: None,
+            runs: Vec::new(),
+            queue: VecDeque::new(),
+            spreads: Vec::new(),
+            busy: Vec::new(),
+            tracks: Vec::new(),
+            stranded: None,
+            troubled: false,
+        }
+    }
+
+    pub fn is_locked(&self) -> bool {
+        !self.runs.is_empty() || !self.spreads.is_empty()
+    }
+
+    /// The pause that covers an instant.
+    pub fn pause_at(&self, at: Time) -> Option<&Pause> {
+        self.pause.as_deref().filter(|pause| at < pause.until)
+    }
+
+    /// The pause that holds back a waiting task. What an operator asked for, and the parts of a firing
+    /// that has begun, go ahead.
+    pub fn pause_for(&self, task: &Task, now: Time) -> Option<&Pause> {
+        self.pause_at(now).filter(|_| !task.trigger.by_operator() && task.spread.is_none())
+    }
+
+    pub fn spread(&self, id: Option<u64>) -> Option<&Spread> {
+        self.spreads.iter().find(|spread| Some(spread.id) == id)
+    }
+}
+
+/// A schedule, and the time for which it held: after `from`, up to and including `until`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Era {
+    pub expression: Arc<str>,
+    /// `None` is the cluster's zone.
+    pub zone: Option<Arc<str>>,
+    pub from: Time,
+    pub until: Time,
+}
+
+/// Firings before `until` are skipped, also when they are looked at after it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    pub by: Arc<str>,
+    pub since: Time,
+    pub until: Time,
+    /// It came from `pause --all`.
+    pub all: bool,
+}
+
+/// A firing that runs in shards or items. It holds the lock until all have ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spread {
+    pub id: u64,
+    pub scheduled: Time,
+    pub trigger: Trigger,
+    pub started: Time,
+    /// The turn of its first part.
+    pub turn: u64,
+    pub parts: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+}
+
+/// A time in which a finished run was really going, by its holder's word.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Busy {
+    pub from: Time,
+    pub to: Time,
+    pub token: Token,
+    pub node: NodeName,
+}

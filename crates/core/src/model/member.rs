@@ -1,0 +1,135 @@
+//! Nodes, their leases, and the locks that programs take by name.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{LeaseId, Token};
+use crate::{NodeName, Problem, Time, request::Reply};
+
+/// What is fixed when a cluster forms.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub timezone: Arc<str>,
+    pub dry_run: bool,
+}
+
+impl Settings {
+    /// A dry node among real ones would swallow the firings that it claims.
+    pub fn mixed_modes() -> Problem {
+        Problem::new(
+            "a cluster never mixes --dry-run nodes and real ones",
+            "give all nodes the same mode; to change it, start all of them with new --data directories",
+        )
+    }
+}
+
+/// What a node says about itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    pub tags: BTreeMap<String, String>,
+    pub zone: Option<String>,
+    pub weight: u32,
+    pub max_running: u32,
+}
+
+impl Profile {
+    /// A wanted tag without a value matches any value.
+    pub fn has_tags(&self, wanted: &[(String, String)]) -> bool {
+        wanted
+            .iter()
+            .all(|(key, value)| self.tags.get(key).is_some_and(|own| value.is_empty() || own == value))
+    }
+}
+
+/// Orders the leases of one node, so that a delayed request cannot displace a newer lease.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Epoch {
+    /// The node's data directory.
+    pub store: u64,
+    /// Processes started on it.
+    pub start: u64,
+    /// Leases opened by this process.
+    pub lease: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub profile: Profile,
+    pub epoch: Epoch,
+    pub lease: Option<LeaseId>,
+    /// Its process is on its way out. Ends with the process.
+    pub stopping: bool,
+    /// Who drained it. Outlasts the process.
+    pub drained_by: Option<Arc<str>>,
+    /// The boot for which its `@reboot` jobs were started.
+    pub boot: Option<String>,
+    pub running: u32,
+    /// Its runs of one instant that have already ended. They still count as placed in that instant.
+    pub ended_of: (Time, u32),
+    /// Load average per core, in hundredths, when its last run ended.
+    pub load: u16,
+    pub claims: u64,
+    /// Claims refused because they came before their time, and after another node's.
+    pub early: u64,
+    pub late: u64,
+}
+
+impl Member {
+    pub(crate) fn new(profile: Profile) -> Self {
+        Self {
+            profile,
+            epoch: Epoch::default(),
+            lease: None,
+            stopping: false,
+            drained_by: None,
+            boot: None,
+            running: 0,
+            ended_of: Default::default(),
+            load: 0,
+            claims: 0,
+            early: 0,
+            late: 0,
+        }
+    }
+
+    pub fn may_run(&self, spec: &onecron_schedule::Job) -> bool {
+        self.takes_work() && self.profile.has_tags(&spec.options().tags)
+    }
+
+    pub fn takes_work(&self) -> bool {
+        self.lease.is_some() && !self.stopping && self.drained_by.is_none()
+    }
+
+    pub fn room(&self) -> u32 {
+        self.profile.max_running.saturating_sub(self.running)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Holder {
+    Node(NodeName),
+    Client(Arc<str>),
+}
+
+/// Covers all locks of one process. Its deadline lives in the leader's memory, so renewals touch no disk.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub holder: Holder,
+    pub term: Duration,
+    /// The number of its last batch, and the replies, in case they were lost on the way.
+    pub batch: u64,
+    pub replies: Arc<[Reply]>,
+}
+
+/// A program's lock. Its name is apart from those of jobs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedLock {
+    pub holder: Option<LeaseId>,
+    pub token: Token,
+    pub granted: Time,
+    /// A free lock is forgotten at this time, when no interval check can need it.
+    pub keep_until: Time,
+    /// An operator has asked its holder to let go.
+    pub revoked: bool,
+}

@@ -1,0 +1,60 @@
+//! What the state is made of.
+
+mod alert;
+mod history;
+mod job;
+mod member;
+mod outcome;
+mod run;
+
+pub use alert::{Alert, AlertKind};
+pub use history::{History, Record};
+pub use job::{Busy, Era, File, Job, Pause, Spread};
+pub use member::{Epoch, Holder, Lease, Member, NamedLock, Profile, Settings};
+pub use outcome::{Outcome, Reason};
+pub use run::{Part, Pick, PickRule, Run, Task, Trigger, Work};
+use serde::{Deserialize, Serialize};
+
+use crate::{JobName, Time};
+
+macro_rules! id {
+    ($(#[$doc:meta] $name:ident),*) => {$(
+        #[$doc]
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u64);
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+id! {
+    /// A fencing token. Each grant's is above all earlier ones, whatever the lock.
+    Token,
+    /// A job, through all edits of its line.
+    JobId,
+    /// A row of the work table. Older rows have lower ids.
+    WorkId,
+    /// A lease.
+    LeaseId
+}
+
+/// Something that an operator, or a node's cron file, changed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub at: Time,
+    pub by: String,
+    pub job: Option<JobName>,
+    pub what: String,
+}
+
+/// A time in which the cluster had no majority.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outage {
+    /// The last moment at which it is known to have had one.
+    pub from: Time,
+    pub to: Time,
+}

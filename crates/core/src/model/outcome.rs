@@ -1,0 +1,132 @@
+//! How a firing ended, and why.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::Token;
+use crate::{NodeName, limits};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Running,
+    Succeeded,
+    Failed,
+    TimedOut,
+    Killed,
+    /// Its node's lease ended, and it may still be going.
+    Unreachable,
+    Lost,
+    Skipped,
+    Missed,
+}
+
+impl Outcome {
+    /// Whether someone should look into it. History keeps these longest.
+    pub fn is_trouble(self) -> bool {
+        !matches!(self, Self::Running | Self::Succeeded | Self::Skipped)
+    }
+
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Running | Self::Unreachable)
+    }
+
+    /// Whether the command was, or may have been, started.
+    pub fn ran(self) -> bool {
+        !matches!(self, Self::Skipped | Self::Missed)
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    Paused {
+        by: Arc<str>,
+    },
+    Overlap {
+        token: Token,
+        node: NodeName,
+    },
+    MinInterval,
+    SameWallTime,
+    /// `missed=latest`.
+    Superseded,
+    /// `missed=skip`.
+    TooLate,
+    Deadline,
+    CatchUpLimit,
+    StillHeld {
+        token: Token,
+        node: NodeName,
+    },
+    NoNode(Arc<str>),
+    NodeDown,
+    WorkTableFull,
+    JobChanged,
+    JobRemoved,
+    NodeRestarted,
+    LeaseEnded,
+    NeverStarted,
+    CutOff,
+    Killed {
+        by: Arc<str>,
+    },
+    Forced {
+        by: Arc<str>,
+    },
+    Replaced,
+    NodeStopped,
+    Timeout,
+    Signal(i32),
+    DryRun,
+    GuardDropped,
+    Error(Arc<str>),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused { by } => write!(f, "paused by {by}"),
+            Self::Overlap { token, node } => write!(f, "overlap: run {token} on {node} still held the lock"),
+            Self::MinInterval => f.write_str("the last run started less than min-interval before"),
+            Self::SameWallTime => {
+                f.write_str("this wall-clock time had already run; the nodes' tz data may differ")
+            }
+            Self::Superseded => {
+                f.write_str("over a minute late, and missed=latest runs only the latest firing")
+            }
+            Self::TooLate => f.write_str("over a minute late, and missed=skip does not catch up"),
+            Self::Deadline => f.write_str("later than the job's deadline"),
+            Self::CatchUpLimit => {
+                write!(f, "missed=all catches up on the last {} firings only", limits::CATCH_UP)
+            }
+            Self::StillHeld { token, node } => {
+                write!(f, "it waited too long for run {token} on {node} to free the lock")
+            }
+            Self::NoNode(why) => write!(f, "no eligible node: {why}"),
+            Self::NodeDown => f.write_str("its node went down before starting it"),
+            Self::WorkTableFull => f.write_str("too much work was already waiting"),
+            Self::JobChanged => f.write_str("the job no longer has items"),
+            Self::JobRemoved => f.write_str("the job was removed"),
+            Self::NodeRestarted => f.write_str("its node restarted"),
+            Self::LeaseEnded => f.write_str("its node's lease ended"),
+            Self::NeverStarted => f.write_str("its node was cut off before it could start the command"),
+            Self::CutOff => f.write_str("stopped because its node could not renew its lease"),
+            Self::Killed { by } => write!(f, "stopped by {by}"),
+            Self::Forced { by } => write!(f, "its lock was released by force by {by}"),
+            Self::Replaced => f.write_str("replaced by a newer run (overlap=replace)"),
+            Self::NodeStopped => f.write_str("its node was stopped, and the grace period ended"),
+            Self::Timeout => f.write_str("it ran longer than its timeout"),
+            Self::Signal(signal) => write!(f, "ended by signal {signal}"),
+            Self::DryRun => f.write_str("dry run: nothing was executed"),
+            Self::GuardDropped => f.write_str("its guard was dropped without a result"),
+            Self::Error(error) => f.write_str(error),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The order in which nodes claim a task, from the replicated state.
+
+use std::collections::BTreeMap;
+
+use onecron_schedule::{self as schedule, Placement};
+
+use crate::{
+    NodeName, State, Time,
+    balance::{self, Candidate, Choice},
+    model::{Job, Part, Pick, PickRule, Task},
+};
+
+/// Runs that a scheduler has placed in this pass, and that the state does not show yet.
+pub(crate) type Tally = BTreeMap<NodeName, u32>;
+
+pub(crate) struct Order {
+    pub(crate) nodes: Vec<NodeName>,
+    rule: PickRule,
+    demoted: u16,
+}
+
+impl Order {
+    /// A node's place, and the account that it would give of its claim.
+    pub(crate) fn place_of(&self, node: &NodeName) -> Option<(usize, Pick)> {
+        let place = self.nodes.iter().position(|name| name == node)?;
+        let instead_of = (place > 0).then(|| self.nodes[0].clone());
+        Some((
+            place,
+            Pick { rule: self.rule, among: self.nodes.len() as u16, demoted: self.demoted, instead_of },
+        ))
+    }
+}
+
+impl Job {
+    /// What a placement rule is told about a task of this job.
+    pub fn choice<'a>(&'a self, spec: &'a schedule::Job, task: &'a Task) -> Choice<'a> {
+        let index = u64::from(task.part.index());
+        Choice {
+            key: if let Part::Item { text, .. } = &task.part { text } else { &self.name },
+            turn: self.spread(task.spread).map_or(self.turn, |spread| spread.turn + index),
+            seed: (balance::key(&self.name) ^ task.scheduled.micros() as u64).wrapping_add(index << 32),
+            zone: spec.options().zone.as_deref(),
+        }
+    }
+}
+
+impl State {
+    /// The nodes that may run a task, best first.
+    pub(crate) fn order(
+        &self,
+        job: &Job,
+        spec: &schedule::Job,
+        task: &Task,
+        avoid: Option<&NodeName>,
+        tally: &Tally,
+        now: Time,
+    ) -> Order {
+        let options = spec.options();
+        let counts_placed = options.placement == Placement::LeastBusy;
+        let candidates: Vec<_> = self
+            .members
+            .iter()
+            .filter(|(name, member)| {
+                member.profile.has_tags(&options.tags) && task.part.node().is_none_or(|own| own == *name)
+            })
+            .map(|(name, member)| {
+                let ended = if member.ended_of.0 == task.scheduled && task.spread.is_none() {
+                    member.ended_of.1
+                } else {
+                    0
+                };
+                let placed = if counts_placed { ended + tally.get(name).copied().unwrap_or(0) } else { 0 };
+                let candidate = Candidate {
+                    zone: member.profile.zone.as_deref(),
+                    weight: member.profile.weight,
+                    running: member.running + placed,
+                    capacity: member.profile.max_running.saturating_add(placed),
+                    load: member.load,
+                    sidelined: avoid == Some(name),
+                    up: member.takes_work(),
+                    ..Candidate::new(name)
+                };
+                candidate.tracked(&job.tracks, now)
+            })
+            .collect();
+        let shard_key;
+        let mut choice = job.choice(spec, task);
+        if let Part::Shard { index, .. } = task.part {
+            shard_key = format!("{}/{index}", job.name);
+            choice.key = &shard_key;
+        }
+        let ranking = balance::rank(&options.placement, &choice, &candidates);
+        let names = ranking.order.iter().filter_map(|candidate| self.members.get_key_value(candidate.name));
+        Order {
+            nodes: names.map(|(name, _)| name.clone()).collect(),
+            demoted: ranking.demoted as u16,
+            rule: match options.placement {
+                Placement::RoundRobin => PickRule::RoundRobin,
+                Placement::Random => PickRule::Random,
+                Placement::Weighted => PickRule::Weighted,
+                Placement::ResponseTime => PickRule::ResponseTime,
+                Placement::LeastBusy => PickRule::LeastBusy,
+                Placement::Hash(_) => PickRule::Hash,
+                Placement::Prefer(_) => PickRule::Prefer,
+            },
+        }
+    }
+
+    /// A node's place in the order for bookkeeping, which any node with a lease can do.
+    pub(crate) fn clerk_place(&self, job: &Job, node: &NodeName) -> usize {
+        let clerks = || self.members.iter().filter(|(_, member)| member.lease.is_some());
+        let count = clerks().count().max(1);
+        (clerks().take_while(|(name, _)| *name != node).count() + (job.turn % count as u64) as usize) % count
+    }
+
+    /// Why no node can take a job now, if that is so.
+    pub fn lacks_node(&self, spec: &schedule::Job) -> Option<String> {
+        (!self.members.values().any(|member| member.may_run(spec))).then(|| self.why_no_node(spec))
+    }
+
+    pub(crate) fn why_no_node(&self, spec: &schedule::Job) -> String {
+        let tags = &spec.options().tags;
+        let matching = self.members.iter().filter(|(_, member)| member.profile.has_tags(tags));
+        let states: Vec<_> = matching
+            .take(8)
+            .map(|(name, member)| match (member.lease, &member.drained_by) {
+                (_, Some(by)) => format!("{name} was drained by {by}"),
+                (None, _) => format!("{name} is down"),
+                _ if member.stopping => format!("{name} is stopping"),
+                _ => format!("{name} did not claim it"),
+            })
+            .collect();
+        let tag = |(key, value): &(String, String)| {
+            if value.is_empty() { key.clone() } else { format!("{key}={value}") }
+        };
+        match (states.is_empty(), tags.len()) {
+            (false, _) => states.join(", "),
+            (true, 0) => "no node has started".into(),
+            (true, 1) => format!("no node has the tag {}", tag(&tags[0])),
+            (true, _) => {
+                format!("no node has all the tags {}", tags.iter().map(tag).collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}

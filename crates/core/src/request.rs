@@ -1,0 +1,331 @@
+//! What goes into the Raft log, and what comes back.
+
+use std::{sync::Arc, time::Duration};
+
+use onecron_schedule::CronFile;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    NodeName, Problem, Time,
+    balance::Call,
+    model::{Epoch, JobId, LeaseId, Outcome, Pick, Profile, Reason, Settings, Token, WorkId},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    Open(Open),
+    Batch(Batch),
+    /// The holder is leaving, and none of its runs is still going.
+    Close(LeaseId),
+    Operate(Operation),
+    /// From the leader: the lease was not renewed in time.
+    Expire(LeaseId),
+    /// From the leader: an unreachable run's `stop_by` has passed.
+    Tick,
+    /// From the leader: there is a majority again.
+    Recovered {
+        from: Time,
+    },
+    /// From the leader: these alerts need no further attempt.
+    Delivered(Vec<u64>),
+}
+
+impl Request {
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Batch(batch) => batch.commands.iter().map(Command::bytes).sum(),
+            Self::Operate(Operation { action: Action::SetFiles(changes), .. }) => {
+                changes.iter().filter_map(|change| change.file.as_ref()).map(|file| 3 * file.text.len()).sum()
+            }
+            _ => 128,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Response {
+    Done,
+    /// `kept` are the tokens from the holder's earlier lease that still hold.
+    Opened {
+        lease: LeaseId,
+        kept: Vec<Token>,
+    },
+    /// `revision` tells when a replica has caught up with the batch.
+    Replies {
+        revision: u64,
+        replies: Vec<Reply>,
+    },
+    LeaseEnded,
+    Operated(Result<Effect, Denial>),
+    /// It cannot be done now, but may be later.
+    NotYet(Problem),
+    Rejected(Problem),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Open {
+    pub applicant: Applicant,
+    pub term: Duration,
+    /// Grants from an earlier lease that are still going, or whose result is on its way.
+    pub held: Vec<Token>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Applicant {
+    Node { name: NodeName, epoch: Epoch, profile: Profile, settings: Settings },
+    Client { label: Arc<str> },
+}
+
+/// Commands that were ready together. A lease has one batch in flight, and numbers them from 1.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub lease: LeaseId,
+    pub number: u64,
+    pub commands: Vec<Command>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// Claims the firing that follows the fence.
+    Fire {
+        firing: AtFence,
+        wall: Option<i64>,
+        due: Time,
+        terms: Terms,
+        wait: bool,
+    },
+    /// Claims a row of the work table.
+    Take {
+        job: JobId,
+        version: u32,
+        work: WorkId,
+        terms: Terms,
+    },
+    /// Records that the firings from the fence up to `through` will not run.
+    Pass {
+        firing: AtFence,
+        through: Time,
+        outcome: Outcome,
+        reason: Reason,
+    },
+    /// Records that a row will not run.
+    Discard {
+        job: JobId,
+        work: WorkId,
+        outcome: Outcome,
+        reason: Reason,
+    },
+    /// The sender's run was going when the firing came, and the job has `overlap=replace`.
+    Replace {
+        firing: AtFence,
+    },
+    /// Something of the job is due and nobody claims it.
+    Stranded {
+        job: JobId,
+        fence: Time,
+        turn: u64,
+        scheduled: Time,
+        why: Arc<str>,
+    },
+    Finish {
+        job: JobId,
+        token: Token,
+        ending: Box<Ending>,
+    },
+    Acquire {
+        name: Arc<str>,
+        min_interval: Option<Duration>,
+    },
+    Release(Token),
+    /// The sender takes no new work.
+    Stopping,
+    /// The sender's machine is in this boot.
+    Booted(String),
+}
+
+/// The firing after a job's fence, as a node's replica shows it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AtFence {
+    pub job: JobId,
+    pub version: u32,
+    pub follows: Time,
+    pub at: Time,
+}
+
+/// What a claimant worked out from the schedule, which the state machine cannot evaluate.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// The run must not start after this. A claim can spend a whole outage in flight.
+    pub good_until: Time,
+    pub next_firing: Option<Time>,
+    pub pick: Pick,
+}
+
+/// A run's result.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub reason: Option<Reason>,
+    pub exit_code: Option<i32>,
+    /// When the command was really going.
+    pub going: Option<(Time, Time)>,
+    pub tail: Option<Arc<str>>,
+    /// What an `each` job printed.
+    pub items: Vec<Arc<str>>,
+    /// The upstreams that an HTTP job tried.
+    pub calls: Vec<Call>,
+    pub load: Option<u16>,
+}
+
+impl Ending {
+    pub fn new(outcome: Outcome, reason: Option<Reason>) -> Self {
+        Self {
+            outcome,
+            reason,
+            exit_code: None,
+            going: None,
+            tail: None,
+            items: Vec::new(),
+            calls: Vec::new(),
+            load: None,
+        }
+    }
+
+    /// A failure with an explanation and no exit code.
+    pub fn error(error: impl ToString) -> Self {
+        Self::new(Outcome::Failed, Some(Reason::Error(error.to_string().into())))
+    }
+}
+
+impl Command {
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        let Self::Finish { ending, .. } = self else { return 128 };
+        128 + ending.tail.as_ref().map_or(0, |tail| tail.len())
+            + ending.items.iter().map(|item| item.len() + 4).sum::<usize>()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Granted(Grant),
+    /// Losing is an ordinary result.
+    Refused(Refusal),
+    /// Applied, with nothing for the sender to run.
+    Done,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub token: Token,
+    pub at: Time,
+    /// Without a lease, the holder must have stopped by then.
+    pub stop_by: Time,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// The fence has passed the firing, or the row is gone.
+    AlreadyRan,
+    /// It is not yet due in cluster time.
+    Early,
+    /// The claim took too long to arrive.
+    Expired,
+    /// The job was edited, paused or removed, or its fence is elsewhere.
+    Outdated,
+    Held,
+    /// The last grant was less than the minimum interval ago.
+    TooSoon,
+    /// The node, the group or the lock map has no room.
+    Full,
+    /// The sender may not run it.
+    NotEligible,
+    /// It was granted, but the token no longer holds.
+    Revoked,
+    InvalidName,
+}
+
+/// An operator's request. One with a known `id` is answered again but not applied again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operation {
+    pub id: u64,
+    pub by: Arc<str>,
+    pub action: Action,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    SetFiles(Vec<FileChange>),
+    Run(JobId),
+    Backfill {
+        job: JobId,
+        firings: Vec<Time>,
+        force: bool,
+    },
+    Kill(JobId),
+    /// No job means all.
+    Pause {
+        job: Option<JobId>,
+        period: Option<Duration>,
+    },
+    Resume {
+        job: Option<JobId>,
+    },
+    Release {
+        job: JobId,
+        force: bool,
+    },
+    Reset(JobId),
+    ReleaseNamed {
+        name: Arc<str>,
+        force: bool,
+    },
+    ResetNamed(Arc<str>),
+    Drain {
+        node: NodeName,
+        drained: bool,
+    },
+    /// The node has left the Raft membership.
+    Forget(NodeName),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileChange {
+    pub name: String,
+    /// `None` removes the file.
+    pub file: Option<Arc<CronFile>>,
+    pub origin: Origin,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    Operator,
+    /// A node's own file, which had the hash `old` when it last agreed with the cluster.
+    Disk {
+        old: Option<u64>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    /// How many jobs, runs or firings it touched.
+    Count(u32),
+    /// A manual run, known by this instant.
+    Started(Time),
+    /// The files that were not taken, because their sender is behind.
+    Files { drifted: Vec<String> },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Denial {
+    /// The lock is held, and the job's overlap policy does not wait.
+    Held(Problem),
+    Invalid(Vec<Problem>),
+}
+
+impl From<Problem> for Denial {
+    fn from(problem: Problem) -> Self {
+        Self::Invalid(vec![problem])
+    }
+}

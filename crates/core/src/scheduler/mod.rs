@@ -1,0 +1,314 @@
+//! One node's scheduler: a timer queue over the replicated jobs and rows.
+//!
+//! It looks at a job only when its timer is due or an event names it, so idle jobs cost nothing.
+//! It does no I/O: [`Scheduler::poll`] returns the commands to send. Safety never rests on it, since
+//! the state machine checks every claim.
+
+mod plan;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use onecron_schedule as schedule;
+use plan::{Act, Planner, Resource, Step};
+
+use crate::{
+    Calendars, Event, JobName, NodeName, State, Time, limits,
+    model::{JobId, Task, Token, WorkId},
+    placement::Tally,
+    request::Command,
+};
+
+/// What only the node itself knows.
+pub trait Host {
+    /// What the machine lacks for a job, as in "has no user `app`".
+    fn cannot_run(&self, spec: &schedule::Job) -> Option<String>;
+
+    /// Since when a run's command has been going, if it still is.
+    fn going_since(&self, token: Token) -> Option<Time>;
+}
+
+/// Something that has a timer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    /// The next firing behind a job's fence.
+    Fence(JobId),
+    /// The head of a job's queue.
+    Queue(JobId),
+    /// A shard or item.
+    Part(JobId, WorkId),
+}
+
+impl Key {
+    fn job(self) -> JobId {
+        let (Self::Fence(job) | Self::Queue(job) | Self::Part(job, _)) = self;
+        job
+    }
+}
+
+/// A command to send. Its key rests until [`Scheduler::answered`] is called for it.
+pub struct Order {
+    pub key: Key,
+    pub command: Command,
+    /// What to run if it is granted.
+    pub claim: Option<Claim>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Claim {
+    pub name: JobName,
+    pub spec: schedule::Job,
+    pub task: Task,
+    pub good_until: Time,
+    /// Its turn in the job's placement rule, which also picks an HTTP job's upstream.
+    pub turn: u64,
+}
+
+/// The rows that wait for one resource, in the order of their priorities.
+type Line = BTreeSet<((bool, WorkId), Key)>;
+
+/// Since when this node has been waiting for its turn to act, and its place.
+#[derive(Clone, Copy)]
+struct Turn {
+    subject: (i64, u8),
+    since: Time,
+    place: Option<usize>,
+}
+
+struct InFlight {
+    takes_room: bool,
+    /// Once answered: the revision that shows the result, and when to look again.
+    answer: Option<(u64, Time)>,
+}
+
+pub struct Scheduler {
+    me: NodeName,
+    calendars: Calendars,
+    timers: BTreeSet<(Time, Key)>,
+    timer_of: BTreeMap<Key, Time>,
+    /// To be planned at the next poll.
+    dirty: BTreeSet<Key>,
+    /// Due, and waiting for a lock, a node or a turn. A change of members concerns only these.
+    stuck: BTreeSet<Key>,
+    turns: BTreeMap<Key, Turn>,
+    in_flight: BTreeMap<Key, InFlight>,
+    claimed_room: u32,
+    lines: BTreeMap<Resource, Line>,
+    parked: BTreeMap<Key, (Resource, (bool, WorkId))>,
+    /// Taken out of a group's line, and expected to use a slot of it.
+    called: BTreeMap<Key, String>,
+}
+
+impl Scheduler {
+    /// Keys planned in one poll, so that a large change does not delay the firings that are due.
+    const PLANS_PER_POLL: usize = 4_096;
+
+    pub fn new(me: NodeName) -> Self {
+        Self {
+            me,
+            calendars: Calendars::default(),
+            timers: BTreeSet::new(),
+            timer_of: BTreeMap::new(),
+            dirty: BTreeSet::new(),
+            stuck: BTreeSet::new(),
+            turns: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
+            claimed_room: 0,
+            lines: BTreeMap::new(),
+            parked: BTreeMap::new(),
+            called: BTreeMap::new(),
+        }
+    }
+
+    /// Forgets parsed zones, so that new zone data takes effect.
+    pub fn reload_zones(&mut self, state: &State) {
+        self.calendars = Calendars::default();
+        self.notice(state, &Event::Reset);
+    }
+
+    pub fn notice(&mut self, state: &State, event: &Event) {
+        match event {
+            Event::Job(id) => {
+                self.dirty.insert(Key::Fence(*id));
+                let has_queue = state.job(*id).is_some_and(|job| !job.queue.is_empty());
+                if has_queue || self.stuck.contains(&Key::Queue(*id)) {
+                    self.dirty.insert(Key::Queue(*id));
+                }
+            }
+            Event::Part(id, row) => drop(self.dirty.insert(Key::Part(*id, *row))),
+            Event::Members | Event::Files => {
+                self.dirty.extend(&self.stuck);
+                self.turns.values_mut().for_each(|turn| turn.place = None);
+            }
+            Event::Reset => {
+                self.dirty.extend(&self.stuck);
+                state.jobs.keys().for_each(|id| self.notice(state, &Event::Job(*id)));
+                let parts = state.work.iter().filter(|(_, work)| work.task.spread.is_some());
+                self.dirty.extend(parts.map(|((job, row), _)| Key::Part(*job, *row)));
+            }
+            Event::Revoked(_) => {}
+        }
+    }
+
+    /// An order was answered in the given revision. Its key is planned again once the replica shows that.
+    pub fn answered(&mut self, key: Key, revision: u64, refused: bool, now: Time) {
+        // The pause keeps a node that disagrees with the leader about the time from asking in a loop.
+        let again = if refused { now + Duration::from_millis(10) } else { Time::MIN };
+        if let Some(order) = self.in_flight.get_mut(&key) {
+            order.answer = Some((revision, again));
+        }
+    }
+
+    /// When to poll next, if nothing happens before.
+    pub fn next_wake(&self) -> Time {
+        if self.dirty.is_empty() { self.timers.first().map_or(Time::MAX, |(at, _)| *at) } else { Time::MIN }
+    }
+
+    pub fn poll(&mut self, state: &State, now: Time, host: &dyn Host) -> Vec<Order> {
+        let mut pass = Pass { state, now, host, tally: Tally::new(), orders: Vec::new() };
+        let shown = |_: &Key, order: &mut InFlight| {
+            order.answer.is_some_and(|(revision, _)| revision <= state.revision)
+        };
+        for (key, order) in self.in_flight.extract_if(.., shown).collect::<Vec<_>>() {
+            self.claimed_room -= u32::from(order.takes_room);
+            self.called.remove(&key);
+            self.set_timer(key, order.answer.map_or(now, |(_, again)| again));
+        }
+        while let Some(&(_, key)) = self.timers.first().filter(|(at, _)| *at <= now) {
+            self.plan(key, &mut pass);
+        }
+        for _ in 0..Self::PLANS_PER_POLL {
+            let Some(key) = self.dirty.first().copied() else { break };
+            self.plan(key, &mut pass);
+        }
+        for resource in self.lines.keys().cloned().collect::<Vec<_>>() {
+            while let Some(key) = self.next_in_line(&resource, state) {
+                if let Resource::Group(group) = &resource {
+                    self.called.insert(key, group.clone());
+                }
+                self.plan(key, &mut pass);
+                if self.parked.get(&key).is_some_and(|(on, _)| *on == resource) {
+                    break;
+                }
+            }
+        }
+        pass.orders
+    }
+
+    fn room(&self, state: &State) -> u32 {
+        state.members.get(&self.me).map_or(0, |member| member.room().saturating_sub(self.claimed_room))
+    }
+
+    /// The first row that waits for a resource, if the resource has room for it.
+    fn next_in_line(&self, resource: &Resource, state: &State) -> Option<Key> {
+        let (_, key) = *self.lines.get(resource)?.first()?;
+        let has_room = match resource {
+            Resource::Room => self.room(state) > 0,
+            Resource::Group(name) => state.live(key.job()).is_none_or(|(_, spec)| {
+                let room = spec.options().group.as_ref().map_or(u32::MAX, |group| state.group_room(group));
+                room > 0 && room as usize > self.called.values().filter(|group| *group == name).count()
+            }),
+        };
+        has_room.then_some(key)
+    }
+
+    fn plan(&mut self, key: Key, pass: &mut Pass) {
+        self.dirty.remove(&key);
+        self.set_timer(key, Time::MAX);
+        self.unpark(key);
+        if self.in_flight.contains_key(&key) {
+            return;
+        }
+        let Pass { state, now, host, .. } = *pass;
+        let planner = Planner {
+            state,
+            me: &self.me,
+            now,
+            host,
+            tally: &pass.tally,
+            room: self.room(state),
+            parked: &self.lines,
+        };
+        match planner.plan(key, &mut self.calendars) {
+            Step::Act(act) => return self.act(key, *act, pass),
+            Step::Later(at) => {
+                self.stuck.remove(&key);
+                self.turns.remove(&key);
+                self.set_timer(key, at);
+            }
+            Step::Stuck(until) => {
+                self.stuck.insert(key);
+                self.turns.remove(&key);
+                self.set_timer(key, until);
+            }
+            Step::Park { on, priority, until } => {
+                self.stuck.insert(key);
+                // A part that has waited for room has also waited its turn.
+                match (&on, key) {
+                    (Resource::Room, Key::Part(_, row)) => {
+                        self.turns.entry(key).or_insert(Turn {
+                            subject: (row.0 as i64, 2),
+                            since: now,
+                            place: None,
+                        });
+                    }
+                    _ => drop(self.turns.remove(&key)),
+                }
+                self.lines.entry(on.clone()).or_default().insert((priority, key));
+                self.parked.insert(key, (on, priority));
+                self.set_timer(key, until);
+            }
+        }
+        self.called.remove(&key);
+    }
+
+    fn act(&mut self, key: Key, act: Act, pass: &mut Pass) {
+        self.stuck.insert(key);
+        let fresh = Turn { subject: act.subject, since: pass.now, place: None };
+        let turn = self.turns.entry(key).or_insert(fresh);
+        if turn.subject != act.subject {
+            *turn = fresh;
+        }
+        if let Some(first) = act.first.filter(|_| turn.place.is_none()) {
+            *pass.tally.entry(first).or_default() += 1;
+        }
+        // The place is kept: other nodes' grants change what the rule sees, but not whose turn it was.
+        let at = turn.since + limits::TAKEOVER_STEP * *turn.place.get_or_insert(act.place) as u32;
+        if at > pass.now {
+            return self.set_timer(key, at);
+        }
+        let takes_room = act.claim.is_some();
+        self.claimed_room += u32::from(takes_room);
+        self.in_flight.insert(key, InFlight { takes_room, answer: None });
+        pass.orders.push(Order { key, command: act.command, claim: act.claim });
+    }
+
+    fn set_timer(&mut self, key: Key, at: Time) {
+        if let Some(old) = self.timer_of.remove(&key) {
+            self.timers.remove(&(old, key));
+        }
+        if at != Time::MAX {
+            self.timer_of.insert(key, at);
+            self.timers.insert((at, key));
+        }
+    }
+
+    fn unpark(&mut self, key: Key) {
+        let Some((resource, priority)) = self.parked.remove(&key) else { return };
+        if self.lines.get_mut(&resource).is_some_and(|line| line.remove(&(priority, key)) && line.is_empty())
+        {
+            self.lines.remove(&resource);
+        }
+    }
+}
+
+/// One poll.
+struct Pass<'a> {
+    state: &'a State,
+    now: Time,
+    host: &'a dyn Host,
+    tally: Tally,
+    orders: Vec<Order>,
+}

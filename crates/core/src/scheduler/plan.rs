@@ -1,0 +1,353 @@
+//! What one node should do next about one job or row. Decisions only: nothing here is remembered.
+
+use std::collections::BTreeMap;
+
+use onecron_schedule::{self as schedule, Group, Missed, Overlap};
+
+use super::{Claim, Host, Key};
+use crate::{
+    NodeName, State, Time, limits,
+    model::{Job, JobId, Outcome, Part, Pick, Reason, Task, Token, Trigger, Work, WorkId},
+    placement::Tally,
+    request::{AtFence, Command, Terms},
+    timeline::{self, Calendars, Timeline},
+};
+
+/// Something that rows wait for, in order.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Resource {
+    /// A slot on this node.
+    Room,
+    Group(String),
+}
+
+pub(super) enum Step {
+    /// Nothing is due before this time, unless the job changes.
+    Later(Time),
+    /// It is due but cannot go ahead. Look again at this time, or when the job or the members change.
+    Stuck(Time),
+    /// The same, or until the resource has room and all with a lower priority have had their turn.
+    Park {
+        on: Resource,
+        priority: (bool, WorkId),
+        until: Time,
+    },
+    Act(Box<Act>),
+}
+
+/// A command to send once every node ahead of this one has had its step.
+pub(super) struct Act {
+    /// Tells one occasion from the next, so that the wait starts again.
+    pub(super) subject: (i64, u8),
+    pub(super) place: usize,
+    pub(super) command: Command,
+    pub(super) claim: Option<Claim>,
+    /// The node that is expected to run it.
+    pub(super) first: Option<NodeName>,
+}
+
+const IDLE: Step = Step::Later(Time::MAX);
+
+pub(super) struct Planner<'a> {
+    pub(super) state: &'a State,
+    pub(super) me: &'a NodeName,
+    pub(super) now: Time,
+    pub(super) host: &'a dyn Host,
+    pub(super) tally: &'a Tally,
+    /// Slots of this node that are neither in use nor claimed.
+    pub(super) room: u32,
+    pub(super) parked: &'a BTreeMap<Resource, super::Line>,
+}
+
+/// A job being planned.
+struct Subject<'a> {
+    id: JobId,
+    job: &'a Job,
+    spec: schedule::Job,
+    timeline: Timeline,
+}
+
+impl Planner<'_> {
+    pub(super) fn plan(&self, key: Key, calendars: &mut Calendars) -> Step {
+        let id = key.job();
+        let Some((job, spec)) = self.state.live(id) else { return IDLE };
+        if matches!(key, Key::Queue(_)) && job.queue.is_empty() {
+            return IDLE;
+        }
+        // A node that lacks the job's zone leaves it to the others, and looks again later.
+        let Ok(timeline) = calendars.timeline(self.state, job) else {
+            return Step::Later(self.now + limits::JUST_LATE);
+        };
+        let subject = Subject { id, job, spec, timeline };
+        match key {
+            Key::Fence(_) => self.fence(&subject),
+            Key::Queue(_) => self.queue(&subject),
+            Key::Part(_, row) => {
+                self.state.work.get(&(id, row)).map_or(IDLE, |work| self.row(&subject, row, work))
+            }
+        }
+    }
+
+    fn fence(&self, subject: &Subject) -> Step {
+        let Subject { id, job, spec, timeline } = subject;
+        let options = spec.options();
+        let Some(next) = timeline.next(job.fence) else { return IDLE };
+        let due = timeline::due(*id, spec, next.at);
+        if due > self.now {
+            return Step::Later(due);
+        }
+        let firing = AtFence { job: *id, version: job.version, follows: job.fence, at: next.at };
+        let jitter = options.jitter.unwrap_or_default();
+        // Records this firing and all others that were due by `until`.
+        let pass = |until: Time, outcome, reason, place| {
+            let through = timeline.last(job.fence, until.min(self.now)).unwrap_or(next.at);
+            bookkeeping((next.at.micros(), 0), place, Command::Pass { firing, through, outcome, reason })
+        };
+        let clerk = self.state.clerk_place(job, self.me);
+
+        if let Some(pause) = job.pause_at(next.at) {
+            return pass(
+                pause.until.just_before(),
+                Outcome::Skipped,
+                Reason::Paused { by: pause.by.clone() },
+                clerk,
+            );
+        }
+        let was_busy = job.busy.iter().find(|busy| (busy.from..=busy.to).contains(&due));
+        if let Some(busy) = was_busy.filter(|_| options.overlap == Overlap::Skip) {
+            return pass(
+                busy.to - jitter,
+                Outcome::Skipped,
+                Reason::Overlap { token: busy.token, node: busy.node.clone() },
+                clerk,
+            );
+        }
+
+        let task = Task::new(*id, next.at, Trigger::Schedule);
+        let blocked = self.state.is_blocked(job, spec, &task);
+        let mut look_again = Time::MAX;
+        // Only the holder knows that its run was really going. To the others, a result may be in flight.
+        if blocked && let Some((token, since)) = self.own_run_going_at(job, due) {
+            let confirmed = since + limits::OVERLAP_GRACE;
+            match options.overlap {
+                _ if self.now < confirmed => look_again = confirmed,
+                Overlap::Skip => {
+                    return pass(
+                        self.now - jitter,
+                        Outcome::Skipped,
+                        Reason::Overlap { token, node: self.me.clone() },
+                        0,
+                    );
+                }
+                Overlap::Replace if self.state.runs[&token].stop.is_none() => {
+                    return bookkeeping((next.at.micros(), 1), 0, Command::Replace { firing });
+                }
+                _ => {}
+            }
+        }
+
+        let (good_until, too_late) = lateness(subject, next.at, due);
+        if self.now > good_until {
+            let reason = self.obstacle(job).unwrap_or(too_late.clone());
+            return pass(self.missed_until(subject, &too_late), Outcome::Missed, reason, clerk);
+        }
+        let catching_up = self.now > due + limits::JUST_LATE;
+        if catching_up && options.missed == Missed::All {
+            let last_grant = job.last_grant.unwrap_or(Time::MIN);
+            // Counting the backlog is dear, so it is done when a catch-up begins and not for each run.
+            if (job.last_exec != Some(job.fence) || last_grant + limits::JUST_LATE < self.now)
+                && let Some(dropped) = timeline.before_newest(limits::CATCH_UP, job.fence, self.now)
+            {
+                return pass(dropped, Outcome::Missed, Reason::CatchUpLimit, clerk);
+            }
+            if self.now < last_grant + limits::CATCH_UP_GAP {
+                return Step::Later(last_grant + limits::CATCH_UP_GAP);
+            }
+        }
+        // A backlog stays behind the fence, and does not pour into the work table.
+        let holds_back = catching_up && (blocked || self.state.has_queued_firing(*id, job));
+        if holds_back || (blocked && options.overlap != Overlap::Queue) {
+            return Step::Stuck(look_again.min(good_until.just_after()));
+        }
+
+        let wait = options
+            .group
+            .as_ref()
+            .is_some_and(|group| self.parked.contains_key(&Resource::Group(group.name.clone())));
+        self.claim(subject, &task, None, good_until, (next.at.micros(), 2), |terms| Command::Fire {
+            firing,
+            wall: next.wall,
+            due,
+            terms,
+            wait: wait && !task.splits(spec),
+        })
+    }
+
+    /// This node's run of the job that was going at an instant and still is, and since when.
+    fn own_run_going_at(&self, job: &Job, at: Time) -> Option<(Token, Time)> {
+        self.state.runs_of(job).filter(|(_, run)| run.node == *self.me && run.task.costs_firings()).find_map(
+            |(token, run)| {
+                let since = self.host.going_since(token)?;
+                let since = job.spread(run.task.spread).map_or(since, |spread| spread.started);
+                (since <= at).then_some((token, since))
+            },
+        )
+    }
+
+    /// What kept a firing waiting, if it was not an outage.
+    fn obstacle(&self, job: &Job) -> Option<Reason> {
+        let held = self
+            .state
+            .holder(job, &Part::Whole)
+            .map(|(token, run)| Reason::StillHeld { token, node: run.node.clone() });
+        job.stranded.clone().map(Reason::NoNode).or(held)
+    }
+
+    /// The instant up to which all firings are too late for the same reason.
+    fn missed_until(&self, Subject { job, spec, timeline, .. }: &Subject, reason: &Reason) -> Time {
+        let now = self.now - spec.options().jitter.unwrap_or_default();
+        let late = (now - limits::JUST_LATE).just_before();
+        match reason {
+            Reason::Superseded => {
+                timeline.last(job.fence, now).map_or(late, |latest| late.min(latest.just_before()))
+            }
+            Reason::TooLate => late,
+            _ => (now - spec.options().deadline().unwrap_or_default()).just_before(),
+        }
+    }
+
+    /// Plans the oldest row of the job's queue that is ready and may run here.
+    fn queue(&self, subject: &Subject) -> Step {
+        let mut next_ready = Time::MAX;
+        for (row, work) in self.state.queue_of(subject.id, subject.job) {
+            if work.task.part.node().is_some_and(|node| node != self.me) {
+                continue;
+            }
+            if work.not_before <= self.now {
+                return self.row(subject, row, work);
+            }
+            next_ready = next_ready.min(work.not_before);
+        }
+        Step::Later(next_ready)
+    }
+
+    fn row(&self, subject: &Subject, row: WorkId, work: &Work) -> Step {
+        let Subject { id, job, spec, timeline } = subject;
+        let (task, options) = (&work.task, spec.options());
+        if work.not_before > self.now {
+            return Step::Later(work.not_before);
+        }
+        let discard = |outcome, reason| {
+            let place = if task.part.node().is_some() { 0 } else { self.state.clerk_place(job, self.me) };
+            bookkeeping((row.0 as i64, 0), place, Command::Discard { job: *id, work: row, outcome, reason })
+        };
+        if let Some(pause) = job.pause_for(task, self.now) {
+            return discard(Outcome::Skipped, Reason::Paused { by: pause.by.clone() });
+        }
+        let deadline = options.deadline().filter(|_| task.is_fresh_firing());
+        let good_until =
+            deadline.map_or(Time::MAX, |deadline| timeline::due(*id, spec, task.scheduled) + deadline);
+        if self.now > good_until {
+            return discard(Outcome::Missed, job.stranded.clone().map_or(Reason::Deadline, Reason::NoNode));
+        }
+        let until = good_until.just_after();
+        if self.state.is_blocked(job, spec, task) {
+            return Step::Stuck(until);
+        }
+        // The schedule goes before a backfill. Moving the fence wakes this row again.
+        if task.trigger.is_backfill()
+            && task.spread.is_none()
+            && !self.state.has_queued_firing(*id, job)
+            && timeline.next_at(job.fence).is_some_and(|at| timeline::due(*id, spec, at) <= self.now)
+        {
+            return IDLE;
+        }
+        let needs_room = !task.splits(spec);
+        let full = |group: &&Group| needs_room && self.state.group_room(group) == 0;
+        if let Some(group) = options.group.as_ref().filter(full) {
+            return Step::Park { on: Resource::Group(group.name.clone()), priority: (false, row), until };
+        }
+        let take = |terms| Command::Take { job: *id, version: job.version, work: row, terms };
+        match self.claim(subject, task, work.avoid.as_ref(), good_until, (row.0 as i64, 2), take) {
+            // A node takes its own share of the parts first, so that nodes rarely reach for the same one.
+            Step::Act(act) if act.claim.is_some() && self.room == 0 => Step::Park {
+                on: Resource::Room,
+                priority: (task.spread.is_some() && act.place > 0, row),
+                until,
+            },
+            step => step,
+        }
+    }
+
+    /// Claims a task at this node's place in its order. A node that cannot reports it if nobody else does.
+    fn claim(
+        &self,
+        Subject { id, job, spec, timeline }: &Subject,
+        task: &Task,
+        avoid: Option<&NodeName>,
+        good_until: Time,
+        subject: (i64, u8),
+        command: impl FnOnce(Terms) -> Command,
+    ) -> Step {
+        let terms = |pick| Terms { good_until, next_firing: timeline.next_at(self.now.max(job.fence)), pick };
+        let nodes = self.state.order(job, spec, task, avoid, self.tally, self.now);
+        if task.splits(spec) && !nodes.nodes.is_empty() {
+            return bookkeeping(
+                subject,
+                self.state.clerk_place(job, self.me),
+                command(terms(Pick::default())),
+            );
+        }
+        let own = nodes.place_of(self.me);
+        let unable = own.as_ref().and_then(|_| self.host.cannot_run(spec));
+        let first = nodes.nodes.first().cloned();
+        if let Some((place, pick)) = own.filter(|_| unable.is_none()) {
+            let claim = Some(Claim {
+                name: job.name.clone(),
+                spec: spec.clone(),
+                task: task.clone(),
+                good_until,
+                turn: job.choice(spec, task).turn,
+            });
+            return Step::Act(Box::new(Act { subject, place, command: command(terms(pick)), claim, first }));
+        }
+        // While an eligible node is full, its rows wait their turn and are not stranded.
+        let waits_for_room = nodes.nodes.iter().any(|node| self.state.members[node].room() == 0);
+        if job.stranded.is_some()
+            || (unable.is_none() && (waits_for_room || task.spread.is_some() && first.is_some()))
+        {
+            // A missing user or shell may appear, and nothing announces that.
+            let recheck = if unable.is_some() { self.now + limits::TAKEOVER_STEP * 10 } else { Time::MAX };
+            return Step::Stuck(recheck.min(good_until.just_after()));
+        }
+        // One that knows what is missing speaks first.
+        let place = nodes.nodes.len() + limits::STRANDED_STEPS + usize::from(unable.is_none());
+        let why =
+            unable.map_or_else(|| self.state.why_no_node(spec), |lack| format!("{} {lack}", self.me)).into();
+        let command =
+            Command::Stranded { job: *id, fence: job.fence, turn: job.turn, scheduled: task.scheduled, why };
+        Step::Act(Box::new(Act { subject: (subject.0, 3), place, command, claim: None, first }))
+    }
+}
+
+/// A command that runs nothing.
+fn bookkeeping(subject: (i64, u8), place: usize, command: Command) -> Step {
+    Step::Act(Box::new(Act { subject, place, command, claim: None, first: None }))
+}
+
+/// Until when a firing may start, and why not after that.
+fn lateness(Subject { id, spec, timeline, .. }: &Subject, at: Time, due: Time) -> (Time, Reason) {
+    let just_late = due + limits::JUST_LATE;
+    let by_policy = match spec.options().missed {
+        Missed::All => (Time::MAX, Reason::Deadline),
+        Missed::Skip => (just_late, Reason::TooLate),
+        Missed::Latest => {
+            let superseded = timeline.next_at(at).map_or(Time::MAX, |next| timeline::due(*id, spec, next));
+            (just_late.max(superseded), Reason::Superseded)
+        }
+    };
+    match spec.options().deadline().map(|deadline| due + deadline) {
+        Some(deadline) if deadline < by_policy.0 => (deadline, Reason::Deadline),
+        _ => by_policy,
+    }
+}

@@ -1,0 +1,63 @@
+//! Deciding what a job's `notify` and `ping` URLs are told.
+
+use std::sync::Arc;
+
+use super::Apply;
+use crate::{Time, limits, model::*};
+
+impl Apply<'_> {
+    /// Raises whatever alert a verdict calls for.
+    pub(super) fn report(&mut self, id: JobId, record: &Arc<Record>) {
+        let kind = match (record.outcome, &record.reason) {
+            (Outcome::Failed, _) => AlertKind::Failed,
+            (Outcome::TimedOut, _) => AlertKind::TimedOut,
+            (Outcome::Unreachable, _) => AlertKind::Unreachable,
+            (Outcome::Lost, _) => AlertKind::Lost,
+            (Outcome::Missed, _) => AlertKind::Missed,
+            (Outcome::Skipped, Some(Reason::Overlap { .. })) => {
+                return self.raise(id, AlertKind::Skipped, record);
+            }
+            (Outcome::Succeeded, _) => {
+                if self.state.job(id).is_some_and(|job| job.troubled) {
+                    self.edit(id, |job| job.troubled = false);
+                    self.raise(id, AlertKind::Recovered, record);
+                }
+                return self.raise(id, AlertKind::Ping, record);
+            }
+            (Outcome::Running | Outcome::Killed | Outcome::Skipped, _) => return,
+        };
+        self.edit(id, |job| job.troubled = true);
+        self.raise(id, kind, record);
+    }
+
+    /// `fence` and `turn` show whether the job has moved since its sender looked.
+    pub(super) fn strand(&mut self, id: JobId, fence: Time, turn: u64, scheduled: Time, why: &Arc<str>) {
+        if self
+            .state
+            .job(id)
+            .is_some_and(|job| job.stranded.is_none() && (job.fence, job.turn) == (fence, turn))
+        {
+            self.edit(id, |job| (job.stranded, job.troubled) = (Some(why.clone()), true));
+            let task = Task::new(id, scheduled, Trigger::Schedule);
+            let record = Record::unrun(&task, Outcome::Missed, Some(Reason::NoNode(why.clone())), self.now);
+            self.raise(id, AlertKind::NoNode, &Arc::new(record));
+        }
+    }
+
+    fn raise(&mut self, id: JobId, kind: AlertKind, record: &Arc<Record>) {
+        let Some((job, spec)) = self.state.live(id) else { return };
+        let url = if kind == AlertKind::Ping { &spec.options().ping } else { &spec.options().notify };
+        // A trial must not tell a monitor that the real job has run.
+        let Some(url) =
+            url.clone().filter(|_| self.state.settings().is_some_and(|settings| !settings.dry_run))
+        else {
+            return;
+        };
+        let alert = Alert { kind, url, job: job.name.clone(), raised: self.now, record: record.clone() };
+        let id = self.next_id();
+        self.state.alerts.insert(id, alert);
+        if self.state.alerts.len() > limits::ALERTS {
+            self.state.alerts = self.state.alerts.without_min().1;
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Changing the job set: which version of a file is taken, and what becomes of its jobs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use onecron_schedule::{self as schedule, check_links, digest};
+
+use super::{Apply, Event, matching};
+use crate::{
+    JobName, Time, limits,
+    model::*,
+    request::{Denial, Effect, FileChange, Origin},
+};
+
+impl FileChange {
+    pub fn hash(&self) -> u64 {
+        self.file.as_ref().map_or(File::ABSENT, |file| file.hash)
+    }
+
+    /// Whether it may replace the cluster's version. A node's file must have changed from a version
+    /// that is still the latest, or a stale, slow, new or restarted node would roll the jobs back.
+    pub fn follows(&self, current: Option<&File>) -> bool {
+        match (self.origin, current) {
+            (Origin::Operator, _) | (_, None) => true,
+            (Origin::Disk { old }, Some(current)) => old.is_some_and(|old| {
+                old != self.hash() && (Some(old) == current.disk_hash || old == current.hash())
+            }),
+        }
+    }
+}
+
+impl Apply<'_> {
+    pub(super) fn set_files(&mut self, changes: &[FileChange]) -> Result<(Effect, Vec<String>), Denial> {
+        let (mut taken, mut drifted) = (BTreeMap::new(), Vec::new());
+        let mentioned: BTreeSet<_> = changes.iter().map(|change| digest(&change.name)).collect();
+        for change in changes {
+            let current = self.state.file(&change.name);
+            if change.follows(current) && !self.is_copy_of_another(change, &mentioned) {
+                taken.insert(digest(&change.name), change);
+            } else if current.map_or(File::ABSENT, File::hash) != change.hash() {
+                drifted.push(change.name.clone());
+            }
+        }
+        let kept =
+            self.state.files.iter().filter(|(key, _)| !taken.contains_key(key)).map(|(_, file)| &file.source);
+        let problems = check_links(kept.chain(taken.values().map(|change| &change.file)).flatten());
+        if !problems.is_empty() {
+            return Err(Denial::Invalid(problems.into_iter().take(100).collect()));
+        }
+
+        let old_ids =
+            taken.keys().filter_map(|key| self.state.files.get(key)).flat_map(|file| file.jobs.iter());
+        let old: Vec<_> = old_ids.filter_map(|id| Some((*id, self.state.live(*id)?.1))).collect();
+        let new: Vec<_> =
+            taken.values().filter_map(|change| change.file.as_ref()).flat_map(|file| file.jobs()).collect();
+        let mut ids = self.replace_jobs(&old, &new).into_iter();
+
+        let mut changed = Vec::new();
+        for (key, change) in taken {
+            let current = self.state.files.get(&key);
+            if current.map_or(File::ABSENT, File::hash) != change.hash() {
+                changed.push(change.name.clone());
+            }
+            let disk_hash = match change.origin {
+                Origin::Operator => current.and_then(|file| file.disk_hash),
+                Origin::Disk { .. } => Some(change.hash()),
+            };
+            let jobs = ids.by_ref().take(change.file.as_ref().map_or(0, |file| file.lines().len())).collect();
+            self.state.files.insert(key, File { source: change.file.clone(), disk_hash, jobs });
+        }
+        self.events.push(Event::Files);
+        Ok((Effect::Files { drifted }, changed))
+    }
+
+    /// A node that keeps the cluster's file under another name would double every job in it.
+    fn is_copy_of_another(&self, change: &FileChange, mentioned: &BTreeSet<u64>) -> bool {
+        let elsewhere = |name: &JobName| {
+            let source = self.state.names.get(name).and_then(|id| self.state.job(*id)?.source);
+            source.is_some_and(|(file, _)| !mentioned.contains(&file))
+        };
+        change.origin == Origin::Disk { old: None }
+            && change.file.as_ref().is_some_and(|file| file.lines().iter().any(|line| elsewhere(&line.name)))
+    }
+
+    /// Returns the job of each new line.
+    fn replace_jobs(&mut self, old: &[(JobId, schedule::Job)], new: &[schedule::Job]) -> Vec<JobId> {
+        let pairs = matching::pair(old, new);
+        let continued: BTreeSet<_> = pairs.iter().flatten().collect();
+        for (index, (id, spec)) in old.iter().enumerate() {
+            if let Some(after) = &spec.options().after {
+                self.state.followers.remove(&(after.clone(), *id));
+            }
+            if !continued.contains(&index) {
+                self.remove_job(*id);
+            }
+        }
+        // Old names go first, since two lines may swap theirs.
+        for (spec, (id, before)) in
+            new.iter().zip(&pairs).filter_map(|(spec, pair)| Some((spec, &old[(*pair)?])))
+        {
+            if let Some(job) = self.state.jobs.get(id).filter(|_| before.name != spec.name) {
+                self.state.names.remove(&job.name);
+            }
+        }
+
+        // Jobs that fire together get consecutive turns, so that they start on different nodes.
+        let mut order: Vec<_> = (0..new.len()).collect();
+        order.sort_by_key(|&index| (pairs[index].is_none(), new[index].expression(), &new[index].zone));
+        let mut ids = vec![JobId(0); new.len()];
+        let mut file_key = ("", 0);
+        for index in order {
+            let spec = &new[index];
+            if file_key.0 != spec.file().name {
+                file_key = (&spec.file().name, digest(&spec.file().name));
+            }
+            let source = Some((file_key.1, spec.index()));
+            let id = match pairs[index].map(|index| &old[index]) {
+                Some((id, before)) => self.continue_job(*id, before, spec, source),
+                None => self.add_job(spec, source),
+            };
+            self.state.followers.extend(spec.options().after.clone().map(|after| (after, id)));
+            ids[index] = id;
+        }
+        ids
+    }
+
+    /// The line's name, numbered if the same unnamed line stands in another file. Also returns the
+    /// removed job that last had it.
+    fn free_name(&self, spec: &schedule::Job) -> (JobName, Option<JobId>) {
+        let mut name = spec.name.clone();
+        for n in 2.. {
+            match self.state.names.get(&name) {
+                Some(id) if self.state.jobs[id].source.is_some() => name = spec.name.numbered(n),
+                removed => return (name, removed.copied()),
+            }
+        }
+        (name, None)
+    }
+
+    /// A removed job that comes back under its name gets its lock and history back.
+    fn add_job(&mut self, spec: &schedule::Job, source: Option<(u64, u32)>) -> JobId {
+        let (name, removed) = self.free_name(spec);
+        let id = removed.unwrap_or_else(|| {
+            let id = JobId(self.next_id());
+            self.state.next_turn += 1;
+            self.state.jobs.insert(id, Arc::new(Job::new(name.clone(), self.state.next_turn)));
+            self.state.names.insert(name, id);
+            id
+        });
+        let (now, pause_all) = (self.now, self.state.pause_all.clone());
+        self.edit(id, |job| {
+            job.source = source;
+            job.version += 1;
+            job.fence = job.fence.max(now);
+            if job.pause_at(now).is_none() {
+                job.pause = pause_all;
+            }
+            start_era(job, spec, now);
+        });
+        id
+    }
+
+    fn continue_job(
+        &mut self,
+        id: JobId,
+        before: &schedule::Job,
+        spec: &schedule::Job,
+        source: Option<(u64, u32)>,
+    ) -> JobId {
+        let renamed = (before.name != spec.name).then(|| self.free_name(spec).0);
+        if renamed.is_none() && before.digest == spec.digest {
+            if let Some(job) = self.state.jobs.get_mut(&id).filter(|job| job.source != source) {
+                Arc::make_mut(job).source = source;
+            }
+            return id;
+        }
+        self.state.names.extend(renamed.clone().map(|name| (name, id)));
+        let now = self.now;
+        self.edit(id, |job| {
+            job.source = source;
+            job.version += 1;
+            job.stranded = None;
+            if let Some(name) = renamed {
+                job.formerly = Some(std::mem::replace(&mut job.name, name));
+            }
+            // Compared as written: a `~` keeps its value when a new command changes a derived name.
+            if (&before.schedule, &before.zone) != (&spec.schedule, &spec.zone) {
+                start_era(job, spec, now);
+            }
+        });
+        if spec.options().each.is_none() {
+            self.discard_all(id, &Reason::JobChanged, |task| matches!(task.part, Part::Item { .. }));
+        }
+        id
+    }
+
+    /// Its runs go on, and keep its lock.
+    fn remove_job(&mut self, id: JobId) {
+        let now = self.now;
+        self.edit(id, |job| {
+            job.source = None;
+            job.version += 1;
+            job.stranded = None;
+            // What it was still to fire ends with it.
+            let last = job.fence.min(now);
+            job.eras.iter_mut().for_each(|era| era.until = era.until.min(last));
+        });
+        self.discard_all(id, &Reason::JobRemoved, |_| true);
+        self.state.removed.insert((now, id));
+    }
+
+    /// Drops removed jobs once their history is too old, or there are too many of them.
+    pub(super) fn forget_old_jobs(&mut self) {
+        while let Some(&(at, id)) = self.state.removed.get_min() {
+            if at + limits::HISTORY_AGE > self.now && self.state.removed.len() <= schedule::limits::JOBS {
+                return;
+            }
+            self.state.removed.remove(&(at, id));
+            let gone = |job: &&Arc<Job>| {
+                job.source.is_none()
+                    && !job.is_locked()
+                    && job.fence <= at.max(self.now - limits::HISTORY_AGE)
+            };
+            if let Some(job) = self.state.jobs.get(&id).filter(gone).cloned() {
+                if self.state.names.get(&job.name) == Some(&id) {
+                    self.state.names.remove(&job.name);
+                }
+                self.state.jobs.remove(&id);
+                self.state.history.forget(id);
+            }
+        }
+    }
+}
+
+fn start_era(job: &mut Job, spec: &schedule::Job, now: Time) {
+    if job.eras.last().is_some_and(|last| last.zone != spec.zone) {
+        job.wall_fence = None;
+    }
+    job.eras.iter_mut().for_each(|era| era.until = era.until.min(now));
+    job.eras.drain(..(job.eras.len() + 1).saturating_sub(limits::ERAS));
+    job.eras.reserve_exact(1);
+    job.eras.push(Era {
+        expression: spec.expression().clone(),
+        zone: spec.zone.clone(),
+        from: now,
+        until: Time::MAX,
+    });
+}

@@ -1,0 +1,261 @@
+//! The state machine: `apply(now, request)` and nothing else changes it.
+//!
+//! A firing is claimed in [`claims`], and its run ends in [`endings`].
+
+mod alerts;
+mod claims;
+mod endings;
+mod job_set;
+mod leases;
+mod matching;
+mod named_locks;
+mod operator;
+mod work;
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet, Vector};
+use onecron_schedule::{self as schedule, CronFile, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    JobName, NodeName, Time, limits,
+    model::*,
+    request::{Denial, Effect, Request, Response},
+};
+
+/// Everything that the nodes agree on.
+///
+/// Its maps share structure, so a clone costs next to nothing. Snapshots and queries work on a
+/// clone and never hold up a claim.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    /// Requests applied.
+    pub(crate) revision: u64,
+    /// The stamp of the last one.
+    pub(crate) now: Time,
+    pub(crate) last_token: Token,
+    last_id: u64,
+    pub(crate) settings: Option<Settings>,
+
+    pub(crate) members: OrdMap<NodeName, Member>,
+    pub(crate) leases: OrdMap<LeaseId, Lease>,
+
+    /// By the digest of their names.
+    pub(crate) files: OrdMap<u64, File>,
+    pub(crate) jobs: OrdMap<JobId, Arc<Job>>,
+    /// Removed jobs keep their names until they are forgotten.
+    pub(crate) names: OrdMap<JobName, JobId>,
+    removed: OrdSet<(Time, JobId)>,
+    /// The jobs that run `after` each name.
+    followers: OrdSet<(JobName, JobId)>,
+    /// The turn that the next new job starts with.
+    next_turn: u64,
+    pub(crate) pause_all: Option<Arc<Pause>>,
+
+    pub(crate) runs: OrdMap<Token, Run>,
+    pub(crate) work: OrdMap<(JobId, WorkId), Work>,
+    work_weight: u64,
+    /// Slots in use.
+    groups: OrdMap<String, u32>,
+
+    pub(crate) locks: OrdMap<Arc<str>, NamedLock>,
+    held_locks: OrdMap<(LeaseId, Token), Arc<str>>,
+    free_locks: OrdSet<(Time, Arc<str>)>,
+
+    pub(crate) history: History,
+    alerts: OrdMap<u64, Alert>,
+    pub(crate) changes: Vector<Change>,
+    pub(crate) outages: Vector<Outage>,
+    answers: Vector<(u64, Result<Effect, Denial>)>,
+}
+
+/// What a request changed, for those who act on the state.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Event {
+    Job(JobId),
+    /// A shard's or item's row came or went.
+    Part(JobId, WorkId),
+    /// A run should be stopped, or no longer holds its lock although its node has not said so.
+    Revoked(Token),
+    Members,
+    Files,
+    /// The state was replaced by a snapshot.
+    Reset,
+}
+
+/// One request being applied.
+struct Apply<'a> {
+    state: &'a mut State,
+    events: &'a mut Vec<Event>,
+    now: Time,
+}
+
+impl State {
+    /// Applies a request that the leader stamped with `now`.
+    pub fn apply(&mut self, now: Time, request: &Request, events: &mut Vec<Event>) -> Response {
+        self.revision += 1;
+        self.now = now;
+        let mut apply = Apply { state: self, events, now };
+        apply.forget_old_jobs();
+        apply.forget_old_locks();
+        match request {
+            Request::Open(open) => return apply.open(open),
+            Request::Batch(batch) => return apply.batch(batch),
+            Request::Operate(operation) => return Response::Operated(apply.operate(operation)),
+            Request::Close(lease) => apply.close(*lease),
+            Request::Expire(lease) => apply.expire(*lease),
+            Request::Tick => apply.lose_lapsed_runs(),
+            Request::Recovered { from } => remember(&mut self.outages, Outage { from: *from, to: now }),
+            Request::Delivered(ids) => ids.iter().for_each(|id| drop(self.alerts.remove(id))),
+        }
+        Response::Done
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn last_stamp(&self) -> Time {
+        self.now
+    }
+
+    pub fn settings(&self) -> Option<&Settings> {
+        self.settings.as_ref()
+    }
+
+    pub fn members(&self) -> &OrdMap<NodeName, Member> {
+        &self.members
+    }
+
+    pub fn leases(&self) -> &OrdMap<LeaseId, Lease> {
+        &self.leases
+    }
+
+    pub fn runs(&self) -> &OrdMap<Token, Run> {
+        &self.runs
+    }
+
+    pub fn alerts(&self) -> &OrdMap<u64, Alert> {
+        &self.alerts
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub fn job(&self, id: JobId) -> Option<&Job> {
+        self.jobs.get(&id).map(|job| &**job)
+    }
+
+    /// The jobs that have not been removed, by name.
+    pub fn jobs(&self) -> impl Iterator<Item = (JobId, &Job, schedule::Job)> {
+        self.names.values().filter_map(|id| self.live(*id).map(|(job, spec)| (*id, job, spec)))
+    }
+
+    /// A job that has not been removed, with its line.
+    pub fn live(&self, id: JobId) -> Option<(&Job, schedule::Job)> {
+        let job = self.job(id)?;
+        let (file, index) = job.source?;
+        Some((job, self.files.get(&file)?.source.as_ref()?.job(index)?))
+    }
+
+    pub fn file(&self, name: &str) -> Option<&File> {
+        self.files.get(&digest(name))
+    }
+
+    /// The files that have not been removed, by name.
+    pub fn files(&self) -> Vec<&Arc<CronFile>> {
+        let mut files: Vec<_> = self.files.values().filter_map(|file| file.source.as_ref()).collect();
+        files.sort_by_key(|file| &file.name);
+        files
+    }
+
+    /// The zones that a node needs in order to schedule every job.
+    pub fn zones(&self) -> std::collections::BTreeSet<Arc<str>> {
+        let mut named: Vec<_> =
+            self.files().iter().flat_map(|file| file.lines()).filter_map(|line| line.zone.as_ref()).collect();
+        named.dedup();
+        named.into_iter().chain(self.settings().map(|settings| &settings.timezone)).cloned().collect()
+    }
+
+    /// Whether a run should be stopped, or has lost its lock. A grant that this state is too old to show has not.
+    pub fn is_revoked(&self, token: Token) -> bool {
+        self.runs.get(&token).map_or(token <= self.last_token, |run| run.stop.is_some())
+    }
+
+    /// Free slots of a group.
+    pub(crate) fn group_room(&self, group: &schedule::Group) -> u32 {
+        group.limit.saturating_sub(self.groups.get(&group.name).copied().unwrap_or(0))
+    }
+
+    /// The run that holds a job's lock against a part: any run, or for a node's copy only one on that node.
+    pub(crate) fn holder(&self, job: &Job, part: &Part) -> Option<(Token, &Run)> {
+        self.runs_of(job).find(|(_, run)| part.node().is_none_or(|node| *node == run.node))
+    }
+
+    pub(crate) fn runs_of<'a>(&'a self, job: &Job) -> impl Iterator<Item = (Token, &'a Run)> {
+        job.runs.iter().filter_map(|token| Some((*token, self.runs.get(token)?)))
+    }
+
+    /// Whether the job's lock keeps a task from starting now.
+    pub(crate) fn is_blocked(&self, job: &Job, spec: &schedule::Job, task: &Task) -> bool {
+        // A backfill goes in order even where runs may overlap.
+        if task.spread.is_some()
+            || (spec.options().overlap == schedule::Overlap::Allow && !task.trigger.is_backfill())
+        {
+            return false;
+        }
+        match task.part {
+            Part::Whole if spec.runs_everywhere() => false,
+            Part::Node(_) => self.holder(job, &task.part).is_some(),
+            _ => job.is_locked(),
+        }
+    }
+
+    /// A job's rows, oldest first.
+    pub(crate) fn work_of(&self, job: JobId) -> impl Iterator<Item = (WorkId, &Work)> {
+        self.work.range((job, WorkId(0))..=(job, WorkId(u64::MAX))).map(|(key, work)| (key.1, work))
+    }
+
+    /// Whether a firing that has passed the fence is still waiting to start.
+    pub(crate) fn has_queued_firing(&self, id: JobId, job: &Job) -> bool {
+        self.queue_of(id, job).any(|(_, work)| work.task.is_fresh_firing() && work.task.part == Part::Whole)
+    }
+
+    /// A job's rows that are not parts of a spread, oldest first.
+    pub(crate) fn queue_of<'a>(&'a self, id: JobId, job: &Job) -> impl Iterator<Item = (WorkId, &'a Work)> {
+        job.queue.iter().filter_map(move |work| Some((*work, self.work.get(&(id, *work))?)))
+    }
+}
+
+impl Apply<'_> {
+    fn next_id(&mut self) -> u64 {
+        self.state.last_id += 1;
+        self.state.last_id
+    }
+
+    fn next_token(&mut self) -> Token {
+        self.state.last_token.0 += 1;
+        self.state.last_token
+    }
+
+    /// Changes a job, and tells the scheduler.
+    fn edit<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job) -> T) -> Option<T> {
+        if self.events.last() != Some(&Event::Job(id)) {
+            self.events.push(Event::Job(id));
+        }
+        self.state.jobs.get_mut(&id).map(|job| change(Arc::make_mut(job)))
+    }
+
+    fn edit_member(&mut self, node: &NodeName, change: impl FnOnce(&mut Member)) {
+        self.state.members.get_mut(node).map(change);
+    }
+}
+
+fn remember<T: Clone>(journal: &mut Vector<T>, entry: T) {
+    journal.push_back(entry);
+    if journal.len() > limits::JOURNAL {
+        journal.pop_front();
+    }
+}

@@ -1,0 +1,282 @@
+//! What operators do to jobs, locks and nodes. Each change is recorded with who made it.
+
+use std::{sync::Arc, time::Duration};
+
+use onecron_schedule::{self as schedule, Overlap};
+
+use super::{Apply, Event, remember};
+use crate::{
+    NodeName, Problem, Time, limits,
+    model::*,
+    request::{Action, Denial, Effect, Operation},
+    span,
+};
+
+impl Apply<'_> {
+    pub(super) fn operate(&mut self, operation: &Operation) -> Result<Effect, Denial> {
+        if let Some((_, answer)) = self.state.answers.iter().find(|(id, _)| *id == operation.id) {
+            return answer.clone();
+        }
+        let answer = self.act(&operation.by, &operation.action);
+        remember(&mut self.state.answers, (operation.id, answer.clone()));
+        answer
+    }
+
+    fn act(&mut self, by: &Arc<str>, action: &Action) -> Result<Effect, Denial> {
+        let forced = |force: bool| if force { " by force" } else { "" };
+        let (job, what, effect) = match action {
+            Action::SetFiles(changes) => match self.set_files(changes)? {
+                (effect, changed) if changed.is_empty() => return Ok(effect),
+                (effect, changed) => {
+                    let what = if let [file] = &changed[..] {
+                        file.clone()
+                    } else {
+                        format!("{} files", changed.len())
+                    };
+                    (None, format!("applied {what}"), effect)
+                }
+            },
+            Action::Run(job) => {
+                (Some(*job), "started a run".into(), Effect::Started(self.run_now(by, *job)?))
+            }
+            Action::Backfill { job, firings, force } => {
+                let count = self.backfill(by, *job, firings, *force)?;
+                (Some(*job), format!("backfilled {count} firings{}", forced(*force)), Effect::Count(count))
+            }
+            Action::Kill(job) => {
+                let reason = Reason::Killed { by: by.clone() };
+                let count = self.stop_job(*job, &reason) + self.discard_all(*job, &reason, |_| true);
+                (Some(*job), "killed its runs".into(), Effect::Count(count))
+            }
+            Action::Pause { job, period } => {
+                let what = if job.is_some() { "paused" } else { "paused all jobs" };
+                let period_words = period.map(|period| format!(" for {}", span(period))).unwrap_or_default();
+                (*job, format!("{what}{period_words}"), Effect::Count(self.pause(by, *job, *period)))
+            }
+            Action::Resume { job } => (
+                *job,
+                if job.is_some() { "resumed" } else { "resumed all jobs" }.into(),
+                Effect::Count(self.resume(*job)),
+            ),
+            Action::Release { job, force } => (
+                Some(*job),
+                format!("released the lock{}", forced(*force)),
+                Effect::Count(self.release_job(by, *job, *force)),
+            ),
+            Action::Reset(job) => {
+                (Some(*job), "reset the fence".into(), Effect::Count(self.reset(*job).into()))
+            }
+            Action::ReleaseNamed { name, force } => (
+                None,
+                format!("released the lock {name}{}", forced(*force)),
+                Effect::Count(self.revoke(name, *force).into()),
+            ),
+            Action::ResetNamed(name) => {
+                self.reset_lock(name);
+                (None, format!("reset the lock {name}"), Effect::Count(1))
+            }
+            Action::Drain { node, drained } => {
+                self.edit_member(node, |member| member.drained_by = drained.then(|| by.clone()));
+                self.events.push(Event::Members);
+                (
+                    None,
+                    format!("{} node {node}", if *drained { "drained" } else { "resumed" }),
+                    Effect::Count(1),
+                )
+            }
+            Action::Forget(node) => {
+                (None, format!("removed node {node}"), Effect::Count(self.forget_node(node)?))
+            }
+        };
+        let job = job.and_then(|id| self.state.job(id)).map(|job| job.name.clone());
+        remember(&mut self.state.changes, Change { at: self.now, by: by.to_string(), job, what });
+        Ok(effect)
+    }
+
+    fn existing(&self, id: JobId) -> Result<(&Job, schedule::Job), Problem> {
+        self.state
+            .live(id)
+            .ok_or_else(|| Problem::new("the job has been removed", "`onecron jobs` lists the jobs"))
+    }
+
+    fn room_for(&self, job: JobId, count: usize) -> Result<(), Problem> {
+        if self.has_work_room(job, count as u64, count as u64) {
+            return Ok(());
+        }
+        let hint = format!("at most {} firings wait for one job; `onecron kill` drops them", limits::QUEUE);
+        Err(Problem::new("too much work would be waiting", hint))
+    }
+
+    /// A manual run stays clear of the fence.
+    fn run_now(&mut self, by: &Arc<str>, id: JobId) -> Result<Time, Denial> {
+        let (job, spec) = self.existing(id)?;
+        self.room_for(id, 1)?;
+        // Whole milliseconds survive being printed, and an odd one is never an instant of a schedule.
+        let mut at = Time::from_micros(((self.now.micros() / 1_000) | 1) * 1_000);
+        let open = self.state.queue_of(id, job).map(|(_, work)| &work.task);
+        let open = open.chain(self.state.runs_of(job).map(|(_, run)| &run.task)).map(|task| task.scheduled);
+        if let Some(taken) =
+            open.filter(|taken| taken.since(at) < Duration::from_secs(1) && *taken >= at).max()
+        {
+            at = taken + Duration::from_millis(2);
+        }
+        let task = Task::new(id, at, Trigger::Manual { by: by.clone() });
+        let blocked = self.state.is_blocked(job, &spec, &task);
+        let asked_already = self.state.queue_of(id, job).any(|(_, work)| {
+            matches!(work.task.trigger, Trigger::Manual { .. })
+                && work.task.attempt == 1
+                && work.task.part == Part::Whole
+        });
+        match spec.options().overlap {
+            Overlap::Skip if blocked || asked_already => {
+                let holder = match self.state.holder(job, &task.part) {
+                    Some((token, run)) => format!("run {token} on {} holds its lock", run.node),
+                    None => "another run is waiting to start".into(),
+                };
+                return Err(Denial::Held(Problem::new(
+                    format!("`{}` was not started: {holder}, and the job has overlap=skip", job.name),
+                    format!("wait for it, or stop it with `onecron kill {}`", job.name),
+                )));
+            }
+            Overlap::Replace if blocked => drop(self.stop_job(id, &Reason::Replaced)),
+            _ => {}
+        }
+        self.enqueue(task, self.now, None);
+        Ok(at)
+    }
+
+    /// Whether a firing has run is judged here, so that two operators cannot both backfill it.
+    fn backfill(&mut self, by: &Arc<str>, id: JobId, firings: &[Time], force: bool) -> Result<u32, Denial> {
+        self.existing(id)?;
+        let wanted = self.state.backfillable(id, firings, force);
+        self.room_for(id, wanted.len())?;
+        for at in &wanted {
+            self.enqueue(
+                Task::new(id, *at, Trigger::Backfill { by: by.clone(), forced: force }),
+                self.now,
+                None,
+            );
+        }
+        Ok(wanted.len() as u32)
+    }
+
+    fn pause(&mut self, by: &Arc<str>, job: Option<JobId>, period: Option<Duration>) -> u32 {
+        let (now, until) = (self.now, period.map_or(Time::MAX, |period| self.now + period));
+        let pause = Arc::new(Pause { by: by.clone(), since: now, until, all: job.is_none() });
+        if job.is_none() {
+            self.state.pause_all = Some(pause.clone());
+        }
+        // A job that was paused on its own stays so when the pause of all ends.
+        let jobs = self.chosen(job, |job| job.pause_at(now).is_none_or(|own| own.all || own.until < until));
+        for id in &jobs {
+            self.edit(*id, |job| job.pause = Some(pause.clone()));
+        }
+        jobs.len() as u32
+    }
+
+    fn resume(&mut self, job: Option<JobId>) -> u32 {
+        let now = self.now;
+        if job.is_none() {
+            self.state.pause_all = None;
+        }
+        let mut jobs = self.chosen(job, |job| job.pause_at(now).is_some_and(|pause| pause.all));
+        jobs.retain(|id| self.state.jobs[id].pause_at(now).is_some());
+        for id in &jobs {
+            // The pause is ended, not dropped: firings in it that nobody has looked at yet stay skipped.
+            self.edit(*id, |job| job.pause.as_mut().map(|pause| Arc::make_mut(pause).until = now));
+        }
+        jobs.len() as u32
+    }
+
+    /// The job, or without one all that match.
+    fn chosen(&self, job: Option<JobId>, matches: impl Fn(&Job) -> bool) -> Vec<JobId> {
+        match job {
+            Some(id) => self.state.job(id).map(|_| id).into_iter().collect(),
+            None => self.state.jobs().filter(|(_, job, _)| matches(job)).map(|(id, ..)| id).collect(),
+        }
+    }
+
+    fn release_job(&mut self, by: &Arc<str>, id: JobId, force: bool) -> u32 {
+        let count = self.stop_job(id, &Reason::Killed { by: by.clone() });
+        let runs = self.state.job(id).filter(|_| force).into_iter().flat_map(|job| self.state.runs_of(job));
+        let runs: Vec<_> = runs.map(|(token, run)| (token, run.lease.is_some())).collect();
+        for (token, reachable) in runs {
+            self.abandon(
+                token,
+                if reachable { Outcome::Killed } else { Outcome::Lost },
+                Reason::Forced { by: by.clone() },
+            );
+        }
+        count
+    }
+
+    /// Brings a fence that lies in the future back to now. Returns whether it did lie there.
+    fn reset(&mut self, id: JobId) -> bool {
+        let now = self.now;
+        let lifted = self.edit(id, |job| {
+            let ahead = job.fence > now;
+            job.version += 1;
+            job.last_grant = None;
+            if ahead {
+                job.reset_through = job.reset_through.max(Some(job.fence));
+                (job.fence, job.wall_fence) = (now, None);
+                job.last_exec = job.last_exec.filter(|last| *last <= now);
+                job.busy.clear();
+                for era in &mut job.eras {
+                    era.from = era.from.min(now);
+                    era.until = if era.until == Time::MAX { era.until } else { era.until.min(now) };
+                }
+            }
+            ahead
+        });
+        lifted.unwrap_or(false)
+    }
+
+    fn forget_node(&mut self, node: &NodeName) -> Result<u32, Problem> {
+        let Some(member) = self.state.members.get(node) else { return Ok(0) };
+        self.state.may_forget(node)?;
+        if let Some(lease) = member.lease {
+            self.expire(lease);
+        }
+        let its_copies = self.state.work.iter().filter(|(_, work)| work.task.part.node() == Some(node));
+        for (job, work) in its_copies.map(|(key, _)| *key).collect::<Vec<_>>() {
+            self.discard(job, work, Outcome::Missed, Reason::NodeDown);
+        }
+        self.state.members.remove(node);
+        self.events.push(Event::Members);
+        Ok(1)
+    }
+}
+
+impl super::State {
+    /// A node that holds locks may still be running their jobs.
+    pub fn may_forget(&self, node: &NodeName) -> Result<(), Problem> {
+        match self.members.get(node).map_or(0, |member| member.running) {
+            0 => Ok(()),
+            running => Err(Problem::new(
+                format!("{node} still has {running} runs"),
+                format!(
+                    "use `onecron nodes drain {node} --wait`; if it is dead, `onecron locks release --force`"
+                ),
+            )),
+        }
+    }
+
+    /// Those of the firings that a backfill would run.
+    pub fn backfillable(&self, id: JobId, firings: &[Time], force: bool) -> Vec<Time> {
+        let Some(job) = self.job(id) else { return Vec::new() };
+        let open =
+            self.work_of(id).map(|(_, work)| &work.task).chain(self.runs_of(job).map(|(_, run)| &run.task));
+        let open: std::collections::BTreeSet<_> = open.map(|task| task.scheduled).collect();
+        let may_have_run = |at: Time| {
+            self.history.forgotten(id).is_some_and(|forgotten| at <= forgotten)
+                || self.history.between(id, at..=at).iter().any(|record| record.outcome.ran())
+        };
+        // A firing beyond the fence is still the scheduler's.
+        firings
+            .iter()
+            .copied()
+            .filter(|at| *at <= job.fence && !open.contains(at) && (force || !may_have_run(*at)))
+            .collect()
+    }
+}

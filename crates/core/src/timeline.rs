@@ -1,0 +1,119 @@
+//! A job's firings over all the schedules that it has had.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use onecron_schedule::{self as schedule, Schedule, Zone};
+
+use crate::{
+    Problem, State, Time,
+    model::{Job, JobId},
+};
+
+/// Parsed schedules and loaded zones. Replace it now and then, to pick up new zone data.
+#[derive(Default)]
+pub struct Calendars {
+    schedules: BTreeMap<Arc<str>, Arc<Schedule>>,
+    zones: BTreeMap<Arc<str>, Result<Zone, Problem>>,
+}
+
+impl Calendars {
+    /// Fails if this machine lacks the job's zone.
+    pub(crate) fn timeline(&mut self, state: &State, job: &Job) -> Result<Timeline, Problem> {
+        let eras = job.eras.iter().map(|era| {
+            Ok((self.schedule(&era.expression)?, self.zone(state, era.zone.as_ref())?, era.from, era.until))
+        });
+        eras.collect::<Result<_, _>>().map(Timeline)
+    }
+
+    /// The job's present schedule, as if it had always had it.
+    pub(crate) fn extended(&mut self, state: &State, job: &Job) -> Result<Timeline, Problem> {
+        let last = self.timeline(state, job)?.0.pop();
+        Ok(Timeline(
+            last.map(|(schedule, zone, ..)| (schedule, zone, Time::default(), Time::MAX))
+                .into_iter()
+                .collect(),
+        ))
+    }
+
+    pub(crate) fn schedule(&mut self, expression: &Arc<str>) -> Result<Arc<Schedule>, Problem> {
+        if let Some(known) = self.schedules.get(expression) {
+            return Ok(known.clone());
+        }
+        // A parsed schedule is large, and parsing is quick.
+        if self.schedules.len() >= 4_096 {
+            self.schedules.clear();
+        }
+        let parsed = Arc::new(expression.parse::<Schedule>()?);
+        self.schedules.insert(expression.clone(), parsed.clone());
+        Ok(parsed)
+    }
+
+    /// The named zone, or else the cluster's.
+    pub fn zone(&mut self, state: &State, name: Option<&Arc<str>>) -> Result<Zone, Problem> {
+        let Some(name) = name.or(state.settings().map(|settings| &settings.timezone)) else {
+            return Ok(Zone::utc());
+        };
+        self.zones.entry(name.clone()).or_insert_with(|| Zone::named(name)).clone()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Firing {
+    pub(crate) at: Time,
+    pub(crate) wall: Option<i64>,
+}
+
+/// Each schedule with its zone, and the instants after which and up to which it held.
+pub(crate) struct Timeline(Vec<(Arc<Schedule>, Zone, Time, Time)>);
+
+impl Timeline {
+    pub(crate) fn next(&self, after: Time) -> Option<Firing> {
+        self.0.iter().filter(|(.., until)| *until > after).find_map(|(schedule, zone, from, until)| {
+            let firing = schedule.next(zone, after.max(*from).secs())?;
+            Some(Firing { at: Time::from_secs(firing.at), wall: firing.wall })
+                .filter(|firing| firing.at <= *until)
+        })
+    }
+
+    pub(crate) fn next_at(&self, after: Time) -> Option<Time> {
+        self.next(after).map(|firing| firing.at)
+    }
+
+    pub(crate) fn after(&self, after: Time) -> impl Iterator<Item = Time> {
+        std::iter::successors(self.next_at(after), |last| self.next_at(*last))
+    }
+
+    /// The last firing after `after` and not after `until`. A year of seconds takes 25 steps.
+    pub(crate) fn last(&self, after: Time, until: Time) -> Option<Time> {
+        let mut found = self.next_at(after).filter(|at| *at <= until)?;
+        let mut limit = until.secs();
+        while found.secs() < limit {
+            let middle = found.secs().midpoint(limit).min(limit - 1);
+            match self.next_at(Time::from_secs(middle)).filter(|at| *at <= until) {
+                Some(later) => found = later,
+                None => limit = middle,
+            }
+        }
+        Some(found)
+    }
+
+    /// The last firing before the newest `count` that are not after `until`, if there are more than those.
+    pub(crate) fn before_newest(&self, count: usize, after: Time, until: Time) -> Option<Time> {
+        let more_than_count = |after| self.after(after).take_while(|at| *at <= until).nth(count).is_some();
+        if until.since(after).as_secs() < count as u64 || !more_than_count(after) {
+            return None;
+        }
+        let (mut low, mut high) = (after.secs(), until.secs());
+        while low + 1 < high {
+            let middle = low.midpoint(high);
+            *(if more_than_count(Time::from_secs(middle)) { &mut low } else { &mut high }) = middle;
+        }
+        self.next_at(Time::from_secs(low))
+    }
+}
+
+/// When a firing is to start: its instant plus its jitter, which is the same on every node.
+pub(crate) fn due(id: JobId, spec: &schedule::Job, at: Time) -> Time {
+    let millis = spec.options().jitter.map_or(0, |jitter| jitter.as_millis() as u64);
+    if millis == 0 { at } else { at + Duration::from_millis(schedule::digest((id.0, at.micros())) % millis) }
+}

@@ -1,0 +1,218 @@
+//! `onecron audit`: works out from the schedules what should have happened, and compares history with it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::View;
+use crate::{
+    JobName, Time, limits,
+    model::{Change, Job, JobId, Outage, Outcome, Record, Trigger},
+    span,
+    timeline::{self, Timeline},
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Audit {
+    /// No doubles and no gaps.
+    pub ok: bool,
+    pub since: Time,
+    pub until: Time,
+    pub jobs: usize,
+    /// Records by outcome. A stretch of skips is one record.
+    pub records: BTreeMap<String, u64>,
+    /// Firings that were granted twice without a retry or an operator's override.
+    pub doubles: Vec<Finding>,
+    /// Firings with no verdict.
+    pub gaps: Vec<Finding>,
+    /// Firings that were missed or lost, for a reason that is on record. At most 1,000.
+    pub explained: Vec<Finding>,
+    /// Parts of the period that could not be checked. At most 1,000.
+    pub unchecked: Vec<Finding>,
+    pub outages: Vec<Outage>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub job: JobName,
+    pub from: Time,
+    pub through: Time,
+    pub detail: String,
+}
+
+fn note(list: &mut Vec<Finding>, job: &Job, from: Time, through: Time, detail: String) {
+    if list.len() < 1_000 {
+        list.push(Finding { job: job.name.clone(), from, through, detail });
+    }
+}
+
+impl View<'_> {
+    pub fn audit(&mut self, period: Duration) -> Audit {
+        let (state, since) = (self.state, self.now - period);
+        let mut audit = Audit {
+            since,
+            until: self.now,
+            outages: state.outages.iter().filter(|outage| outage.to >= since).copied().collect(),
+            changes: state.changes.iter().filter(|change| change.at >= since).cloned().collect(),
+            ..Audit::default()
+        };
+        for (id, job) in state.jobs.iter().filter(|(_, job)| job.source.is_some() || job.fence >= since) {
+            audit.jobs += 1;
+            let open = state.runs_of(job).map(|(token, run)| Record::of_run(token, run, self.now));
+            let open: Vec<_> = open.filter(|record| record.scheduled >= since).collect();
+            // A stretch that began before the period may reach into it.
+            let earlier =
+                state.history.covering(*id, since.just_before()).filter(|record| record.through >= since);
+            let stored = earlier
+                .into_iter()
+                .chain(state.history.between(*id, since..=Time::MAX))
+                .map(|record| &**record);
+            let records: Vec<_> = stored.chain(&open).collect();
+            count(&mut audit, job, &records);
+            find_doubles(&mut audit, job, &records);
+            match self.calendars.timeline(state, job) {
+                Ok(timeline) => self.find_gaps(&mut audit, *id, job, &timeline, &records),
+                Err(problem) => note(&mut audit.unchecked, job, since, self.now, problem.message),
+            }
+        }
+        audit.ok = audit.doubles.is_empty() && audit.gaps.is_empty();
+        audit
+    }
+
+    fn find_gaps(&self, audit: &mut Audit, id: JobId, job: &Job, timeline: &Timeline, records: &[&Record]) {
+        let mut checked = audit.since.just_before();
+        if let Some(forgotten) = self.state.history.forgotten(id).filter(|forgotten| *forgotten > checked) {
+            note(
+                &mut audit.unchecked,
+                job,
+                audit.since,
+                forgotten,
+                "older than the history that is kept".into(),
+            );
+            checked = forgotten;
+        }
+        let waiting = self
+            .state
+            .work_of(id)
+            .map(|(_, work)| (&work.task.trigger, work.task.scheduled, work.task.scheduled));
+        let recorded = records.iter().map(|record| (&record.trigger, record.scheduled, record.through));
+        let covers = recorded.chain(waiting).filter(|(trigger, ..)| trigger.is_scheduled());
+        let mut covers: Vec<_> = covers.map(|(_, from, through)| (from, through)).collect();
+        covers.sort_unstable();
+        for (from, through) in covers.into_iter().chain([(job.fence.just_after(), job.fence)]) {
+            if let Some((first, last)) =
+                timeline.next_at(checked).zip(timeline.last(checked, from.just_before().min(job.fence)))
+            {
+                note(
+                    &mut audit.gaps,
+                    job,
+                    first,
+                    last,
+                    "the fence has passed it, and there is no record".into(),
+                );
+            }
+            checked = checked.max(through);
+        }
+
+        // Behind the fence nothing is on record yet. That is a gap too, unless something accounts for the wait.
+        let Some((next, (_, spec))) = timeline.next_at(job.fence).zip(self.state.live(id)) else { return };
+        let late = self.now.since(timeline::due(id, &spec, next));
+        let moving = job.last_grant.is_some_and(|last| self.now.since(last) < limits::JUST_LATE);
+        if late > limits::JUST_LATE && !moving && !job.is_locked() {
+            let last = timeline.last(job.fence, self.now).unwrap_or(next);
+            match &job.stranded {
+                Some(why) => {
+                    note(&mut audit.explained, job, next, last, format!("waiting: no eligible node: {why}"))
+                }
+                None => note(
+                    &mut audit.gaps,
+                    job,
+                    next,
+                    last,
+                    format!("overdue by {}, and not claimed", span(late)),
+                ),
+            }
+        }
+    }
+}
+
+fn count(audit: &mut Audit, job: &Job, records: &[&Record]) {
+    for same in records.chunk_by(|a, b| a.outcome == b.outcome) {
+        *audit.records.entry(same[0].outcome.to_string()).or_default() += same.len() as u64;
+    }
+    for record in records.iter().filter(|record| matches!(record.outcome, Outcome::Missed | Outcome::Lost)) {
+        let reason = record.reason.as_ref().map(ToString::to_string).unwrap_or_default();
+        note(
+            &mut audit.explained,
+            job,
+            record.scheduled,
+            record.through,
+            format!("{}: {reason}", record.outcome),
+        );
+    }
+}
+
+fn find_doubles(audit: &mut Audit, job: &Job, records: &[&Record]) {
+    let counts = |record: &&&Record| {
+        matches!(record.trigger, Trigger::Schedule | Trigger::Backfill { forced: false, .. })
+            && record.outcome.ran()
+            && job.reset_through.is_none_or(|reset| record.scheduled > reset)
+    };
+    let mut seen = BTreeMap::new();
+    for record in records.iter().filter(counts) {
+        if let Some(first) = seen.insert((record.scheduled, &record.part, record.attempt), record) {
+            let run = |record: &Record| {
+                format!(
+                    "run {} on {}",
+                    record.token.unwrap_or_default(),
+                    record.node.as_deref().unwrap_or("?")
+                )
+            };
+            note(
+                &mut audit.doubles,
+                job,
+                record.scheduled,
+                record.through,
+                format!("{} and {}", run(first), run(record)),
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{
+        State,
+        model::{Era, Task, Token},
+    };
+
+    /// The state machine never produces such a history, so it is put together by hand.
+    #[test]
+    fn a_double_and_a_gap_are_found() {
+        let (mut state, id, at) = (State::default(), JobId(1), Time::from_secs);
+        let era = Era { expression: "@every 10s".into(), zone: None, from: at(0), until: Time::MAX };
+        state.jobs.insert(
+            id,
+            Arc::new(Job { eras: vec![era], fence: at(60), ..Job::new("j".parse().unwrap(), 0) }),
+        );
+        for (token, second) in [(1, 10), (2, 20), (3, 20), (4, 50)] {
+            let record = Record::unrun(
+                &Task::new(id, at(second), Trigger::Schedule),
+                Outcome::Succeeded,
+                None,
+                at(second),
+            );
+            state.history.add(id, Arc::new(Record { token: Some(Token(token)), ..record }));
+        }
+        let audit = View::new(&state, at(61)).audit(Duration::from_secs(60));
+        let spans =
+            |found: &[Finding]| found.iter().map(|f| (f.from.secs(), f.through.secs())).collect::<Vec<_>>();
+        assert!(!audit.ok);
+        assert_eq!(spans(&audit.doubles), [(20, 20)]);
+        assert_eq!(spans(&audit.gaps), [(30, 40), (60, 60)]);
+    }
+}

@@ -1,0 +1,106 @@
+//! `onecron jobs` and `onecron export`.
+
+use onecron_schedule::{self as schedule, Section};
+use serde::{Deserialize, Serialize};
+
+use super::{Edge, View, parse_moment};
+use crate::{
+    JobName, Problem, Time, limits,
+    model::{Job, JobId, Outcome},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobView {
+    pub name: JobName,
+    pub schedule: String,
+    pub timezone: String,
+    pub command: String,
+    pub user: Option<String>,
+    pub file: String,
+    pub line: u32,
+    pub paused: bool,
+    pub paused_by: Option<String>,
+    pub paused_until: Option<Time>,
+    pub next: Option<Time>,
+    pub running: u32,
+    pub last_scheduled: Option<Time>,
+    pub last_outcome: Option<Outcome>,
+}
+
+impl View<'_> {
+    pub fn jobs(&mut self) -> Vec<JobView> {
+        let state = self.state;
+        state.jobs().map(|(id, job, spec)| self.job(id, job, &spec)).collect()
+    }
+
+    fn job(&mut self, id: JobId, job: &Job, spec: &schedule::Job) -> JobView {
+        let pause = job.pause_at(self.now);
+        let last = self.state.history.newest(id, Time::MAX).next();
+        let cluster_zone = self.state.settings().map_or("UTC", |settings| &settings.timezone);
+        JobView {
+            name: job.name.clone(),
+            schedule: spec.schedule.to_string(),
+            timezone: spec.zone.as_deref().unwrap_or(cluster_zone).to_owned(),
+            command: spec.script().command,
+            user: spec.user.as_deref().map(str::to_owned),
+            file: spec.file().name.clone(),
+            line: spec.line,
+            paused: pause.is_some(),
+            paused_by: pause.map(|pause| pause.by.to_string()),
+            paused_until: pause.map(|pause| pause.until).filter(|until| *until != Time::MAX),
+            next: self.next_firing(job),
+            running: job.runs.len() as u32,
+            last_scheduled: last.map(|record| record.through),
+            last_outcome: last.map(|record| record.outcome),
+        }
+    }
+
+    pub(super) fn next_firing(&mut self, job: &Job) -> Option<Time> {
+        self.calendars.timeline(self.state, job).ok()?.next_at(self.now.max(job.fence))
+    }
+
+    /// One file as it was written, or all of them, each under a heading that `apply` reads back.
+    pub fn export(&self, name: Option<&str>) -> Result<String, Problem> {
+        let files = self.state.files();
+        let Some(name) = name else {
+            return Ok(files
+                .iter()
+                .map(|file| Section::heading(&file.name, file.kind) + &file.text)
+                .collect());
+        };
+        files.iter().find(|file| file.name == name).map(|file| file.text.clone()).ok_or_else(|| {
+            Problem::new(
+                format!("the cluster has no file `{name}`"),
+                "`onecron export` prints all that it has",
+            )
+        })
+    }
+
+    /// Reads a moment in a job's zone.
+    pub fn moment(&mut self, id: JobId, text: &str, edge: Edge) -> Result<Time, Problem> {
+        let era = self.state.job(id).and_then(|job| job.eras.last());
+        parse_moment(
+            text,
+            &self.calendars.zone(self.state, era.and_then(|era| era.zone.as_ref()))?,
+            self.now,
+            edge,
+        )
+    }
+
+    /// The firings of a job's present schedule between two moments, both included, that are past.
+    pub fn firings(&mut self, id: JobId, from: &str, to: &str) -> Result<Vec<Time>, Problem> {
+        let (from, to) = (self.moment(id, from, Edge::Start)?, self.moment(id, to, Edge::End)?);
+        if from > to {
+            return Err(Problem::new(format!("{from} is after {to}"), "--from is the earlier of the two"));
+        }
+        let Some(job) = self.state.job(id) else { return Ok(Vec::new()) };
+        let timeline = self.calendars.extended(self.state, job)?;
+        let firings = timeline.after(from.just_before()).take_while(|at| *at <= to.min(self.now));
+        let firings: Vec<_> = firings.take(limits::QUEUE + 1).collect();
+        if firings.len() > limits::QUEUE {
+            let hint = format!("backfill at most {} at a time", limits::QUEUE);
+            return Err(Problem::new("there are too many firings in that range", hint));
+        }
+        Ok(firings)
+    }
+}

@@ -1,0 +1,91 @@
+//! `onecron locks`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{LockTarget, View};
+use crate::{
+    Problem, Time,
+    model::{Holder, Job, NamedLock, Token},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LockView {
+    pub name: String,
+    /// `job` or `lock`.
+    pub kind: String,
+    pub holder: Option<String>,
+    /// The holder's, or when it is free the last one granted.
+    pub token: Option<Token>,
+    pub last_exec: Option<Time>,
+    pub held_since: Option<Time>,
+    /// `free`, `held`, `stopping` or `unreachable`.
+    pub state: String,
+    /// When an unreachable holder loses it.
+    pub free_at: Option<Time>,
+}
+
+impl View<'_> {
+    pub fn locks(&self, name: Option<&str>) -> Result<Vec<LockView>, Problem> {
+        let state = self.state;
+        Ok(match name.map(|name| state.find_lock(name)).transpose()? {
+            Some(LockTarget::Job(id)) => vec![self.job_lock(&state.jobs[&id])],
+            Some(LockTarget::Named(name)) => vec![self.named_lock(&name, &state.locks[&name])],
+            None => {
+                let jobs = state
+                    .names
+                    .values()
+                    .map(|id| &state.jobs[id])
+                    .filter(|job| job.source.is_some() || job.is_locked());
+                let named = state.locks.iter().map(|(name, lock)| self.named_lock(name, lock));
+                jobs.map(|job| self.job_lock(job)).chain(named).collect()
+            }
+        })
+    }
+
+    fn job_lock(&self, job: &Job) -> LockView {
+        let runs = || self.state.runs_of(job).map(|(_, run)| run);
+        let mut holders: Vec<_> = runs().map(|run| &*run.node).collect();
+        holders.sort_unstable();
+        holders.dedup();
+        let free_at = runs().filter(|run| run.lease.is_none()).map(|run| run.stop_by).max();
+        let state = match () {
+            () if free_at.is_some() => "unreachable",
+            () if runs().any(|run| run.stop.is_some()) => "stopping",
+            () if job.is_locked() => "held",
+            () => "free",
+        };
+        LockView {
+            name: job.name.to_string(),
+            kind: "job".into(),
+            holder: (!holders.is_empty()).then(|| holders.join(",")),
+            token: job.runs.last().copied().or(job.last_token),
+            last_exec: job.last_exec,
+            held_since: runs().map(|run| run.granted).min(),
+            state: state.into(),
+            free_at,
+        }
+    }
+
+    fn named_lock(&self, name: &str, lock: &NamedLock) -> LockView {
+        let holder =
+            lock.holder.and_then(|lease| self.state.leases.get(&lease)).map(|lease| match &lease.holder {
+                Holder::Node(node) => node.to_string(),
+                Holder::Client(label) => label.to_string(),
+            });
+        let state = match holder {
+            None => "free",
+            Some(_) if lock.revoked => "stopping",
+            Some(_) => "held",
+        };
+        LockView {
+            name: name.to_owned(),
+            kind: "lock".into(),
+            held_since: lock.holder.map(|_| lock.granted),
+            holder,
+            token: Some(lock.token),
+            last_exec: Some(lock.granted),
+            state: state.into(),
+            free_at: None,
+        }
+    }
+}

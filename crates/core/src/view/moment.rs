@@ -1,0 +1,100 @@
+//! Moments as people type and read them.
+
+use chrono::{DateTime, Days, FixedOffset, NaiveDate, NaiveTime, SecondsFormat};
+use onecron_schedule::{Zone, parse_duration};
+
+use crate::{Problem, Time};
+
+/// Which end of a day a date without a time stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Edge {
+    Start,
+    End,
+}
+
+/// Reads `2027-01-02T02:30:00Z`, `2027-01-02 02:30`, `2027-01-02`, `yesterday 02:30`, `02:30` (the
+/// last one), `10m ago` or `now`. Without an offset the time is in `zone`.
+pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Time, Problem> {
+    let lower = text.trim().to_lowercase();
+    let exact = DateTime::parse_from_rfc3339(&lower)
+        .or_else(|_| DateTime::parse_from_str(&lower.to_uppercase(), "%Y-%m-%dT%H:%M%#z"));
+    if let Ok(exact) = exact {
+        return Ok(Time::from_micros(exact.timestamp_micros()));
+    }
+    if lower == "now" {
+        return Ok(now);
+    }
+    if let Ok(ago) = parse_duration(lower.trim_end_matches("ago")) {
+        return Ok(now - ago);
+    }
+    let today = now.local(zone).date_naive();
+    let date = |word: &str| match word {
+        "today" => Some(today),
+        "yesterday" => today.checked_sub_days(Days::new(1)),
+        _ => NaiveDate::parse_from_str(word, "%Y-%m-%d").ok().filter(|_| word.find('-') == Some(4)),
+    };
+    let clock = |word: &str| {
+        ["%H:%M:%S", "%H:%M"].iter().find_map(|form| NaiveTime::parse_from_str(word.trim(), form).ok())
+    };
+    let at = |date: NaiveDate, time| {
+        Time::from_secs(zone.first_instant(date.and_time(time).and_utc().timestamp()))
+    };
+    let whole_day = |date: NaiveDate| match edge {
+        Edge::Start => Some(at(date, NaiveTime::MIN)),
+        Edge::End => Some(at(date.succ_opt()?, NaiveTime::MIN).just_before()),
+    };
+    let most_recent =
+        |time| Some(at(today, time)).filter(|at| *at <= now).or_else(|| Some(at(today.pred_opt()?, time)));
+    let dated = || {
+        let (day, time) = lower.split_once(' ').or_else(|| lower.split_once('t'))?;
+        Some(at(date(day)?, clock(time)?))
+    };
+    date(&lower)
+        .and_then(whole_day)
+        .or_else(|| clock(&lower).and_then(most_recent))
+        .or_else(dated)
+        .ok_or_else(|| {
+            Problem::new(
+                format!("`{text}` is not a time"),
+                "write 02:30, \"yesterday 02:30\", \"2027-01-02 02:30\", 2027-01-02T02:30:00Z or \"10m ago\"",
+            )
+        })
+}
+
+impl Time {
+    fn local(self, zone: &Zone) -> DateTime<FixedOffset> {
+        let offset = FixedOffset::east_opt(zone.offset_at(self.secs()) as i32);
+        offset.map_or(self.utc().fixed_offset(), |offset| self.utc().with_timezone(&offset))
+    }
+
+    /// RFC 3339 with the zone's offset, to the second. Any command takes it back as one argument.
+    pub fn in_zone(self, zone: &Zone) -> String {
+        self.local(zone).to_rfc3339_opts(SecondsFormat::Secs, true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn moments_are_read_in_the_zone() {
+        let berlin = Zone::named("Europe/Berlin").unwrap();
+        let read = |text, now, edge| parse_moment(text, &berlin, now, edge);
+        let now = read("2027-01-02T12:00:00Z", Time::default(), Edge::Start).unwrap();
+        for (text, utc) in [
+            ("02:30", "2027-01-02T01:30:00Z"),
+            ("23:30:05", "2027-01-01T22:30:05Z"),
+            ("Yesterday 02:30", "2027-01-01T01:30:00Z"),
+            ("2026-07-01T02:30", "2026-07-01T00:30:00Z"),
+            ("2026-07-01T02:30Z", "2026-07-01T02:30:00Z"),
+            ("2026-07-01 02:30:00+01:00", "2026-07-01T01:30:00Z"),
+            ("2027-01-01", "2027-01-01T22:59:59Z"),
+            ("10m ago", "2027-01-02T11:50:00Z"),
+        ] {
+            assert_eq!(read(text, now, Edge::End).unwrap().to_string(), utc, "{text}");
+        }
+        assert!(read("01/02/2027", now, Edge::End).is_err());
+        assert!(read("01-02-27", now, Edge::End).is_err());
+    }
+}

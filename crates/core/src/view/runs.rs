@@ -1,0 +1,127 @@
+//! `onecron runs`.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::View;
+use crate::{
+    JobName, NodeName, Time,
+    model::{JobId, Outcome, Part, Record, Token},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunView {
+    pub job: JobName,
+    pub scheduled: Time,
+    /// The last firing of a stretch that did not run.
+    pub through: Option<Time>,
+    pub node: Option<NodeName>,
+    pub token: Option<Token>,
+    pub attempt: u32,
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    pub reason: Option<String>,
+    pub trigger: String,
+    pub shard: Option<u32>,
+    pub item: Option<Arc<str>>,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    /// Of the firing that it is a part of, while that is open.
+    pub progress: Option<Progress>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub parts: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+}
+
+impl View<'_> {
+    /// Newest first. Runs that are going count as newer than all that have ended.
+    pub fn runs(&self, job: Option<JobId>, limit: usize) -> Vec<RunView> {
+        let mut ended: Vec<_> = match job {
+            Some(id) => {
+                self.state.history.newest(id, Time::MAX).take(limit).map(|record| (id, record)).collect()
+            }
+            None => self.state.history.all().collect(),
+        };
+        let newest_first = |(_, record): &(JobId, &Arc<Record>)| {
+            std::cmp::Reverse((record.through, record.token, record.ended))
+        };
+        if ended.len() > limit {
+            ended.select_nth_unstable_by_key(limit, newest_first);
+            ended.truncate(limit);
+        }
+        ended.sort_by_key(newest_first);
+        let open = self.state.runs.iter().rev().filter(|(_, run)| job.is_none_or(|id| run.task.job == id));
+        let open =
+            open.filter_map(|(token, run)| self.run(run.task.job, &Record::of_run(*token, run, self.now)));
+        let mut all: Vec<_> = open
+            .take(limit)
+            .chain(ended.into_iter().filter_map(|(id, record)| self.run(id, record)))
+            .collect();
+        all.truncate(limit);
+        all.sort_by_key(|run| std::cmp::Reverse(run.through.unwrap_or(run.scheduled)));
+        all
+    }
+
+    /// All that is known of one firing, in the order of granting: what has ended and what is going.
+    pub fn records_of(&self, id: JobId, scheduled: Time) -> Vec<Arc<Record>> {
+        let Some(job) = self.state.job(id) else { return Vec::new() };
+        let open = self.state.runs_of(job).filter(|(_, run)| run.task.scheduled == scheduled);
+        let open = open.map(|(token, run)| Arc::new(Record::of_run(token, run, self.now)));
+        let mut all: Vec<_> =
+            self.state.history.between(id, scheduled..=scheduled).into_iter().cloned().chain(open).collect();
+        all.sort_by_key(|record| (record.started.unwrap_or(record.ended), record.token));
+        all
+    }
+
+    /// The runs of one firing, and whether more may follow.
+    pub fn firing(&self, id: JobId, scheduled: Time) -> (Vec<RunView>, bool) {
+        let runs: Vec<_> =
+            self.records_of(id, scheduled).iter().filter_map(|record| self.run(id, record)).collect();
+        let waiting = self.state.work_of(id).any(|(_, work)| work.task.scheduled == scheduled);
+        let open = waiting || runs.iter().any(|run| run.outcome.is_open());
+        (runs, open)
+    }
+
+    /// The record of a job's run with a token, or without one of its latest run.
+    pub fn find_run(&self, id: JobId, token: Option<Token>) -> Option<Arc<Record>> {
+        let job = self.state.job(id)?;
+        let token = token.or(job.runs.last().copied()).or(job.last_token)?;
+        match self.state.runs.get(&token).filter(|run| run.task.job == id) {
+            Some(run) => Some(Arc::new(Record::of_run(token, run, self.now))),
+            None => {
+                self.state.history.newest(id, Time::MAX).find(|record| record.token == Some(token)).cloned()
+            }
+        }
+    }
+
+    pub fn run(&self, id: JobId, record: &Record) -> Option<RunView> {
+        let job = self.state.job(id)?;
+        let spread = job.spreads.iter().find(|spread| spread.scheduled == record.scheduled);
+        Some(RunView {
+            job: job.name.clone(),
+            scheduled: record.scheduled,
+            through: Some(record.through).filter(|through| *through != record.scheduled),
+            node: record.node.clone(),
+            token: record.token,
+            attempt: record.attempt,
+            outcome: record.outcome,
+            exit_code: record.exit_code,
+            reason: record.reason.as_ref().map(ToString::to_string),
+            trigger: record.trigger.word().to_owned(),
+            shard: if let Part::Shard { index, .. } = record.part { Some(index) } else { None },
+            item: if let Part::Item { text, .. } = &record.part { Some(text.clone()) } else { None },
+            started: record.started,
+            ended: Some(record.ended).filter(|_| record.token.is_some() && !record.outcome.is_open()),
+            progress: spread.map(|spread| Progress {
+                parts: spread.parts,
+                succeeded: spread.succeeded,
+                failed: spread.failed,
+            }),
+        })
+    }
+}

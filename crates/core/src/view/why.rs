@@ -1,0 +1,389 @@
+//! `onecron why`: what became of a firing, in plain words.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use onecron_schedule::{self as schedule, Missed, Zone};
+use serde::{Deserialize, Serialize};
+
+use super::{Edge, RunView, View};
+use crate::{
+    JobName, Problem, Time, limits,
+    model::{Job, JobId, Outcome, Part, PickRule, Reason, Record, Task, Trigger},
+    span,
+    timeline::{self, Timeline},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Why {
+    pub job: JobName,
+    pub scheduled: Option<Time>,
+    /// An outcome, or `waiting`, `upcoming`, `forgotten` or `none`.
+    pub verdict: String,
+    pub explanation: Vec<String>,
+    pub runs: Vec<RunView>,
+    pub next: Option<Time>,
+}
+
+/// Runs of one firing that are spelled out.
+const TOLD: usize = 12;
+
+impl View<'_> {
+    /// Explains the last firing at or before a moment.
+    pub fn why(&mut self, id: JobId, moment: Option<&str>) -> Result<Why, Problem> {
+        let state = self.state;
+        let job =
+            state.job(id).ok_or_else(|| Problem::new("the job is gone", "`onecron jobs` lists the jobs"))?;
+        let asked = moment.map(|text| self.moment(id, text, Edge::End)).transpose()?;
+        let timeline = self.calendars.timeline(state, job)?;
+        let zone = self.calendars.zone(state, job.eras.last().and_then(|era| era.zone.as_ref()))?;
+        let next = timeline.next_at(self.now.max(job.fence));
+
+        // Times are printed to the second, so the one asked for stands for its whole second.
+        let until = asked.map_or(self.now, |at| Time::from_secs(at.secs() + 1).just_before());
+        let by_schedule = timeline.last(Time::MIN, until);
+        let open = state
+            .runs_of(job)
+            .map(|(_, run)| &run.task)
+            .chain(state.queue_of(id, job).map(|(_, work)| &work.task));
+        let stored = state.history.newest(id, until).next().map(|record| record.scheduled);
+        let latest =
+            open.map(|task| task.scheduled).filter(|at| *at <= until).chain(stored).chain(by_schedule).max();
+        let scheduled = by_schedule.filter(|at| Some(*at) == asked).or(latest);
+
+        let spec = state.live(id).map(|(_, spec)| spec);
+        let mut story = Story { view: self, id, job, spec, timeline, zone, lines: Vec::new() };
+        if let Some((asked, at)) = asked.zip(scheduled).filter(|(asked, at)| asked.secs() != at.secs()) {
+            story.say(format!(
+                "The last firing up to {} is the one at {}.",
+                story.time(asked),
+                story.time(at)
+            ));
+        }
+        let (verdict, records) = match scheduled {
+            Some(at) => story.firing(at),
+            None => (story.nothing_yet(), Vec::new()),
+        };
+        story.standing(next);
+        let explanation = story.lines;
+        let runs = records.iter().take(1_000).filter_map(|record| self.run(id, record)).collect();
+        Ok(Why { job: job.name.clone(), scheduled, verdict, explanation, runs, next })
+    }
+}
+
+struct Story<'a> {
+    view: &'a View<'a>,
+    id: JobId,
+    job: &'a Job,
+    /// `None` for a removed job.
+    spec: Option<schedule::Job>,
+    timeline: Timeline,
+    zone: Zone,
+    lines: Vec<String>,
+}
+
+impl Story<'_> {
+    fn say(&mut self, line: String) {
+        self.lines.push(line);
+    }
+
+    fn time(&self, at: Time) -> String {
+        at.in_zone(&self.zone)
+    }
+
+    fn due(&self, at: Time) -> Time {
+        self.spec.as_ref().map_or(at, |spec| timeline::due(self.id, spec, at))
+    }
+
+    fn nothing_yet(&mut self) -> String {
+        let since =
+            self.job.eras.first().map(|era| format!(" The job was added at {}.", self.time(era.from)));
+        self.say(format!("{} has no firing up to then.{}", self.job.name, since.unwrap_or_default()));
+        if let Some(after) = self.spec.as_ref().and_then(|spec| spec.options().after.clone()) {
+            self.say(format!("It starts when {after} succeeds: see `onecron why {after}`."));
+        }
+        "none".into()
+    }
+
+    fn firing(&mut self, at: Time) -> (String, Vec<Arc<Record>>) {
+        let (state, now) = (self.view.state, self.view.now);
+        let mut records = self.view.records_of(self.id, at);
+        let stretch = state
+            .history
+            .covering(self.id, at)
+            .filter(|record| record.scheduled < at && at <= record.through);
+        records.splice(0..0, stretch.cloned());
+        let waiting: Vec<_> =
+            state.work_of(self.id).map(|(_, work)| work).filter(|work| work.task.scheduled == at).collect();
+
+        // The last attempt at each part decides.
+        let last: BTreeMap<_, _> = records.iter().map(|record| (&record.part, record.outcome)).collect();
+        let worst = last
+            .values()
+            .copied()
+            .max_by_key(|outcome| (outcome.is_open(), outcome.is_trouble(), *outcome != Outcome::Succeeded));
+        let verdict = match worst {
+            Some(outcome) if outcome.is_open() || waiting.is_empty() => outcome.to_string(),
+            _ if !waiting.is_empty() => "waiting".into(),
+            _ if self.due(at) > now => "upcoming".into(),
+            _ if at > self.job.fence => "waiting".into(),
+            _ => "forgotten".into(),
+        };
+        self.say(format!("{} at {}: {verdict}", self.job.name, self.time(at)));
+
+        match records.first().map(|record| &record.trigger).or(waiting.first().map(|work| &work.task.trigger))
+        {
+            Some(Trigger::Manual { by }) => self.say(format!("{by} started it by hand.")),
+            Some(Trigger::After(first)) => self.say(format!("It followed the success of {first}.")),
+            Some(Trigger::Reboot) => self.say("It was started because the node's machine had booted.".into()),
+            _ if self.due(at) > at => {
+                self.say(format!("Its jitter put it {} after that.", span(self.due(at).since(at))))
+            }
+            _ => {}
+        }
+        let parts = last.keys().filter(|part| ***part != Part::Whole).count();
+        if parts > 0 {
+            self.parts(at, &last, waiting.len());
+        }
+        let worth_telling = |record: &&Arc<Record>| {
+            parts <= TOLD || record.part == Part::Whole || record.outcome.is_trouble()
+        };
+        for record in records.iter().filter(worth_telling).take(TOLD) {
+            self.record(record, parts > 0);
+        }
+
+        match (waiting.first(), verdict.as_str()) {
+            (Some(work), _) if work.not_before > now => {
+                self.say(format!("Attempt {} is due at {}.", work.task.attempt, self.time(work.not_before)));
+            }
+            (Some(work), _) if work.task.spread.is_none() => self.obstacle(&work.task),
+            (None, "waiting") => self.obstacle(&Task::new(self.id, at, Trigger::Schedule)),
+            (None, "forgotten") => self.say("It is older than the history that is kept.".into()),
+            _ => {}
+        }
+        let settled = records.first().map_or(now, |record| record.started.unwrap_or(record.ended));
+        for outage in state.outages.iter().filter(|outage| outage.from <= settled && at <= outage.to).take(3)
+        {
+            self.say(format!(
+                "The cluster had no majority from {} to {}.",
+                self.time(outage.from),
+                self.time(outage.to)
+            ));
+        }
+        let before = state.history.covering(self.id, at.just_before()).filter(|record| record.through < at);
+        if let Some(before) = before.filter(|record| record.outcome == Outcome::Missed) {
+            self.say(format!("Before it, {}", self.unrun(before)));
+        }
+        (verdict, records)
+    }
+
+    fn parts(&mut self, at: Time, last: &BTreeMap<&Part, Outcome>, waiting: usize) {
+        let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+        for (_, outcome) in last.iter().filter(|(part, _)| ***part != Part::Whole) {
+            *counts.entry(outcome.to_string()).or_default() += 1;
+        }
+        counts.extend((waiting > 0).then(|| ("waiting".into(), waiting)));
+        let total =
+            self.job.spreads.iter().find(|spread| spread.scheduled == at).map(|spread| spread.parts as usize);
+        let counts_text: Vec<_> =
+            counts.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect();
+        self.say(format!(
+            "Of its {} parts: {}.",
+            total.unwrap_or(counts.values().sum()),
+            counts_text.join(", ")
+        ));
+    }
+
+    fn unrun(&self, record: &Record) -> String {
+        let reason = record.reason.as_ref().map(ToString::to_string).unwrap_or_default();
+        let (from, through, outcome) =
+            (self.time(record.scheduled), self.time(record.through), record.outcome);
+        match record.through == record.scheduled {
+            true => format!("the firing at {from} was {outcome}: {reason}."),
+            false => format!("all firings from {from} through {through} were {outcome}: {reason}."),
+        }
+    }
+
+    fn record(&mut self, record: &Record, among_parts: bool) {
+        let mut subject =
+            if record.part == Part::Whole { "It".to_owned() } else { capitalised(&record.part.to_string()) };
+        if record.attempt > 1 {
+            let of = if record.part == Part::Whole { String::new() } else { format!(" at {}", record.part) };
+            subject = format!("Attempt {}{of}", record.attempt);
+        }
+        if let Trigger::Backfill { by, .. } = &record.trigger {
+            subject = format!("{subject}, in a backfill by {by},");
+        }
+        let (Some(node), Some(token), Some(started)) = (&record.node, record.token, record.started) else {
+            return self.say(format!("{subject} did not run: {}", self.unrun(record)));
+        };
+        let on_schedule =
+            record.trigger == Trigger::Schedule && record.attempt == 1 && record.part == Part::Whole;
+        let late = started.since(self.due(record.scheduled));
+        let when = if on_schedule {
+            format!("{} after its time", span(late))
+        } else {
+            format!("at {}", self.time(started))
+        };
+        let took = span(record.ended.since(started));
+        let code = record
+            .exit_code
+            .filter(|code| *code != 0)
+            .map(|code| format!(" with exit code {code}"))
+            .unwrap_or_default();
+        let end = match record.outcome {
+            Outcome::Running => format!("has been running for {took}"),
+            Outcome::Unreachable => "is unreachable".into(),
+            Outcome::Lost | Outcome::Missed => format!("was {}", record.outcome),
+            Outcome::Killed => format!("was killed after {took}"),
+            Outcome::TimedOut => format!("timed out after {took}"),
+            outcome => format!("{outcome}{code} after {took}"),
+        };
+        let reason = record.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        self.say(format!("{subject} started on {node} {when}, as run {token}, and {end}{reason}."));
+        if let Some(run) = self.view.state.runs.get(&token).filter(|run| run.lease.is_none()) {
+            self.say(format!(
+                "It may still be going, so it keeps the lock until {}. If {node} is dead, `onecron locks release --force {}` frees it.",
+                self.time(run.stop_by),
+                self.job.name
+            ));
+        }
+        if !among_parts {
+            self.place(record, node);
+        }
+        if on_schedule && late > Duration::from_secs(1) {
+            self.lateness(record, late);
+        }
+        if let Some(tail) = &record.tail {
+            self.say("Its output ended with:".into());
+            let lines: Vec<_> = tail.lines().collect();
+            self.lines
+                .extend(lines[lines.len().saturating_sub(5)..].iter().map(|line| format!("  | {line}")));
+        }
+    }
+
+    /// Why the run went to its node.
+    fn place(&mut self, record: &Record, node: &str) {
+        let pick = &record.pick;
+        let first = pick.instead_of.as_deref().unwrap_or(node);
+        let because = match pick.rule {
+            _ if pick.among == 1 => format!("{first} was the only eligible node"),
+            PickRule::RoundRobin => format!("It was {first}'s turn (round-robin)"),
+            PickRule::Weighted => format!("It was {first}'s turn by weight (weighted)"),
+            PickRule::Random => format!("The draw fell on {first} (random)"),
+            PickRule::ResponseTime => {
+                format!("{first} was picked by how fast the job has lately run on each node (response-time)")
+            }
+            PickRule::LeastBusy => format!("{first} had the fewest runs (least-busy)"),
+            PickRule::Hash => format!("Its key belongs to {first} on the ring (hash)"),
+            PickRule::Prefer => format!("{first} was the most preferred node available (prefer)"),
+        };
+        let demoted = match pick.demoted {
+            0 => String::new(),
+            count => format!(
+                "; {count} of {} nodes came last for being full, failing or in another zone",
+                pick.among
+            ),
+        };
+        let takeover = pick
+            .instead_of
+            .as_ref()
+            .map(|first| format!(" {first} did not claim it in time, so {node} took over."));
+        self.say(format!("{because}{demoted}.{}", takeover.unwrap_or_default()));
+    }
+
+    fn lateness(&mut self, record: &Record, late: Duration) {
+        let earlier = self
+            .view
+            .state
+            .history
+            .newest(self.id, record.scheduled.just_before())
+            .find(|other| other.token.is_some());
+        if let Some(Record { token: Some(token), node: Some(node), .. }) =
+            earlier.map(|other| &**other).filter(|other| other.ended > self.due(record.scheduled))
+        {
+            self.say(format!("It waited for run {token} on {node} to free the lock."));
+        }
+        match self.spec.as_ref().map(|spec| spec.options().missed).filter(|_| late > limits::JUST_LATE) {
+            Some(Missed::All) => {
+                self.say("It was caught up on: missed=all runs every late firing, in order.".into())
+            }
+            Some(Missed::Latest) => {
+                self.say("It was caught up on: missed=latest runs the latest late firing, once.".into())
+            }
+            _ => {}
+        }
+    }
+
+    /// Why a task that is due has not started.
+    fn obstacle(&mut self, task: &Task) {
+        let (state, job) = (self.view.state, self.job);
+        let Some(spec) = &self.spec else { return };
+        let group = spec.options().group.as_ref().filter(|group| state.group_room(group) == 0);
+        let holder = state.holder(job, &task.part).filter(|_| state.is_blocked(job, spec, task));
+        let first = self
+            .timeline
+            .next_at(job.fence)
+            .filter(|first| *first < task.scheduled && task.scheduled > job.fence);
+        let line = if let Some(pause) = job.pause_for(task, self.view.now) {
+            format!("It is being skipped: {}.", Reason::Paused { by: pause.by.clone() })
+        } else if let Some((token, run)) = holder {
+            let gone = run
+                .lease
+                .is_none()
+                .then(|| format!(", and is unreachable; it loses the lock at {}", self.time(run.stop_by)));
+            format!(
+                "It waits because run {token} on {} holds the lock{}.",
+                run.node,
+                gone.unwrap_or_default()
+            )
+        } else if state.is_blocked(job, spec, task) {
+            "It waits for the parts of an earlier firing to end.".into()
+        } else if state.lacks_node(spec).is_some() || job.stranded.is_some() {
+            "It waits for an eligible node.".into()
+        } else if let Some(group) = group {
+            format!("It waits because all {} slots of the group {} are in use.", group.limit, group.name)
+        } else if state
+            .members
+            .values()
+            .filter(|member| member.may_run(spec))
+            .all(|member| member.room() == 0)
+        {
+            "It waits because every eligible node is at its --max-running.".into()
+        } else if let Some(first) = first {
+            format!("It waits behind earlier firings, from {} on.", self.time(first))
+        } else {
+            "No node has claimed it yet. If that lasts, see `onecron status`.".into()
+        };
+        self.say(line);
+    }
+
+    /// How the job stands now.
+    fn standing(&mut self, next: Option<Time>) {
+        let Some(spec) = &self.spec else { return self.say("The job has since been removed.".into()) };
+        if let Some(why) =
+            self.view.state.lacks_node(spec).or(self.job.stranded.as_deref().map(str::to_owned))
+        {
+            self.say(format!("The job has no eligible node: {why}."));
+        }
+        if let Some(pause) = self.job.pause_at(self.view.now) {
+            let until =
+                if pause.until == Time::MAX { "it is resumed".into() } else { self.time(pause.until) };
+            self.say(format!(
+                "The job was paused by {} at {}, until {until}.",
+                pause.by,
+                self.time(pause.since)
+            ));
+        } else if let Some(next) = next {
+            self.say(format!(
+                "The next firing is at {}, in {}.",
+                self.time(next),
+                span(next.since(self.view.now))
+            ));
+        }
+    }
+}
+
+fn capitalised(text: &str) -> String {
+    let mut chars = text.chars();
+    chars.next().map(|first| first.to_uppercase().chain(chars).collect()).unwrap_or_default()
+}

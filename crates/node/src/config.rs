@@ -1,0 +1,52 @@
+//! How a node is set up.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use onecron_client::Secret;
+use onecron_core::{NodeName, model::Profile};
+use onecron_schedule::FileKind;
+
+use crate::Smtp;
+
+pub struct Config {
+    pub name: NodeName,
+    pub listen: String,
+    /// Where other nodes reach it. By default its entry among the peers, or else what it listens on.
+    pub advertise: Option<String>,
+    pub seeds: Seeds,
+    pub worker: bool,
+    pub data: PathBuf,
+    pub secret: Secret,
+    /// A cron file, or a directory of them.
+    pub jobs: Option<PathBuf>,
+    pub kind: FileKind,
+    /// For a cluster that forms now. By default the machine's.
+    pub timezone: Option<String>,
+    pub profile: Profile,
+    pub lease: Duration,
+    pub grace: Duration,
+    pub dry_run: bool,
+    pub log_output: bool,
+    pub inherit_env: bool,
+    pub smtp: Option<Smtp>,
+    /// Whether output goes to the job's user when there is no `MAILTO`, as under cron.
+    pub mail_owner: bool,
+    /// A file with seconds to add to the wall clock, for tests of a wrong clock.
+    pub clock_offset_file: Option<PathBuf>,
+}
+
+/// How a node finds its cluster.
+pub enum Seeds {
+    /// It is a cluster of one, which can grow.
+    Alone,
+    /// The founding voters, itself among them. These addresses go before the stored ones.
+    Peers(BTreeMap<NodeName, String>),
+    /// Nodes of a cluster that exists.
+    Join(Vec<String>),
+}
+
+impl Seeds {
+    pub(crate) fn peers(&self) -> BTreeMap<NodeName, String> {
+        if let Self::Peers(peers) = self { peers.clone() } else { BTreeMap::new() }
+    }
+}

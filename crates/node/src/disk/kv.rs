@@ -1,0 +1,110 @@
+//! The one place that knows sled, and what makes it survive a power cut.
+//!
+//! sled 0.34's `flush` calls only `sync_file_range`, which does not reach the disk's cache, and it
+//! puts large pages into blob files that it never syncs. So every write here is followed by a real
+//! `fdatasync`, and values are cut into chunks so small that no page becomes a blob.
+
+use std::{fs::File, io, ops::Range, path::Path};
+
+/// A page becomes a blob at a quarter of a segment. Fixed when the store is created.
+const SEGMENT_BYTES: usize = 4 << 20;
+
+/// A leaf holds about 16 keys, so this keeps a page at a sixteenth of a segment.
+const CHUNK_BYTES: usize = 16 << 10;
+
+/// Tables of values by number.
+#[derive(Debug, Clone, Copy)]
+pub enum Table {
+    Log = 1,
+    Meta = 2,
+}
+
+pub struct Kv {
+    db: sled::Db,
+    file: File,
+}
+
+/// Changes that are recovered all or none.
+#[derive(Default)]
+pub struct Batch(sled::Batch);
+
+fn key(table: Table, id: u64, chunk: u32) -> [u8; 13] {
+    let mut key = [table as u8; 13];
+    key[1..9].copy_from_slice(&id.to_be_bytes());
+    key[9..].copy_from_slice(&chunk.to_be_bytes());
+    key
+}
+
+fn id_of(key: &[u8]) -> u64 {
+    key.get(1..9).and_then(|id| id.try_into().ok()).map_or(0, u64::from_be_bytes)
+}
+
+impl Batch {
+    /// An old value with more chunks must have been removed first.
+    pub fn put(&mut self, table: Table, id: u64, value: &[u8]) {
+        for (chunk, number) in value.chunks(CHUNK_BYTES).zip(0..) {
+            self.0.insert(&key(table, id, number), chunk);
+        }
+    }
+}
+
+impl Kv {
+    pub fn open(dir: &Path) -> io::Result<Self> {
+        let config = sled::Config::new().path(dir).segment_size(SEGMENT_BYTES).mode(sled::Mode::LowSpace);
+        // The default cache is a gigabyte, and the default flusher writes while the node is idle.
+        let db = config.cache_capacity(16 << 20).flush_every_ms(None).open()?;
+        let kv = Self { db, file: File::open(dir.join("db"))? };
+        kv.sync()?;
+        // sled syncs neither its settings nor the names of its files.
+        for path in [&dir.join("conf"), dir, dir.parent().unwrap_or(dir)] {
+            File::open(path)?.sync_all()?;
+        }
+        Ok(kv)
+    }
+
+    /// The values in a range, in order, until they add up to `bytes`.
+    pub fn values(&self, table: Table, ids: Range<u64>, bytes: usize) -> io::Result<Vec<Vec<u8>>> {
+        let (mut values, mut last, mut total) = (Vec::<Vec<u8>>::new(), None, 0);
+        for item in self.chunks(table, ids) {
+            let (key, chunk) = item?;
+            match values.last_mut().filter(|_| last == Some(id_of(&key))) {
+                Some(value) => value.extend_from_slice(&chunk),
+                None if total >= bytes => break,
+                None => values.push(chunk.to_vec()),
+            }
+            (last, total) = (Some(id_of(&key)), total + chunk.len());
+        }
+        Ok(values)
+    }
+
+    pub fn get(&self, table: Table, id: u64) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.values(table, id..id + 1, usize::MAX)?.pop())
+    }
+
+    pub fn last_id(&self, table: Table) -> io::Result<Option<u64>> {
+        Ok(self.chunks(table, 0..u64::MAX).next_back().transpose()?.map(|(key, _)| id_of(&key)))
+    }
+
+    /// Adds the removal of a range to a batch, up to `most` chunks. Returns whether that was all of it.
+    pub fn remove(&self, batch: &mut Batch, table: Table, ids: Range<u64>, most: usize) -> io::Result<bool> {
+        let mut keys = self.chunks(table, ids).keys();
+        for key in keys.by_ref().take(most) {
+            batch.0.remove(key?);
+        }
+        Ok(keys.next().is_none())
+    }
+
+    fn chunks(&self, table: Table, ids: Range<u64>) -> sled::Iter {
+        self.db.range(key(table, ids.start, 0)..key(table, ids.end.max(ids.start), 0))
+    }
+
+    /// Visible at once, and durable after the next [`sync`](Self::sync).
+    pub fn write(&self, batch: Batch) -> io::Result<()> {
+        Ok(self.db.apply_batch(batch.0)?)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.db.flush()?;
+        self.file.sync_data()
+    }
+}

@@ -1,0 +1,36 @@
+//! A file that is replaced whole or not at all, and checked when it is read.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+};
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+/// Writes the parts and their checksum. Durable when it returns.
+pub fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let (mut file, mut sum) = (File::create(&draft)?, Xxh3::new());
+    for part in parts {
+        sum.update(part);
+        file.write_all(part)?;
+    }
+    file.write_all(&sum.digest().to_be_bytes())?;
+    file.sync_all()?;
+    fs::rename(&draft, path)?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+/// The parts, joined. `None` if there is no such file.
+pub fn read(path: &Path) -> io::Result<Option<Bytes>> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        read => Bytes::from(read?),
+    };
+    match bytes.split_last_chunk() {
+        Some((body, sum)) if xxh3_64(body) == u64::from_be_bytes(*sum) => Ok(Some(bytes.slice(..body.len()))),
+        _ => Err(io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged", path.display()))),
+    }
+}

@@ -1,0 +1,50 @@
+//! What the leader proposes unasked: the ends of leases and of unreachable runs, and outages.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use onecron_client::Uptime;
+use onecron_core::request::Request;
+
+use super::MAJORITY_TIME;
+use crate::node::Node;
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// A shorter gap is an election, not an outage.
+const OUTAGE: Duration = Duration::from_millis(1_500);
+
+/// Runs on every node, since one that becomes leader must know since when there was none.
+pub async fn attend(node: &Node) {
+    // After a restart, all that is known is that there was a majority for the last entry.
+    let last_stamp =
+        Some(node.replica.state()).filter(|state| state.revision() > 0).map(|state| state.last_stamp());
+    let mut last_in_touch: Option<Uptime> = None;
+    let mut outage_from = None;
+    loop {
+        tokio::time::sleep(TICK).await;
+        let Some(now) = node.clock.agreed_now().filter(|_| node.consensus.in_touch()) else { continue };
+        let before = last_in_touch.replace(Uptime::now());
+        if before.is_none_or(|before| before.elapsed() > TICK * 5) {
+            node.deadlines.extend_all();
+        }
+        let Some(term) = node.consensus.leading() else {
+            outage_from = None;
+            continue;
+        };
+        let since = before.map(|before| node.clock.at(before)).or(last_stamp);
+        outage_from = outage_from.or(since.filter(|since| now.since(*since) > OUTAGE));
+
+        let lapsed = node.replica.state().next_lapse().is_some_and(|at| at <= now);
+        let expiries = node.deadlines.overdue(term, &node.replica).into_iter().map(Request::Expire);
+        let recovery = outage_from.map(|from| Request::Recovered { from });
+        let requests = recovery.into_iter().chain(expiries).chain(lapsed.then_some(Request::Tick));
+        let proposals = join_all(requests.map(|request| node.propose(request.into(), Some(term))));
+        if tokio::time::timeout(MAJORITY_TIME, proposals)
+            .await
+            .is_ok_and(|results| results.first().is_some_and(Result::is_ok))
+        {
+            outage_from = None;
+        }
+    }
+}

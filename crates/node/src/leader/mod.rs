@@ -1,0 +1,246 @@
+//! What only the leader does, and the way to it from any node.
+
+mod duties;
+mod leases;
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+pub use duties::attend;
+pub use leases::Deadlines;
+use onecron_client::{Error, api::Renewal, session::Link};
+use onecron_core::{
+    NodeName, Problem, State,
+    model::LeaseId,
+    request::{Action, Applicant, Command, Effect, Open, Operation, Request, Response},
+};
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    membership::{self, Card},
+    node::Node,
+    peers::{Internal, Lane},
+};
+
+/// How long a node looks for a majority before it says that there is none. Several elections fit in.
+const MAJORITY_TIME: Duration = Duration::from_secs(2);
+
+/// A claim that is at most this early is held until it is due. An earlier one is refused.
+const HOLD: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum LeaderCall {
+    Submit(Arc<Request>),
+    Renew(LeaseId),
+    /// The revision that a current read must have reached.
+    Revision,
+    Join(Card),
+    Remove(NodeName),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum LeaderReply {
+    Response(Response),
+    Renewal(Renewal),
+    Revision(u64),
+    Done,
+}
+
+impl LeaderCall {
+    pub fn bytes(&self) -> usize {
+        if let Self::Submit(request) = self { request.bytes() } else { 0 }
+    }
+
+    pub fn time(&self) -> Duration {
+        match self {
+            Self::Join(_) | Self::Remove(_) => MAJORITY_TIME * 4,
+            _ => MAJORITY_TIME + crate::time_for(self.bytes()),
+        }
+    }
+}
+
+fn mismatched<T>() -> Result<T, Error> {
+    Err(Error::unavailable("the leader answered another question"))
+}
+
+impl Node {
+    /// Takes a call to whoever leads, through elections, within its time limit. Every call is safe to repeat.
+    pub async fn to_leader(&self, call: &LeaderCall) -> Result<LeaderReply, Error> {
+        let mut roster = self.consensus.subscribe();
+        let attempts = async {
+            loop {
+                let known = roster.borrow_and_update().clone();
+                let attempt = async {
+                    let result = match known.leader.and_then(|id| Some((id, known.nodes.get(&id)?))) {
+                        Some((id, _)) if id == self.id => self.lead(call).await,
+                        Some((id, peer)) => {
+                            let lane = if call.bytes() > 256 << 10 { Lane::Bulk } else { Lane::Control };
+                            let message = Internal::Lead { call: call.clone(), forward: false };
+                            self.peers.call(id, peer, lane, call.time(), &message).await
+                        }
+                        None => std::future::pending().await,
+                    };
+                    if matches!(result, Err(Error::Unavailable(_))) {
+                        sleep(Duration::from_millis(10)).await;
+                        return None;
+                    }
+                    Some(result)
+                };
+                // A leader that has been replaced may never answer.
+                tokio::select! {
+                    result = attempt => if let Some(result) = result { return result },
+                    _ = roster.wait_for(|now| (now.leader, now.term, now.nodes.is_empty()) != (known.leader, known.term, known.nodes.is_empty())) => {}
+                }
+            }
+        };
+        timeout(call.time(), attempts)
+            .await
+            .unwrap_or_else(|_| Err(Error::Unavailable(self.why_no_majority())))
+    }
+
+    /// Answers a call as the leader. The caller sets a time limit.
+    pub async fn lead(&self, call: &LeaderCall) -> Result<LeaderReply, Error> {
+        self.consensus
+            .leading()
+            .ok_or_else(|| Error::unavailable(format!("{} does not lead", self.config.name)))?;
+        Ok(match call {
+            LeaderCall::Submit(request) => LeaderReply::Response(self.propose(request.clone(), None).await?),
+            LeaderCall::Renew(lease) => {
+                // Renewals stay off the disk, so only a leader that has just been confirmed may give one.
+                let term = self.consensus.confirm().await?;
+                LeaderReply::Renewal(self.deadlines.renew(term, *lease, &self.replica)?)
+            }
+            LeaderCall::Revision => {
+                self.consensus.confirm().await?;
+                LeaderReply::Revision(self.replica.state().revision())
+            }
+            LeaderCall::Join(card) => membership::admit(self, card).await.map(|()| LeaderReply::Done)?,
+            LeaderCall::Remove(name) => membership::remove(self, name).await.map(|()| LeaderReply::Done)?,
+        })
+    }
+
+    /// Stamps a request with cluster time and commits it.
+    pub async fn propose(&self, request: Arc<Request>, only_in_term: Option<u64>) -> Result<Response, Error> {
+        let now = || {
+            self.clock.agreed_now().ok_or_else(|| Error::unavailable("the cluster's time is not known yet"))
+        };
+        match &*request {
+            Request::Open(Open { applicant: Applicant::Node { name, epoch, .. }, .. })
+                if self.consensus.roster().find(name).is_none_or(|(id, _)| id != epoch.store) =>
+            {
+                let message = format!("{name} has been removed from the cluster");
+                return Ok(Response::Rejected(Problem::new(
+                    message,
+                    "start it again with --join to add it back",
+                )));
+            }
+            Request::Batch(batch) => {
+                let due = batch.commands.iter().filter_map(|command| match command {
+                    Command::Fire { due, .. } => Some(*due),
+                    Command::Pass { through, .. } => Some(*through),
+                    _ => None,
+                });
+                let arrived = now()?;
+                let early = due.map(|due| due.since(arrived)).filter(|early| *early <= HOLD).max();
+                if let Some(early) = early.filter(|early| !early.is_zero()) {
+                    sleep(early).await;
+                }
+            }
+            _ => {}
+        }
+        self.consensus.write(now()?, only_in_term, request).await
+    }
+
+    pub async fn submit(&self, request: Arc<Request>) -> Result<Response, Error> {
+        let LeaderReply::Response(response) = self.to_leader(&LeaderCall::Submit(request)).await? else {
+            return mismatched();
+        };
+        Ok(response)
+    }
+
+    pub async fn renew(&self, lease: LeaseId) -> Result<Renewal, Error> {
+        let LeaderReply::Renewal(renewal) = self.to_leader(&LeaderCall::Renew(lease)).await? else {
+            return mismatched();
+        };
+        Ok(renewal)
+    }
+
+    pub async fn operate(&self, id: u64, by: Arc<str>, action: Action) -> Result<Effect, Error> {
+        let Response::Operated(result) =
+            self.submit(Request::Operate(Operation { id, by, action }).into()).await?
+        else {
+            return mismatched();
+        };
+        Ok(result?)
+    }
+
+    /// A state that shows everything that was acknowledged before this call.
+    pub async fn current(&self) -> Result<Arc<State>, Error> {
+        let LeaderReply::Revision(revision) = self.to_leader(&LeaderCall::Revision).await? else {
+            return mismatched();
+        };
+        let caught_up =
+            timeout(MAJORITY_TIME * 3, self.replica.when(|state| state.revision() >= revision)).await;
+        caught_up.map_err(|_| {
+            Error::unavailable(format!("{} is still catching up with the leader", self.config.name))
+        })
+    }
+
+    pub fn why_no_majority(&self) -> Problem {
+        let (roster, reachable) = (self.consensus.roster(), self.clock.reachable());
+        if roster.voters.is_empty() {
+            let waiting = self
+                .waiting_for
+                .lock()
+                .clone()
+                .unwrap_or_else(|| Problem::new("it is starting", "try again"));
+            return Problem {
+                message: format!("no majority: {} is in no cluster yet: {waiting}", self.config.name),
+                ..waiting
+            };
+        }
+        let absent =
+            roster.nodes.iter().filter(|(id, _)| roster.voters.contains(id) && !reachable.contains(id));
+        let mut absent: Vec<_> = absent.map(|(_, peer)| peer.name.as_str()).collect();
+        absent.sort_unstable();
+        let (all, needed) = (roster.voters.len(), roster.voters.len() / 2 + 1);
+        if all - absent.len() >= needed {
+            return Problem::new(
+                "no majority has agreed on a leader in time",
+                "try again; if it lasts, see the nodes' logs",
+            );
+        }
+        Problem::new(
+            format!(
+                "no majority: {} cannot reach {}, and {needed} of {all} voters are needed",
+                self.config.name,
+                absent.join(" or ")
+            ),
+            "no job starts until enough of them are back",
+        )
+    }
+}
+
+/// How the node's own session reaches the leader.
+pub struct OwnLink(pub Weak<Node>);
+
+impl OwnLink {
+    fn node(&self) -> Result<Arc<Node>, Error> {
+        // Before it is a member, the leader would take it for a node that was removed.
+        let member = self.0.upgrade().filter(|node| node.admitted.is_cancelled());
+        member.ok_or_else(|| Error::unavailable("the node is not a member"))
+    }
+}
+
+impl Link for OwnLink {
+    async fn submit(&self, request: &Request) -> Result<Response, Error> {
+        self.node()?.submit(request.clone().into()).await
+    }
+
+    async fn renew(&self, lease: LeaseId) -> Result<Renewal, Error> {
+        self.node()?.renew(lease).await
+    }
+}

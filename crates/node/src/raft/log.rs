@@ -1,0 +1,332 @@
+//! The Raft log.
+//!
+//! Raft's own task never waits for the disk to append: entries go into memory, and a thread writes
+//! and syncs all that are ready together before it lets Raft count them.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Debug,
+    io,
+    ops::{Bound, Range, RangeBounds},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
+    time::Duration,
+};
+
+use onecron_client::codec;
+use openraft::{
+    LogState, RaftLogReader,
+    storage::{IOFlushed, RaftLogStorage},
+    type_config::alias::{EntryOf, LogIdOf, VoteOf},
+};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::Types;
+use crate::disk::{
+    Disk, Meta,
+    kv::{Batch, Table},
+};
+
+type Entry = EntryOf<Types>;
+type LogId = LogIdOf<Types>;
+
+/// Written entries that stay in memory, for followers and the state machine.
+const RECENT: u64 = 256;
+
+/// What one message to a follower carries, beyond its first entry.
+const PAYLOAD_BYTES: usize = 4 << 20;
+
+/// Purged chunks that are deleted in one go, so that a purge never holds up an append for long.
+const PURGE_STEP: usize = 64;
+const PURGE_PAUSE: Duration = Duration::from_millis(5);
+
+#[derive(Default)]
+struct Memory {
+    /// All entries that are not written yet, and the last few that are.
+    entries: BTreeMap<u64, Entry>,
+    last: Option<LogId>,
+    purged: Option<LogId>,
+    committed: Option<LogId>,
+    vote: Option<VoteOf<Types>>,
+}
+
+impl Memory {
+    fn first_index(&self) -> u64 {
+        self.purged.map_or(0, |purged| purged.index + 1)
+    }
+}
+
+enum Write {
+    Append(Vec<Entry>),
+    Vote(VoteOf<Types>),
+    TruncateFrom(u64),
+    Purge(LogId),
+    Nothing,
+}
+
+type Durable = Box<dyn FnOnce(io::Result<()>) + Send>;
+
+#[derive(Clone)]
+pub struct Log {
+    disk: Arc<Disk>,
+    memory: Arc<Mutex<Memory>>,
+    /// Raft bounds it: it has only so many writes outstanding.
+    writes: mpsc::Sender<(Write, Durable)>,
+    /// Appended since the count was last taken.
+    bytes: Arc<AtomicUsize>,
+}
+
+impl Log {
+    pub fn open(disk: Arc<Disk>) -> io::Result<Self> {
+        let purged: Option<LogId> = disk.get(Meta::Purged)?;
+        let newest =
+            disk.kv.last_id(Table::Log)?.filter(|index| purged.is_none_or(|purged| purged.index < *index));
+        let newest = newest.and_then(|index| disk.kv.get(Table::Log, index).transpose()).transpose()?;
+        let last = newest
+            .map(|bytes| codec::decode::<Entry>(&bytes))
+            .transpose()?
+            .map(|entry| entry.log_id)
+            .or(purged);
+        let (committed, vote) = (disk.get(Meta::Committed)?, disk.get(Meta::Vote)?);
+        let memory = Arc::new(Mutex::new(Memory { entries: BTreeMap::new(), last, purged, committed, vote }));
+        let (writes, queue) = mpsc::channel();
+        let bytes = Arc::<AtomicUsize>::default();
+        let writer = Writer {
+            disk: disk.clone(),
+            memory: memory.clone(),
+            bytes: bytes.clone(),
+            committed,
+            purging: purged,
+        };
+        std::thread::Builder::new().name("log writer".into()).spawn(move || writer.run(&queue))?;
+        Ok(Self { disk, memory, writes, bytes })
+    }
+
+    /// Whether this much has been appended since it last returned true.
+    pub fn has_grown_by(&self, bytes: usize) -> bool {
+        self.bytes
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |grown| (grown >= bytes).then_some(0))
+            .is_ok()
+    }
+
+    /// Makes all that was handed over durable, and the commit index with it.
+    pub async fn flush(&self) -> io::Result<()> {
+        self.write_durably(Write::Nothing).await
+    }
+
+    fn write(&self, write: Write, durable: Durable) -> io::Result<()> {
+        self.writes.send((write, durable)).map_err(|_| io::Error::other("the log writer has stopped"))
+    }
+
+    async fn write_durably(&self, write: Write) -> io::Result<()> {
+        let (done, result) = oneshot::channel();
+        self.write(write, Box::new(|written| drop(done.send(written))))?;
+        result.await.map_err(io::Error::other)?
+    }
+
+    async fn read(&self, range: Range<u64>, bytes: usize) -> io::Result<Vec<Entry>> {
+        let (stored, recent) = {
+            let memory = self.memory.lock();
+            let start = range.start.max(memory.first_index());
+            let end = range.end.min(memory.last.map_or(0, |last| last.index + 1)).max(start);
+            let in_memory =
+                memory.entries.first_key_value().map_or(end, |(first, _)| (*first).clamp(start, end));
+            let mut total = 0;
+            let within = |entry: &&Entry| {
+                let before = total;
+                total += super::size_of_entry(entry);
+                before < bytes
+            };
+            let recent = memory.entries.range(in_memory..end).map(|(_, entry)| entry).take_while(within);
+            (start..in_memory, recent.cloned().collect::<Vec<_>>())
+        };
+        if stored.is_empty() {
+            return Ok(recent);
+        }
+        let disk = self.disk.clone();
+        let read = move || {
+            disk.kv.values(Table::Log, stored, bytes)?.iter().map(|bytes| codec::decode(bytes)).collect()
+        };
+        let mut entries: Vec<Entry> = tokio::task::spawn_blocking::<_, io::Result<_>>(read).await??;
+        if bytes == usize::MAX {
+            entries.extend(recent);
+        }
+        Ok(entries)
+    }
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<Entry>> {
+        let edge = |bound: Bound<&u64>, included, open| match bound {
+            Bound::Included(index) => index.saturating_add(included),
+            Bound::Excluded(index) => index.saturating_add(1 - included),
+            Bound::Unbounded => open,
+        };
+        self.read(edge(range.start_bound(), 0, 0)..edge(range.end_bound(), 1, u64::MAX), usize::MAX).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(start..end, PAYLOAD_BYTES).await
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        Ok(self.memory.lock().vote)
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let memory = self.memory.lock();
+        Ok(LogState { last_purged_log_id: memory.purged, last_log_id: memory.last })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        // Sync first, or after a power cut this node could vote twice in one term.
+        self.write_durably(Write::Vote(*vote)).await?;
+        self.memory.lock().vote = Some(*vote);
+        Ok(())
+    }
+
+    /// Goes to disk with the next write. An older value only means that a restart replays less by itself.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.memory.lock().committed = committed;
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.memory.lock().committed)
+    }
+
+    async fn append<I: IntoIterator<Item = Entry> + Send>(
+        &mut self,
+        entries: I,
+        callback: IOFlushed<Types>,
+    ) -> io::Result<()> {
+        let entries: Vec<_> = entries.into_iter().collect();
+        let mut memory = self.memory.lock();
+        memory.last = entries.last().map(|entry| entry.log_id).or(memory.last);
+        memory.entries.extend(entries.iter().map(|entry| (entry.log_id.index, entry.clone())));
+        self.write(Write::Append(entries), Box::new(|written| callback.io_completed(written)))
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let from = last.map_or(0, |last| last.index + 1);
+        self.write_durably(Write::TruncateFrom(from)).await?;
+        let mut memory = self.memory.lock();
+        memory.entries.split_off(&from);
+        if memory.last.is_some_and(|newest| newest.index >= from) {
+            memory.last = last.max(memory.purged);
+        }
+        Ok(())
+    }
+
+    async fn purge(&mut self, up_to: LogId) -> io::Result<()> {
+        let mut memory = self.memory.lock();
+        memory.purged = Some(up_to);
+        memory.last = memory.last.filter(|last| last.index > up_to.index).or(Some(up_to));
+        memory.entries = memory.entries.split_off(&(up_to.index + 1));
+        self.write(Write::Purge(up_to), Box::new(drop))
+    }
+}
+
+struct Writer {
+    disk: Arc<Disk>,
+    memory: Arc<Mutex<Memory>>,
+    bytes: Arc<AtomicUsize>,
+    /// As last written.
+    committed: Option<LogId>,
+    /// Entries up to here are purged, and some are still to be deleted.
+    purging: Option<LogId>,
+}
+
+impl Writer {
+    fn run(mut self, queue: &mpsc::Receiver<(Write, Durable)>) {
+        // After an error sled cannot be trusted until it is opened again, so every later write fails too.
+        let mut failure: Option<String> = None;
+        loop {
+            let patience =
+                if self.purging.is_some() && failure.is_none() { PURGE_PAUSE } else { Duration::MAX };
+            let first = match queue.recv_timeout(patience) {
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
+            };
+            let (writes, waiting): (Vec<_>, Vec<_>) = first.into_iter().chain(queue.try_iter()).unzip();
+            if !writes.is_empty() {
+                failure = failure.or_else(|| self.commit(writes).err().map(|error| error.to_string()));
+            }
+            waiting.into_iter().for_each(|durable| {
+                durable(failure.clone().map_or(Ok(()), |error| Err(io::Error::other(error))))
+            });
+            failure = failure.or_else(|| self.delete_some_purged().err().map(|error| error.to_string()));
+        }
+    }
+
+    fn commit(&mut self, writes: Vec<Write>) -> io::Result<()> {
+        let (kv, mut batch, mut written) = (&self.disk.kv, Batch::default(), None);
+        for write in writes {
+            match write {
+                Write::Append(entries) => {
+                    for entry in entries {
+                        let bytes = codec::encode(&entry);
+                        self.bytes.fetch_add(bytes.len(), Ordering::Relaxed);
+                        batch.put(Table::Log, entry.log_id.index, &bytes);
+                        written = Some(entry.log_id.index);
+                    }
+                }
+                Write::Vote(vote) => self.disk.stage(&mut batch, Meta::Vote, &vote)?,
+                Write::TruncateFrom(index) => {
+                    // What is to be removed must be in the store to be found.
+                    kv.write(std::mem::take(&mut batch))?;
+                    kv.remove(&mut batch, Table::Log, index..u64::MAX, usize::MAX)?;
+                    written = None;
+                }
+                Write::Purge(up_to) => {
+                    self.disk.stage(&mut batch, Meta::Purged, &up_to)?;
+                    self.purging = Some(up_to);
+                }
+                Write::Nothing => {}
+            }
+        }
+        // The others may have committed entries that this node has yet to write.
+        let newest = if written.is_some() { written } else { kv.last_id(Table::Log)? };
+        let committed = self.memory.lock().committed.filter(|committed| Some(committed.index) <= newest);
+        if let Some(index) = committed.filter(|_| committed != self.committed) {
+            batch.put(Table::Meta, Meta::Committed as u64, &codec::encode(&index));
+            self.committed = committed;
+        }
+        kv.write(batch)?;
+        kv.sync()?;
+        if let Some(written) = written {
+            let entries = &mut self.memory.lock().entries;
+            while entries
+                .first_entry()
+                .filter(|first| first.key() + RECENT <= written)
+                .map(|first| first.remove())
+                .is_some()
+            {}
+        }
+        Ok(())
+    }
+
+    fn delete_some_purged(&mut self) -> io::Result<()> {
+        let Some(up_to) = self.purging else { return Ok(()) };
+        let mut batch = Batch::default();
+        if self.disk.kv.remove(&mut batch, Table::Log, 0..up_to.index + 1, PURGE_STEP)? {
+            self.purging = None;
+        }
+        self.disk.kv.write(batch)
+    }
+}

@@ -1,0 +1,227 @@
+//! Consensus. Nothing outside this folder names openraft.
+
+mod log;
+mod machine;
+mod network;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
+
+pub use network::RaftCall;
+use onecron_client::Error;
+use onecron_core::{
+    Problem, Time,
+    request::{Request, Response},
+};
+use openraft::{
+    ChangeMembers, Config, EntryPayload, Instant, Raft, ReadPolicy, SnapshotPolicy,
+    async_runtime::WatchReceiver, type_config::alias::EntryOf,
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::{
+    disk::Disk,
+    peers::{Peer, Peers},
+    replica::Replica,
+};
+
+openraft::declare_raft_types!(pub Types: D = Stamped, R = Response, Node = Peer);
+
+/// A request with the cluster time at which the leader proposed it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stamped {
+    now: Time,
+    /// If set, it counts only as an entry of this term. What a leader decided from its own memory
+    /// is void once another has led in between.
+    term: Option<u64>,
+    request: Arc<Request>,
+}
+
+impl fmt::Display for Stamped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "request at {:#}", self.now)
+    }
+}
+
+fn size_of_entry(entry: &EntryOf<Types>) -> usize {
+    if let EntryPayload::Normal(stamped) = &entry.payload { stamped.request.bytes() } else { 0 }
+}
+
+/// A snapshot is taken after this many entries or bytes. Both bound the disk, and the replay after a restart.
+const SNAPSHOT_ENTRIES: u64 = 10_000;
+const SNAPSHOT_BYTES: usize = 64 << 20;
+
+/// A leader that has heard from no majority for this long takes no writes: they would only pile up.
+const QUORUM_SILENCE: Duration = Duration::from_secs(1);
+
+/// Who is in the cluster and who leads it, as far as this node knows.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Roster {
+    /// A leader that is cut off goes on naming itself.
+    pub leader: Option<u64>,
+    pub term: u64,
+    pub nodes: BTreeMap<u64, Peer>,
+    pub voters: BTreeSet<u64>,
+}
+
+impl Roster {
+    pub fn find(&self, name: &str) -> Option<(u64, &Peer)> {
+        self.nodes.iter().find(|(_, peer)| peer.name == name).map(|(id, peer)| (*id, peer))
+    }
+}
+
+pub struct Consensus {
+    raft: Raft<Types, machine::Machine>,
+    log: log::Log,
+    roster: watch::Sender<Arc<Roster>>,
+    /// The snapshot that is arriving.
+    incoming: Mutex<(u64, Vec<u8>)>,
+}
+
+impl Consensus {
+    pub async fn start(
+        id: u64,
+        disk: Arc<Disk>,
+        peers: Arc<Peers>,
+        replica: Arc<Replica>,
+    ) -> Result<Self, Problem> {
+        let config = Config {
+            // A dead leader is replaced after the longest timeout plus a random one: about 550 ms.
+            heartbeat_interval: 60,
+            election_timeout_min: 200,
+            election_timeout_max: 300,
+            enable_pre_vote: Some(true),
+            backoff: Some("20ms 40ms ...100ms".into()),
+            install_snapshot_timeout: network::INSTALL_TIME.as_millis() as u64,
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_ENTRIES),
+            max_in_snapshot_log_to_keep: 1_000,
+            broadcast_submitted_on_append: Some(true),
+            ..Config::default()
+        };
+        let log = log::Log::open(disk.clone()).map_err(|error| disk.failed(error))?;
+        let machine = machine::Machine::open(disk.path.join("snapshot"), replica)
+            .map_err(|error| disk.failed(error))?;
+        let raft = Raft::new(id, Arc::new(config), network::Network(peers), log.clone(), machine).await;
+        let raft = raft.map_err(|error| disk.failed(error))?;
+        let consensus = Self { raft, log, roster: watch::Sender::default(), incoming: Mutex::default() };
+        consensus.refresh_roster();
+        Ok(consensus)
+    }
+
+    /// Keeps the roster current and the log short. Returns why Raft stopped.
+    pub async fn watch(&self) -> String {
+        let mut metrics = self.raft.server_metrics();
+        loop {
+            self.refresh_roster();
+            if self.log.has_grown_by(SNAPSHOT_BYTES) {
+                drop(self.raft.trigger().snapshot().await);
+            }
+            let closed = tokio::time::timeout(Duration::from_millis(500), metrics.changed())
+                .await
+                .is_ok_and(|changed| changed.is_err());
+            match self.raft.metrics().borrow_watched().running_state.clone() {
+                Err(fatal) => return fatal.to_string(),
+                Ok(()) if closed => return "Raft has stopped".into(),
+                Ok(()) => {}
+            }
+        }
+    }
+
+    fn refresh_roster(&self) {
+        // Cloned at once: Raft cannot go on while its metrics are borrowed.
+        let metrics = self.raft.server_metrics().borrow_watched().clone();
+        let roster = Roster {
+            leader: metrics.current_leader,
+            term: metrics.vote.leader_id.term,
+            nodes: metrics.membership_config.nodes().map(|(id, peer)| (*id, peer.clone())).collect(),
+            voters: metrics.membership_config.voter_ids().collect(),
+        };
+        if **self.roster.borrow() != roster {
+            self.roster.send_replace(Arc::new(roster));
+        }
+    }
+
+    pub fn roster(&self) -> Arc<Roster> {
+        self.roster.borrow().clone()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Roster>> {
+        self.roster.subscribe()
+    }
+
+    /// The term, if this node leads and has just heard from a majority.
+    pub fn leading(&self) -> Option<u64> {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+        let heard = alone || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < QUORUM_SILENCE);
+        (metrics.state.is_leader() && heard).then_some(metrics.current_term)
+    }
+
+    /// Whether this node leads a majority, or has just heard from a leader.
+    pub fn in_touch(&self) -> bool {
+        let contact = self.raft.server_metrics().borrow_watched().last_leader_contact;
+        self.leading().is_some() || contact.is_some_and(|contact| contact.elapsed() < QUORUM_SILENCE)
+    }
+
+    /// On the leader. The caller sets a time limit; after an error the outcome is unknown.
+    pub async fn write(
+        &self,
+        now: Time,
+        term: Option<u64>,
+        request: Arc<Request>,
+    ) -> Result<Response, Error> {
+        Ok(self.raft.client_write(Stamped { now, term, request }).await.map_err(Error::unavailable)?.data)
+    }
+
+    /// Confirms with a majority that this node leads, and waits for its replica. Returns the term.
+    pub async fn confirm(&self) -> Result<u64, Error> {
+        let read = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(Error::unavailable)?;
+        Ok(read.committed_leader_id().term)
+    }
+
+    pub async fn found(&self, voters: BTreeMap<u64, Peer>) -> Result<(), Error> {
+        self.raft.initialize(voters).await.map_err(Error::unavailable)
+    }
+
+    /// Adds a node without a vote, or changes the address of one that is known.
+    pub async fn set_node(&self, id: u64, peer: Peer) -> Result<(), Error> {
+        self.change(ChangeMembers::SetNodes([(id, peer)].into())).await
+    }
+
+    /// Gives a node a vote once it has caught up.
+    pub async fn promote(&self, id: u64, peer: Peer) -> Result<(), Error> {
+        self.raft.add_learner(id, peer, true).await.map_err(Error::unavailable)?;
+        self.change(ChangeMembers::AddVoterIds([id].into())).await
+    }
+
+    pub async fn remove(&self, id: u64) -> Result<(), Error> {
+        let ids = [id].into();
+        let votes = self.roster().voters.contains(&id);
+        self.change(if votes { ChangeMembers::RemoveVoters(ids) } else { ChangeMembers::RemoveNodes(ids) })
+            .await
+    }
+
+    async fn change(&self, change: ChangeMembers<u64, Peer>) -> Result<(), Error> {
+        self.raft.change_membership(change, false).await.map_err(Error::unavailable)?;
+        self.refresh_roster();
+        Ok(())
+    }
+
+    pub async fn hand_over(&self, to: u64) {
+        drop(self.raft.trigger().transfer_leader(to).await);
+    }
+
+    pub async fn stop(&self) {
+        drop(self.raft.shutdown().await);
+        drop(self.log.flush().await);
+    }
+}

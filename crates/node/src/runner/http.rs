@@ -1,0 +1,183 @@
+//! An HTTP job: one request, to the first of its upstreams that takes a connection.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use onecron_client::Uptime;
+use onecron_core::{
+    balance::{self, Call, Candidate, Choice},
+    limits,
+    model::{Outcome, Part, Reason},
+    request::Ending,
+};
+use onecron_schedule::HttpCall;
+use parking_lot::Mutex;
+use reqwest::{Method, RequestBuilder, Url};
+
+use super::{Executed, Run, env::Variables};
+use crate::{output::Recorder, web};
+
+/// After this long no further upstream is tried.
+const FAILOVER_TIME: Duration = Duration::from_secs(15);
+
+/// This node's open requests to each upstream, for `least-busy`.
+#[derive(Default)]
+pub struct InUse(Mutex<BTreeMap<u64, u32>>);
+
+struct Using<'a>(&'a InUse, u64);
+
+impl InUse {
+    fn enter(&self, key: u64) -> Using<'_> {
+        *self.0.lock().entry(key).or_default() += 1;
+        Using(self, key)
+    }
+}
+
+impl Drop for Using<'_> {
+    fn drop(&mut self) {
+        let mut counts = self.0.0.lock();
+        let left = counts.remove(&self.1).unwrap_or(1) - 1;
+        counts.extend((left > 0).then_some((self.1, left)));
+    }
+}
+
+pub(super) async fn call(run: &Run<'_>, variables: &Variables) -> Executed {
+    let (started, recorder) = (Uptime::now(), run.node.outputs.recorder(run.guard.token()));
+    let mut exchange =
+        Exchange { run, variables, recorder: &recorder, calls: Vec::new(), listing: Vec::new() };
+    let timeout = run.claim.spec.options().timeout.unwrap_or(Duration::MAX);
+    let bounded = async {
+        tokio::select! {
+            biased;
+            () = run.stop_wanted() => run.stopped(),
+            () = run.guard.lost() => Ending::new(Outcome::Lost, Some(Reason::CutOff)),
+            () = (started + timeout).reached() => Ending::new(Outcome::TimedOut, Some(Reason::Timeout)),
+            result = exchange.try_upstreams() => result.map_or_else(Ending::error, |()| Ending::new(Outcome::Succeeded, None)),
+        }
+    };
+    let (ending, printed) = recorder.while_running(bounded).await;
+    // A run that was stopped says nothing about the upstream that it was talking to.
+    if matches!(ending.outcome, Outcome::Killed | Outcome::Lost) {
+        exchange.calls.pop();
+    }
+    let ending =
+        run.completed(Ending { calls: exchange.calls, ..ending }, started, Uptime::now(), &exchange.listing);
+    Executed { ending, printed }
+}
+
+struct Exchange<'a> {
+    run: &'a Run<'a>,
+    variables: &'a Variables,
+    recorder: &'a Recorder,
+    calls: Vec<Call>,
+    listing: Vec<u8>,
+}
+
+impl Exchange<'_> {
+    async fn try_upstreams(&mut self) -> Result<(), String> {
+        let call =
+            HttpCall::parse(&self.run.claim.spec.script().command).map_err(|problem| problem.message)?;
+        let method = Method::from_bytes(call.method.as_bytes()).map_err(|error| error.to_string())?;
+        let (client, first_try) = (self.run.node.web.client()?, Uptime::now());
+        let mut failures = Vec::new();
+        for url in self.order(&call.upstreams).into_iter().take_while(|_| first_try.elapsed() < FAILOVER_TIME)
+        {
+            let (key, started) = (balance::key(url.as_str()), Uptime::now());
+            let _using = self.run.node.runner.upstreams.enter(key);
+            // Only the origin is ever shown: the rest of a URL may hold a key.
+            let origin = url.origin().ascii_serialization();
+            let index = self.calls.len();
+            self.calls.push(Call { key, ok: false, took: Duration::ZERO });
+            let mut response = match self.request(client.request(method.clone(), url.clone())).send().await {
+                Ok(response) => response,
+                Err(error) if error.is_connect() => {
+                    failures.push(format!("{origin}: {}", web::describe(error)));
+                    continue;
+                }
+                // It may have arrived, so only the job's `retries` may send it again.
+                Err(error) => return Err(format!("{origin}: {}", web::describe(error))),
+            };
+            while let Some(chunk) =
+                response.chunk().await.map_err(|error| format!("{origin}: {}", web::describe(error)))?
+            {
+                self.recorder.push(&chunk);
+                if self.run.lists_items() && self.listing.len() <= limits::ITEMS_BYTES {
+                    self.listing.extend_from_slice(&chunk);
+                }
+            }
+            let status = response.status();
+            self.calls[index] = Call { key, ok: status.is_success(), took: started.elapsed() };
+            return if status.is_success() { Ok(()) } else { Err(format!("{origin} answered {status}")) };
+        }
+        Err(format!("no upstream took a connection: {}", failures.join("; ")))
+    }
+
+    /// The upstreams, by the job's placement rule and its circuit breaker.
+    fn order<'u>(&self, upstreams: &'u [Url]) -> Vec<&'u Url> {
+        let Run { node, claim, .. } = self.run;
+        let state = node.replica.state();
+        let Some(job) = state.job(claim.task.job) else { return upstreams.iter().collect() };
+        let in_use = node.runner.upstreams.0.lock();
+        let mut candidates: Vec<Candidate> = Vec::new();
+        for url in upstreams.iter().map(Url::as_str) {
+            match candidates.iter_mut().find(|known| known.name == url) {
+                // Listing an upstream again gives it more weight.
+                Some(known) => known.weight += 1,
+                None => {
+                    let running = in_use.get(&balance::key(url)).copied().unwrap_or(0);
+                    candidates.push(
+                        Candidate { running, ..Candidate::new(url) }.tracked(&job.tracks, node.clock.now()),
+                    );
+                }
+            }
+        }
+        let choice = Choice { turn: claim.turn, zone: None, ..job.choice(&claim.spec, &claim.task) };
+        let ranking = balance::rank(&claim.spec.options().placement, &choice, &candidates);
+        ranking
+            .order
+            .iter()
+            .filter_map(|chosen| upstreams.iter().find(|url| url.as_str() == chosen.name))
+            .collect()
+    }
+
+    fn request(&self, mut request: RequestBuilder) -> RequestBuilder {
+        let (claim, options) = (self.run.claim, self.run.claim.spec.options());
+        for (name, value) in &options.headers {
+            request = request.header(name, expand(value, self.variables).into_bytes());
+        }
+        for name in ["Job", "Scheduled", "Fence", "Node", "Attempt", "Shard", "Shards"] {
+            if let Some(value) = self.variables.get(&format!("ONECRON_{}", name.to_uppercase())) {
+                request = request.header(format!("Onecron-{name}"), value.as_bytes());
+            }
+        }
+        if !options.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("idempotency-key")) {
+            // The same for every attempt at one part of one firing.
+            let part = match &claim.task.part {
+                Part::Whole => String::new(),
+                Part::Node(node) => format!("/{node}"),
+                part => format!("/{}", part.index()),
+            };
+            request = request.header(
+                "Idempotency-Key",
+                format!("{}@{:#}{part}", claim.name, claim.task.scheduled).into_bytes(),
+            );
+        }
+        match &options.body {
+            Some(body) => request.body(expand(body, self.variables)),
+            // Some servers refuse a POST that does not give its length.
+            None if claim.spec.command.to_uppercase().starts_with('P') => request.header("Content-Length", 0),
+            None => request,
+        }
+    }
+}
+
+/// Replaces each `${NAME}` that is set, so that a key can come from an `env-file`.
+fn expand(template: &str, variables: &Variables) -> String {
+    let mut pieces = template.split("${");
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |text, piece| {
+        match piece.split_once('}').and_then(|(name, rest)| Some((variables.get(name)?, rest))) {
+            Some((value, rest)) => text + value + rest,
+            None => text + "${" + piece,
+        }
+    })
+}

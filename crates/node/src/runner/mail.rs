@@ -1,0 +1,169 @@
+//! Mails what a run printed, as cron does, from the node that has the output.
+
+use std::{path::PathBuf, process::Stdio, str::FromStr, sync::Arc, time::Duration};
+
+use lettre::{
+    Address, AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor,
+    message::header::{ContentType, HeaderName, HeaderValue},
+};
+use onecron_core::{
+    Problem,
+    model::{Outcome, Token},
+    scheduler::Claim,
+};
+use tokio::{io::AsyncWriteExt, sync::Semaphore, time::timeout};
+
+use crate::{host, node::Node};
+
+const SEND_TIME: Duration = Duration::from_secs(30);
+
+/// The pauses before further attempts.
+const RETRIES: [u64; 3] = [1, 10, 60];
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// A mail server, from a URL such as `smtps://user:password@mail.example.com`.
+#[derive(Clone)]
+pub struct Smtp(Arc<AsyncSmtpTransport<Tokio1Executor>>);
+
+impl FromStr for Smtp {
+    type Err = Problem;
+
+    /// The URL may hold a password, so the problem does not quote it.
+    fn from_str(url: &str) -> Result<Self, Problem> {
+        let hint =
+            "write smtps://user:password@host, smtp://user:password@host:587?tls=required or smtp://host:25";
+        let parsed = reqwest::Url::parse(url).ok();
+        if parsed
+            .is_some_and(|url| url.scheme() == "smtp" && url.password().is_some() && url.query().is_none())
+        {
+            return Err(Problem::new("the SMTP URL would send its password in the clear", hint));
+        }
+        let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(url);
+        Ok(Self(Arc::new(
+            transport
+                .map_err(|error| Problem::new(format!("the SMTP URL is not valid: {error}"), hint))?
+                .build(),
+        )))
+    }
+}
+
+/// Bounds the mails that wait, and those being sent.
+pub struct Outbox {
+    waiting: Semaphore,
+    sending: Semaphore,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self { waiting: Semaphore::new(10_000), sending: Semaphore::new(4) }
+    }
+}
+
+pub(super) async fn send_output(node: &Node, claim: &Claim, token: Token, outcome: Outcome) {
+    let (config, outbox) = (&node.config, &node.runner.mail);
+    let Ok(owner) = node.runner.host.account(claim.spec.user.as_deref()) else { return };
+    let (mailto, job) = (claim.spec.var("MAILTO"), &*claim.name);
+    // With no MAILTO, mail goes to the job's user, who only means something to the local mailer.
+    let to_owner = || {
+        Some(owner.name.as_str())
+            .filter(|_| config.mail_owner && config.smtp.is_none() && sendmail().is_some())
+    };
+    let recipients: Vec<_> =
+        mailto.or_else(to_owner).unwrap_or_default().split([',', ' ']).filter(|to| !to.is_empty()).collect();
+    // What an `each` job prints when it succeeds is its items.
+    let only_items =
+        claim.spec.options().each.is_some() && claim.task.spread.is_none() && outcome == Outcome::Succeeded;
+    if recipients.is_empty() || only_items {
+        return;
+    }
+    let Ok(_place) = outbox.waiting.try_acquire() else {
+        return tracing::warn!(job, "too much mail is waiting; this is dropped");
+    };
+    let mut pauses = RETRIES.into_iter();
+    loop {
+        let attempt = async {
+            let _turn = outbox.sending.acquire().await?;
+            let message = compose(node, claim, token, outcome, &owner.name, &recipients).await?;
+            timeout(SEND_TIME, post(config.smtp.as_ref(), message, &recipients)).await?
+        };
+        let Some(Err(error)) = node.runner.abort.run_until_cancelled(attempt).await else { return };
+        let pause = pauses.next().filter(|_| {
+            !node.runner.stopping.is_cancelled() && (config.smtp.is_some() || sendmail().is_some())
+        });
+        tracing::warn!(
+            job,
+            token = token.0,
+            error = error.to_string(),
+            again = pause.is_some(),
+            "cannot mail the output"
+        );
+        let Some(pause) = pause else { return };
+        drop(timeout(Duration::from_secs(pause), node.runner.stopping.cancelled()).await);
+    }
+}
+
+async fn compose(
+    node: &Node,
+    claim: &Claim,
+    token: Token,
+    outcome: Outcome,
+    user: &str,
+    recipients: &[&str],
+) -> Result<Message, Failure> {
+    let machine = host::hostname();
+    let address = |name: &str| match name.contains('@') {
+        true => name.parse::<Address>(),
+        false => Address::new(name, &machine).or_else(|_| Address::new(name, "localhost")),
+    };
+    let (mut body, mut offset) = (Vec::new(), 0);
+    while let Some(piece) = node.outputs.read(token, offset).await {
+        if piece.dropped > 0 {
+            body.extend(format!("\n[… {} bytes not kept …]\n", piece.dropped).bytes());
+        }
+        offset += piece.dropped + piece.bytes.len() as u64;
+        body.extend(piece.bytes);
+        if piece.is_last {
+            break;
+        }
+    }
+    let command: String = claim.spec.script().command.chars().filter(|c| !c.is_control()).take(200).collect();
+    let content_type = claim.spec.var("CONTENT_TYPE").and_then(|given| ContentType::parse(given).ok());
+    let header = |name, value: String| HeaderValue::new(HeaderName::new_from_ascii_str(name), value);
+    let mut message = Message::builder()
+        .from(address(claim.spec.var("MAILFROM").filter(|from| !from.is_empty()).unwrap_or(user))?.into())
+        .subject(format!("Cron <{user}@{}> {command}", node.config.name))
+        .header(content_type.unwrap_or(ContentType::TEXT_PLAIN))
+        .raw_header(header("Auto-Submitted", "auto-generated".into()))
+        .raw_header(header("Onecron-Job", claim.name.to_string()))
+        .raw_header(header("Onecron-Scheduled", claim.task.scheduled.to_string()))
+        .raw_header(header("Onecron-Outcome", outcome.to_string()));
+    for recipient in recipients {
+        message = message.to(address(recipient)?.into());
+    }
+    Ok(message.body(String::from_utf8_lossy(&body).into_owned())?)
+}
+
+/// Daemons often run without the `sbin` directories in their path.
+fn sendmail() -> Option<PathBuf> {
+    which::which("sendmail").or_else(|_| which::which("/usr/sbin/sendmail")).ok()
+}
+
+async fn post(smtp: Option<&Smtp>, message: Message, recipients: &[&str]) -> Result<(), Failure> {
+    if let Some(Smtp(transport)) = smtp {
+        return Ok(transport.send(message).await.map(drop)?);
+    }
+    let mut command =
+        tokio::process::Command::new(sendmail().ok_or("this node has neither `sendmail` nor --smtp")?);
+    command.arg("-i");
+    if let Some(from) = message.envelope().from() {
+        command.arg("-f").arg(from);
+    }
+    // The names go as they were written, so that the mailer's aliases apply, and never as options.
+    command.arg("--").args(recipients).stdin(Stdio::piped()).stdout(Stdio::null()).kill_on_drop(true);
+    let mut mailer = command.spawn()?;
+    let text = String::from_utf8_lossy(&message.formatted()).replace("\r\n", "\n");
+    mailer.stdin.take().ok_or("the mailer has no input")?.write_all(text.as_bytes()).await?;
+    let status = mailer.wait().await?;
+    if status.success() { Ok(()) } else { Err(format!("sendmail ended with {status}").into()) }
+}

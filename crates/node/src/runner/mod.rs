@@ -1,0 +1,219 @@
+//! Runs what this node was granted, and releases each lock with the run's result.
+
+mod env;
+mod http;
+mod items;
+pub mod mail;
+mod shell;
+
+use std::{collections::BTreeMap, ffi::OsString, sync::Arc, time::Duration};
+
+use onecron_client::{Guard, Secret, Uptime};
+use onecron_core::{
+    model::{Outcome, Part, Reason, Token},
+    request::Ending,
+    scheduler::Claim,
+};
+use onecron_schedule::JobType;
+use parking_lot::Mutex;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
+
+use crate::{LocalHost, host, node::Node};
+
+pub struct Runner {
+    pub host: LocalHost,
+    /// The node takes no new work.
+    pub stopping: CancellationToken,
+    /// The grace period is over.
+    pub abort: CancellationToken,
+    going: Mutex<BTreeMap<Token, Uptime>>,
+    tasks: TaskTracker,
+    claims: TaskTracker,
+    inherited: Vec<(OsString, OsString)>,
+    upstreams: http::InUse,
+    mail: mail::Outbox,
+}
+
+impl Runner {
+    pub fn new(inherit_env: bool, secret: &Secret) -> Self {
+        Self {
+            host: LocalHost::default(),
+            stopping: CancellationToken::new(),
+            abort: CancellationToken::new(),
+            going: Mutex::default(),
+            tasks: TaskTracker::new(),
+            claims: TaskTracker::new(),
+            inherited: if inherit_env { env::inheritable(secret) } else { Vec::new() },
+            upstreams: http::InUse::default(),
+            mail: mail::Outbox::default(),
+        }
+    }
+
+    pub fn going_since(&self, token: Token) -> Option<Uptime> {
+        self.going.lock().get(&token).copied()
+    }
+
+    pub fn active(&self) -> usize {
+        self.going.lock().len()
+    }
+
+    /// Marks a claim as in flight, so that a stop waits for the run that it may turn into.
+    pub fn expect(&self) -> TaskTrackerToken {
+        self.claims.token()
+    }
+
+    /// Waits until no run is going. A claim that no majority answers is given up on.
+    pub async fn idle(&self) {
+        self.claims.close();
+        drop(tokio::time::timeout(Duration::from_millis(200), self.claims.wait()).await);
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+/// A granted task on its way through the node.
+struct Run<'a> {
+    node: &'a Node,
+    claim: &'a Claim,
+    guard: &'a Guard,
+}
+
+/// What came of executing a run.
+struct Executed {
+    ending: Ending,
+    printed: u64,
+}
+
+impl From<Ending> for Executed {
+    fn from(ending: Ending) -> Self {
+        Self { ending, printed: 0 }
+    }
+}
+
+pub fn start(node: &Arc<Node>, claim: Claim, guard: Guard) {
+    let owner = node.clone();
+    node.runner.tasks.spawn(async move {
+        let (node, token) = (&*owner, guard.token());
+        // The order to stop it may have come before its guard did.
+        if node.replica.state().is_revoked(token) {
+            node.session.revoke(token);
+        }
+        let (job, scheduled, attempt) = (&*claim.name, claim.task.scheduled, claim.task.attempt);
+        let part = (claim.task.part != Part::Whole).then(|| claim.task.part.to_string());
+        tracing::info!(job, scheduled = %format_args!("{scheduled:#}"), token = token.0, attempt, part, "run started");
+
+        let ended = CancellationToken::new();
+        let running = async {
+            let executed = Run { node, claim: &claim, guard: &guard }.execute().await;
+            node.runner.going.lock().remove(&token);
+            ended.cancel();
+            executed
+        };
+        let (Executed { mut ending, printed }, ()) = tokio::join!(running, log_output(node, job, token, &ended));
+        if printed > 0 {
+            node.outputs.add(claim.task.job.0, token, printed);
+        }
+        if printed > 0 && ending.outcome.is_trouble() {
+            ending.tail = node.outputs.tail(token).await.map(Into::into);
+        }
+        ending.load = Some(host::load());
+
+        let (outcome, exit_code) = (ending.outcome, ending.exit_code);
+        let reason = ending.reason.as_ref().map(ToString::to_string);
+        let took_ms = ending.going.map(|(from, to)| to.since(from).as_millis() as u64);
+        drop(guard.finish(ending));
+        tracing::info!(job, token = token.0, %outcome, exit_code, reason, took_ms, "run ended");
+        if printed > 0 {
+            mail::send_output(node, &claim, token, outcome).await;
+        }
+    });
+}
+
+impl Run<'_> {
+    async fn execute(&self) -> Executed {
+        let (node, claim) = (self.node, self.claim);
+        loop {
+            // A grant may arrive after an outage, when the lease has yet to be renewed.
+            if node.runner.abort.run_until_cancelled(self.guard.confirmed()).await != Some(true) {
+                return self.stopped().into();
+            }
+            if node.clock.now() > claim.good_until + Duration::from_secs(1) {
+                return Ending::new(Outcome::Missed, Some(Reason::Deadline)).into();
+            }
+            if node.config.dry_run {
+                return Ending::new(Outcome::Succeeded, Some(Reason::DryRun)).into();
+            }
+            let variables = match env::variables(self).await {
+                Ok(variables) => variables,
+                Err(problem) => return Ending::error(format!("{problem}; {}", problem.hint)).into(),
+            };
+            node.runner.going.lock().insert(self.guard.token(), Uptime::now());
+            if claim.spec.options().kind == JobType::Http && !matches!(claim.task.part, Part::Item { .. }) {
+                return http::call(self, &variables).await;
+            }
+            match shell::run(self, variables).await {
+                Some(executed) => return executed,
+                None => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+    }
+
+    fn lists_items(&self) -> bool {
+        self.claim.spec.options().each.is_some() && self.claim.task.part == Part::Whole
+    }
+
+    /// Resolves when an operator, a newer run or the node's own stop wants the run ended.
+    async fn stop_wanted(&self) {
+        self.node.runner.abort.run_until_cancelled(self.guard.revoked()).await;
+    }
+
+    /// The result of a run that was ended that way.
+    fn stopped(&self) -> Ending {
+        match self.node.replica.state().runs().get(&self.guard.token()).and_then(|run| run.stop.clone()) {
+            Some(reason) => Ending::new(Outcome::Killed, Some(reason)),
+            None if self.node.runner.abort.is_cancelled() => {
+                Ending::new(Outcome::Killed, Some(Reason::NodeStopped))
+            }
+            None => Ending::new(Outcome::Killed, Some(Reason::Error("its lock was taken away".into()))),
+        }
+    }
+
+    /// Adds when the run was going and, if it succeeded in listing items, what they are.
+    fn completed(&self, ending: Ending, from: Uptime, to: Uptime, listing: &[u8]) -> Ending {
+        let listed =
+            (self.lists_items() && ending.outcome == Outcome::Succeeded).then(|| items::parse(listing));
+        let going = Some((self.node.clock.at(from), self.node.clock.at(to)));
+        match listed {
+            Some(Err(error)) => Ending { going, calls: ending.calls, ..Ending::error(error) },
+            Some(Ok(items)) => Ending { going, items, ..ending },
+            None => Ending { going, ..ending },
+        }
+    }
+}
+
+/// With `--log-output`, copies a run's output to the log, line by line.
+async fn log_output(node: &Node, job: &str, token: Token, ended: &CancellationToken) {
+    const LINE_BYTES: usize = 16 << 10;
+    let (mut offset, mut partial) = (0, Vec::new());
+    let mut more = node.config.log_output;
+    while more {
+        let over = ended.run_until_cancelled(tokio::time::sleep(Duration::from_millis(100))).await.is_none();
+        let piece = node.outputs.read(token, offset).await;
+        more = !over || piece.as_ref().is_some_and(|piece| !piece.is_last);
+        let piece = piece.unwrap_or_default();
+        if piece.dropped > 0 {
+            tracing::warn!(job, token = token.0, bytes = piece.dropped, "output came too fast to be logged");
+        }
+        offset += piece.dropped + piece.bytes.len() as u64;
+        partial.extend(piece.bytes);
+        let whole = partial.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+        let rest =
+            partial.split_off(if more && partial.len() - whole < LINE_BYTES { whole } else { partial.len() });
+        for line in String::from_utf8_lossy(&std::mem::replace(&mut partial, rest)).lines() {
+            tracing::info!(job, token = token.0, line, "output");
+        }
+    }
+}

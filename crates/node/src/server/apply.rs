@@ -1,0 +1,72 @@
+//! `onecron apply`: an operator replaces files of the job set.
+
+use std::sync::Arc;
+
+use onecron_client::{Error, api::Upload};
+use onecron_core::{
+    Problem, State,
+    request::{Action, FileChange, Operation, Origin, Request, Response},
+    view::{Preview, View},
+};
+use onecron_schedule::{FileKind, sections};
+
+use crate::{files, node::Node};
+
+pub(super) async fn apply(node: &Node, id: u64, by: Arc<str>, upload: Upload) -> Result<Preview, Error> {
+    let state = node.current().await?;
+    let (request, preview) = tokio::task::block_in_place(|| {
+        let action = Action::SetFiles(changes(node, &state, &upload).map_err(Error::Refused)?);
+        let request = Request::Operate(Operation { id, by, action });
+        let preview = View::new(&state, node.clock.now()).preview(&request)?;
+        Ok::<_, Error>((request, preview))
+    })?;
+    drop(state);
+    if !upload.dry_run
+        && let Response::Operated(Err(denial)) = node.submit(request.into()).await?
+    {
+        return Err(denial.into());
+    }
+    Ok(preview)
+}
+
+fn changes(node: &Node, state: &State, upload: &Upload) -> Result<Vec<FileChange>, Vec<Problem>> {
+    let current = |name: &str| state.file(name).and_then(|file| file.source.as_ref());
+    let kind = |name: &str| {
+        if upload.system {
+            FileKind::System
+        } else {
+            current(name).map_or(node.config.kind, |file| file.kind)
+        }
+    };
+    let placed = |problems: Vec<Problem>| {
+        problems.into_iter().map(|problem| problem.in_file(&upload.path)).collect::<Vec<_>>()
+    };
+    let parsed = files::parse_text(&upload.text, &upload.name, kind, &node.runner.host).map_err(placed)?;
+
+    // A copy under another name would double every job in it.
+    let known: Vec<_> = state.files().iter().take(8).map(|file| file.name.as_str()).collect();
+    let has_heading =
+        sections(&upload.text).is_ok_and(|sections| sections.iter().all(|section| section.name.is_some()));
+    if !has_heading && !upload.may_be_new && !known.is_empty() && current(&upload.name).is_none() {
+        return Err(vec![Problem::new(
+            format!("the cluster has no file named `{}`; it has {}", upload.name, known.join(", ")),
+            format!(
+                "use `--as {}` to replace that one, or `--as {}` to add this beside it",
+                known[0], upload.name
+            ),
+        )]);
+    }
+    let empties = |file: &&Arc<onecron_schedule::CronFile>| {
+        file.lines().is_empty() && current(&file.name).is_some_and(|old| !old.lines().is_empty())
+    };
+    if let Some(file) = parsed.iter().find(empties).filter(|_| !upload.allow_empty && !upload.dry_run) {
+        let message = format!("it has no jobs, and would remove all of `{}`", file.name);
+        return Err(placed(vec![Problem::new(message, "pass --allow-empty if that is meant")]));
+    }
+    let change = |file: Arc<onecron_schedule::CronFile>| FileChange {
+        name: file.name.clone(),
+        file: Some(file).filter(|file| !file.text.trim().is_empty()),
+        origin: Origin::Operator,
+    };
+    Ok(parsed.into_iter().map(change).collect())
+}

@@ -1,0 +1,106 @@
+//! From a frame to whatever answers it.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use onecron_client::{
+    Error,
+    api::{Call, Output},
+    codec,
+};
+use onecron_core::{
+    NodeName, Problem,
+    model::Token,
+    request::{Applicant, Open, Request},
+};
+use serde::Serialize;
+
+use super::{apply, control, queries, status};
+use crate::{
+    heavy,
+    node::Node,
+    peers::{Internal, Lane},
+};
+
+pub(super) fn reply(result: Result<impl Serialize, Error>) -> Vec<u8> {
+    codec::encode(&result)
+}
+
+fn refuse(problem: Problem) -> Vec<u8> {
+    reply(Err::<(), _>(problem.into()))
+}
+
+pub(super) fn unreadable(error: &std::io::Error) -> Problem {
+    Problem::new(format!("cannot read the request: {error}"), "use the same version of onecron on both sides")
+}
+
+pub(super) async fn answer(node: &Arc<Node>, is_peer: bool, body: Bytes) -> Vec<u8> {
+    let call = match heavy(body.len(), move || codec::decode(&body)) {
+        Ok(call) => call,
+        Err(error) => return refuse(unreadable(&error)),
+    };
+    match call {
+        Call::Submit(
+            request @ (Request::Open(Open { applicant: Applicant::Client { .. }, .. })
+            | Request::Batch(_)
+            | Request::Close(_)),
+        ) => reply(node.submit(request.into()).await),
+        Call::Submit(_) => refuse(Problem::new("a client cannot submit this", "it is for nodes")),
+        Call::Renew(lease) => reply(node.renew(lease).await),
+        Call::Query(query) => queries::answer(node, query).await,
+        Call::Control { id, by, control } => reply(control::perform(node, id, by, control).await),
+        Call::Apply { id, by, upload } => reply(apply::apply(node, id, by, upload).await),
+        Call::Output { node: name, token, offset } => reply(fetch_output(node, &name, token, offset).await),
+        Call::Internal(bytes) => match heavy(bytes.len(), move || codec::decode(&bytes)) {
+            Ok(message) => internal(node, is_peer, message).await,
+            Err(error) => refuse(unreadable(&error)),
+        },
+    }
+}
+
+async fn internal(node: &Node, is_peer: bool, message: Internal) -> Vec<u8> {
+    match message {
+        Internal::Introduce => reply(Ok(node.card())),
+        Internal::Lead { call, forward: true } => reply(node.to_leader(&call).await),
+        _ if !is_peer => refuse(Problem::new("only a member of this cluster may ask that", "join it first")),
+        Internal::Lead { call, forward: false } => {
+            let answer = tokio::time::timeout(call.time(), node.lead(&call)).await;
+            reply(answer.unwrap_or_else(|_| Err(Error::Unavailable(node.why_no_majority()))))
+        }
+        Internal::Raft(call) => node.consensus.answer(call).await,
+        Internal::Clock => reply(Ok(node.clock.reading())),
+        Internal::Report => reply(Ok(status::Report::of(node))),
+        Internal::Output { token, offset } => reply(Ok(own_output(node, token, offset).await)),
+    }
+}
+
+async fn fetch_output(node: &Node, name: &NodeName, token: Token, offset: u64) -> Result<Output, Error> {
+    if *name == node.config.name {
+        return Ok(own_output(node, token, offset).await);
+    }
+    let roster = node.consensus.roster();
+    let away = || {
+        Problem::new(
+            format!("the output is on {name}, which cannot be reached"),
+            "try again when that node is up",
+        )
+    };
+    let (id, peer) = roster.find(name).ok_or_else(away)?;
+    let fetched = node
+        .peers
+        .call(id, peer, Lane::Bulk, Duration::from_secs(3), &Internal::Output { token, offset })
+        .await;
+    fetched.map_err(|_| away().into())
+}
+
+async fn own_output(node: &Node, token: Token, offset: u64) -> Output {
+    // Looked at before the file is read, so that nothing can be written after what counts as the end.
+    let state = node.replica.state();
+    let ended = state.is_revoked(token)
+        && !state.runs().contains_key(&token)
+        && node.runner.going_since(token).is_none();
+    let piece = node.outputs.read(token, offset).await;
+    let complete = ended && piece.as_ref().is_none_or(|piece| piece.is_last);
+    let piece = piece.unwrap_or_default();
+    Output { dropped: piece.dropped, bytes: piece.bytes.into(), complete }
+}

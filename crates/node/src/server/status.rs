@@ -1,0 +1,144 @@
+//! `onecron status`: the replicated state, and what each node says about itself.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::future::join_all;
+use onecron_core::{
+    NodeName, Problem, State,
+    limits::CLOCK_TOLERANCE,
+    model::File,
+    span,
+    view::{NodeView, Status},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    files, host,
+    node::Node,
+    peers::{Internal, Lane},
+};
+
+/// A node that takes longer to answer counts as down.
+const REPORT_TIME: Duration = Duration::from_millis(900);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    clock_offset: Option<i64>,
+    clock_is_guess: bool,
+    load: u16,
+    drift: Vec<String>,
+    problems: Vec<Problem>,
+}
+
+impl Report {
+    pub(super) fn of(node: &Node) -> Self {
+        let (state, files) = (node.replica.state(), node.files.lock());
+        let drifts =
+            |(name, hash): &(&String, &u64)| state.file(name).map_or(File::ABSENT, File::hash) != **hash;
+        let ignored = files
+            .ignored
+            .iter()
+            .map(|file| Problem::new("the file is ignored", files::NAMING_RULE).in_file(file));
+        let lacking = state.zones().into_iter().filter_map(|zone| onecron_schedule::Zone::named(&zone).err());
+        Self {
+            clock_offset: node.clock.offset(),
+            clock_is_guess: node.clock.is_guess(),
+            load: host::load(),
+            drift: files.hashes.iter().filter(drifts).take(100).map(|(name, _)| name.clone()).collect(),
+            problems: files.problems.iter().cloned().chain(lacking).chain(ignored).take(10).collect(),
+        }
+    }
+}
+
+/// The reports of the nodes that answer, by their ids.
+pub(super) async fn gather(node: &Node) -> BTreeMap<u64, Report> {
+    let roster = node.consensus.roster();
+    let others = roster.nodes.iter().filter(|(id, _)| **id != node.id).map(|(id, peer)| async move {
+        Some((*id, node.peers.call(*id, peer, Lane::Control, REPORT_TIME, &Internal::Report).await.ok()?))
+    });
+    join_all(others).await.into_iter().flatten().chain([(node.id, Report::of(node))]).collect()
+}
+
+pub(super) fn assemble(
+    node: &Node,
+    state: &State,
+    mut status: Status,
+    reports: &BTreeMap<u64, Report>,
+    stale: bool,
+) -> Status {
+    let roster = node.consensus.roster();
+    let leader = roster.leader.filter(|_| !stale);
+    let mut members: Vec<_> = roster
+        .nodes
+        .iter()
+        .filter_map(|(id, peer)| Some((peer.name.parse::<NodeName>().ok()?, *id, peer)))
+        .collect();
+    members.sort_by(|a, b| a.0.cmp(&b.0));
+    let mut problems = Vec::new();
+    for (name, id, peer) in members {
+        let report = reports.get(&id);
+        let mut view = NodeView::new(name.clone(), state.members().get(&name), report.is_some());
+        view.address = Some(node.peers.address_of(id, peer));
+        if leader == Some(id) {
+            (view.role, status.leader) = ("leader".into(), Some(name.clone()));
+        } else if roster.voters.contains(&id) {
+            view.role = "follower".into();
+        }
+        match report {
+            Some(report) => problems.extend(describe(&mut view, report)),
+            None if roster.voters.contains(&id) => {
+                let hint =
+                    format!("start it again, or if it is gone for good, run `onecron nodes remove {name}`");
+                problems.push(Problem::new(format!("{name} is down"), hint));
+            }
+            None => {}
+        }
+        status.nodes.push(view);
+    }
+    if reports.values().any(|report| report.clock_is_guess) {
+        let message =
+            "the voters' clocks disagree and no majority of them settles it, so cluster time is a guess";
+        problems.push(Problem::new(message, "set the clocks right, or start the missing voter"));
+    }
+    status.problems.splice(0..0, problems.into_iter().map(Into::into));
+    status.term = roster.term;
+    status.healthy = !stale && status.problems.is_empty();
+    status
+}
+
+/// Fills in what a node reports, and returns what is wrong with it.
+fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
+    let name = &view.name;
+    let mut problems: Vec<_> = report
+        .problems
+        .iter()
+        .map(|problem| Problem::new(format!("{name}: {problem}"), &problem.hint))
+        .collect();
+    let offset = report.clock_offset.unwrap_or(0);
+    let error = Duration::from_micros(offset.unsigned_abs());
+    view.clock_ok = error <= CLOCK_TOLERANCE;
+    if !view.clock_ok {
+        // Rounded, so that a clock that is an hour off is not said to be 59m 59s off.
+        let (error, side) = (
+            Duration::from_millis((error.as_millis() as u64 + 50) / 100 * 100),
+            if offset > 0 { "ahead" } else { "behind" },
+        );
+        problems.push(Problem::new(
+            format!("the clock of {name} is {} {side}", span(error)),
+            "it keeps to the cluster's time, but its jobs see the wrong one: check NTP there",
+        ));
+    }
+    if !report.drift.is_empty() {
+        problems.push(Problem::new(
+            format!(
+                "drift: {name}'s copy of {} differs from the cluster's, which is the one that runs",
+                report.drift.join(", ")
+            ),
+            "update the node's file from `onecron export FILE`, or make it count with `onecron apply FILE`",
+        ));
+    }
+    view.clock_offset_ms = report.clock_offset.map(|offset| (offset + offset.signum() * 500) / 1_000);
+    view.load = Some(f64::from(report.load) / 100.0);
+    view.drift.clone_from(&report.drift);
+    problems
+}

@@ -1,0 +1,119 @@
+//! A clean stop: take no new work, hand over, let runs finish, and only then stop voting.
+
+use std::time::Duration;
+
+use onecron_core::{Problem, request::Command};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::{sleep, timeout},
+};
+
+use crate::{disk::Meta, node::Node};
+
+/// How long a step that needs a majority may take. Without one the node still has to stop.
+const STEP: Duration = Duration::from_secs(1);
+
+pub struct Signals {
+    pub stops: Stops,
+    pub hangups: Signal,
+}
+
+pub struct Stops([Signal; 2]);
+
+impl Signals {
+    pub fn install() -> Result<Self, Problem> {
+        let on = |kind| {
+            signal(kind).map_err(|error| {
+                Problem::new(format!("cannot handle signals: {error}"), "start the node again")
+            })
+        };
+        Ok(Self {
+            stops: Stops([on(SignalKind::terminate())?, on(SignalKind::interrupt())?]),
+            hangups: on(SignalKind::hangup())?,
+        })
+    }
+}
+
+impl Stops {
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+/// Waits for SIGTERM or SIGINT and then winds the node down. A second signal ends the grace period.
+pub async fn on_signal(node: &Node, mut stops: Stops) -> Result<(), Problem> {
+    stops.next().await;
+    let grace = node.config.grace;
+    tracing::info!(running = node.runner.active(), grace = %onecron_core::span(grace), "stopping");
+    let cut_short = async {
+        drop(timeout(grace, stops.next()).await);
+        node.runner.abort.cancel();
+        std::future::pending().await
+    };
+    tokio::select! {
+        never = cut_short => never,
+        result = wind_down(node) => result,
+    }
+}
+
+async fn wind_down(node: &Node) -> Result<(), Problem> {
+    // Claims that were sent before this are answered before it, so none is granted afterwards.
+    let stopping = node.session.send(Command::Stopping);
+    node.runner.stopping.cancel();
+    if node.session.standing().borrow().lease.is_some() {
+        drop(timeout(STEP, stopping).await);
+    }
+    hand_over(node).await;
+    node.runner.idle().await;
+
+    let in_touch = || node.consensus.in_touch();
+    drop(timeout(if in_touch() { STEP * 2 } else { Duration::ZERO }, node.session.settled()).await);
+    let unreported = node.session.close().await;
+    node.disk.set(Meta::Unreported, &unreported).map_err(|error| node.disk.failed(error))?;
+
+    while is_needed(node) && in_touch() && !node.runner.abort.is_cancelled() {
+        sleep(STEP / 20).await;
+    }
+    hand_over(node).await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Whether other nodes are finishing their runs, and would have no majority to report them to.
+fn is_needed(node: &Node) -> bool {
+    let (roster, state, reachable) = (node.consensus.roster(), node.replica.state(), node.clock.reachable());
+    let others = roster
+        .nodes
+        .iter()
+        .filter(|(id, _)| **id != node.id && (reachable.contains(id) || !roster.voters.contains(id)));
+    let staying: Vec<_> = others
+        .filter_map(|(id, peer)| Some((id, state.members().get(peer.name.as_str())?)))
+        .filter(|(_, member)| member.lease.is_some())
+        .collect();
+    let votes = staying.iter().filter(|(id, _)| roster.voters.contains(id)).count();
+    roster.voters.contains(&node.id)
+        && votes <= roster.voters.len() / 2
+        && staying.iter().any(|(_, member)| member.stopping)
+}
+
+/// A transfer takes a few milliseconds, where an election takes half a second.
+async fn hand_over(node: &Node) {
+    let (roster, state, reachable) = (node.consensus.roster(), node.replica.state(), node.clock.reachable());
+    let stays = |name: &str| {
+        state.members().get(name).is_some_and(|member| member.lease.is_some() && !member.stopping)
+    };
+    let successor =
+        roster.nodes.iter().find(|(id, peer)| **id != node.id && reachable.contains(id) && stays(&peer.name));
+    if let Some((id, _)) = successor.filter(|_| node.consensus.leading().is_some()) {
+        node.consensus.hand_over(*id).await;
+        let mut roster = node.consensus.subscribe();
+        drop(
+            timeout(STEP, roster.wait_for(|roster| roster.leader.is_some_and(|leader| leader != node.id)))
+                .await,
+        );
+    }
+}
