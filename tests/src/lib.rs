@@ -1,1 +1,125 @@
+//! Real `onecron` processes on loopback, and what it takes to judge them by what their jobs wrote.
+//!
+//! The tests use the binary that `cargo test` builds beside them, so run them from the top of the
+//! workspace. They wait for conditions; a fixed wait only ever shows that something does not happen.
 
+mod cluster;
+mod marks;
+mod mocks;
+mod relay;
+
+use std::{
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::mpsc,
+    time::{Duration, Instant, SystemTime},
+};
+
+pub use cluster::{Cluster, Setup};
+pub use marks::{Mark, assert_each_once, shares};
+pub use mocks::{HttpRequest, HttpServer, SmtpServer};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+/// Generous, since it only decides how long a failure takes.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn binary() -> PathBuf {
+    let test = std::env::current_exe().unwrap();
+    test.ancestors().nth(2).unwrap().join("onecron")
+}
+
+/// The program, with none of the caller's settings.
+pub fn onecron() -> Command {
+    let mut command = Command::new(binary());
+    command.env_clear().env("PATH", "/usr/bin:/bin").env("TZ", "UTC").env("RUST_BACKTRACE", "1");
+    command
+}
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (pid, (ended, has_ended)) = (Pid::from_child(&child), mpsc::channel::<()>());
+        std::thread::spawn(move || {
+            if has_ended.recv_timeout(PATIENCE * 2) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let _ = kill_process(pid, Signal::KILL);
+            }
+        });
+        let output = child.wait_with_output().unwrap();
+        drop(ended);
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+
+    /// Asserts the exit code, and that the command said something.
+    #[track_caller]
+    pub fn expect(self, code: i32, words: &str) -> Self {
+        assert!(
+            self.code == code && (self.stdout.contains(words) || self.stderr.contains(words)),
+            "wanted {code} and `{words}`: {self:#?}"
+        );
+        self
+    }
+}
+
+/// Waits for a value.
+#[track_caller]
+pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(100)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn wait(what: &str, mut holds: impl FnMut() -> bool) {
+    until(what, || holds().then_some(()));
+}
+
+/// Unix time in seconds.
+pub fn now() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
+}
+
+pub fn seconds(time: &str) -> i64 {
+    chrono::DateTime::parse_from_rfc3339(time).unwrap().timestamp()
+}
+
+pub fn rfc3339(seconds: i64) -> String {
+    onecron_core::Time::from_secs(seconds).to_string()
+}
+
+/// Whether a process exists and is not a zombie.
+pub fn is_alive(pid: impl std::fmt::Display) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// A process's resident memory in MiB: `VmRSS` now, or `VmHWM` at its highest.
+pub fn memory(pid: u32, kind: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(kind)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+}

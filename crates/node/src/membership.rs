@@ -131,11 +131,16 @@ pub async fn settle(node: &Node) -> Result<(), Problem> {
 async fn step(node: &Node, waited: Duration) -> Result<bool, Error> {
     let (own, roster) = (node.card(), node.consensus.roster());
     let join = LeaderCall::Join(own.clone());
-    if node.consensus.in_touch() && roster.nodes.contains_key(&node.id) {
+    let at_home = node.consensus.in_touch() && roster.nodes.contains_key(&node.id);
+    // Flags that name strangers are checked first. A node that once ran alone would otherwise go on
+    // doing so, beside the cluster that it was pointed at.
+    let founders = node.config.seeds.peers();
+    let names_strangers = matches!(node.config.seeds, Seeds::Join(_))
+        || founders.keys().any(|name| roster.find(name).is_none());
+    if at_home && !names_strangers {
         return node.to_leader(&join).await.map(|_| true);
     }
 
-    let founders = node.config.seeds.peers();
     let mut addresses: Vec<_> =
         founders.iter().filter(|(name, _)| **name != own.name).map(|(_, address)| address.clone()).collect();
     if let Seeds::Join(seeds) = &node.config.seeds {
@@ -152,12 +157,12 @@ async fn step(node: &Node, waited: Duration) -> Result<bool, Error> {
     )
     .await;
 
-    let mut members = addresses
-        .iter()
-        .zip(&cards)
-        .filter_map(|(address, card)| Some((address, card.as_ref().ok()?.cluster?)));
-    let ours = members.clone().find(|(_, cluster)| own.cluster.is_none_or(|own| own == *cluster));
-    if let Some((address, _)) = ours {
+    let mut members = addresses.iter().zip(&cards).filter_map(|(address, card)| {
+        Some((address, card.as_ref().ok().filter(|card| card.id != own.id)?.cluster?))
+    });
+    let ours: Vec<_> =
+        members.clone().filter(|(_, cluster)| own.cluster.is_none_or(|own| own == *cluster)).collect();
+    if let Some((address, _)) = fastrand::choice(ours) {
         let message = Internal::Lead { call: join.clone(), forward: true };
         return node
             .peers
@@ -175,6 +180,9 @@ async fn step(node: &Node, waited: Duration) -> Result<bool, Error> {
                 Error::Unavailable(problem)
             },
         );
+    }
+    if at_home {
+        return node.to_leader(&join).await.map(|_| true);
     }
     if own.cluster.is_some() {
         return Err(Error::Unavailable(node.why_no_majority()));

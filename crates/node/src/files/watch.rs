@@ -65,7 +65,7 @@ impl Watch {
                         if only.as_ref().is_some_and(|only| *only != name) => {}
                     _ if only.as_ref().is_some_and(|only| *only != name) => continue,
                     EventKind::Modify(ModifyKind::Data(_)) => {
-                        drop(shared.writing.lock().insert(name, Instant::now()))
+                        shared.writing.lock().insert(name, Instant::now());
                     }
                     EventKind::Access(AccessKind::Close(AccessMode::Write))
                     | EventKind::Remove(_)

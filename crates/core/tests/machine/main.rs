@@ -1,0 +1,7 @@
+//! The state machine and the scheduler, with time as an argument.
+
+mod history;
+mod job_set;
+mod lock_map;
+mod rig;
+mod scheduling;

@@ -1,0 +1,146 @@
+//! Three schedulers on one state, on a virtual clock.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use onecron_core::{
+    Time,
+    model::*,
+    request::*,
+    scheduler::{Host, Scheduler},
+    view::View,
+};
+
+use crate::rig::{Rig, at};
+
+/// The runs that are going: node, job, start and end.
+#[derive(Default)]
+struct Machines(BTreeMap<Token, (usize, JobId, Time, Time)>);
+
+impl Host for Machines {
+    fn cannot_run(&self, _: &onecron_schedule::Job) -> Option<String> {
+        None
+    }
+
+    fn going_since(&self, token: Token) -> Option<Time> {
+        self.0.get(&token).map(|run| run.2)
+    }
+}
+
+/// Runs the cluster until a time, with every run taking `takes`. Returns each start: task, node and time.
+fn run(rig: &mut Rig, until: Time, takes: Duration) -> Vec<(Task, usize, Time)> {
+    let mut schedulers = [0, 1, 2].map(|node| Scheduler::new(format!("n{node}").parse().unwrap()));
+    let (mut machines, mut starts) = (Machines::default(), Vec::new());
+    rig.events = vec![onecron_core::Event::Reset];
+    while rig.now < until {
+        for (token, (node, job, from, to)) in
+            machines.0.extract_if(.., |_, run| run.3 <= rig.now).collect::<Vec<_>>()
+        {
+            let ending =
+                Box::new(Ending { going: Some((from, to)), ..Ending::new(Outcome::Succeeded, None) });
+            rig.send(node, Command::Finish { job, token, ending });
+        }
+        for event in std::mem::take(&mut rig.events) {
+            schedulers.iter_mut().for_each(|scheduler| scheduler.notice(&rig.state, &event));
+        }
+        // All look at the same state before any of them is answered, as on a network.
+        let orders = schedulers.each_mut().map(|scheduler| scheduler.poll(&rig.state, rig.now, &machines));
+        let busy = orders.iter().any(|orders| !orders.is_empty());
+        for (node, order) in orders
+            .into_iter()
+            .enumerate()
+            .flat_map(|(node, orders)| orders.into_iter().map(move |order| (node, order)))
+        {
+            let reply = rig.send(node, order.command);
+            schedulers[node].answered(
+                order.key,
+                rig.state.revision(),
+                matches!(reply, Reply::Refused(_)),
+                rig.now,
+            );
+            if let (Reply::Granted(grant), Some(claim)) = (reply, order.claim) {
+                machines.0.insert(grant.token, (node, claim.task.job, rig.now, rig.now + takes));
+                starts.push((claim.task, node, rig.now));
+            }
+        }
+        let next = schedulers
+            .iter()
+            .map(Scheduler::next_wake)
+            .chain(machines.0.values().map(|run| run.3))
+            .min()
+            .unwrap();
+        rig.now = if busy { rig.now } else { next.min(until) }.max(rig.now + Duration::from_millis(1));
+    }
+    starts
+}
+
+const QUICK: Duration = Duration::from_millis(5);
+
+#[test]
+fn a_healthy_cluster_makes_one_claim_per_firing_and_shares_any_period_evenly() {
+    // Interleaved so that turns dealt in line order would put each schedule's jobs on one node.
+    let jobs: String = (0..90).map(|n| format!("@every {}s job{n}\n", [3, 6, 9][n % 3])).collect();
+    let mut rig = Rig::new(&jobs);
+    let starts = run(&mut rig, at(54) + QUICK, QUICK);
+    assert_eq!(starts.len(), 30 * (18 + 9 + 6));
+    assert_eq!(rig.state.members().values().map(|member| member.claims).sum::<u64>(), starts.len() as u64);
+    let even = |key: &dyn Fn(&Task) -> i64| {
+        let mut counts: BTreeMap<_, [u32; 3]> = BTreeMap::new();
+        starts.iter().for_each(|(task, node, _)| counts.entry(key(task)).or_default()[*node] += 1);
+        counts.values().all(|[a, b, c]| a == b && b == c)
+    };
+    assert!(even(&|task| task.job.0 as i64) && even(&|task| task.scheduled.secs()));
+}
+
+#[test]
+fn idle_jobs_cost_nothing_between_firings() {
+    let rig = Rig::new(&(0..1_000).map(|n| format!("@daily job{n}\n")).collect::<String>());
+    let mut scheduler = Scheduler::new("n0".parse().unwrap());
+    rig.events.iter().for_each(|event| scheduler.notice(&rig.state, event));
+    assert!(scheduler.poll(&rig.state, rig.now, &Machines::default()).is_empty());
+    assert_eq!(scheduler.next_wake(), at(16 * 3600));
+}
+
+#[test]
+fn a_slow_job_with_a_backlog_gets_back_on_time() {
+    let mut rig = Rig::new("# onecron: name=job\n* * * * * * true\n");
+    rig.now = at(10);
+    let starts = run(&mut rig, at(100), Duration::from_millis(2_500));
+    assert!(
+        starts[..10].iter().map(|(task, ..)| task.scheduled).eq((1..=10).map(at)),
+        "what was due before it ran is not skipped"
+    );
+    let (last, _, started) = starts.last().unwrap();
+    assert!(started.since(last.scheduled) < Duration::from_millis(10));
+    assert!(!rig.outcomes("job").contains(&Outcome::Missed));
+    assert!(View::new(&rig.state, rig.now).audit(Duration::from_secs(100)).ok);
+}
+
+#[test]
+fn a_group_serves_its_jobs_in_order_with_few_wasted_claims() {
+    let mut rig = Rig::new(
+        &(1..=40).map(|n| format!("# onecron: group=g:2\n{n} 0 8 * * * job{n}\n")).collect::<String>(),
+    );
+    let starts = run(&mut rig, at(300), Duration::from_secs(10));
+    assert!(starts.iter().map(|(task, ..)| task.scheduled).eq((1..=40).map(at)));
+    assert!(starts.windows(3).all(|three| three[2].2.since(three[0].2) >= Duration::from_secs(10)));
+    assert!(rig.state.revision() < 140, "{} requests", rig.state.revision());
+}
+
+#[test]
+fn a_backfill_never_costs_a_scheduled_firing() {
+    let mut rig = Rig::new("# onecron: name=job\n@every 10s true\n");
+    let firings = (1..=20).map(|n| at(-10 * n)).collect();
+    rig.act(Action::Backfill { job: rig.id("job"), firings, force: false }).unwrap();
+    let starts = run(&mut rig, at(205), Duration::from_secs(4));
+    assert_eq!(starts.len(), 40);
+    assert!(!rig.outcomes("job").contains(&Outcome::Skipped));
+}
+
+#[test]
+fn a_job_with_no_node_is_missed_for_that_reason_in_one_record() {
+    let mut rig = Rig::new("# onecron: name=job tags=gpu\n* * * * * * true\n");
+    assert_eq!(run(&mut rig, at(300), QUICK), []);
+    let records = rig.state.history().between(rig.id("job"), Time::MIN..=Time::MAX);
+    assert_eq!(records.len(), 1);
+    assert_eq!(records[0].reason.as_ref().unwrap().to_string(), "no eligible node: no node has the tag gpu");
+}

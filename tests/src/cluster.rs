@@ -1,0 +1,412 @@
+//! A cluster of real processes. Nodes are numbered from 1, and named `n1`, `n2` and so on.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, atomic::Ordering::SeqCst},
+};
+
+use onecron_client::{Client, Secret};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Mark, Ran, marks, onecron, relay::Relay, until, wait};
+
+/// Tests that load the machine, or judge timing, have it to themselves.
+static MACHINE: RwLock<()> = RwLock::new(());
+
+enum Seat {
+    Shared(#[expect(dead_code, reason = "held, not read")] RwLockReadGuard<'static, ()>),
+    Alone(#[expect(dead_code, reason = "held, not read")] RwLockWriteGuard<'static, ()>),
+}
+
+/// How a cluster differs from three plain nodes.
+#[derive(Default)]
+pub struct Setup {
+    pub voters: Option<usize>,
+    /// For every node.
+    pub flags: &'static str,
+    /// For the first nodes, one each.
+    pub each: &'static [&'static str],
+    /// Puts a relay between each pair of voters, so that they can be cut off.
+    pub relayed: bool,
+    pub alone: bool,
+}
+
+pub struct Cluster {
+    dir: TempDir,
+    /// A loopback network of its own, so that no other test can take its ports.
+    network: String,
+    voters: usize,
+    flags: BTreeMap<usize, String>,
+    common_flags: &'static str,
+    relays: BTreeMap<(usize, usize), Relay>,
+    nodes: BTreeMap<usize, Child>,
+    _seat: Seat,
+}
+
+fn new_network() -> String {
+    format!("127.{}.{}", fastrand::u8(1..255), fastrand::u8(..))
+}
+
+impl Setup {
+    pub fn flags(flags: &'static str) -> Self {
+        Self { flags, ..Self::default() }
+    }
+
+    pub fn each(each: &'static [&'static str]) -> Self {
+        Self { each, ..Self::default() }
+    }
+
+    pub fn alone(self) -> Self {
+        Self { alone: true, ..self }
+    }
+
+    pub fn relayed(self) -> Self {
+        Self { relayed: true, ..self }
+    }
+
+    /// Writes the files, and starts nothing.
+    pub fn prepare(self, jobs: &str) -> Cluster {
+        let seat = match self.alone {
+            true => Seat::Alone(MACHINE.write().unwrap_or_else(|poison| poison.into_inner())),
+            false => Seat::Shared(MACHINE.read().unwrap_or_else(|poison| poison.into_inner())),
+        };
+        let mut cluster = Cluster {
+            dir: TempDir::with_prefix("onecron-test-").unwrap(),
+            network: new_network(),
+            voters: self.voters.unwrap_or(3),
+            flags: (1..).zip(self.each.iter().map(|flags| flags.to_string())).collect(),
+            common_flags: self.flags,
+            relays: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            _seat: seat,
+        };
+        fs::write(cluster.path("secret"), Secret::generate().unwrap().expose()).unwrap();
+        for from in (1..=cluster.voters).filter(|_| self.relayed) {
+            for to in (1..=cluster.voters).filter(|to| *to != from) {
+                cluster.relays.insert((from, to), Relay::to(cluster.address(to)));
+            }
+        }
+        (1..=cluster.voters).for_each(|node| cluster.write_jobs(node, jobs));
+        cluster
+    }
+
+    /// Starts the nodes, and only when all take work gives them the jobs, so that all share in the first firing.
+    pub fn start(self, jobs: &str) -> Cluster {
+        let mut cluster = self.prepare("");
+        cluster.start_all();
+        cluster.set_jobs(jobs);
+        cluster
+    }
+}
+
+impl Cluster {
+    pub fn start(jobs: &str) -> Self {
+        Setup::default().start(jobs)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    pub fn address(&self, node: usize) -> String {
+        format!("{}.{node}:17700", self.network)
+    }
+
+    /// Gives every node a new address, from its next start.
+    pub fn move_network(&mut self) {
+        self.network = new_network();
+    }
+
+    /// A cron file whose jobs work in the cluster's directory. `{mark}` is a command that leaves a
+    /// [`Mark`], and a line `[a b=c]` stands for `# onecron: name=a b=c`.
+    pub fn cron_text(&self, jobs: &str) -> String {
+        let line = |line: &str| match line.trim().strip_prefix('[').and_then(|line| line.strip_suffix(']')) {
+            Some(options) => format!("# onecron: name={options}\n"),
+            None => format!("{}\n", line.trim()),
+        };
+        let dir = self.dir.path().display().to_string();
+        let jobs = jobs
+            .lines()
+            .map(line)
+            .collect::<String>()
+            .replace("{mark}", marks::COMMAND)
+            .replace("{dir}", &dir);
+        format!("HOME={dir}\nMARKS={dir}/marks\nMAILTO=\n{jobs}")
+    }
+
+    pub fn write_jobs(&self, node: usize, jobs: &str) {
+        self.write(&format!("etc{node}/jobs.cron"), &self.cron_text(jobs));
+    }
+
+    /// Edits every node's file, and waits until the cluster has the change.
+    pub fn set_jobs(&self, jobs: &str) {
+        (1..=self.voters).for_each(|node| self.write_jobs(node, jobs));
+        let text = self.cron_text(jobs);
+        wait("the jobs are applied", || self.cli("export jobs.cron").stdout == text);
+    }
+
+    pub fn set_flags(&mut self, node: usize, flags: &str) {
+        self.flags.insert(node, flags.to_owned());
+    }
+
+    pub fn set_clock(&self, node: usize, offset: i64) {
+        self.write("clock.new", &offset.to_string());
+        fs::rename(self.path("clock.new"), self.path(&format!("clock{node}"))).unwrap();
+    }
+
+    /// The command that starts a node. Those beyond the voters join. Later flags replace earlier ones.
+    pub fn serve(&self, node: usize) -> Command {
+        let via = |to| {
+            self.relays.get(&(node, to)).map_or(self.address(to), |relay| relay.listener.address.clone())
+        };
+        let peers: Vec<_> = (1..=self.voters).map(|to| format!("n{to}={}", via(to))).collect();
+        let mut command = onecron();
+        command.current_dir(self.dir.path()).arg("serve").stdin(Stdio::null());
+        command.env("PATH", format!("{}:/usr/bin:/bin", self.path("bin").display()));
+        command.envs([
+            ("ONECRON_NAME", format!("n{node}")),
+            ("ONECRON_LISTEN", self.address(node)),
+            ("ONECRON_DATA", format!("data{node}")),
+        ]);
+        command
+            .envs([("ONECRON_SECRET_FILE", "secret"), ("ONECRON_LEASE", "3s")])
+            .arg(format!("--clock-offset-file=clock{node}"));
+        if node > self.voters {
+            command.env(
+                "ONECRON_JOIN",
+                (1..=self.voters).map(|to| self.address(to)).collect::<Vec<_>>().join(","),
+            );
+        } else {
+            command.env("ONECRON_PEERS", peers.join(",")).env("ONECRON_JOBS", format!("etc{node}/jobs.cron"));
+        }
+        command
+            .args(self.common_flags.split_whitespace())
+            .args(self.flags.get(&node).into_iter().flat_map(|flags| flags.split_whitespace()));
+        command
+    }
+
+    pub fn spawn(&mut self, node: usize, mut command: Command) {
+        let log =
+            fs::File::options().create(true).append(true).open(self.path(&format!("log{node}"))).unwrap();
+        assert!(
+            self.nodes.insert(node, command.stdout(Stdio::null()).stderr(log).spawn().unwrap()).is_none()
+        );
+    }
+
+    /// Starts nodes, and waits until they take work.
+    pub fn up(&mut self, nodes: impl IntoIterator<Item = usize>) {
+        let readies = |cluster: &Self, node| cluster.read(&format!("log{node}")).matches("ready").count();
+        let before: Vec<_> = nodes.into_iter().map(|node| (node, readies(self, node))).collect();
+        before.iter().for_each(|(node, _)| self.spawn(*node, self.serve(*node)));
+        wait("the nodes are ready", || before.iter().all(|(node, count)| readies(self, *node) > *count));
+    }
+
+    pub fn start_all(&mut self) {
+        self.up(1..=self.voters);
+    }
+
+    pub fn pid(&self, node: usize) -> u32 {
+        self.nodes[&node].id()
+    }
+
+    pub fn warden(&self, node: usize) -> u32 {
+        let children =
+            |task: fs::DirEntry| fs::read_to_string(task.path().join("children")).ok()?.trim().parse().ok();
+        until("there is a warden", || {
+            fs::read_dir(format!("/proc/{}/task", self.pid(node))).ok()?.flatten().find_map(children)
+        })
+    }
+
+    pub fn signal(&self, pid: u32, signal: Signal) {
+        kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    }
+
+    /// Waits for a node's process to end, and returns its exit code.
+    pub fn ended(&mut self, node: usize) -> Option<i32> {
+        let status = until("the node ends", || self.nodes.get_mut(&node).unwrap().try_wait().unwrap());
+        self.nodes.remove(&node);
+        status.code()
+    }
+
+    pub fn kill(&mut self, node: usize) {
+        self.signal(self.pid(node), Signal::KILL);
+        self.ended(node);
+    }
+
+    pub fn stop(&mut self, nodes: impl IntoIterator<Item = usize> + Clone) {
+        nodes.clone().into_iter().for_each(|node| self.signal(self.pid(node), Signal::TERM));
+        nodes.into_iter().for_each(|node| assert_eq!(self.ended(node), Some(0)));
+    }
+
+    pub fn stop_all(&mut self) {
+        self.stop(self.nodes.keys().copied().collect::<Vec<_>>());
+    }
+
+    /// Stops all voters, and starts them again as if this many seconds had passed.
+    pub fn outage(&mut self, seconds: i64) {
+        self.stop_all();
+        (1..=self.voters).for_each(|node| self.set_clock(node, seconds));
+        self.start_all();
+    }
+
+    /// Cuts a node off from the other voters, or joins it again. The CLI still reaches it.
+    pub fn cut(&self, node: usize, cut: bool) {
+        let its_links = self.relays.iter().filter(|((from, to), _)| *from == node || *to == node);
+        its_links.for_each(|(_, relay)| relay.cut.store(cut, SeqCst));
+    }
+
+    fn running_addresses(&self) -> Vec<String> {
+        let is_cut = |node: &usize| {
+            self.relays.iter().filter(|((from, _), relay)| from == node && relay.cut.load(SeqCst)).count() > 1
+        };
+        let is_stopped = |node: &usize| {
+            fs::read_to_string(format!("/proc/{}/stat", self.pid(*node)))
+                .is_ok_and(|stat| stat.contains(") T "))
+        };
+        self.nodes
+            .keys()
+            .filter(|node| !is_cut(node) && !is_stopped(node))
+            .map(|node| self.address(*node))
+            .collect()
+    }
+
+    /// A client command, with its words split at spaces.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = onecron();
+        command.current_dir(self.dir.path()).args(words.split_whitespace());
+        command.env("ONECRON_ADDR", self.running_addresses().join(",")).env("ONECRON_SECRET_FILE", "secret");
+        command
+    }
+
+    pub fn cli(&self, words: &str) -> Ran {
+        Ran::of(&mut self.command(words))
+    }
+
+    #[track_caller]
+    pub fn ok(&self, words: &str) -> String {
+        self.cli(words).expect(0, "").stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self, words: &str) -> Value {
+        self.cli(&format!("{words} --json")).expect(0, "").json()
+    }
+
+    #[track_caller]
+    pub fn rows(&self, words: &str) -> Vec<Value> {
+        self.json(words).as_array().unwrap().clone()
+    }
+
+    /// Waits until a command prints some words, and returns all that it printed.
+    #[track_caller]
+    pub fn says(&self, command: &str, words: &str) -> String {
+        until(&format!("`{command}` says `{words}`"), || {
+            Some(self.cli(command).stdout).filter(|text| text.contains(words))
+        })
+    }
+
+    /// Waits for a job's newest record with an outcome.
+    #[track_caller]
+    pub fn run_with(&self, job: &str, outcome: &str) -> Value {
+        let find = || {
+            let ran =
+                Some(self.cli(&format!("runs {job} --limit 1000 --json"))).filter(|ran| ran.code == 0)?;
+            ran.json().as_array()?.iter().find(|run| run["outcome"] == outcome).cloned()
+        };
+        until(&format!("a run of {job} is {outcome}"), find)
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(self.running_addresses(), &Secret::read(&self.path("secret")).unwrap()).unwrap()
+    }
+
+    pub fn number(name: &str) -> usize {
+        name[1..].parse().unwrap()
+    }
+
+    pub fn leader(&self) -> usize {
+        until("there is a leader", || {
+            Some(self.cli("status --json")).filter(|ran| ran.code == 0)?.json()["leader"]
+                .as_str()
+                .map(Self::number)
+        })
+    }
+
+    pub fn follower(&self) -> usize {
+        self.leader() % self.voters + 1
+    }
+
+    pub fn term(&self) -> Value {
+        self.json("status")["term"].clone()
+    }
+
+    /// All marks, in the order of writing.
+    pub fn marks(&self) -> Vec<Mark> {
+        self.read("marks")
+            .split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n'))
+            .map(Mark::parse)
+            .collect()
+    }
+
+    pub fn marks_of(&self, job: &str) -> Vec<Mark> {
+        self.marks().into_iter().filter(|mark| mark.job == job).collect()
+    }
+
+    /// Waits until a job has left at least this many marks, and returns them.
+    #[track_caller]
+    pub fn marked(&self, job: &str, count: usize) -> Vec<Mark> {
+        until(&format!("{job} has {count} marks"), || {
+            Some(self.marks_of(job)).filter(|marks| marks.len() >= count)
+        })
+    }
+
+    /// Waits until an every-second job has run the firing that is this many seconds from now.
+    #[track_caller]
+    pub fn let_run(&self, job: &str, seconds: i64) {
+        let target = crate::now() as i64 + seconds;
+        wait(&format!("{job} goes on"), || {
+            self.marks_of(job).last().is_some_and(|mark| mark.scheduled >= target)
+        });
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let mut report = String::new();
+        if std::thread::panicking() && !self.nodes.is_empty() {
+            report = ["status", "runs --limit 12"].map(|command| self.cli(command).stdout).concat();
+        }
+        for child in self.nodes.values_mut() {
+            drop(child.kill());
+            drop(child.wait());
+        }
+        for (node, log) in (1..=16).map(|node| (node, self.read(&format!("log{node}")))) {
+            let notable: Vec<_> = log
+                .lines()
+                .filter(|line| !line.contains(" run started") && !line.contains("outcome=succeeded"))
+                .collect();
+            report.extend(
+                notable[notable.len().saturating_sub(12)..].iter().map(|line| format!("n{node}: {line}\n")),
+            );
+            assert!(std::thread::panicking() || !log.contains("panicked"), "n{node} panicked:\n{log}");
+        }
+        if std::thread::panicking() {
+            eprintln!("{report}");
+        }
+    }
+}

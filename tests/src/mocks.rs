@@ -1,0 +1,107 @@
+//! Servers that record what onecron sends them.
+
+use std::{
+    collections::BTreeMap,
+    io::{BufRead, BufReader, Read, Write},
+    sync::{Arc, Mutex},
+};
+
+use crate::relay::Listener;
+
+#[derive(Debug, Clone)]
+pub struct HttpRequest {
+    pub method: String,
+    pub path: String,
+    /// Names are in lower case.
+    pub headers: BTreeMap<String, String>,
+    pub body: String,
+    /// What it was answered with.
+    pub status: u16,
+}
+
+pub struct HttpServer {
+    listener: Listener,
+    requests: Arc<Mutex<Vec<HttpRequest>>>,
+}
+
+impl HttpServer {
+    /// `status` is given the number of earlier requests. With 0 the server hangs up without an answer.
+    pub fn start(status: impl Fn(usize) -> u16 + Send + Sync + 'static) -> Self {
+        let requests = Arc::<Mutex<Vec<_>>>::default();
+        let seen = requests.clone();
+        let listener = Listener::start(move |mut stream| {
+            let mut reader = BufReader::new(&stream);
+            let head: Vec<_> =
+                reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let mut words = head.first().into_iter().flat_map(|line| line.split(' '));
+            let (Some(method), Some(path)) = (words.next(), words.next()) else { return };
+            let headers = head[1..].iter().filter_map(|line| line.split_once(": "));
+            let headers: BTreeMap<_, _> =
+                headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+            let mut body = String::new();
+            reader
+                .take(headers.get("content-length").map_or(0, |length| length.parse().unwrap()))
+                .read_to_string(&mut body)
+                .unwrap();
+            let mut seen = seen.lock().unwrap();
+            let status = status(seen.len());
+            seen.push(HttpRequest { method: method.into(), path: path.into(), headers, body, status });
+            if status != 0 {
+                drop(write!(stream, "HTTP/1.1 {status} X\r\ncontent-length: 6\r\n\r\nreply\n"));
+            }
+        });
+        Self { listener, requests }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.listener.address)
+    }
+
+    pub fn requests(&self) -> Vec<HttpRequest> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+pub struct SmtpServer {
+    listener: Listener,
+    mails: Arc<Mutex<Vec<String>>>,
+}
+
+impl SmtpServer {
+    pub fn start() -> Self {
+        let mails = Arc::<Mutex<Vec<_>>>::default();
+        let received = mails.clone();
+        let listener = Listener::start(move |stream| {
+            let say = |line: &str| drop(write!(&stream, "{line}\r\n"));
+            let (mut transcript, mut in_data) = (String::new(), false);
+            say("220 mock");
+            for line in BufReader::new(&stream).lines().map_while(Result::ok) {
+                transcript = transcript + &line + "\n";
+                match (in_data, line.as_str()) {
+                    (true, ".") => {
+                        received.lock().unwrap().push(std::mem::take(&mut transcript));
+                        in_data = false;
+                        say("250 taken");
+                    }
+                    (true, _) => {}
+                    (_, "DATA") => {
+                        in_data = true;
+                        say("354 go on");
+                    }
+                    (_, "QUIT") => return say("221 bye"),
+                    _ => say("250 ok"),
+                }
+            }
+        });
+        Self { listener, mails }
+    }
+
+    pub fn url(&self) -> String {
+        format!("smtp://{}", self.listener.address)
+    }
+
+    /// Each with the commands that led up to it.
+    pub fn mails(&self) -> Vec<String> {
+        self.mails.lock().unwrap().clone()
+    }
+}

@@ -1,0 +1,59 @@
+//! One wrong clock changes nothing.
+
+use std::collections::BTreeSet;
+
+use onecron_tests::*;
+
+use crate::{TICK, many};
+
+#[test]
+fn one_wrong_clock_changes_nothing_even_on_the_leader() {
+    let cluster = Setup::default().alone().start(&many(3, "", "* * * * * * {mark}"));
+    for node in [cluster.follower(), cluster.leader()] {
+        for (offset, words) in [(30, "30s ahead"), (-30, "30s behind"), (3600, "1h ahead")] {
+            cluster.set_clock(node, offset);
+            cluster.says("status", &format!("the clock of n{node} is {words}"));
+            let reported = cluster.json("status")["nodes"][node - 1]["clock_offset_ms"].as_i64().unwrap();
+            assert!((reported - offset * 1000).abs() < 100, "{reported}");
+            cluster.let_run("j0", 3);
+        }
+        cluster.set_clock(node, 0);
+    }
+    cluster.says("status", "healthy");
+    let marks = cluster.marks();
+    assert_eq!(assert_each_once(&marks), BTreeSet::new());
+    assert!(marks.iter().all(|mark| (0.0..0.5).contains(&mark.late())), "{marks:#?}");
+    assert!(shares(&marks).values().all(|share| *share > 30.0), "a node with a wrong clock keeps working");
+}
+
+#[test]
+fn a_wrong_clock_at_the_start_or_beside_one_other_changes_nothing() {
+    let mut cluster = Setup::default().prepare(TICK);
+    cluster.set_clock(1, -30);
+    let started = now() as i64;
+    cluster.start_all();
+    cluster.let_run("tick", 2);
+    cluster.stop([3]);
+    cluster.let_run("tick", 4);
+    let marks = cluster.marks();
+    assert_eq!(assert_each_once(&marks), BTreeSet::new());
+    assert!(
+        marks[0].scheduled >= started && marks.iter().all(|mark| (0.0..2.0).contains(&mark.late())),
+        "{marks:#?}"
+    );
+}
+
+#[test]
+fn when_every_clock_was_ahead_the_fence_holds_until_it_is_reset() {
+    let mut cluster = Setup::default().prepare(TICK);
+    (1..=3).for_each(|node| cluster.set_clock(node, 3600));
+    cluster.start_all();
+    cluster.marked("tick", 2);
+    (1..=3).for_each(|node| cluster.set_clock(node, 0));
+    cluster.says("status", "tick will not fire until");
+    assert!(cluster.marks().iter().all(|mark| mark.late() < -3000.0));
+
+    cluster.ok("locks reset tick");
+    wait("it fires at the right time", || cluster.marks().last().is_some_and(|mark| mark.late() >= 0.0));
+    cluster.cli("audit").expect(0, "tick: reset the fence");
+}

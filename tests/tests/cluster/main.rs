@@ -1,0 +1,37 @@
+//! Scenarios on real clusters, each named after what it promises.
+
+mod access;
+mod alerts;
+mod clocks;
+mod crontab;
+mod dev;
+mod fan_out;
+mod faults;
+mod http_jobs;
+mod job_set;
+mod lock_map;
+mod members;
+mod operating;
+mod outages;
+mod output;
+mod placement;
+mod policies;
+mod scale;
+
+/// A schedule that no test lives to see, for jobs that are started by hand.
+const NEVER: &str = "0 0 0 1 1 ? 2099";
+
+/// Jobs named `j0`, `j1` and so on.
+fn many(count: usize, options: &str, line: &str) -> String {
+    (0..count).map(|n| format!("[j{n} {options}]\n{line}\n")).collect()
+}
+
+/// A schedule with one firing, this many seconds from now.
+fn once_in(seconds: i64) -> String {
+    onecron_core::Time::from_secs(onecron_tests::now() as i64 + seconds)
+        .utc()
+        .format("%S %M %H %d %m ? %Y")
+        .to_string()
+}
+
+const TICK: &str = "[tick]\n* * * * * * {mark}\n";
