@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use nix::unistd::{Uid, User};
 use onecron_client::{
-    Client, Error, Secret,
+    Client, Credential, Error, Secret,
     api::{Control, Done, Query, Seen},
+    parse_address,
 };
 use onecron_core::{Problem, request::Effect};
 use serde::de::DeserializeOwned;
@@ -20,9 +21,9 @@ use crate::{
 #[command(next_help_heading = "Cluster")]
 pub struct Target {
     /// Any of the nodes. Without this and a secret, a running `onecron dev` is found
-    #[arg(long, global = true, env = "ONECRON_ADDR", value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = explained(address))]
+    #[arg(long, global = true, env = "ONECRON_ADDR", value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = explained(parse_address))]
     addr: Vec<String>,
-    /// The file with the cluster secret
+    /// The file with the cluster secret. An API token in ONECRON_TOKEN is used instead
     #[arg(long, global = true, env = "ONECRON_SECRET_FILE", value_name = "FILE")]
     pub secret_file: Option<PathBuf>,
     /// Print JSON
@@ -37,50 +38,49 @@ pub fn explained<T>(parse: fn(&str) -> Result<T, Problem>) -> impl Fn(&str) -> R
     }
 }
 
-/// `host:port`, or a host alone for the usual port.
-pub fn address(text: &str) -> Result<String, Problem> {
-    let text = text.trim().trim_start_matches("https://").trim_end_matches('/');
-    let (host, port) = text.rsplit_once(':').filter(|_| !text.ends_with(']')).unwrap_or((text, "7700"));
-    let bracketed = host.starts_with('[') && host.ends_with(']');
-    let is_host =
-        bracketed || (!host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c)));
-    match port.parse::<u16>() {
-        Ok(port) if is_host => Ok(format!("{host}:{port}")),
-        _ => Err(Problem::new(
-            format!("`{text}` is not an address"),
-            "write host:port, as in 10.0.0.1:7700 or [::1]:7700",
-        )),
-    }
-}
-
 impl Target {
     pub fn client(&self) -> Outcome<Client> {
+        let token = std::env::var("ONECRON_TOKEN").ok().filter(|token| !token.is_empty());
         let (addresses, secret_file) = match (&self.addr[..], &self.secret_file) {
-            ([_, ..], Some(secret_file)) => (self.addr.clone(), secret_file.clone()),
-            ([_, ..], None) => {
-                let hint = "pass --secret-file, or set ONECRON_SECRET_FILE";
-                return Err(
-                    Problem::new("refused: a cluster answers only those who have its secret", hint).into()
-                );
-            }
+            ([_, ..], secret_file) => (self.addr.clone(), secret_file.clone()),
             ([], Some(_)) => {
                 return Err(Failure::usage("no node's address is given", "pass --addr, or set ONECRON_ADDR"));
             }
-            ([], None) => dev_cluster::find().ok_or_else(|| {
-                let hint = "pass --addr and --secret-file, or start `onecron dev` in another terminal";
-                Error::Unavailable(Problem::new("no cluster is given, and no `onecron dev` is running", hint))
-            })?,
+            ([], None) => dev_cluster::find()
+                .map(|(addresses, secret_file)| (addresses, Some(secret_file)))
+                .ok_or_else(|| {
+                    let hint = "pass --addr and --secret-file, or start `onecron dev` in another terminal";
+                    Error::Unavailable(Problem::new(
+                        "no cluster is given, and no `onecron dev` is running",
+                        hint,
+                    ))
+                })?,
         };
-        Ok(Client::new(addresses, &Secret::read(&secret_file)?)?.labelled(&operator()))
+        let credential = match (token, secret_file) {
+            (Some(token), _) => {
+                Credential::Token(token.parse().map_err(|problem: Problem| problem.in_file("ONECRON_TOKEN"))?)
+            }
+            (None, Some(path)) => Credential::Secret(Secret::read(&path)?),
+            (None, None) => {
+                let hint = "pass --secret-file, or set ONECRON_SECRET_FILE or ONECRON_TOKEN";
+                return Err(Problem::new(
+                    "refused: a cluster answers only those who have its secret or a token",
+                    hint,
+                )
+                .into());
+            }
+        };
+        Ok(Client::new(addresses, credential)?.labelled(&operator()))
     }
 
     pub async fn query<T: DeserializeOwned>(&self, query: Query) -> Outcome<Seen<T>> {
-        Ok(self.client()?.query(query).await?)
+        Ok(crate::print::progress("asking the cluster", self.client()?.query(query)).await?)
     }
 
     /// Returns the name of the job that was meant, if any, and how many things were touched.
     pub async fn control(&self, control: Control) -> Outcome<(String, usize)> {
-        let Done { job, effect } = self.client()?.control(control).await?;
+        let Done { job, effect } =
+            crate::print::progress("asking the cluster", self.client()?.control(control)).await?;
         let count = if let Effect::Count(count) = effect { count as usize } else { 0 };
         if self.json {
             crate::print::json(&serde_json::json!({ "job": job, "count": count }))?;
@@ -90,7 +90,7 @@ impl Target {
 }
 
 /// Who is at the keyboard, as far as this machine knows.
-fn operator() -> String {
+pub fn operator() -> String {
     let own =
         || User::from_uid(Uid::current()).ok().flatten().map_or(Uid::current().to_string(), |user| user.name);
     format!("{}@{}", std::env::var("SUDO_USER").unwrap_or_else(|_| own()), onecron_node::hostname())

@@ -32,7 +32,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         // From sysexits.h: EX_UNAVAILABLE and EX_TEMPFAIL.
         let code = match error {
-            Error::Refused(_) => 1,
+            Error::Refused(_) | Error::NotFound(_) => 1,
             Error::Unavailable(_) => 69,
             Error::Held(_) => 75,
         };

@@ -7,12 +7,15 @@ mod commands;
 mod connect;
 mod dev_cluster;
 mod failure;
+mod guardian;
+mod init;
 mod logging;
 mod print;
+mod signals;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::*;
 use connect::Target;
 use failure::Outcome;
@@ -25,6 +28,7 @@ Try it:
   onecron dev                    three nodes on this machine, with example jobs
   onecron check jobs.cron        what a cron file means, and what is wrong with it
   onecron why backup 02:30       what became of a firing
+  onecron lock deploy -- make    run a command under a cluster lock
 
 Exit codes: 0 done, 1 refused or failed, 2 usage, 69 no majority, 75 lock not granted.")]
 struct Cli {
@@ -53,7 +57,7 @@ enum Command {
     /// Show the lock map, free a lock or lift a fence
     Locks(locks::Args),
     /// List the jobs with their next firing and last result
-    Jobs,
+    Jobs(jobs::Args),
     /// Show the history, newest first
     Runs(runs::Args),
     /// Print a run's output
@@ -76,6 +80,25 @@ enum Command {
     Resume(pause::Which),
     /// Run the firings of a period that did not run
     Backfill(backfill::Args),
+    /// Run a command under a cluster lock
+    Lock(lock::Args),
+    /// Exit with 0 only if a fencing token still holds a lock
+    Fence(fence::Args),
+    /// Create, list or revoke API tokens
+    #[command(subcommand)]
+    Token(token::Action),
+    /// Print the certificate that curl and other clients need in order to trust the nodes
+    Ca,
+    /// Write the cluster's state to a file
+    Backup(backup::BackupArgs),
+    /// Make a new cluster's first data directory from a backup
+    Restore(backup::RestoreArgs),
+    /// Open the dashboard in a browser
+    Ui(ui::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Print the man page
+    Man(completions::ManArgs),
     #[command(hide = true)]
     Warden,
 }
@@ -96,7 +119,16 @@ fn dispatch(command: Command, target: &Target) -> Outcome {
         Command::Status => block_on(status::run(target)),
         Command::Nodes(args) => block_on(nodes::run(args, target)),
         Command::Locks(args) => block_on(locks::run(args, target)),
-        Command::Jobs => block_on(jobs::run(target)),
+        Command::Jobs(args) => block_on(jobs::run(args, target)),
+        Command::Lock(args) => lock::run(args, target),
+        Command::Fence(args) => block_on(fence::run(args, target)),
+        Command::Token(action) => block_on(token::run(action, target)),
+        Command::Ca => block_on(ca::run(target)),
+        Command::Backup(args) => block_on(backup::backup(args, target)),
+        Command::Restore(args) => backup::restore(args),
+        Command::Ui(args) => block_on(ui::run(args, target)),
+        Command::Completions(args) => completions::run(&args, Cli::command()),
+        Command::Man(args) => completions::man(&args, Cli::command()),
         Command::Runs(args) => block_on(runs::run(args, target)),
         Command::Logs(args) => block_on(logs::run(args, target)),
         Command::Why(args) => block_on(why::run(args, target)),

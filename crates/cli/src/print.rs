@@ -2,8 +2,9 @@
 
 use std::{
     fmt::Display,
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, IsTerminal, Write},
     sync::LazyLock,
+    time::Duration,
 };
 
 use onecron_client::{Error, api::Seen};
@@ -13,6 +14,11 @@ use serde::Serialize;
 use tabwriter::TabWriter;
 
 use crate::failure::Outcome;
+
+const RED: &str = "\x1b[31m";
+const GREEN: &str = "\x1b[32m";
+const YELLOW: &str = "\x1b[33m";
+const PLAIN: &str = "\x1b[0m";
 
 /// Text with every character escaped that a terminal would act on, or that would reorder a line.
 pub fn safe(text: impl Display) -> String {
@@ -35,7 +41,9 @@ pub fn note(text: impl Display) {
 }
 
 pub fn problem(level: &str, message: &str, hint: &str) {
-    note(format_args!("{level}: {message}"));
+    let colour = if level == "error" { RED } else { YELLOW };
+    // These streams drop the colours unless they lead to a terminal.
+    drop(writeln!(anstream::stderr(), "{colour}{level}{PLAIN}: {}", safe(message)));
     if !hint.is_empty() {
         note(format_args!("hint: {hint}"));
     }
@@ -55,11 +63,38 @@ pub fn json(value: &impl Serialize) -> Outcome {
 }
 
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Outcome {
-    let mut out = TabWriter::new(BufWriter::new(io::stdout().lock())).padding(2);
+    let in_colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
+    let cell = |text: String| match text.as_str() {
+        "succeeded" | "active" if in_colour => format!("{GREEN}{text}{PLAIN}"),
+        "skipped" | "paused" | "draining" | "drained" | "stopping" if in_colour => {
+            format!("{YELLOW}{text}{PLAIN}")
+        }
+        "failed" | "timed-out" | "killed" | "unreachable" | "lost" | "missed" | "down" if in_colour => {
+            format!("{RED}{text}{PLAIN}")
+        }
+        _ => safe(text),
+    };
+    let mut out = TabWriter::new(BufWriter::new(io::stdout().lock())).padding(2).ansi(in_colour);
     for row in [heading.map(str::to_owned)].into_iter().chain(rows) {
-        writeln!(out, "{}", row.map(safe).join("\t").trim_end())?;
+        writeln!(out, "{}", row.map(cell).join("\t").trim_end())?;
     }
     Ok(out.flush()?)
+}
+
+/// On a terminal, shows what is being waited for once that has taken a second.
+pub async fn progress<T>(what: &str, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    for seconds in 0_u32.. {
+        let done = tokio::time::timeout(Duration::from_secs(1), &mut work).await;
+        let line = if done.is_ok() { String::new() } else { format!("{}… {}s", safe(what), seconds + 1) };
+        if (seconds > 0 || done.is_err()) && io::stderr().is_terminal() {
+            drop(write!(io::stderr(), "\r\x1b[K{line}"));
+        }
+        if let Ok(result) = done {
+            return result;
+        }
+    }
+    work.await
 }
 
 /// Prints a query's answer. One that no majority has confirmed is marked, and the command then fails.

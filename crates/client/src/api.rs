@@ -1,23 +1,35 @@
 //! What a client can ask of any node.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use onecron_core::{
     JobName, NodeName, Problem, Time,
-    model::{LeaseId, Token},
-    request::{Effect, Request},
+    model::{LeaseId, Scope, Task, Token},
+    request::{Command, Effect, Request},
+    scheduler::Key,
     view::RunView,
 };
+use onecron_schedule::ProgramJob;
 use serde::{Deserialize, Serialize};
 
 /// Each variant names the type of its reply.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Call {
-    /// `Response`. Passed on to the leader.
+    /// [`Routed`] `Response`. Passed on to the leader.
     Submit(Request),
-    /// [`Renewal`]. Passed on to the leader.
+    /// [`Routed`] `bool`: whether the lease goes on. Passed on to the leader.
     Renew(LeaseId),
+    /// [`Routed`] `Vec<(u64, News)>`: what comes after a serial number. Waits up to [`POLL`] for some.
+    News { lease: LeaseId, after: u64 },
+    /// `()`. Puts a program's jobs into the job set.
+    Register { id: u64, by: Arc<str>, program: String, jobs: Vec<ProgramJob> },
+    /// [`Offers`]. Waits up to [`POLL`] for some. The node keeps a scheduler for the lease until the connection ends.
+    Offers(LeaseId),
+    /// `()`. What became of the offers on this connection.
+    Answers(Vec<Answered>),
+    /// `String`: the new token.
+    CreateToken { id: u64, by: Arc<str>, name: String, scopes: BTreeSet<Scope> },
     /// [`Seen`], of the query's type.
     Query(Query),
     /// [`Done`]. Repeating it with the same `id` does not repeat its effect.
@@ -30,11 +42,37 @@ pub enum Call {
     Internal(Bytes),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Renewal {
-    /// With the named locks that the lease still holds.
-    Renewed(Vec<Token>),
-    Ended,
+/// How long a node holds a call that waits for something to happen.
+pub const POLL: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Routed<T> {
+    pub reply: T,
+    /// The leader's address, unless this came from the leader.
+    pub leader: Option<String>,
+}
+
+/// What a program's process should do now, as a node's replica shows it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Offers {
+    pub now: Time,
+    pub offers: Vec<Offer>,
+}
+
+/// The process sends the command itself, so one that has died or frozen is never granted anything.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Offer {
+    pub key: Key,
+    pub command: Command,
+    /// What to run if it is granted, and until when it may start.
+    pub claim: Option<(JobName, Task, Time)>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Answered {
+    pub key: Key,
+    pub revision: u64,
+    pub refused: bool,
 }
 
 /// A job is given by any unique part of its name or command.
@@ -58,6 +96,14 @@ pub enum Query {
     Audit { since: Duration },
     /// `String`.
     Export { file: Option<String> },
+    /// `bool`: whether the token holds the lock.
+    Fence { name: String, token: Token },
+    /// `Vec<ApiToken>`.
+    Tokens,
+    /// `String`: the certificates of the cluster's authority, in PEM.
+    Authority,
+    /// `Bytes`: a backup file.
+    Backup,
     /// `Vec<Time>`: what a backfill would run.
     Backfill { job: String, from: String, to: String, force: bool },
 }
@@ -86,15 +132,46 @@ pub struct FoundRun {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Control {
-    Run { job: String },
-    Kill { job: String },
-    Pause { job: Option<String>, period: Option<Duration> },
-    Resume { job: Option<String> },
-    Backfill { job: String, from: String, to: String, force: bool },
-    Release { lock: String, force: bool },
-    Reset { lock: String },
-    Drain { node: String, drained: bool },
-    Remove { node: String },
+    Run {
+        job: String,
+    },
+    Kill {
+        job: String,
+    },
+    Pause {
+        job: Option<String>,
+        period: Option<Duration>,
+    },
+    Resume {
+        job: Option<String>,
+    },
+    Backfill {
+        job: String,
+        from: String,
+        to: String,
+        force: bool,
+    },
+    Release {
+        lock: String,
+        force: bool,
+    },
+    Reset {
+        lock: String,
+    },
+    Drain {
+        node: String,
+        drained: bool,
+    },
+    Remove {
+        node: String,
+    },
+    RevokeToken {
+        name: String,
+    },
+    /// Removes a program's jobs.
+    Forget {
+        program: String,
+    },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -7,13 +7,16 @@ use std::io;
 use bincode::config;
 use serde::{Serialize, de::DeserializeOwned};
 
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = onecron_core::FORMAT;
 
 /// Without a limit, nine bytes can ask for a terabyte and abort the process.
 const DECODED_BYTES: usize = 2_000 << 20;
+/// The limit for an input of up to a mebibyte, which is all that a stranger can send.
+const DECODED_SMALL: usize = 64 << 20;
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = vec![VERSION];
+    let mut bytes = Vec::with_capacity(128);
+    bytes.push(VERSION);
     bincode::serde::encode_into_std_write(value, &mut bytes, config::standard())
         .expect("a Vec takes any write, and our types have no sequence of unknown length");
     bytes
@@ -23,7 +26,15 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
     match bytes.split_first() {
         Some((&VERSION, body)) => {
-            match bincode::serde::decode_from_slice(body, config::standard().with_limit::<DECODED_BYTES>()) {
+            let decoded = match body.len() <= 1 << 20 {
+                true => {
+                    bincode::serde::decode_from_slice(body, config::standard().with_limit::<DECODED_SMALL>())
+                }
+                false => {
+                    bincode::serde::decode_from_slice(body, config::standard().with_limit::<DECODED_BYTES>())
+                }
+            };
+            match decoded {
                 Ok((value, used)) if used == body.len() => Ok(value),
                 Ok(_) => Err(invalid("bytes are left over".into())),
                 Err(error) => Err(invalid(error.to_string())),

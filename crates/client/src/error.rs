@@ -11,6 +11,9 @@ pub enum Error {
     /// The request is wrong, or its sender is not trusted. Nothing was changed.
     #[error("{}", .0.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join("; "))]
     Refused(Vec<Problem>),
+    /// What the request names is not there.
+    #[error("{0}")]
+    NotFound(Problem),
     /// A lock stood in the way.
     #[error("{0}")]
     Held(Problem),
@@ -23,7 +26,9 @@ impl Error {
 
     pub fn problems(&self) -> &[Problem] {
         match self {
-            Self::Unavailable(problem) | Self::Held(problem) => std::slice::from_ref(problem),
+            Self::Unavailable(problem) | Self::NotFound(problem) | Self::Held(problem) => {
+                std::slice::from_ref(problem)
+            }
             Self::Refused(problems) => problems,
         }
     }

@@ -1,5 +1,6 @@
 //! Proof that a lock is held.
 
+use futures_util::{Stream, stream};
 use onecron_core::{
     model::{Outcome, Reason, Token},
     request::{Ending, Grant},
@@ -37,6 +38,17 @@ impl Guard {
         self.sent + self.grant.stop_by.since(self.grant.at) - self.session.margin()
     }
 
+    /// The moment at which the holder must have stopped, as it moves on with each renewal.
+    pub fn deadlines(&self) -> impl Stream<Item = Uptime> + use<> {
+        let (mut standing, stop_by) = (self.session.standing(), self.stop_by());
+        standing.mark_changed();
+        stream::unfold(standing, move |mut standing| async move {
+            standing.changed().await.ok()?;
+            let deadline = standing.borrow_and_update().safe_until.max(stop_by);
+            Some((deadline, standing))
+        })
+    }
+
     /// Resolves when an operator asks for the lock, or a new lease did not take it over.
     pub async fn revoked(&self) {
         self.revoked.cancelled().await;
@@ -60,6 +72,9 @@ impl Guard {
     /// Waits until the lease covers the present moment. Returns false if the lock was revoked first.
     pub async fn confirmed(&self) -> bool {
         let mut standing = self.session.standing();
+        if standing.borrow().safe_until > Uptime::now() {
+            return !self.revoked.is_cancelled();
+        }
         tokio::select! {
             biased;
             () = self.revoked() => false,

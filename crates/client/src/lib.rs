@@ -1,34 +1,69 @@
-//! Talking to a onecron cluster: the connection, the lease, and the guard that releases on drop.
+//! Locks and in-process jobs for programs, on a onecron cluster.
 //!
 //! This crate has no Raft and no store. Nothing in it crosses the network in the clear, and it never
-//! counts a lease from later than the moment it asked for it.
+//! counts a lease from later than the moment it asked for it. It needs a tokio runtime, and Linux.
+//!
+//! A lock, which is released when its guard is dropped:
 //!
 //! ```no_run
-//! use onecron_client::{Client, Secret};
-//!
+//! # async fn bill(_: u64) {}
 //! # async fn example() -> Result<(), onecron_client::Error> {
-//! let secret = Secret::read("/etc/onecron/secret".as_ref())?;
-//! let client = Client::new(["10.0.0.1:7700".into(), "10.0.0.2:7700".into()], &secret)?;
+//! let client = onecron_client::Client::from_env()?;
 //! if let Some(guard) = client.try_lock("billing", None).await? {
-//!     println!("fencing token {}", guard.token());
+//!     tokio::select! {
+//!         () = bill(guard.token().0) => {}
+//!         () = guard.lost() => eprintln!("stopped before anyone else can have the lock"),
+//!     }
 //!     guard.release().await;
 //! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A job that exactly one of the program's processes runs at each firing:
+//!
+//! ```no_run
+//! use onecron_client::{Client, Job};
+//!
+//! # async fn example() -> Result<(), onecron_client::Error> {
+//! let report = Job::new("report", "0 10 14 * * ?", |run| async move {
+//!     println!("the report for {}", run.scheduled);
+//!     Ok(())
+//! });
+//! let running = Client::from_env()?.program("billing").job(report.options("retries=2")).start().await?;
+//! // Serve requests, and at the end:
+//! running.stop(std::time::Duration::from_secs(30)).await;
 //! # Ok(())
 //! # }
 //! ```
 
 pub mod api;
 mod client;
+#[doc(hidden)]
 pub mod codec;
+mod credential;
 mod error;
 mod guard;
+mod lock;
+mod nodes;
+mod program;
+#[doc(hidden)]
 pub mod session;
-mod trust;
+#[doc(hidden)]
+pub mod trust;
 mod uptime;
+#[doc(hidden)]
 pub mod wire;
 
 pub use client::Client;
+pub use credential::{AccessToken, Credential, Secret};
 pub use error::Error;
 pub use guard::Guard;
-pub use trust::{Secret, Trust, provider};
+pub use lock::NotGranted;
+pub use nodes::parse_address;
+pub use onecron_core::{
+    Problem, Time,
+    model::{Scope, Token},
+};
+pub use program::{Job, JobError, Program, Run, Running};
 pub use uptime::Uptime;

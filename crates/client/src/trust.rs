@@ -3,150 +3,244 @@
 //! The secret is stretched into the key of a certificate authority. Whoever holds it signs a
 //! certificate for a fresh key of their own, and accepts only peers that did the same. The secret
 //! itself never crosses the network. Certificates never expire, so a wrong clock cannot split a cluster.
+//!
+//! Each side names the authorities that it trusts, a client in the server name and a server in its
+//! request for a certificate. So a party with two secrets shows the one that the other knows.
 
-use std::{fs::File, io::Read, path::Path, sync::Arc};
+use std::sync::Arc;
 
 use onecron_core::Problem;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
     PKCS_ED25519,
 };
-use ring::{hkdf, rand::SecureRandom};
+use ring::hkdf;
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer},
-    server::WebPkiClientVerifier,
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
+    client::{
+        ResolvesClientCert,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor,
+    },
+    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
+    pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime},
+    server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
+    sign::CertifiedKey,
 };
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
-/// The name in every node's certificate. Nodes are told apart by their ids, not by their addresses.
-pub(crate) const SERVER_NAME: &str = "onecron";
+use crate::{AccessToken, Credential, Secret, credential::sha256, wire};
 
-/// What a cluster's nodes and administrators share. Whoever has it can run commands on every node.
-#[derive(Clone)]
-pub struct Secret(String);
+/// A name in every node's certificate. Nodes are told apart by their ids, not by their addresses.
+const SERVER_NAME: &str = "onecron";
+pub const HTTP: &[u8] = b"http/1.1";
 
-impl Secret {
-    /// Anyone who can reach a node can test guesses offline against its certificate.
-    const LENGTH: std::ops::RangeInclusive<usize> = 32..=4_096;
+/// Of an authority's public key, which unlike its certificate no library update can change.
+pub(crate) type Fingerprint = [u8; 32];
 
-    pub fn generate() -> Result<Self, Problem> {
-        let mut bytes = [0; 32];
-        let filled = ring::rand::SystemRandom::new().fill(&mut bytes);
-        filled.map_err(|_| {
-            Problem::new("the system gave no random bytes", "check that getrandom(2) is allowed")
-        })?;
-        Ok(Self(bytes.iter().map(|byte| format!("{byte:02x}")).collect()))
-    }
+/// An Ed25519 public key is the end of its SubjectPublicKeyInfo. This is the rest, less the outer tag (RFC 8410).
+const KEY_INFO: &[u8] = b"\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
-    pub fn read(path: &Path) -> Result<Self, Problem> {
-        let make_one =
-            || format!("make one with `onecron secret > {}`, and copy it to every node", path.display());
-        let mut bytes = Vec::new();
-        let read = File::open(path)
-            .and_then(|file| file.take(4 * *Self::LENGTH.end() as u64).read_to_end(&mut bytes));
-        read.map_err(|error| {
-            let missing = error.kind() == std::io::ErrorKind::NotFound;
-            let hint = if missing { make_one() } else { "it must be a file that this user can read".into() };
-            Problem::new(format!("cannot read the secret: {error}"), hint).in_file(path.display())
-        })?;
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if malformed || !Self::LENGTH.contains(&text.trim().len()) {
-            let message = "a secret is text of 32 to 4,096 characters, and this is not";
-            return Err(Problem::new(message, make_one()).in_file(path.display()));
-        }
-        Ok(Self(text.trim().to_owned()))
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
+fn label(fingerprint: &Fingerprint) -> String {
+    fingerprint[..8].iter().fold("ca".into(), |label, byte| format!("{label}{byte:02x}"))
 }
 
-/// One process's certificate, and the authority that it trusts.
-pub struct Trust {
-    roots: Arc<RootCertStore>,
-    certificate: CertificateDer<'static>,
-    key: PrivateKeyDer<'static>,
+fn params(names: Vec<String>, common_name: String) -> Result<CertificateParams, Problem> {
+    let mut params = CertificateParams::new(names).map_err(tls_problem)?;
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    // A machine without a battery boots in 1970.
+    params.not_before = rcgen::date_time_ymd(1970, 1, 1);
+    Ok(params)
 }
 
-impl Trust {
-    pub fn new(secret: &Secret) -> Result<Self, Problem> {
-        Self::derive(secret).map_err(|error| tls_problem(&*error))
-    }
+pub(crate) struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    pub(crate) fingerprint: Fingerprint,
+}
 
-    fn derive(secret: &Secret) -> Result<Self, Box<dyn std::error::Error>> {
+impl Authority {
+    pub fn of(secret_line: &str) -> Result<Self, Problem> {
         // PKCS #8 for an Ed25519 key is this prefix and then the seed (RFC 8410).
         let mut pkcs8 = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20".to_vec();
         pkcs8.resize(48, 0);
         hkdf::Salt::new(hkdf::HKDF_SHA256, b"onecron")
-            .extract(secret.0.as_bytes())
+            .extract(secret_line.as_bytes())
             .expand(&[b"certificate authority 1"], hkdf::HKDF_SHA256)
             .and_then(|seed| seed.fill(&mut pkcs8[16..]))
-            .map_err(|_| "the key could not be derived")?;
-        let authority_key =
-            KeyPair::from_pkcs8_der_and_sign_algo(&PrivatePkcs8KeyDer::from(pkcs8), &PKCS_ED25519)?;
+            .map_err(tls_problem)?;
+        let key = KeyPair::from_pkcs8_der_and_sign_algo(&pkcs8.into(), &PKCS_ED25519).map_err(tls_problem)?;
+        let fingerprint = sha256(&[KEY_INFO, key.public_key_raw()].concat());
+        let mut params = params(Vec::new(), format!("onecron cluster {}", label(&fingerprint)))?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        Ok(Self { issuer: CertifiedIssuer::self_signed(params, key).map_err(tls_problem)?, fingerprint })
+    }
 
-        let params = |names: &[&str], common_name: &str| {
-            let mut params =
-                CertificateParams::new(Vec::from_iter(names.iter().map(|name| name.to_string())))?;
-            params.distinguished_name.push(DnType::CommonName, common_name);
-            // A machine without a battery boots in 1970.
-            params.not_before = rcgen::date_time_ymd(1970, 1, 1);
-            Ok::<_, rcgen::Error>(params)
+    pub fn pem(&self) -> String {
+        self.issuer.pem()
+    }
+
+    /// A certificate for a fresh key, followed by the authority's own.
+    fn issue(&self, hosts: &[String]) -> Result<Arc<CertifiedKey>, Problem> {
+        let key = KeyPair::generate_for(&PKCS_ED25519).map_err(tls_problem)?;
+        let mut params = params([hosts, &[SERVER_NAME.into()]].concat(), SERVER_NAME.into())?;
+        params.use_authority_key_identifier_extension = true;
+        let chain = vec![
+            params.signed_by(&key, &self.issuer).map_err(tls_problem)?.into(),
+            self.issuer.der().clone(),
+        ];
+        let key =
+            provider().key_provider.load_private_key(PrivatePkcs8KeyDer::from(key.serialize_der()).into());
+        Ok(Arc::new(CertifiedKey::new(chain, key.map_err(tls_problem)?)))
+    }
+}
+
+/// One process's certificates, each with its authority's fingerprint. A token's holder has none.
+#[derive(Debug, Default)]
+struct Identities(Vec<(Fingerprint, Arc<CertifiedKey>)>);
+
+impl Identities {
+    fn new(secret: &Secret, hosts: &[String]) -> Result<Self, Problem> {
+        let issue = |line| {
+            Authority::of(line).and_then(|authority| Ok((authority.fingerprint, authority.issue(hosts)?)))
         };
-        let mut authority = params(&[], "onecron cluster")?;
-        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = CertifiedIssuer::self_signed(authority, authority_key)?;
+        secret.lines().map(issue).collect::<Result<_, _>>().map(Self)
+    }
 
-        let key = KeyPair::generate_for(&PKCS_ED25519)?;
-        let certificate = params(&[SERVER_NAME], SERVER_NAME)?.signed_by(&key, &authority)?;
+    fn named_in(&self, text: &[u8]) -> Option<Arc<CertifiedKey>> {
+        let is_named = |label: String| text.windows(label.len()).any(|part| part == label.as_bytes());
+        self.0
+            .iter()
+            .find(|(authority, _)| is_named(label(authority)))
+            .or(self.0.first())
+            .map(|(_, key)| key.clone())
+    }
+}
+
+impl ResolvesServerCert for Identities {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        self.named_in(hello.server_name().unwrap_or_default().as_bytes())
+    }
+}
+
+impl ResolvesClientCert for Identities {
+    fn resolve(&self, subjects: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.named_in(&subjects.concat())
+    }
+
+    fn has_certs(&self) -> bool {
+        !self.0.is_empty()
+    }
+}
+
+/// Accepts a server whose certificate was signed by a key with one of these fingerprints.
+#[derive(Debug)]
+struct Pinned(Vec<Fingerprint>, WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        chain: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
         let mut roots = RootCertStore::empty();
-        roots.add(authority.der().clone())?;
-        Ok(Self {
-            roots: Arc::new(roots),
-            certificate: certificate.into(),
-            key: PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
-        })
+        roots.add(chain.first().ok_or(CertificateError::UnknownIssuer)?.clone())?;
+        roots.roots.retain(|root| self.0.contains(&sha256(&root.subject_public_key_info)));
+        verify_server_cert_signed_by_trust_anchor(&own.try_into()?, &roots, &[], now, self.1.all)?;
+        Ok(ServerCertVerified::assertion())
     }
 
-    pub fn client(&self) -> Result<Arc<ClientConfig>, Problem> {
-        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let mut config = builder
-            .and_then(|builder| {
-                let builder = builder.with_root_certificates(self.roots.clone());
-                builder.with_client_auth_cert(vec![self.certificate.clone()], self.key.clone_key())
-            })
-            .map_err(|error| tls_problem(&error))?;
-        config.alpn_protocols = vec![crate::wire::ALPN.to_vec()];
-        Ok(Arc::new(config))
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, own, signed, &self.1)
     }
 
-    /// A client without a certificate is let through the handshake, for the health probes. The
-    /// server must check for one before it answers anything else.
-    pub fn server(&self) -> Result<Arc<ServerConfig>, Problem> {
-        let verifier = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), provider());
-        let verifier = verifier.allow_unauthenticated().build().map_err(|error| tls_problem(&error))?;
-        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let mut config = builder
-            .and_then(|builder| {
-                builder
-                    .with_client_cert_verifier(verifier)
-                    .with_single_cert(vec![self.certificate.clone()], self.key.clone_key())
-            })
-            .map_err(|error| tls_problem(&error))?;
-        config.alpn_protocols = vec![crate::wire::ALPN.to_vec(), b"http/1.1".to_vec()];
-        config.send_tls13_tickets = 0;
-        Ok(Arc::new(config))
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, own, signed, &self.1)
     }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.1.supported_schemes()
+    }
+}
+
+/// Opens TLS connections to a cluster's nodes.
+#[derive(Clone)]
+pub struct Dialer {
+    connector: TlsConnector,
+    name: ServerName<'static>,
+    pub token: Option<AccessToken>,
+}
+
+impl Dialer {
+    pub fn new(credential: Credential) -> Result<Self, Problem> {
+        let (identities, token) = match credential {
+            Credential::Secret(secret) => (Identities::new(&secret, &[])?, None),
+            Credential::Token(token) => (Identities::default(), Some(token)),
+        };
+        let own = identities.0.iter().map(|(authority, _)| *authority);
+        let pins: Vec<_> = own.chain(token.as_ref().map(|token| token.authority)).collect();
+        let name = pins.iter().fold(SERVER_NAME.to_owned(), |name, pin| format!("{}.{name}", label(pin)));
+        let mut config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(tls_problem)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Pinned(
+                pins,
+                provider().signature_verification_algorithms,
+            )))
+            .with_client_cert_resolver(Arc::new(identities));
+        config.resumption = rustls::client::Resumption::disabled();
+        Ok(Self { connector: Arc::new(config).into(), name: name.try_into().map_err(tls_problem)?, token })
+    }
+
+    /// Resolves the address anew each time, so a name that has moved is followed.
+    pub async fn dial(&self, address: &str, protocols: &[&[u8]]) -> std::io::Result<TlsStream<TcpStream>> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+        self.connector.with_alpn(protocols).connect(self.name.clone(), socket).await
+    }
+}
+
+/// A node's side. `hosts` are the names and addresses under which programs such as curl may reach it.
+///
+/// A client without a certificate is let through the handshake, for tokens and health probes. The
+/// server must check for a credential before it answers anything else.
+pub fn server(secret: &Secret, hosts: &[String]) -> Result<Arc<ServerConfig>, Problem> {
+    let identities = Identities::new(secret, hosts)?;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(identities.0.iter().filter_map(|(_, own)| own.cert.last().cloned()));
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(tls_problem)?
+        .with_client_cert_verifier(verifier.allow_unauthenticated().build().map_err(tls_problem)?)
+        .with_cert_resolver(Arc::new(identities));
+    config.alpn_protocols = wire::PROTOCOLS.iter().chain([&HTTP]).map(|protocol| protocol.to_vec()).collect();
+    config.send_tls13_tickets = 0;
+    Ok(Arc::new(config))
 }
 
 /// The cryptography behind all of onecron's TLS.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, which docs/guarantees.md states")]
-pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn tls_problem(error: &dyn std::error::Error) -> Problem {
+fn tls_problem(error: impl std::fmt::Display) -> Problem {
     Problem::new(format!("cannot set up TLS: {error}"), "this is a bug in onecron; please report it")
 }

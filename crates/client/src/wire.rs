@@ -9,11 +9,10 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::StreamExt;
 use onecron_core::{NodeName, Problem};
 use parking_lot::Mutex;
-use rustls::{ClientConfig, pki_types::ServerName};
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
     sync::{mpsc, oneshot},
 };
 use tokio_util::{
@@ -21,9 +20,10 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-use crate::{Error, codec, trust::SERVER_NAME};
+use crate::{Error, codec, trust::Dialer};
 
-pub const ALPN: &[u8] = b"onecron/1";
+/// The versions of this protocol, newest first. The TLS handshake picks the newest that both sides have.
+pub const PROTOCOLS: &[&[u8]] = &[b"onecron/1"];
 
 /// Room for the largest job set, which travels as text and parsed.
 pub const FRAME_BYTES: usize = 192 << 20;
@@ -31,13 +31,19 @@ pub const FRAME_BYTES: usize = 192 << 20;
 /// Calls in flight on one connection.
 pub const CALLS: usize = 1_024;
 
-const CONNECT_TIME: Duration = Duration::from_secs(2);
+/// A node that has to ask the leader about a token may take two seconds of this.
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+
+/// Extra time to allow for moving and storing this much, at a pessimistic 2 MB a second.
+pub fn time_for(bytes: usize) -> Duration {
+    Duration::from_micros(bytes as u64 / 2)
+}
 
 /// Who is calling, and whom they mean to reach.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hello {
-    /// An administrator, a program, or a node that is not a member yet.
-    Client,
+    /// An administrator, a program, or a node that is not a member yet. Without a token it has shown a certificate.
+    Client { token: Option<String> },
     /// An address may have passed to another node, or another cluster, since it was stored.
     Peer { cluster: u64, to: u64, to_name: NodeName, from_address: String },
 }
@@ -50,6 +56,11 @@ pub struct Frames<R> {
 impl<R: AsyncRead + Unpin> Frames<R> {
     pub fn new(reader: R) -> Self {
         Self { reader: LengthDelimitedCodec::builder().max_frame_length(FRAME_BYTES).new_read(reader) }
+    }
+
+    /// A longer frame ends the stream.
+    pub fn limit(&mut self, bytes: usize) {
+        self.reader.decoder_mut().set_max_frame_length(bytes);
     }
 
     /// The next call number and body. `None` when the stream has ended or is broken.
@@ -94,22 +105,23 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Resolves the address anew each time, so a name that has moved is followed.
-    pub async fn open(address: &str, tls: Arc<ClientConfig>, hello: Hello) -> Result<Self, Error> {
+    pub async fn as_client(address: &str, dialer: &Dialer) -> Result<Self, Error> {
+        let token = dialer.token.as_ref().map(|token| token.expose().to_owned());
+        Self::open(address, dialer, Hello::Client { token }).await
+    }
+
+    pub async fn open(address: &str, dialer: &Dialer, hello: Hello) -> Result<Self, Error> {
         let opening = async {
-            let connection = Self::handshake(address, tls).await.map_err(|error| explain(address, &error))?;
+            let connection =
+                Self::handshake(address, dialer).await.map_err(|error| explain(address, &error))?;
             connection.call::<()>(&hello).await.map(|()| connection)
         };
         let timed_out = |_| explain(address, &io::ErrorKind::TimedOut.into());
         tokio::time::timeout(CONNECT_TIME, opening).await.map_err(timed_out)?
     }
 
-    async fn handshake(address: &str, tls: Arc<ClientConfig>) -> io::Result<Self> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
-        let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
-        let (reader, writer) =
-            tokio::io::split(tokio_rustls::TlsConnector::from(tls).connect(name, socket).await?);
+    async fn handshake(address: &str, dialer: &Dialer) -> io::Result<Self> {
+        let (reader, writer) = tokio::io::split(dialer.dial(address, PROTOCOLS).await?);
         let (outbox, queue) = mpsc::channel(CALLS);
         let waiting: Waiting = Arc::new(Mutex::new(Some(Default::default())));
         let callers = waiting.clone();
@@ -132,6 +144,15 @@ impl Connection {
 
     pub fn is_broken(&self) -> bool {
         self.waiting.lock().is_none()
+    }
+
+    pub async fn call_within<T: DeserializeOwned>(
+        &self,
+        time: Duration,
+        request: &impl Serialize,
+    ) -> Result<T, Error> {
+        let silent = |_| Err(Error::unavailable(format!("{} did not answer in time", self.address)));
+        tokio::time::timeout(time, self.call(request)).await.unwrap_or_else(silent)
     }
 
     /// Has no time limit of its own. Dropping it forgets the call.
@@ -166,12 +187,20 @@ impl Connection {
     }
 }
 
-fn explain(address: &str, error: &io::Error) -> Error {
+pub fn explain(address: &str, error: &io::Error) -> Error {
     match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
         Some(rustls::Error::InvalidCertificate(_)) => Error::from(Problem::new(
-            format!("refused: the secret is not the one that {address} has"),
-            "use the secret file that the cluster's nodes were started with",
+            format!(
+                "refused: the secret is not the one that {address} has, or the token is not of its cluster"
+            ),
+            "use the secret file that the cluster's nodes were started with, or a token made since that last changed",
         )),
+        Some(rustls::Error::AlertReceived(rustls::AlertDescription::NoApplicationProtocol)) => {
+            Error::from(Problem::new(
+                format!("{address} has no version of the protocol in common with this program"),
+                "upgrade the older of the two",
+            ))
+        }
         Some(tls) => Error::Unavailable(Problem::new(
             format!("{address} does not speak onecron: {tls}"),
             "check the port",

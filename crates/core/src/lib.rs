@@ -9,6 +9,7 @@
 
 pub mod balance;
 pub mod clock;
+pub mod deadlines;
 pub mod limits;
 pub mod model;
 mod placement;
@@ -23,3 +24,6 @@ pub use onecron_schedule::{JobName, NodeName, Problem};
 pub use state::{Event, State};
 pub use time::{Time, span};
 pub use timeline::Calendars;
+
+/// The newest format of the store, snapshots, backups and messages that this release reads and writes.
+pub const FORMAT: u8 = 1;

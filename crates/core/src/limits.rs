@@ -88,3 +88,15 @@ pub const LEASE: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=D
 
 /// Clocks further apart than this disagree, and one that is this far from cluster time is flagged.
 pub const CLOCK_TOLERANCE: Duration = Duration::from_millis(500);
+
+/// Callers that wait for named locks, all locks together.
+pub const WAITERS: usize = 100_000;
+
+/// Processes that run in-process jobs, all programs together. Each has a scheduler on some node.
+pub const PROGRAM_MEMBERS: usize = 1_024;
+
+/// API tokens.
+pub const API_TOKENS: usize = 10_000;
+
+/// Bytes of a reason, or of the label that a client gives itself. Both are kept in the state.
+pub const TEXT_BYTES: usize = 4 << 10;

@@ -7,7 +7,7 @@ use onecron_schedule::{self as schedule, Placement};
 use crate::{
     NodeName, State, Time,
     balance::{self, Candidate, Choice},
-    model::{Job, Part, Pick, PickRule, Task},
+    model::{Job, Member, Part, Pick, PickRule, Task},
 };
 
 /// Runs that a scheduler has placed in this pass, and that the state does not show yet.
@@ -60,9 +60,7 @@ impl State {
         let candidates: Vec<_> = self
             .members
             .iter()
-            .filter(|(name, member)| {
-                member.profile.has_tags(&options.tags) && task.part.node().is_none_or(|own| own == *name)
-            })
+            .filter(|(name, member)| member.suits(spec) && task.part.node().is_none_or(|own| own == *name))
             .map(|(name, member)| {
                 let ended = if member.ended_of.0 == task.scheduled && task.spread.is_none() {
                     member.ended_of.1
@@ -106,9 +104,20 @@ impl State {
         }
     }
 
-    /// A node's place in the order for bookkeeping, which any node with a lease can do.
-    pub(crate) fn clerk_place(&self, job: &Job, node: &NodeName) -> usize {
-        let clerks = || self.members.iter().filter(|(_, member)| member.lease.is_some());
+    /// Whether a member's scheduler looks after a job. Nodes stand in for a program that is not
+    /// running, so that its firings still get a verdict.
+    pub(crate) fn attends(&self, name: &NodeName, spec: &schedule::Job) -> bool {
+        self.members.get(name).is_some_and(|member| {
+            let served = || self.members.values().any(|other| other.lease.is_some() && other.knows(spec));
+            member.knows(spec) || (member.serves.is_none() && !served())
+        })
+    }
+
+    /// A member's place in the order for bookkeeping, which all who attend to the job can do.
+    pub(crate) fn clerk_place(&self, job: &Job, spec: &schedule::Job, node: &NodeName) -> usize {
+        let is_node = self.members.get(node).is_some_and(|member| member.serves.is_none());
+        let alike = move |member: &Member| if is_node { member.serves.is_none() } else { member.knows(spec) };
+        let clerks = || self.members.iter().filter(|(_, member)| member.lease.is_some() && alike(member));
         let count = clerks().count().max(1);
         (clerks().take_while(|(name, _)| *name != node).count() + (job.turn % count as u64) as usize) % count
     }
@@ -120,7 +129,7 @@ impl State {
 
     pub(crate) fn why_no_node(&self, spec: &schedule::Job) -> String {
         let tags = &spec.options().tags;
-        let matching = self.members.iter().filter(|(_, member)| member.profile.has_tags(tags));
+        let matching = self.members.iter().filter(|(_, member)| member.suits(spec));
         let states: Vec<_> = matching
             .take(8)
             .map(|(name, member)| match (member.lease, &member.drained_by) {
@@ -135,7 +144,10 @@ impl State {
         };
         match (states.is_empty(), tags.len()) {
             (false, _) => states.join(", "),
-            (true, 0) => "no node has started".into(),
+            (true, 0) if spec.is_in_process() => {
+                format!("no process of {} that has it is running", spec.file().name)
+            }
+            (true, 0) => "no node that runs commands has started".into(),
             (true, 1) => format!("no node has the tag {}", tag(&tags[0])),
             (true, _) => {
                 format!("no node has all the tags {}", tags.iter().map(tag).collect::<Vec<_>>().join(", "))

@@ -1,6 +1,6 @@
 //! What goes into the Raft log, and what comes back.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::{
     NodeName, Problem, Time,
     balance::Call,
-    model::{Epoch, JobId, LeaseId, Outcome, Pick, Profile, Reason, Settings, Token, WorkId},
+    limits,
+    model::{
+        Epoch, JobId, LeaseId, Outcome, Pick, Profile, Reason, Scope, Serves, Settings, Token, TokenDigest,
+        WorkId,
+    },
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,12 +73,21 @@ pub struct Open {
     pub term: Duration,
     /// Grants from an earlier lease that are still going, or whose result is on its way.
     pub held: Vec<Token>,
+    /// The API token that asks. The node fills it in.
+    pub owner: Option<u64>,
+}
+
+impl Open {
+    pub fn new(applicant: Applicant, term: Duration) -> Self {
+        Self { applicant, term, held: Vec::new(), owner: None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Applicant {
-    Node { name: NodeName, epoch: Epoch, profile: Profile, settings: Settings },
+    Node { name: NodeName, epoch: Epoch, profile: Profile, settings: Settings, format: u8 },
     Client { label: Arc<str> },
+    Program { name: NodeName, epoch: Epoch, profile: Profile, serves: Arc<Serves> },
 }
 
 /// Commands that were ready together. A lease has one batch in flight, and numbers them from 1.
@@ -82,6 +95,8 @@ pub enum Applicant {
 pub struct Batch {
     pub lease: LeaseId,
     pub number: u64,
+    /// The lease's news up to this one has arrived.
+    pub heard: u64,
     pub commands: Vec<Command>,
 }
 
@@ -133,10 +148,14 @@ pub enum Command {
         token: Token,
         ending: Box<Ending>,
     },
+    /// With a ticket, it joins the queue of a lock that is held, and the result comes as news.
     Acquire {
         name: Arc<str>,
         min_interval: Option<Duration>,
+        ticket: Option<u64>,
     },
+    /// Leaves a lock's queue.
+    Withdraw(u64),
     Release(Token),
     /// The sender takes no new work.
     Stopping,
@@ -194,11 +213,46 @@ impl Ending {
 
     /// A failure with an explanation and no exit code.
     pub fn error(error: impl ToString) -> Self {
-        Self::new(Outcome::Failed, Some(Reason::Error(error.to_string().into())))
+        Self::new(Outcome::Failed, Some(Reason::error(error)))
     }
 }
 
 impl Command {
+    /// The job that it concerns.
+    pub fn job(&self) -> Option<JobId> {
+        match self {
+            Self::Fire { firing, .. } | Self::Pass { firing, .. } | Self::Replace { firing } => {
+                Some(firing.job)
+            }
+            Self::Take { job, .. }
+            | Self::Discard { job, .. }
+            | Self::Stranded { job, .. }
+            | Self::Finish { job, .. } => Some(*job),
+            _ => None,
+        }
+    }
+
+    /// Whether it is within the limits for a client, which is not trusted to keep the state small.
+    pub fn is_bounded(&self) -> bool {
+        let text = match self {
+            Self::Fire { terms, .. } | Self::Take { terms, .. } => {
+                terms.pick.instead_of.as_ref().map_or(0, |name| name.len())
+            }
+            Self::Pass { reason, .. } | Self::Discard { reason, .. } => reason.bytes(),
+            Self::Stranded { why, .. } => why.len(),
+            Self::Acquire { name, .. } => name.len(),
+            Self::Finish { ending, .. } => {
+                let items = ending.items.len() <= limits::ITEMS
+                    && ending.items.iter().all(|item| item.len() <= limits::ITEM_BYTES);
+                if !items || ending.outcome.is_open() || ending.tail.is_some() || !ending.calls.is_empty() {
+                    return false;
+                }
+                ending.reason.as_ref().map_or(0, Reason::bytes)
+            }
+            _ => 0,
+        };
+        text <= limits::TEXT_BYTES
+    }
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
         let Self::Finish { ending, .. } = self else { return 128 };
@@ -212,7 +266,7 @@ pub enum Reply {
     Granted(Grant),
     /// Losing is an ordinary result.
     Refused(Refusal),
-    /// Applied, with nothing for the sender to run.
+    /// Applied, with nothing for the sender to run yet.
     Done,
 }
 
@@ -225,6 +279,7 @@ pub struct Grant {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Refusal {
     /// The fence has passed the firing, or the row is gone.
     AlreadyRan,
@@ -244,6 +299,12 @@ pub enum Refusal {
     /// It was granted, but the token no longer holds.
     Revoked,
     InvalidName,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// An operator's request. One with a known `id` is answered again but not applied again.
@@ -288,6 +349,12 @@ pub enum Action {
     },
     /// The node has left the Raft membership.
     Forget(NodeName),
+    CreateToken {
+        name: String,
+        scopes: BTreeSet<Scope>,
+        digest: TokenDigest,
+    },
+    RevokeToken(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

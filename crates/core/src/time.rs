@@ -109,6 +109,16 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
+impl schemars::JsonSchema for Time {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Time".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "type": "string", "format": "date-time" })
+    }
+}
+
 /// A duration as people say it: `4ms`, `1.5s`, `3m 20s`, `2d 4h`.
 pub fn span(duration: Duration) -> String {
     let secs = duration.as_secs();

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use onecron_client::Secret;
-use onecron_core::{NodeName, model::Profile};
+use onecron_client::{Secret, parse_address};
+use onecron_core::{NodeName, Problem, model::Profile};
 use onecron_schedule::FileKind;
 
 use crate::Smtp;
@@ -33,6 +33,43 @@ pub struct Config {
     pub mail_owner: bool,
     /// A file with seconds to add to the wall clock, for tests of a wrong clock.
     pub clock_offset_file: Option<PathBuf>,
+}
+
+impl Config {
+    /// A node that votes and runs no commands, as a service that embeds one wants it. `peers` has
+    /// each founding node's name and `host:port`, this one's included.
+    pub fn voter(
+        name: &str,
+        peers: &[(&str, &str)],
+        data: impl Into<PathBuf>,
+        secret: Secret,
+    ) -> Result<Self, Problem> {
+        let name: NodeName = name.parse()?;
+        let peers = peers.iter().map(|(name, address)| Ok((name.parse()?, parse_address(address)?)));
+        let peers = peers.collect::<Result<BTreeMap<_, _>, Problem>>()?;
+        let unlisted = || Problem::new(format!("this node, {name}, is not among the peers"), "list it too");
+        Ok(Self {
+            listen: peers.get(&name).ok_or_else(unlisted)?.clone(),
+            name,
+            advertise: None,
+            seeds: Seeds::Peers(peers),
+            worker: false,
+            data: data.into(),
+            secret,
+            jobs: None,
+            kind: FileKind::User,
+            timezone: None,
+            profile: Profile { max_running: 0, ..Profile::default() },
+            lease: Duration::from_secs(10),
+            grace: Duration::from_secs(10),
+            dry_run: false,
+            log_output: false,
+            inherit_env: false,
+            smtp: None,
+            mail_owner: false,
+            clock_offset_file: None,
+        })
+    }
 }
 
 /// How a node finds its cluster.

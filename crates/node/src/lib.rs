@@ -2,16 +2,22 @@
 //!
 //! Decisions are made in `onecron-core`; the tasks here carry them out. A node never starts a
 //! process itself, except the warden that starts all jobs. It never answers anything but a health
-//! probe to someone without the cluster secret.
+//! probe to someone without a credential.
+//!
+//! A service becomes a node itself with [`Embedded`].
 
 mod alerts;
+pub mod backup;
 mod clock;
 mod config;
 mod disk;
+mod embedded;
 pub mod files;
 mod host;
+mod http;
 mod leader;
 mod membership;
+mod metrics;
 mod node;
 mod output;
 mod peers;
@@ -24,20 +30,15 @@ mod shutdown;
 pub mod warden;
 mod web;
 
-use std::time::Duration;
-
 pub use config::{Config, Seeds};
+pub use embedded::Embedded;
 pub use host::{LocalHost, hostname};
-pub use node::serve;
+pub use node::{Ended, serve};
 pub use runner::mail::Smtp;
+pub use shutdown::Controls;
 
 /// Does work that is proportional to `bytes`. If it may take long, the thread's other tasks move
 /// elsewhere first: a heartbeat that waited behind a large job set would cause an election.
 fn heavy<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     if bytes > 256 << 10 { tokio::task::block_in_place(work) } else { work() }
-}
-
-/// Extra time to allow for moving and storing this much, at a pessimistic 2 MB a second.
-fn time_for(bytes: usize) -> Duration {
-    Duration::from_micros(bytes as u64 / 2)
 }

@@ -35,6 +35,8 @@ pub struct Card {
     cluster: Option<u64>,
     /// The names in its `--peers`.
     founders: Vec<NodeName>,
+    /// It is empty only because its store was unfit.
+    lost_store: bool,
 }
 
 impl Node {
@@ -47,6 +49,7 @@ impl Node {
             dry_run: self.config.dry_run,
             cluster: self.peers.cluster.lock().filter(|_| !self.consensus.roster().nodes.is_empty()),
             founders: self.config.seeds.peers().into_keys().collect(),
+            lost_store: !self.former_peers.is_empty(),
         }
     }
 
@@ -78,15 +81,18 @@ impl Node {
 
     fn enter_cluster(&self, cluster: u64) -> Result<(), Problem> {
         let mut current = self.peers.cluster.lock();
+        self.store_identity(cluster).map(|()| *current = Some(cluster))
+    }
+
+    fn store_identity(&self, cluster: u64) -> Result<(), Problem> {
         let identity = Identity {
             id: self.id,
             cluster: Some(cluster),
             dry_run: self.config.dry_run,
             starts: self.starts,
+            restored: false,
         };
-        self.disk.set(Meta::Identity, &identity).map_err(|error| self.disk.failed(error))?;
-        *current = Some(cluster);
-        Ok(())
+        self.disk.set(Meta::Identity, &identity).map_err(|error| self.disk.failed(error))
     }
 }
 
@@ -122,6 +128,11 @@ pub async fn settle(node: &Node) -> Result<(), Problem> {
         }
         sleep(if started.elapsed() < ANSWER_TIME * 5 { ANSWER_TIME / 20 } else { ANSWER_TIME / 4 }).await;
     }
+    if let Some(cluster) = *node.peers.cluster.lock()
+        && node.restored
+    {
+        node.store_identity(cluster)?;
+    }
     *node.waiting_for.lock() = None;
     node.admitted.cancel();
     Ok(())
@@ -147,8 +158,10 @@ async fn step(node: &Node, waited: Duration) -> Result<bool, Error> {
         addresses.clone_from(seeds);
     }
     let voters = roster.nodes.iter().filter(|(id, _)| roster.voters.contains(id) && **id != node.id);
-    for address in
-        voters.map(|(id, peer)| node.peers.address_of(*id, peer)).chain(node.former_peer.lock().clone())
+    for address in voters
+        .map(|(id, peer)| node.peers.address_of(*id, peer))
+        .chain(node.former_peer.lock().clone())
+        .chain(node.former_peers.clone())
     {
         addresses.extend((!addresses.contains(&address)).then_some(address));
     }
@@ -181,6 +194,12 @@ async fn step(node: &Node, waited: Duration) -> Result<bool, Error> {
             },
         );
     }
+    // A backup that was restored on two machines would make two clusters, so the others are heard first.
+    let heard = 1 + cards.iter().filter(|card| card.is_ok()).count();
+    if node.restored && roster.voters.len() == 1 && heard <= founders.len() / 2 {
+        let message = "this node was restored from a backup, and most of its peers have not answered";
+        return Err(Error::Unavailable(Problem::new(message, "start them with empty --data directories")));
+    }
     if at_home {
         return node.to_leader(&join).await.map(|_| true);
     }
@@ -192,6 +211,13 @@ async fn step(node: &Node, waited: Duration) -> Result<bool, Error> {
         .into_iter()
         .collect::<Result<_, _>>()
         .map_err(|error| Error::Unavailable(error.problems()[0].clone()))?;
+    if own.lost_store || cards.iter().any(|card| card.lost_store) {
+        let hint = "use `onecron restore`; to start afresh instead, empty every node's --data";
+        return Err(Error::Unavailable(Problem::new(
+            "a store was damaged, and no node has the cluster's state",
+            hint,
+        )));
+    }
     match &node.config.seeds {
         Seeds::Join(_) => Err(Error::unavailable("the node to join is in no cluster itself yet")),
         Seeds::Alone if !cards.is_empty() || waited < LISTEN => Ok(false),

@@ -2,32 +2,41 @@
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
-use onecron_client::{Trust, session::Session};
+use onecron_client::{
+    session::Session,
+    trust::{self, Dialer},
+};
 use onecron_core::{
-    Problem,
+    FORMAT, Problem,
+    deadlines::Deadlines,
     model::{Epoch, Settings},
     request::Applicant,
 };
 use onecron_schedule::Zone;
 use parking_lot::Mutex;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, mpsc},
+    task::JoinSet,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Config, alerts,
     clock::{self, Clock},
-    disk::{Disk, Identity, Meta},
+    disk::{Dir, Disk, Identity, Meta},
     files::{self, FileReport},
     host,
-    leader::{self, Deadlines, OwnLink},
+    leader::{self, OwnLink, Proposal, Proposals},
     membership,
+    metrics::Metrics,
     output::Outputs,
     peers::Peers,
-    raft::Consensus,
+    raft::{Consensus, Stored},
     replica::Replica,
     runner::Runner,
     scheduler, server,
-    shutdown::{self, Signals},
+    shutdown::{self, Controls},
     warden::Warden,
     web::Web,
 };
@@ -51,7 +60,16 @@ pub struct Node {
     pub warden: Warden,
     pub outputs: Outputs,
     pub web: Web,
-    pub deadlines: Deadlines,
+    pub deadlines: Mutex<Deadlines>,
+    pub proposals: Proposals,
+    pub metrics: Metrics,
+    pub controls: Arc<Controls>,
+    /// Queries that are worked on at once, so that they never take all the cores from the firings.
+    pub readers: Semaphore,
+    /// Its directory was filled from a backup, and this is the first start that gets to use it.
+    pub restored: bool,
+    /// The voters beside which it had a store that turned out unfit.
+    pub former_peers: Vec<String>,
     pub files: Mutex<FileReport>,
     /// Fires once the leader has confirmed that the node is a member.
     pub admitted: CancellationToken,
@@ -62,19 +80,26 @@ pub struct Node {
     pub changing_members: tokio::sync::Mutex<()>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ended {
+    Stopped,
+    /// Its store has gone back in time. Started again, it rejoins as a new member.
+    MustRestart,
+}
+
 /// Runs a node until it is told to stop, or cannot go on.
 ///
-/// The program must run [`warden::main`](crate::warden::main) when its first argument is `warden`.
-pub async fn serve(config: Config) -> Result<(), Vec<Problem>> {
+/// If the node runs commands, the program must run [`warden::main`](crate::warden::main) when its
+/// first argument is `warden`.
+pub async fn serve(config: Config, controls: &Arc<Controls>) -> Result<Ended, Vec<Problem>> {
     let one = |problem| vec![problem];
-    let Signals { stops, hangups } = Signals::install().map_err(one)?;
     // Everything that can be checked is checked before the first write.
-    if !Disk::is_used(&config.data) {
+    if !Dir::is_used(&config.data) {
         files::check_at_first_start(&config)?;
     }
-    let trust = Trust::new(&config.secret).map_err(one)?;
-    let tls = trust.server().map_err(one)?;
-    let (node, listener) = start(config, &trust).await.map_err(one)?;
+    let (node, listener, proposals) = start(config, controls.clone()).await.map_err(one)?;
+    let tls = trust::server(&node.config.secret, &host_names(&node)).map_err(one)?;
+    controls.progress.send_replace(Some((node.address.clone(), false)));
 
     let mut tasks = JoinSet::<Result<(), Problem>>::new();
     macro_rules! spawn {
@@ -84,30 +109,36 @@ pub async fn serve(config: Config) -> Result<(), Vec<Problem>> {
         })*};
     }
     spawn!(node =>
-        Err(node.disk.failed(node.consensus.watch().await)),
-        membership::settle(&node).await,
-        node.warden.supervise(node.session.standing()).await,
-        files::keep_in_step(&node, hangups).await,
-        Err(rejection(&node).await),
-        forever(server::accept(&node, listener, tls)).await,
-        forever(clock::keep_time(&node)).await,
-        forever(leader::attend(&node)).await,
-        forever(scheduler::drive(&node)).await,
-        forever(alerts::deliver(&node)).await,
-        forever(node.outputs.tidy()).await,
-        forever(follow_roster(&node)).await
-    );
+            Err(node.disk.failed(node.consensus.watch().await)),
+            membership::settle(&node).await,
+            node.consensus.keep_anchor().await.map_err(|error| node.disk.failed(error)),
+    files::keep_in_step(&node).await,
+            forever(leader::write_entries(&node, proposals)).await,
+            forever(node.metrics.follow(&node)).await,
+            Err(rejection(&node).await),
+            forever(server::accept(&node, listener, tls)).await,
+            forever(clock::keep_time(&node)).await,
+            forever(leader::attend(&node)).await,
+            forever(scheduler::drive(&node)).await,
+            forever(alerts::deliver(&node)).await,
+            forever(node.outputs.tidy()).await,
+            forever(follow_roster(&node)).await
+        );
+    if node.config.profile.max_running > 0 {
+        spawn!(node => node.warden.supervise(node.session.standing()).await);
+    }
     let failure = async {
         while let Some(ended) = tasks.join_next().await {
             ended.map_err(|panic| {
                 Problem::new(panic.to_string(), "this is a bug in onecron; please report it")
             })??;
         }
-        Ok(())
+        Ok(Ended::Stopped)
     };
     let result = tokio::select! {
         failure = failure => failure,
-        stopped = shutdown::on_signal(&node, stops) => stopped,
+        stopped = shutdown::when_told(&node) => stopped.map(|()| Ended::Stopped),
+        condemned = node.consensus.went_back() => condemned.map(|()| Ended::MustRestart).map_err(|error| node.disk.failed(error)),
     };
     tasks.shutdown().await;
     node.consensus.stop().await;
@@ -119,33 +150,59 @@ async fn forever(task: impl Future<Output = ()>) -> Result<(), Problem> {
     Ok(())
 }
 
-async fn start(config: Config, trust: &Trust) -> Result<(Arc<Node>, TcpListener), Problem> {
+/// The names under which curl and its like may reach the node.
+fn host_names(node: &Node) -> Vec<String> {
+    let of = |address: &str| {
+        address.rsplit_once(':').map_or("", |(host, _)| host).trim_matches(['[', ']']).to_owned()
+    };
+    let names = [
+        of(&node.address),
+        of(&node.config.listen),
+        host::hostname(),
+        "localhost".into(),
+        "127.0.0.1".into(),
+        "::1".into(),
+    ];
+    BTreeSet::from(names).into_iter().filter(|name| name.is_ascii() && !name.is_empty()).collect()
+}
+
+async fn start(
+    config: Config,
+    controls: Arc<Controls>,
+) -> Result<(Arc<Node>, TcpListener, mpsc::Receiver<Proposal>), Problem> {
     // A directory that is in use explains a port that is in use, so it is reported first.
-    let used = Disk::is_used(&config.data).then(|| Disk::open(&config.data, &config.name)).transpose()?;
+    let lock = || Dir::lock(&config.data, Some(&config.name));
+    let used = Dir::is_used(&config.data).then(lock).transpose()?;
     let cannot_listen = |error| {
         let hint = "give --listen an address of this machine and a free port, such as 0.0.0.0:7700";
         Problem::new(format!("cannot listen on {}: {error}", config.listen), hint)
     };
     let listener = TcpListener::bind(&config.listen).await.map_err(cannot_listen)?;
     let address = advertised(&config, listener.local_addr().map_err(cannot_listen)?);
-    let disk = Arc::new(used.map_or_else(|| Disk::open(&config.data, &config.name), Ok)?);
+    let stored = Stored::open_or_renew(used.map_or_else(lock, Ok)?.into())?;
+    let (disk, replica, former_peers) =
+        (stored.disk.clone(), stored.replica.clone(), stored.former_peers.clone());
     let failed = |error| disk.failed(error);
 
-    let new = || Identity { id: fastrand::u64(..), cluster: None, dry_run: config.dry_run, starts: 0 };
-    let mut identity = disk.get(Meta::Identity).map_err(failed)?.unwrap_or_else(new);
+    let mut identity = stored.identity.clone().unwrap_or_else(|| Identity::new(config.dry_run));
     if identity.cluster.is_some() && identity.dry_run != config.dry_run {
         return Err(Settings::mixed_modes().in_file(config.data.display()));
     }
     identity.starts += 1;
     disk.set(Meta::Identity, &identity).map_err(failed)?;
-    let Identity { id, starts, cluster, .. } = identity;
+    let Identity { id, starts, cluster, restored, .. } = identity;
 
     // Before the lease is opened, because that frees the locks of the last process's runs.
     let warden = Warden::new(&disk.path, config.profile.max_running).await?;
     let unreported = disk.get(Meta::Unreported).map_err(failed)?.unwrap_or_default();
-    let peers = Arc::new(Peers::new(trust.client()?, address.clone(), config.seeds.peers(), cluster));
-    let replica = Arc::<Replica>::default();
-    let consensus = Consensus::start(id, disk.clone(), peers.clone(), replica.clone()).await?;
+    let peers = Arc::new(Peers::new(
+        Dialer::new((&config.secret).into())?,
+        address.clone(),
+        config.seeds.peers(),
+        cluster,
+    ));
+    let consensus = Consensus::start(id, stored, peers.clone()).await?;
+    let (proposals, queue) = Proposals::new();
 
     let timezone = config.timezone.as_deref().unwrap_or(Zone::local().name()).into();
     let (name, profile, settings) =
@@ -155,6 +212,7 @@ async fn start(config: Config, trust: &Trust) -> Result<(Arc<Node>, TcpListener)
         epoch: Epoch { store: id, start: starts, lease },
         profile: profile.clone(),
         settings: settings.clone(),
+        format: FORMAT,
     };
     tracing::info!(node = %config.name, address, data = %disk.path.display(), dry_run = config.dry_run, "started");
     let node = Arc::new_cyclic(|node| Node {
@@ -170,7 +228,13 @@ async fn start(config: Config, trust: &Trust) -> Result<(Arc<Node>, TcpListener)
         warden,
         outputs: Outputs::new(disk.path.join("output")),
         web: Web::default(),
-        deadlines: Deadlines::default(),
+        deadlines: Mutex::default(),
+        proposals,
+        metrics: Metrics::default(),
+        controls,
+        readers: Semaphore::new(2),
+        restored,
+        former_peers,
         files: Mutex::default(),
         admitted: CancellationToken::new(),
         waiting_for: Mutex::default(),
@@ -179,7 +243,7 @@ async fn start(config: Config, trust: &Trust) -> Result<(Arc<Node>, TcpListener)
         disk: disk.clone(),
         config,
     });
-    Ok((node, listener))
+    Ok((node, listener, queue))
 }
 
 fn advertised(config: &Config, bound: SocketAddr) -> String {

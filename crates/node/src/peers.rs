@@ -6,11 +6,12 @@ use onecron_client::{
     Error,
     api::Call,
     codec,
+    trust::Dialer,
     wire::{Connection, Hello},
 };
 use onecron_core::{NodeName, model::Token};
 use parking_lot::Mutex;
-use rustls::ClientConfig;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
 
@@ -67,7 +68,7 @@ pub enum Lane {
 type Slot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
 
 pub struct Peers {
-    tls: Arc<ClientConfig>,
+    dialer: Dialer,
     own_address: String,
     /// From `--peers`. They win over stored addresses, so that a whole cluster can move.
     overrides: BTreeMap<NodeName, String>,
@@ -79,13 +80,13 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(
-        tls: Arc<ClientConfig>,
+        dialer: Dialer,
         own_address: String,
         overrides: BTreeMap<NodeName, String>,
         cluster: Option<u64>,
     ) -> Self {
         Self {
-            tls,
+            dialer,
             own_address,
             overrides,
             cluster: Mutex::new(cluster),
@@ -140,11 +141,11 @@ impl Peers {
             to_name: peer.name.parse()?,
             from_address: self.own_address.clone(),
         };
-        let (address, tls) = (self.address_of(id, peer), self.tls.clone());
+        let (address, dialer) = (self.address_of(id, peer), self.dialer.clone());
         // A task of its own, since a handshake may take longer than any one heartbeat waits.
         let open = async move {
             // Whatever a peer's reason to refuse, to the caller it is a node that cannot be reached.
-            let connection = Connection::open(&address, tls, hello).await.map_err(Error::unavailable)?;
+            let connection = Connection::open(&address, &dialer, hello).await.map_err(Error::unavailable)?;
             Ok(slot.insert(Arc::new(connection)).clone())
         };
         tokio::spawn(open).await.map_err(Error::unavailable)?
@@ -157,8 +158,6 @@ impl Peers {
         time: Duration,
         message: &Internal,
     ) -> Result<T, Error> {
-        let connection = Connection::open(address, self.tls.clone(), Hello::Client).await?;
-        let late = |_| Err(Error::unavailable(format!("{address} did not answer in time")));
-        timeout(time, connection.call(&message.encoded())).await.unwrap_or_else(late)
+        Connection::as_client(address, &self.dialer).await?.call_within(time, &message.encoded()).await
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onecron_core::{Problem, request::Command};
 use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
+    sync::{Notify, watch},
     time::{sleep, timeout},
 };
 
@@ -13,44 +13,50 @@ use crate::{disk::Meta, node::Node};
 /// How long a step that needs a majority may take. Without one the node still has to stop.
 const STEP: Duration = Duration::from_secs(1);
 
-pub struct Signals {
-    pub stops: Stops,
-    pub hangups: Signal,
+/// How whoever runs a node steers it, and learns how far it has come.
+#[derive(Default)]
+pub struct Controls {
+    stops: watch::Sender<u32>,
+    pub(crate) reload: Notify,
+    /// The node's address once it listens, and whether it is ready.
+    pub(crate) progress: watch::Sender<Option<(String, bool)>>,
 }
 
-pub struct Stops([Signal; 2]);
+impl Controls {
+    /// Winds the node down. A second call ends the grace period.
+    pub fn stop(&self) {
+        self.stops.send_modify(|stops| *stops += 1);
+    }
 
-impl Signals {
-    pub fn install() -> Result<Self, Problem> {
-        let on = |kind| {
-            signal(kind).map_err(|error| {
-                Problem::new(format!("cannot handle signals: {error}"), "start the node again")
-            })
-        };
-        Ok(Self {
-            stops: Stops([on(SignalKind::terminate())?, on(SignalKind::interrupt())?]),
-            hangups: on(SignalKind::hangup())?,
-        })
+    /// Has the cron files read again.
+    pub fn reload(&self) {
+        self.reload.notify_one();
+    }
+
+    /// Resolves when the node listens, with or without a majority.
+    pub async fn listening(&self) {
+        drop(self.progress.subscribe().wait_for(Option::is_some).await);
+    }
+
+    /// Resolves with the node's address when it has a lease.
+    pub async fn ready(&self) -> String {
+        let mut progress = self.progress.subscribe();
+        let reached = progress.wait_for(|progress| matches!(progress, Some((_, true)))).await;
+        reached.ok().and_then(|progress| progress.clone()).unwrap_or_default().0
+    }
+
+    async fn stopped(&self, times: u32) {
+        drop(self.stops.subscribe().wait_for(|stops| *stops >= times).await);
     }
 }
 
-impl Stops {
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
-}
-
-/// Waits for SIGTERM or SIGINT and then winds the node down. A second signal ends the grace period.
-pub async fn on_signal(node: &Node, mut stops: Stops) -> Result<(), Problem> {
-    stops.next().await;
+/// Waits for the order to stop, and then winds the node down.
+pub async fn when_told(node: &Node) -> Result<(), Problem> {
+    node.controls.stopped(1).await;
     let grace = node.config.grace;
     tracing::info!(running = node.runner.active(), grace = %onecron_core::span(grace), "stopping");
     let cut_short = async {
-        drop(timeout(grace, stops.next()).await);
+        drop(timeout(grace, node.controls.stopped(2)).await);
         node.runner.abort.cancel();
         std::future::pending().await
     };

@@ -16,8 +16,8 @@ pub use digest::digest;
 pub use expr::{Firing, Schedule};
 pub use file::{
     CronFile, FileKind, Group, Host, HttpCall, Job, JobLine, JobType, Missed, NoHost, OnLost, Options,
-    Overlap, Parsed, Placement, Script, Section, advise, check_links, decode, parse_env_file, parse_tag,
-    sections,
+    Overlap, PROGRAM_PREFIX, Parsed, Placement, ProgramJob, Script, Section, advise, check_links, decode,
+    parse_env_file, parse_tag, sections,
 };
 pub use name::{JobName, NodeName, check_name};
 pub use problem::{Problem, nearest, parse_duration};

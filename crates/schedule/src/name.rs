@@ -28,7 +28,10 @@ pub fn check_name(what: &str, name: &str) -> Result<(), Problem> {
 macro_rules! name {
     ($type:ident, $what:literal) => {
         #[doc = concat!("The name of a ", $what, ".")]
-        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(
+            Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
+        )]
+        #[schemars(inline)]
         pub struct $type(Arc<str>);
 
         impl FromStr for $type {

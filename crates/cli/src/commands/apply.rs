@@ -13,6 +13,9 @@ use crate::{connect::Target, failure::Outcome, print};
 const SHOWN: usize = 50;
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  onecron apply jobs.cron --dry-run\n  onecron apply reports.cron --as reports.cron"
+)]
 pub struct Args {
     /// It replaces the cluster's file of the same name. - is standard input
     file: PathBuf,
@@ -41,7 +44,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
         allow_empty: args.allow_empty,
         dry_run: args.dry_run,
     };
-    let preview = target.client()?.apply(upload).await?;
+    let preview = print::progress("applying", target.client()?.apply(upload)).await?;
     if target.json {
         print::json(&preview)?;
     } else {

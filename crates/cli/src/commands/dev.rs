@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::StreamExt;
 use onecron_client::Secret;
 use onecron_core::{Problem, span};
 use rustix::process::{Pid, Signal, kill_process};
@@ -15,7 +16,6 @@ use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,
-    signal::unix::{SignalKind, signal},
     sync::mpsc,
 };
 
@@ -66,13 +66,12 @@ pub async fn run(args: Args) -> Outcome {
         tokio::spawn(tend(index, command(index, &addresses, &dir, &file, &args.shared), sender.clone()))
     };
     (0..NODES.len()).for_each(|index| drop(start(index)));
-    let [mut interrupt, mut terminate] = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
+    let mut stops = crate::signals::of([Signal::INT, Signal::TERM])?;
     let mut watch = Watch { pids: [None; 3], running: NODES.len(), ready: 0, ending: None, term: 0 };
     while watch.running > 0 || watch.ending.is_none() {
         let (index, item) = tokio::select! {
             Some(item) = news.recv() => item,
-            _ = interrupt.recv() => { watch.stop(Ok(())); continue }
-            _ = terminate.recv() => { watch.stop(Ok(())); continue }
+            _ = stops.next() => { watch.stop(Ok(())); continue }
         };
         match item {
             News::Started(pid) => {
@@ -194,7 +193,7 @@ impl Watch {
             print::note(format_args!("  {name}  {address}  pid {}", print::or_dash(pid)));
         }
         print::note(
-            "In another terminal, try `onecron status`, `locks` or `runs`, or `kill -9` a node. Ctrl-C stops them.",
+            "In another terminal, try `onecron status`, `locks`, `runs` or `ui`, or `kill -9` a node. Ctrl-C stops them.",
         );
     }
 

@@ -1,11 +1,28 @@
 //! `onecron jobs`
 
-use onecron_client::api::{Query, Seen};
+use onecron_client::api::{Control, Query, Seen};
 use onecron_core::view::JobView;
 
 use crate::{connect::Target, failure::Outcome, print};
 
-pub async fn run(target: &Target) -> Outcome {
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Remove the in-process jobs of a program that is gone for good
+    Forget { program: String },
+}
+
+pub async fn run(args: Args, target: &Target) -> Outcome {
+    if let Some(Action::Forget { program }) = args.action {
+        target.control(Control::Forget { program: program.clone() }).await?;
+        print::note(format_args!("the jobs of {program} are removed, until it next starts"));
+        return Ok(());
+    }
     let seen: Seen<Vec<JobView>> = target.query(Query::Jobs).await?;
     print::answer(&seen, target.json, |jobs| {
         print::table(["JOB", "SCHEDULE", "NEXT", "LAST", "COMMAND"], jobs.iter().map(row))

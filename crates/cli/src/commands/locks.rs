@@ -35,7 +35,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
     match args.action {
         None => {
             let seen: Seen<Vec<LockView>> = target.query(Query::Locks { name: args.name }).await?;
-            let heading = ["LOCK", "STATE", "HOLDER", "TOKEN", "LAST EXECUTION"];
+            let heading = ["LOCK", "STATE", "HOLDER", "TOKEN", "WAITING", "LAST EXECUTION"];
             print::answer(&seen, target.json, |locks| print::table(heading, locks.iter().map(row)))
         }
         Some(Action::Release { name, force }) => {
@@ -55,12 +55,13 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
     }
 }
 
-fn row(lock: &LockView) -> [String; 5] {
+fn row(lock: &LockView) -> [String; 6] {
     [
         lock.name.clone(),
         lock.free_at.map_or(lock.state.clone(), |at| format!("{} until {}", lock.state, print::time(at))),
         print::or_dash(lock.holder.as_ref()),
         print::or_dash(lock.token),
+        lock.waiting.to_string(),
         print::or_dash(lock.last_exec.map(print::time)),
     ]
 }
@@ -69,7 +70,7 @@ fn row(lock: &LockView) -> [String; 5] {
 async fn look(target: &Target, name: &str) -> Outcome<Option<LockView>> {
     match target.client()?.query::<Vec<LockView>>(Query::Locks { name: Some(name.to_owned()) }).await {
         Ok(mut seen) => print::fresh(&seen).map(|()| seen.data.pop()),
-        Err(onecron_client::Error::Refused(_)) => Ok(None),
+        Err(onecron_client::Error::NotFound(_)) => Ok(None),
         Err(error) => Err(error.into()),
     }
 }

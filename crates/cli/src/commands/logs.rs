@@ -16,6 +16,7 @@ use crate::{connect::Target, failure::Outcome, print};
 pub const POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  onecron logs backup --follow")]
 pub struct Args {
     /// Any unique part of a job's name or command
     job: String,

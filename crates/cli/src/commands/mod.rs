@@ -3,11 +3,16 @@
 pub mod apply;
 pub mod audit;
 pub mod backfill;
+pub mod backup;
+pub mod ca;
 pub mod check;
+pub mod completions;
 pub mod dev;
 pub mod export;
+pub mod fence;
 pub mod jobs;
 pub mod kill;
+pub mod lock;
 pub mod locks;
 pub mod logs;
 pub mod next;
@@ -18,6 +23,8 @@ pub mod runs;
 pub mod secret;
 pub mod serve;
 pub mod status;
+pub mod token;
+pub mod ui;
 pub mod why;
 
 use onecron_core::Time;

@@ -8,6 +8,7 @@ use onecron_core::view::{NodeView, Status};
 use crate::{connect::Target, failure::Outcome, print};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  onecron nodes drain n2 --wait && ssh n2 reboot")]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,

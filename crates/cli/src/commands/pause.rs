@@ -23,6 +23,7 @@ pub struct Which {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  onecron pause --all --for 30m")]
 pub struct PauseArgs {
     #[command(flatten)]
     which: Which,

@@ -19,6 +19,7 @@ use crate::{
 const PATIENCE: u32 = 10;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  onecron run backup --wait")]
 pub struct Args {
     /// Any unique part of a job's name or command
     job: String,

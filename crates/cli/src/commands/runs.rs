@@ -6,6 +6,7 @@ use onecron_core::{span, view::RunView};
 use crate::{connect::Target, failure::Outcome, print};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  onecron runs backup --limit 10 --json")]
 pub struct Args {
     /// Any unique part of a job's name or command [default: all jobs]
     job: Option<String>,

@@ -1,18 +1,21 @@
 //! `onecron serve`
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, os::unix::process::CommandExt, path::PathBuf, sync::Arc, time::Duration};
 
 use clap::{builder::BoolishValueParser as Flag, value_parser};
-use onecron_client::Secret;
+use futures_util::StreamExt;
+use onecron_client::{Secret, parse_address as address};
 use onecron_core::{NodeName, Problem, limits, model::Profile};
-use onecron_node::{Config, Seeds};
+use onecron_node::{Config, Controls, Ended, Seeds};
 use onecron_schedule::{FileKind, Zone, check_name, parse_duration, parse_tag};
+use rustix::process::Signal;
+use sd_notify::NotifyState;
 use tracing::level_filters::LevelFilter;
 
 use crate::{
-    connect::{Target, address, explained},
+    connect::{Target, explained},
     failure::{Failure, Outcome},
-    logging,
+    init, logging,
 };
 
 /// More voters only slow every claim down. Further nodes join as workers.
@@ -59,8 +62,8 @@ pub struct Args {
     /// Its share under placement=weighted
     #[arg(long, env = "ONECRON_WEIGHT", default_value = "1", value_parser = value_parser!(u32).range(1..=i64::from(limits::WEIGHT)))]
     weight: u32,
-    /// Runs that it takes at once
-    #[arg(long, env = "ONECRON_MAX_RUNNING", default_value = "256", value_parser = value_parser!(u32).range(1..=10_000))]
+    /// Runs that it takes at once. With 0 it only votes
+    #[arg(long, env = "ONECRON_MAX_RUNNING", default_value = "256", value_parser = value_parser!(u32).range(0..=10_000))]
     max_running: u32,
     /// How long it keeps its locks without a majority
     #[arg(long, env = "ONECRON_LEASE", default_value = "10s", value_parser = explained(lease))]
@@ -127,7 +130,7 @@ fn peer(text: &str) -> Result<(NodeName, String), Problem> {
     Ok((name.trim().parse()?, address(at)?))
 }
 
-fn lease(text: &str) -> Result<Duration, Problem> {
+pub fn lease(text: &str) -> Result<Duration, Problem> {
     let out_of_range =
         || Problem::new("the lease is out of range", "use 1s to 1h; it must outlast an election");
     Some(parse_duration(text)?).filter(|term| limits::LEASE.contains(term)).ok_or_else(out_of_range)
@@ -208,11 +211,47 @@ fn config(args: Args, target: &Target) -> Outcome<Config> {
 }
 
 pub fn run(args: Args, target: &Target) -> Outcome {
-    let _log = logging::start(args.log_format, args.log_level);
+    if std::process::id() == 1 {
+        return crate::block_on(init::run());
+    }
+    let log = logging::start(args.log_format, args.log_level);
     // A node has little to compute, and more threads would only wake each other.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let outcome = runtime.block_on(async { Ok(onecron_node::serve(config(args, target)?).await?) });
+    let ended = runtime.block_on(async {
+        let controls = Arc::<Controls>::default();
+        tokio::spawn(steer(controls.clone())?);
+        Outcome::Ok(onecron_node::serve(config(args, target)?, &controls).await?)
+    });
     runtime.shutdown_background();
-    outcome
+    if ended? == Ended::MustRestart {
+        tracing::error!("the leader shows that this node's store has gone back in time; starting again");
+        drop(log);
+        return Err(init::own_command().exec().into());
+    }
+    Ok(())
+}
+
+/// Passes signals on to the node, and its progress to systemd.
+fn steer(controls: Arc<Controls>) -> std::io::Result<impl Future<Output = ()>> {
+    let mut signals = crate::signals::of([Signal::TERM, Signal::INT, Signal::HUP])?;
+    let tell = |state| drop(sd_notify::notify(&[state]));
+    Ok(async move {
+        // Ready does not wait for a majority: the first node of a cluster must come up without one.
+        let announce = async {
+            controls.listening().await;
+            tell(NotifyState::Ready)
+        };
+        let obey = async {
+            while let Some(signal) = signals.next().await {
+                if signal == Signal::HUP {
+                    controls.reload();
+                } else {
+                    tell(NotifyState::Stopping);
+                    controls.stop();
+                }
+            }
+        };
+        tokio::join!(announce, obey);
+    })
 }

@@ -32,6 +32,20 @@ pub async fn run(target: &Target) -> Outcome {
             ["NODE", "ROLE", "STATE", "ADDRESS", "CLOCK", "RUNNING", "CLAIMS", "EARLY", "LATE"],
             status.nodes.iter().map(row),
         )?;
+        if !status.programs.is_empty() {
+            print::lines([""])?;
+            print::table(
+                ["PROGRAM", "STATE", "RUNNING"],
+                status.programs.iter().map(|process| {
+                    let state = if process.up { "active" } else { "unreachable" };
+                    [
+                        process.name.to_string(),
+                        state.into(),
+                        format!("{}/{}", process.running, process.max_running),
+                    ]
+                }),
+            )?;
+        }
         let problems = status
             .problems
             .iter()

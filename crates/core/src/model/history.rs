@@ -68,7 +68,9 @@ impl Record {
 
     fn weight(&self) -> u64 {
         let item = if let Part::Item { text, .. } = &self.part { text.len() } else { 0 };
-        limits::RECORD_BYTES + (item + self.tail.as_ref().map_or(0, |tail| tail.len())) as u64
+        let texts =
+            self.tail.as_ref().map_or(0, |tail| tail.len()) + self.reason.as_ref().map_or(0, Reason::bytes);
+        limits::RECORD_BYTES + (item + texts) as u64
     }
 }
 
@@ -106,9 +108,12 @@ impl History {
         self.records.is_empty()
     }
 
-    /// In no useful order.
-    pub fn all(&self) -> impl Iterator<Item = (JobId, &Arc<Record>)> {
-        self.records.iter().map(|(key, record)| (key.0, record))
+    /// The records of one job or of all, in no useful order.
+    pub fn of(&self, job: Option<JobId>) -> impl Iterator<Item = (JobId, &Arc<Record>)> {
+        let (first, last) = (job.unwrap_or(JobId(0)), job.unwrap_or(JobId(u64::MAX)));
+        self.records
+            .range((first, false, Time::MIN, 0)..=(last, true, Time::MAX, u64::MAX))
+            .map(|(key, record)| (key.0, record))
     }
 
     /// A job's records that start in a range, oldest first.
@@ -171,8 +176,12 @@ impl History {
     }
 
     /// Takes out the record of a lost run, for its real result to replace.
-    pub(crate) fn take_lost(&mut self, job: JobId, token: Token) -> Option<Arc<Record>> {
-        let is_it = |record: &Record| record.token == Some(token) && record.outcome == Outcome::Lost;
+    pub(crate) fn take_lost(&mut self, job: JobId, token: Token, node: &NodeName) -> Option<Arc<Record>> {
+        let is_it = |record: &Record| {
+            record.token == Some(token)
+                && record.outcome == Outcome::Lost
+                && record.node.as_ref() == Some(node)
+        };
         let key = *self.shelf(job, true, &(Time::MIN..=Time::MAX)).rev().find(|(_, record)| is_it(record))?.0;
         self.remove(key)
     }

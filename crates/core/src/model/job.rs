@@ -50,6 +50,8 @@ pub struct Job {
     pub last_exec: Option<Time>,
     pub last_grant: Option<Time>,
     pub last_token: Option<Token>,
+    /// When a firing last ended in success.
+    pub last_success: Option<Time>,
     /// Where the job stands in its placement rule's rotation.
     pub turn: u64,
     pub pause: Option<Arc<Pause>>,
@@ -81,6 +83,7 @@ impl Job {
             last_exec: None,
             last_grant: None,
             last_token: None,
+            last_success: None,
             turn,
             pause: None,
             runs: Vec::new(),

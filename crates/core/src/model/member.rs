@@ -1,11 +1,15 @@
-//! Nodes, their leases, and the locks that programs take by name.
+//! Those who run jobs, which are nodes and the processes of programs, and their leases.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::{LeaseId, Token};
-use crate::{NodeName, Problem, Time, request::Reply};
+use super::LeaseId;
+use crate::{JobName, NodeName, Problem, Time, request::Reply};
 
 /// What is fixed when a cluster forms.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +34,23 @@ pub struct Profile {
     pub tags: BTreeMap<String, String>,
     pub zone: Option<String>,
     pub weight: u32,
+    /// Zero for a node that only votes.
     pub max_running: u32,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Self { tags: BTreeMap::new(), zone: None, weight: 1, max_running: 256 }
+    }
+}
+
+/// The in-process jobs that a program's process has code for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Serves {
+    /// The program's file in the job set, and the hash of the version that this process registered.
+    pub file: String,
+    pub hash: u64,
+    pub jobs: BTreeSet<JobName>,
 }
 
 impl Profile {
@@ -55,6 +75,10 @@ pub struct Epoch {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
+    /// `None` for a node.
+    pub serves: Option<Arc<Serves>>,
+    /// The newest format that it can read.
+    pub format: u8,
     pub profile: Profile,
     pub epoch: Epoch,
     pub lease: Option<LeaseId>,
@@ -78,6 +102,8 @@ pub struct Member {
 impl Member {
     pub(crate) fn new(profile: Profile) -> Self {
         Self {
+            serves: None,
+            format: 0,
             profile,
             epoch: Epoch::default(),
             lease: None,
@@ -93,8 +119,25 @@ impl Member {
         }
     }
 
+    /// Whether the job is of its kind: for a node those of cron files, for a program its own.
+    pub fn knows(&self, spec: &onecron_schedule::Job) -> bool {
+        match &self.serves {
+            None => !spec.is_in_process(),
+            Some(own) => {
+                let file = spec.file();
+                spec.is_in_process()
+                    && own.file == file.name
+                    && (own.hash == file.hash || own.jobs.contains(&spec.name))
+            }
+        }
+    }
+
+    pub fn suits(&self, spec: &onecron_schedule::Job) -> bool {
+        self.profile.max_running > 0 && self.knows(spec) && self.profile.has_tags(&spec.options().tags)
+    }
+
     pub fn may_run(&self, spec: &onecron_schedule::Job) -> bool {
-        self.takes_work() && self.profile.has_tags(&spec.options().tags)
+        self.takes_work() && self.suits(spec)
     }
 
     pub fn takes_work(&self) -> bool {
@@ -110,26 +153,17 @@ impl Member {
 pub enum Holder {
     Node(NodeName),
     Client(Arc<str>),
+    Program(NodeName),
 }
 
 /// Covers all locks of one process. Its deadline lives in the leader's memory, so renewals touch no disk.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub holder: Holder,
+    /// The API token that opened it. No other may use it.
+    pub owner: Option<u64>,
     pub term: Duration,
     /// The number of its last batch, and the replies, in case they were lost on the way.
     pub batch: u64,
     pub replies: Arc<[Reply]>,
-}
-
-/// A program's lock. Its name is apart from those of jobs.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NamedLock {
-    pub holder: Option<LeaseId>,
-    pub token: Token,
-    pub granted: Time,
-    /// A free lock is forgotten at this time, when no interval check can need it.
-    pub keep_until: Time,
-    /// An operator has asked its holder to let go.
-    pub revoked: bool,
 }

@@ -1,18 +1,23 @@
 //! What the state is made of.
 
+mod access;
 mod alert;
 mod history;
 mod job;
+mod lock;
 mod member;
 mod outcome;
 mod run;
 
+pub use access::{ApiToken, Scope, TokenDigest};
 pub use alert::{Alert, AlertKind};
 pub use history::{History, Record};
 pub use job::{Busy, Era, File, Job, Pause, Spread};
-pub use member::{Epoch, Holder, Lease, Member, NamedLock, Profile, Settings};
+pub use lock::{NamedLock, News, Waiter};
+pub use member::{Epoch, Holder, Lease, Member, Profile, Serves, Settings};
 pub use outcome::{Outcome, Reason};
 pub use run::{Part, Pick, PickRule, Run, Task, Trigger, Work};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{JobName, Time};
@@ -20,7 +25,7 @@ use crate::{JobName, Time};
 macro_rules! id {
     ($(#[$doc:meta] $name:ident),*) => {$(
         #[$doc]
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         pub struct $name(pub u64);
 
         impl std::fmt::Display for $name {
@@ -43,16 +48,17 @@ id! {
 }
 
 /// Something that an operator, or a node's cron file, changed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub at: Time,
     pub by: String,
+
     pub job: Option<JobName>,
     pub what: String,
 }
 
 /// A time in which the cluster had no majority.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Outage {
     /// The last moment at which it is known to have had one.
     pub from: Time,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Token;
 use crate::{NodeName, limits};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Running,
@@ -87,6 +87,28 @@ pub enum Reason {
     DryRun,
     GuardDropped,
     Error(Arc<str>),
+    /// It came after the backup that the cluster was restored from.
+    Unknown,
+}
+
+impl Reason {
+    /// An error's text, cut to what the state keeps.
+    pub fn error(error: impl ToString) -> Self {
+        let text = error.to_string();
+        Self::Error(text[..text.floor_char_boundary(limits::TEXT_BYTES)].into())
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Paused { by: text }
+            | Self::Killed { by: text }
+            | Self::Forced { by: text }
+            | Self::NoNode(text)
+            | Self::Error(text) => text.len(),
+            Self::Overlap { node, .. } | Self::StillHeld { node, .. } => node.len(),
+            _ => 0,
+        }
+    }
 }
 
 impl fmt::Display for Reason {
@@ -127,6 +149,7 @@ impl fmt::Display for Reason {
             Self::DryRun => f.write_str("dry run: nothing was executed"),
             Self::GuardDropped => f.write_str("its guard was dropped without a result"),
             Self::Error(error) => f.write_str(error),
+            Self::Unknown => f.write_str("unknown: it may have run between the backup and the restore"),
         }
     }
 }

@@ -31,7 +31,7 @@ pub trait Host {
 }
 
 /// Something that has a timer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Key {
     /// The next firing behind a job's fence.
     Fence(JobId),
@@ -148,7 +148,7 @@ impl Scheduler {
                 let parts = state.work.iter().filter(|(_, work)| work.task.spread.is_some());
                 self.dirty.extend(parts.map(|((job, row), _)| Key::Part(*job, *row)));
             }
-            Event::Revoked(_) => {}
+            Event::Revoked(_) | Event::Started(_) | Event::Recorded(..) | Event::News(_) => {}
         }
     }
 

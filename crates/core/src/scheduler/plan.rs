@@ -71,7 +71,7 @@ impl Planner<'_> {
     pub(super) fn plan(&self, key: Key, calendars: &mut Calendars) -> Step {
         let id = key.job();
         let Some((job, spec)) = self.state.live(id) else { return IDLE };
-        if matches!(key, Key::Queue(_)) && job.queue.is_empty() {
+        if (matches!(key, Key::Queue(_)) && job.queue.is_empty()) || !self.state.attends(self.me, &spec) {
             return IDLE;
         }
         // A node that lacks the job's zone leaves it to the others, and looks again later.
@@ -103,7 +103,7 @@ impl Planner<'_> {
             let through = timeline.last(job.fence, until.min(self.now)).unwrap_or(next.at);
             bookkeeping((next.at.micros(), 0), place, Command::Pass { firing, through, outcome, reason })
         };
-        let clerk = self.state.clerk_place(job, self.me);
+        let clerk = self.state.clerk_place(job, spec, self.me);
 
         if let Some(pause) = job.pause_at(next.at) {
             return pass(
@@ -238,7 +238,8 @@ impl Planner<'_> {
             return Step::Later(work.not_before);
         }
         let discard = |outcome, reason| {
-            let place = if task.part.node().is_some() { 0 } else { self.state.clerk_place(job, self.me) };
+            let place =
+                if task.part.node().is_some() { 0 } else { self.state.clerk_place(job, spec, self.me) };
             bookkeeping((row.0 as i64, 0), place, Command::Discard { job: *id, work: row, outcome, reason })
         };
         if let Some(pause) = job.pause_for(task, self.now) {
@@ -294,7 +295,7 @@ impl Planner<'_> {
         if task.splits(spec) && !nodes.nodes.is_empty() {
             return bookkeeping(
                 subject,
-                self.state.clerk_place(job, self.me),
+                self.state.clerk_place(job, spec, self.me),
                 command(terms(Pick::default())),
             );
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use onecron_schedule::{self as schedule, OnLost, Overlap};
 
-use super::Apply;
+use super::{Apply, Event};
 use crate::{
     NodeName, Time, balance, limits,
     model::*,
@@ -130,6 +130,7 @@ impl Apply<'_> {
         let task = Task::new(firing.job, firing.at, Trigger::Schedule);
         let record =
             Arc::new(Record { through, ..Record::unrun(&task, outcome, Some(reason.clone()), self.now) });
+        self.events.push(Event::Recorded(firing.job, record.clone()));
         if self.state.history.add_stretch(firing.job, firing.follows, &record) {
             self.report(firing.job, &record);
         }
@@ -197,6 +198,7 @@ impl Apply<'_> {
         self.state
             .runs
             .insert(token, Run { task, node, lease, granted: now, stop_by, stop: None, group, pick });
+        self.events.push(Event::Started(token));
         Reply::Granted(Grant { token, at: now, stop_by })
     }
 }

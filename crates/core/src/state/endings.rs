@@ -14,9 +14,9 @@ impl Apply<'_> {
             return self.end_run(token, ending);
         }
         // The real result of a run that was given up for lost.
-        if let Some(lost) = self.state.history.take_lost(job, token) {
+        if let Some(lost) = self.state.history.take_lost(job, token, node) {
             let record = Arc::new(with_ending(Record::clone(&lost), ending));
-            self.state.history.add(job, record.clone());
+            self.record(job, &record);
             if record.outcome == Outcome::Succeeded && record.part == Part::Whole {
                 self.late_success(job, &record, ending);
             }
@@ -52,10 +52,13 @@ impl Apply<'_> {
         }
 
         let record = Arc::new(with_ending(Record::of_run(token, &run, self.now), ending));
-        self.state.history.add(task.job, record.clone());
+        self.record(task.job, &record);
         self.learn(token, &run, ending);
         if run.stop.is_some() || !self.retry(&run, &record) {
             self.succeed_or_conclude(task, &record, ending);
+        }
+        if run.lease.is_none() {
+            self.forget_if_gone(&run.node);
         }
     }
 
@@ -128,10 +131,14 @@ impl Apply<'_> {
         };
         let Some(verdict) = verdict else { return };
         self.report(task.job, &verdict);
-        let Some(name) = self.state.job(task.job).map(|job| job.name.clone()) else { return };
         if verdict.outcome != Outcome::Succeeded {
             return;
         }
+        let succeed = |job: &mut Job| {
+            job.last_success = Some(verdict.ended);
+            job.name.clone()
+        };
+        let Some(name) = self.edit(task.job, succeed) else { return };
         let range = (name.clone(), JobId(0))..=(name.clone(), JobId(u64::MAX));
         let followers: Vec<_> = self.state.followers.range(range).map(|(_, id)| *id).collect();
         for id in followers {
@@ -173,6 +180,7 @@ impl Apply<'_> {
         if let Some(run) = self.state.runs.get_mut(&token) {
             run.stop.get_or_insert_with(|| reason.clone());
             self.events.extend([Event::Revoked(token), Event::Job(run.task.job)]);
+            run.lease.map(|lease| self.tell(lease, News::Revoked { token, reason: reason.clone() }));
         }
     }
 

@@ -5,9 +5,10 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     Apply, Event, State,
     claims::{Claimant, Claimed},
+    members::Application,
 };
 use crate::{
-    NodeName, Problem, Time, limits,
+    Problem, Time, limits,
     model::*,
     request::{Applicant, Batch, Command, Open, Refusal, Reply, Response},
 };
@@ -23,7 +24,12 @@ impl State {
             || self.held_locks.contains_key(&(lease, token))
     }
 
-    fn runs_where(&self, matches: impl Fn(&Run) -> bool) -> Vec<Token> {
+    /// A lease's news after a serial number, oldest first.
+    pub fn news(&self, lease: LeaseId, after: u64) -> impl Iterator<Item = (u64, &News)> {
+        self.news.range((lease, after.saturating_add(1))..=(lease, u64::MAX)).map(|(key, news)| (key.1, news))
+    }
+
+    pub(super) fn runs_where(&self, matches: impl Fn(&Run) -> bool) -> Vec<Token> {
         self.runs.iter().filter(|(_, run)| matches(run)).map(|(token, _)| *token).collect()
     }
 }
@@ -42,74 +48,54 @@ impl Apply<'_> {
                 lease: self.new_lease(Holder::Client(label.clone()), open),
                 kept: Vec::new(),
             },
-            Applicant::Node { name, epoch, profile, settings } => {
+            Applicant::Program { name, epoch, profile, serves } => self
+                .admit(&Application { name, epoch: *epoch, profile, serves: Some(serves), format: 0 }, open),
+            Applicant::Node { name, epoch, profile, settings, format } => {
                 if self.state.settings.get_or_insert_with(|| settings.clone()).dry_run != settings.dry_run {
                     return Response::Rejected(Settings::mixed_modes());
                 }
-                self.open_node(name, *epoch, profile, open)
+                self.admit(&Application { name, epoch: *epoch, profile, serves: None, format: *format }, open)
             }
         }
     }
 
-    fn new_lease(&mut self, holder: Holder, open: &Open) -> LeaseId {
+    pub(super) fn new_lease(&mut self, holder: Holder, open: &Open) -> LeaseId {
         let id = LeaseId(self.next_id());
-        self.state.leases.insert(id, Lease { holder, term: open.term, batch: 0, replies: Arc::new([]) });
+        let lease = Lease { holder, owner: open.owner, term: open.term, batch: 0, replies: Arc::new([]) };
+        self.state.leases.insert(id, lease);
         id
     }
 
-    fn open_node(&mut self, name: &NodeName, epoch: Epoch, profile: &Profile, open: &Open) -> Response {
-        let known = self.state.members.get(name).cloned();
-        let same_store = known.as_ref().is_some_and(|member| member.epoch.store == epoch.store);
-        match &known {
-            None if self.state.members.len() >= limits::MEMBERS => {
-                let hint =
-                    format!("a cluster has at most {} nodes: remove those that are gone", limits::MEMBERS);
-                return Response::Rejected(Problem::new("the cluster is full", hint));
-            }
-            Some(Member { lease: Some(lease), epoch: current, .. }) if *current == epoch => {
-                return self.opened(*lease);
-            }
-            Some(member) if same_store && epoch <= member.epoch => return Response::LeaseEnded,
-            // Another data directory may be another machine, on which the old runs are still going.
-            Some(Member { lease: Some(_), .. }) if !same_store => {
-                let message = format!("an earlier `{name}` still has a lease");
-                return Response::NotYet(Problem::new(message, "it ends by itself"));
-            }
-            _ => {}
-        }
-
-        let mut member = known.unwrap_or_else(|| Member::new(profile.clone()));
-        let restarted = !same_store || epoch.start != member.epoch.start;
-        member.lease.and_then(|old| self.state.leases.remove(&old));
-        let lease = self.new_lease(Holder::Node(name.clone()), open);
-        (member.profile, member.epoch, member.lease) = (profile.clone(), epoch, Some(lease));
-        member.stopping &= !restarted;
-        self.state.members.insert(name.clone(), member);
-        self.events.push(Event::Members);
-
-        let held: BTreeSet<_> = open.held.iter().collect();
-        for token in self.state.runs_where(|run| same_store && run.node == *name) {
-            if !held.contains(&token) {
-                self.abandon(
-                    token,
-                    Outcome::Lost,
-                    if restarted { Reason::NodeRestarted } else { Reason::NeverStarted },
-                );
-            } else if let Some(run) = self.state.runs.get_mut(&token) {
-                run.lease = Some(lease);
-                self.events.push(Event::Job(run.task.job));
-            }
-        }
-        self.opened(lease)
+    /// Removes a lease with its named locks, its waits and its news. Its runs are the caller's concern.
+    pub(super) fn drop_lease(&mut self, id: LeaseId) -> Option<Lease> {
+        let lease = self.state.leases.remove(&id)?;
+        self.release_all(id);
+        self.forget_news(id, u64::MAX);
+        self.events.push(Event::News(id));
+        Some(lease)
     }
 
-    fn opened(&self, lease: LeaseId) -> Response {
-        Response::Opened { lease, kept: self.state.runs_where(|run| run.lease == Some(lease)) }
+    /// Nodes get none: they have the whole state.
+    pub(super) fn tell(&mut self, lease: LeaseId, news: News) {
+        if self.state.leases.get(&lease).is_some_and(|lease| !matches!(lease.holder, Holder::Node(_))) {
+            let serial = self.next_id();
+            self.state.news.insert((lease, serial), news);
+            self.events.push(Event::News(lease));
+        }
+    }
+
+    fn forget_news(&mut self, lease: LeaseId, through: u64) {
+        let heard =
+            self.state.news(lease, 0).map(|(serial, _)| serial).take_while(|serial| *serial <= through);
+        for serial in heard.collect::<Vec<_>>() {
+            self.state.news.remove(&(lease, serial));
+        }
     }
 
     pub(super) fn batch(&mut self, batch: &Batch) -> Response {
         let Some(lease) = self.state.leases.get(&batch.lease).cloned() else { return Response::LeaseEnded };
         let replies = if batch.number > lease.batch {
+            self.forget_news(batch.lease, batch.heard);
             let mut reply =
                 |command| self.command(batch.lease, &lease.holder, command).unwrap_or_else(Reply::Refused);
             let replies: Vec<_> = batch.commands.iter().map(&mut reply).collect();
@@ -133,13 +119,26 @@ impl Apply<'_> {
 
     fn command(&mut self, lease: LeaseId, holder: &Holder, command: &Command) -> Claimed {
         let node = match (holder, command) {
-            (_, Command::Acquire { name, min_interval }) => return self.acquire(lease, name, *min_interval),
+            (_, Command::Acquire { name, min_interval, ticket }) => {
+                return self.acquire(lease, name, *min_interval, *ticket);
+            }
+            (_, Command::Withdraw(ticket)) => {
+                self.withdraw(lease, *ticket);
+                return Ok(Reply::Done);
+            }
             (_, Command::Release(token)) => {
                 self.release(lease, *token);
                 return Ok(Reply::Done);
             }
             (Holder::Client(_), _) => return Err(Refusal::NotEligible),
-            (Holder::Node(node), _) => node,
+            (Holder::Node(node), _) | (Holder::Program(node), Command::Finish { .. } | Command::Stopping) => {
+                node
+            }
+            (Holder::Program(node), _) => {
+                let spec = command.job().and_then(|id| self.state.live(id)).ok_or(Refusal::Outdated)?.1;
+                let own = self.state.members.get(node).is_some_and(|member| member.knows(&spec));
+                own.then_some(node).ok_or(Refusal::NotEligible)?
+            }
         };
         let by = Claimant { node, lease };
         match command {
@@ -173,26 +172,9 @@ impl Apply<'_> {
                 self.edit_member(node, |member| member.stopping = true);
                 self.events.push(Event::Members);
             }
-            Command::Acquire { .. } | Command::Release(_) => {}
+            Command::Acquire { .. } | Command::Withdraw(_) | Command::Release(_) => {}
         }
         Ok(Reply::Done)
-    }
-
-    fn boot(&mut self, node: &NodeName, boot: &str) {
-        let Some(member) = self.state.members.get(node).filter(|member| member.boot.as_deref() != Some(boot))
-        else {
-            return;
-        };
-        let wanted = self
-            .state
-            .jobs()
-            .filter(|(_, _, spec)| spec.is_reboot() && member.profile.has_tags(&spec.options().tags));
-        let jobs: Vec<_> = wanted.map(|(id, ..)| id).collect();
-        self.edit_member(node, |member| member.boot = Some(boot.to_owned()));
-        for job in jobs {
-            let task = Task { part: Part::Node(node.clone()), ..Task::new(job, self.now, Trigger::Reboot) };
-            self.enqueue(task, self.now, None);
-        }
     }
 
     pub(super) fn close(&mut self, lease: LeaseId) {
@@ -203,11 +185,12 @@ impl Apply<'_> {
     }
 
     pub(super) fn expire(&mut self, id: LeaseId) {
-        let Some(lease) = self.state.leases.remove(&id) else { return };
-        self.release_all(id);
-        let Holder::Node(node) = lease.holder else { return };
+        let Some(Holder::Node(node) | Holder::Program(node)) = self.drop_lease(id).map(|lease| lease.holder)
+        else {
+            return;
+        };
         self.edit_member(&node, |member| member.lease = None);
-        self.events.push(Event::Members);
+        self.member_changed(&node);
 
         // The node may only be cut off. Its runs keep their locks until it is sure to have stopped them.
         let mut reported = BTreeSet::new();
@@ -221,12 +204,8 @@ impl Apply<'_> {
         }
         self.lose_lapsed_runs();
 
-        let is_its_copy = |work: &Work| work.task.is_fresh_firing() && work.task.part.node() == Some(&node);
-        let copies: Vec<_> =
-            self.state.work.iter().filter(|(_, work)| is_its_copy(work)).map(|(key, _)| *key).collect();
-        for (job, work) in copies {
-            self.discard(job, work, Outcome::Missed, Reason::NodeDown);
-        }
+        self.discard_copies(&node, Task::is_fresh_firing);
+        self.forget_if_gone(&node);
     }
 
     pub(super) fn lose_lapsed_runs(&mut self) {

@@ -14,7 +14,8 @@ pub(super) fn pair(old: &[(JobId, schedule::Job)], new: &[schedule::Job]) -> Vec
     let mut pairs = Pairs { old, new, found: vec![None; new.len()], taken: vec![false; old.len()] };
     pairs.by(|job| (&job.file().name, &job.name), |_, _| true);
     pairs.by(|job| &job.name, |_, _| true);
-    pairs.by(|job| (&job.schedule, &job.user, &job.command), |_, _| true);
+    // All in-process jobs have the same command.
+    pairs.by(|job| (&job.schedule, &job.user, &job.command), |_, new| !new.is_in_process());
     // A new `name=` on another command or schedule says that it is another job.
     let unnamed = |old: &schedule::Job, new: &schedule::Job| !old.named && !new.named;
     pairs.by(|job| (&job.user, &job.command), unnamed);

@@ -2,14 +2,17 @@
 //!
 //! A firing is claimed in [`claims`], and its run ends in [`endings`].
 
+mod access;
 mod alerts;
 mod claims;
 mod endings;
 mod job_set;
 mod leases;
 mod matching;
+mod members;
 mod named_locks;
 mod operator;
+mod restore;
 mod work;
 
 use std::sync::Arc;
@@ -37,6 +40,8 @@ pub struct State {
     pub(crate) last_token: Token,
     last_id: u64,
     pub(crate) settings: Option<Settings>,
+    /// The newest format that every node has said it reads. Nothing newer is stored or sent.
+    format: u8,
 
     pub(crate) members: OrdMap<NodeName, Member>,
     pub(crate) leases: OrdMap<LeaseId, Lease>,
@@ -63,6 +68,11 @@ pub struct State {
     held_locks: OrdMap<(LeaseId, Token), Arc<str>>,
     free_locks: OrdSet<(Time, Arc<str>)>,
 
+    /// By lock, in the order of arrival.
+    pub(crate) waiters: OrdMap<(Arc<str>, u64), Waiter>,
+    tickets: OrdMap<(LeaseId, u64), (Arc<str>, u64)>,
+    news: OrdMap<(LeaseId, u64), News>,
+    api_tokens: OrdMap<TokenDigest, ApiToken>,
     pub(crate) history: History,
     alerts: OrdMap<u64, Alert>,
     pub(crate) changes: Vector<Change>,
@@ -78,6 +88,12 @@ pub enum Event {
     Part(JobId, WorkId),
     /// A run should be stopped, or no longer holds its lock although its node has not said so.
     Revoked(Token),
+    /// A run was granted.
+    Started(Token),
+    /// A run ended, or firings will not run.
+    Recorded(JobId, Arc<Record>),
+    /// There is news for a client.
+    News(LeaseId),
     Members,
     Files,
     /// The state was replaced by a snapshot.
@@ -124,6 +140,10 @@ impl State {
         self.settings.as_ref()
     }
 
+    pub fn format(&self) -> u8 {
+        self.format
+    }
+
     pub fn members(&self) -> &OrdMap<NodeName, Member> {
         &self.members
     }
@@ -164,9 +184,10 @@ impl State {
         self.files.get(&digest(name))
     }
 
-    /// The files that have not been removed, by name.
+    /// The cron files that have not been removed, by name.
     pub fn files(&self) -> Vec<&Arc<CronFile>> {
-        let mut files: Vec<_> = self.files.values().filter_map(|file| file.source.as_ref()).collect();
+        let all = self.files.values().filter_map(|file| file.source.as_ref());
+        let mut files: Vec<_> = all.filter(|file| file.kind != schedule::FileKind::Program).collect();
         files.sort_by_key(|file| &file.name);
         files
     }
@@ -246,6 +267,11 @@ impl Apply<'_> {
             self.events.push(Event::Job(id));
         }
         self.state.jobs.get_mut(&id).map(|job| change(Arc::make_mut(job)))
+    }
+
+    fn record(&mut self, job: JobId, record: &Arc<Record>) {
+        self.state.history.add(job, record.clone());
+        self.events.push(Event::Recorded(job, record.clone()));
     }
 
     fn edit_member(&mut self, node: &NodeName, change: impl FnOnce(&mut Member)) {

@@ -7,15 +7,29 @@ use onecron_schedule::check_name;
 use super::{Apply, State, claims::Claimed};
 use crate::{
     Time, limits,
-    model::{LeaseId, NamedLock, Token},
+    model::{LeaseId, NamedLock, News, Reason, Token, Waiter},
     request::{Grant, Refusal, Reply},
 };
 
 impl State {
-    /// The named locks that a lease holds and no operator has asked it to give up.
-    pub fn locks_of(&self, lease: LeaseId) -> Vec<Token> {
-        let wanted = |name| self.locks.get(name).is_some_and(|lock: &NamedLock| !lock.revoked);
-        self.held_by(lease).filter(|(_, name)| wanted(*name)).map(|(token, _)| token).collect()
+    /// Whether a token holds the lock of this name: a program's, or a job's.
+    pub fn is_held_by(&self, name: &str, token: Token) -> bool {
+        let named = |name: &str| {
+            self.locks.get(name).is_some_and(|lock| lock.holder.is_some() && lock.token == token)
+        };
+        let job = self.runs.get(&token).and_then(|run| self.job(run.task.job));
+        named(name) || job.is_some_and(|job| &*job.name == name || job.formerly.as_deref() == Some(name))
+    }
+
+    /// The token of a lock that a lease holds, unless an operator has asked for it back.
+    pub fn wanted_lock_of(&self, lease: LeaseId) -> Option<Token> {
+        let (token, name) = self.held_by(lease).next()?;
+        self.locks.get(name).filter(|lock| !lock.revoked).map(|_| token)
+    }
+
+    /// Those who wait for a lock, first come first.
+    pub(crate) fn waiters_of(&self, name: &Arc<str>) -> impl Iterator<Item = &Waiter> {
+        self.waiters.range((name.clone(), 0)..=(name.clone(), u64::MAX)).map(|(_, waiter)| waiter)
     }
 
     fn held_by(&self, lease: LeaseId) -> impl Iterator<Item = (Token, &Arc<str>)> {
@@ -29,15 +43,38 @@ impl Apply<'_> {
         lease: LeaseId,
         name: &Arc<str>,
         min_interval: Option<Duration>,
+        ticket: Option<u64>,
     ) -> Claimed {
         check_name("lock", name).map_err(|_| Refusal::InvalidName)?;
+        match (self.grant_lock(lease, name, min_interval), ticket) {
+            (Err(Refusal::Held), Some(ticket)) => {
+                if self.state.waiters.len() + self.state.news.len() >= limits::WAITERS {
+                    return Err(Refusal::Full);
+                }
+                self.withdraw(lease, ticket);
+                let place = (name.clone(), self.next_id());
+                self.state.tickets.insert((lease, ticket), place.clone());
+                self.state.waiters.insert(place, Waiter { lease, ticket, min_interval });
+                Ok(Reply::Done)
+            }
+            (result, _) => result.map(Reply::Granted),
+        }
+    }
+
+    /// The interval check, the lock and the update, in one step.
+    fn grant_lock(
+        &mut self,
+        lease: LeaseId,
+        name: &Arc<str>,
+        min_interval: Option<Duration>,
+    ) -> Result<Grant, Refusal> {
         let interval = min_interval.unwrap_or_default();
         let mut keep_until = self.now + interval;
         match self.state.locks.get(name) {
-            Some(lock) if lock.holder.is_some() => return Err(Refusal::Held),
             Some(lock) if !interval.is_zero() && self.now < lock.granted + interval => {
                 return Err(Refusal::TooSoon);
             }
+            Some(lock) if lock.holder.is_some() => return Err(Refusal::Held),
             Some(lock) => {
                 keep_until = keep_until.max(lock.keep_until);
                 self.state.free_locks.remove(&(lock.keep_until, name.clone()));
@@ -49,30 +86,57 @@ impl Apply<'_> {
         let lock = NamedLock { holder: Some(lease), token, granted: self.now, keep_until, revoked: false };
         self.state.locks.insert(name.clone(), lock);
         self.state.held_locks.insert((lease, token), name.clone());
-        Ok(Reply::Granted(Grant { token, at: self.now, stop_by: self.now }))
+        Ok(Grant { token, at: self.now, stop_by: self.now })
     }
 
+    pub(super) fn withdraw(&mut self, lease: LeaseId, ticket: u64) {
+        if let Some(place) = self.state.tickets.remove(&(lease, ticket)) {
+            self.state.waiters.remove(&place);
+        }
+    }
+
+    /// Hands the lock to the next waiter in the same entry, so that nobody can jump the queue.
     pub(super) fn release(&mut self, lease: LeaseId, token: Token) {
         let Some(name) = self.state.held_locks.remove(&(lease, token)) else { return };
-        if let Some(lock) = self.state.locks.remove(&name).filter(|lock| lock.keep_until > self.now) {
-            self.state.free_locks.insert((lock.keep_until, name.clone()));
-            self.state.locks.insert(name, NamedLock { holder: None, ..lock });
+        let Some(lock) = self.state.locks.get_mut(&name) else { return };
+        lock.holder = None;
+        let keep_until = lock.keep_until;
+        loop {
+            let Some(Waiter { lease, ticket, min_interval }) = self.state.waiters_of(&name).next().cloned()
+            else {
+                break;
+            };
+            self.withdraw(lease, ticket);
+            let result = self.grant_lock(lease, &name, min_interval);
+            self.tell(lease, News::Turn { ticket, result });
+            if result.is_ok() {
+                return;
+            }
+        }
+        if keep_until > self.now {
+            self.state.free_locks.insert((keep_until, name));
+        } else {
+            self.state.locks.remove(&name);
         }
     }
 
     pub(super) fn release_all(&mut self, lease: LeaseId) {
+        let tickets: Vec<_> =
+            self.state.tickets.range((lease, 0)..=(lease, u64::MAX)).map(|(key, _)| key.1).collect();
+        tickets.into_iter().for_each(|ticket| self.withdraw(lease, ticket));
         let tokens: Vec<_> = self.state.held_by(lease).map(|(token, _)| token).collect();
         tokens.into_iter().for_each(|token| self.release(lease, token));
     }
 
     /// Asks the holder to let go, or with `force` frees the lock at once. Returns whether it was held.
-    pub(super) fn revoke(&mut self, name: &str, force: bool) -> bool {
+    pub(super) fn revoke(&mut self, by: &Arc<str>, name: &str, force: bool) -> bool {
         let Some(NamedLock { holder: Some(lease), token, revoked, .. }) = self.state.locks.get_mut(name)
         else {
             return false;
         };
         *revoked = true;
         let (lease, token) = (*lease, *token);
+        self.tell(lease, News::Revoked { token, reason: Reason::Killed { by: by.clone() } });
         if force {
             self.release(lease, token);
         }
@@ -84,6 +148,14 @@ impl Apply<'_> {
         if let Some(lock) = self.state.locks.get_mut(name) {
             lock.granted = Time::default();
         }
+    }
+
+    /// Makes the interval check of a free lock count from now, as if it had just been granted.
+    pub(super) fn restart_interval(&mut self, name: &Arc<str>) {
+        let Some(lock) = self.state.locks.get_mut(name) else { return };
+        self.state.free_locks.remove(&(lock.keep_until, name.clone()));
+        (lock.keep_until, lock.granted) = (self.now + lock.keep_until.since(lock.granted), self.now);
+        self.state.free_locks.insert((lock.keep_until, name.clone()));
     }
 
     pub(super) fn forget_old_locks(&mut self) {

@@ -69,7 +69,7 @@ impl Apply<'_> {
             Action::ReleaseNamed { name, force } => (
                 None,
                 format!("released the lock {name}{}", forced(*force)),
-                Effect::Count(self.revoke(name, *force).into()),
+                Effect::Count(self.revoke(by, name, *force).into()),
             ),
             Action::ResetNamed(name) => {
                 self.reset_lock(name);
@@ -83,6 +83,14 @@ impl Apply<'_> {
                     format!("{} node {node}", if *drained { "drained" } else { "resumed" }),
                     Effect::Count(1),
                 )
+            }
+            Action::CreateToken { name, scopes, digest } => {
+                self.create_token(by, name, scopes, *digest)?;
+                (None, format!("created the token {name}"), Effect::Count(1))
+            }
+            Action::RevokeToken(name) => {
+                self.revoke_token(name)?;
+                (None, format!("revoked the token {name}"), Effect::Count(1))
             }
             Action::Forget(node) => {
                 (None, format!("removed node {node}"), Effect::Count(self.forget_node(node)?))
@@ -238,12 +246,7 @@ impl Apply<'_> {
         if let Some(lease) = member.lease {
             self.expire(lease);
         }
-        let its_copies = self.state.work.iter().filter(|(_, work)| work.task.part.node() == Some(node));
-        for (job, work) in its_copies.map(|(key, _)| *key).collect::<Vec<_>>() {
-            self.discard(job, work, Outcome::Missed, Reason::NodeDown);
-        }
-        self.state.members.remove(node);
-        self.events.push(Event::Members);
+        self.forget_member(node);
         Ok(1)
     }
 }
@@ -270,6 +273,10 @@ impl super::State {
         let open: std::collections::BTreeSet<_> = open.map(|task| task.scheduled).collect();
         let may_have_run = |at: Time| {
             self.history.forgotten(id).is_some_and(|forgotten| at <= forgotten)
+                || self
+                    .history
+                    .covering(id, at)
+                    .is_some_and(|record| at <= record.through && record.outcome.ran())
                 || self.history.between(id, at..=at).iter().any(|record| record.outcome.ran())
         };
         // A firing beyond the fence is still the scheduler's.

@@ -63,7 +63,7 @@ impl Apply<'_> {
     /// Records that a task will not run.
     pub(super) fn give_up(&mut self, task: &Task, outcome: Outcome, reason: Reason) {
         let record = Arc::new(Record::unrun(task, outcome, Some(reason), self.now));
-        self.state.history.add(task.job, record.clone());
+        self.record(task.job, &record);
         self.conclude(task, &record);
     }
 

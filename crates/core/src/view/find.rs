@@ -60,7 +60,7 @@ impl State {
 
     pub fn find_node(&self, text: &str) -> Result<NodeName, Problem> {
         self.members.get_key_value(text).map(|(name, _)| name.clone()).ok_or_else(|| {
-            let names: Vec<_> = self.members.keys().take(16).map(|name| &**name).collect();
+            let names: Vec<_> = self.nodes().take(16).map(|(name, _)| &**name).collect();
             Problem::new(format!("no node is named `{text}`"), format!("the nodes are {}", names.join(", ")))
         })
     }

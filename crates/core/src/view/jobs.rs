@@ -1,15 +1,18 @@
 //! `onecron jobs` and `onecron export`.
 
+use std::{ops::Bound, sync::Arc};
+
 use onecron_schedule::{self as schedule, Section};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Edge, View, parse_moment};
 use crate::{
     JobName, Problem, Time, limits,
-    model::{Job, JobId, Outcome},
+    model::{Job, JobId, Outcome, Record},
 };
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct JobView {
     pub name: JobName,
     pub schedule: String,
@@ -27,10 +30,40 @@ pub struct JobView {
     pub last_outcome: Option<Outcome>,
 }
 
+/// One of a job's last records.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Recent {
+    pub scheduled: Time,
+    pub outcome: Outcome,
+    pub took_ms: Option<u64>,
+}
+
 impl View<'_> {
     pub fn jobs(&mut self) -> Vec<JobView> {
-        let state = self.state;
-        state.jobs().map(|(id, job, spec)| self.job(id, job, &spec)).collect()
+        self.jobs_after("", "").collect()
+    }
+
+    /// By name: those after a name that have some text in their name or command, in any letter case.
+    pub fn jobs_after(&mut self, name: &str, text: &str) -> impl Iterator<Item = JobView> {
+        let (state, text) = (self.state, text.to_lowercase());
+        let later = state.names.range::<_, str>((Bound::Excluded(name), Bound::Unbounded));
+        later.filter_map(move |(_, id)| {
+            let (job, spec) = state.live(*id)?;
+            let has = |whole: &str| text.is_empty() || whole.to_lowercase().contains(&text);
+            (has(&job.name) || has(&spec.command)).then(|| self.job(*id, job, &spec))
+        })
+    }
+
+    /// Newest first.
+    pub fn recent(&self, job: &str, count: usize) -> Vec<Recent> {
+        let records =
+            self.state.names.get(job).into_iter().flat_map(|id| self.state.history.newest(*id, Time::MAX));
+        let recent = |record: &Arc<Record>| Recent {
+            scheduled: record.scheduled,
+            outcome: record.outcome,
+            took_ms: record.started.map(|started| record.ended.since(started).as_millis() as u64),
+        };
+        records.take(count).map(recent).collect()
     }
 
     fn job(&mut self, id: JobId, job: &Job, spec: &schedule::Job) -> JobView {

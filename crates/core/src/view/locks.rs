@@ -1,5 +1,8 @@
 //! `onecron locks`.
 
+use std::{ops::Bound, sync::Arc};
+
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{LockTarget, View};
@@ -8,7 +11,7 @@ use crate::{
     model::{Holder, Job, NamedLock, Token},
 };
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LockView {
     pub name: String,
     /// `job` or `lock`.
@@ -22,6 +25,8 @@ pub struct LockView {
     pub state: String,
     /// When an unreachable holder loses it.
     pub free_at: Option<Time>,
+    /// Callers in its queue.
+    pub waiting: usize,
 }
 
 impl View<'_> {
@@ -30,16 +35,23 @@ impl View<'_> {
         Ok(match name.map(|name| state.find_lock(name)).transpose()? {
             Some(LockTarget::Job(id)) => vec![self.job_lock(&state.jobs[&id])],
             Some(LockTarget::Named(name)) => vec![self.named_lock(&name, &state.locks[&name])],
-            None => {
-                let jobs = state
-                    .names
-                    .values()
-                    .map(|id| &state.jobs[id])
-                    .filter(|job| job.source.is_some() || job.is_locked());
-                let named = state.locks.iter().map(|(name, lock)| self.named_lock(name, lock));
-                jobs.map(|job| self.job_lock(job)).chain(named).collect()
-            }
+            None => self.locks_after("").collect(),
         })
+    }
+
+    /// The jobs' locks by name, and then the programs': those after `job:NAME` or `lock:NAME`.
+    pub fn locks_after(&self, cursor: &str) -> impl Iterator<Item = LockView> {
+        let (state, after) = (self.state, |name| (Bound::Excluded(name), Bound::Unbounded));
+        let (kind, name) = cursor.split_once(':').unwrap_or_default();
+        let in_jobs = kind != "lock";
+        let jobs = state
+            .names
+            .range::<_, str>(after(name))
+            .take_while(move |_| in_jobs)
+            .map(|(_, id)| &state.jobs[id]);
+        let jobs = jobs.filter(|job| job.source.is_some() || job.is_locked()).map(|job| self.job_lock(job));
+        let named = state.locks.range::<_, str>(after(if in_jobs { "" } else { name }));
+        jobs.chain(named.map(|(name, lock)| self.named_lock(name, lock)))
     }
 
     fn job_lock(&self, job: &Job) -> LockView {
@@ -63,13 +75,14 @@ impl View<'_> {
             held_since: runs().map(|run| run.granted).min(),
             state: state.into(),
             free_at,
+            waiting: job.queue.len(),
         }
     }
 
-    fn named_lock(&self, name: &str, lock: &NamedLock) -> LockView {
+    fn named_lock(&self, name: &Arc<str>, lock: &NamedLock) -> LockView {
         let holder =
             lock.holder.and_then(|lease| self.state.leases.get(&lease)).map(|lease| match &lease.holder {
-                Holder::Node(node) => node.to_string(),
+                Holder::Node(node) | Holder::Program(node) => node.to_string(),
                 Holder::Client(label) => label.to_string(),
             });
         let state = match holder {
@@ -78,7 +91,7 @@ impl View<'_> {
             Some(_) => "held",
         };
         LockView {
-            name: name.to_owned(),
+            name: name.to_string(),
             kind: "lock".into(),
             held_since: lock.holder.map(|_| lock.granted),
             holder,
@@ -86,6 +99,7 @@ impl View<'_> {
             last_exec: Some(lock.granted),
             state: state.into(),
             free_at: None,
+            waiting: self.state.waiters_of(name).count(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod audit;
 mod find;
+mod health;
 mod jobs;
 mod locks;
 mod moment;
@@ -12,12 +13,13 @@ mod why;
 
 pub use audit::{Audit, Finding};
 pub use find::LockTarget;
-pub use jobs::JobView;
+pub use health::JobHealth;
+pub use jobs::{JobView, Recent};
 pub use locks::LockView;
 pub use moment::{Edge, parse_moment};
 pub use preview::{JobChange, Preview};
-pub use runs::{Progress, RunView};
-pub use status::{NodeView, Notice, Status};
+pub use runs::{Cursor, Progress, RunView};
+pub use status::{NodeView, Notice, ProgramView, Status};
 pub use why::Why;
 
 use crate::{Calendars, State, Time};
@@ -32,5 +34,9 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     pub fn new(state: &'a State, now: Time) -> Self {
         Self { state, now, calendars: Calendars::default() }
+    }
+
+    pub fn state(&self) -> &'a State {
+        self.state
     }
 }

@@ -1,5 +1,6 @@
 //! What a change of files would do, found by making it on a copy of the state.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Notice, View};
@@ -9,7 +10,7 @@ use crate::{
     request::{Denial, Request, Response},
 };
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Preview {
     pub added: Vec<JobChange>,
     pub changed: Vec<JobChange>,
@@ -18,7 +19,7 @@ pub struct Preview {
     pub warnings: Vec<Notice>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct JobChange {
     pub name: JobName,
     pub schedule: String,

@@ -1,16 +1,17 @@
 //! `onecron runs`.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::View;
 use crate::{
-    JobName, NodeName, Time,
+    JobName, NodeName, Time, balance,
     model::{JobId, Outcome, Part, Record, Token},
 };
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunView {
     pub job: JobName,
     pub scheduled: Time,
@@ -31,40 +32,79 @@ pub struct RunView {
     pub progress: Option<Progress>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub parts: u32,
     pub succeeded: u32,
     pub failed: u32,
 }
 
+/// A record's place in the history: its last firing, its token, its job, and what tells parts apart.
+pub type Cursor = [u64; 4];
+
+fn cursor(job: JobId, record: &Record) -> Cursor {
+    let node = record.part.node().map_or(0, |node| balance::key(node));
+    let part = (u64::from(record.part.index()) << 32 | u64::from(record.attempt)) ^ node;
+    let (token, part) = record.token.map_or((0, part ^ record.ended.micros() as u64), |token| (token.0, 0));
+    [record.through.micros() as u64, token, job.0, part]
+}
+
 impl View<'_> {
-    /// Newest first. Runs that are going count as newer than all that have ended.
+    /// Newest first. Runs that are going are never the ones that the limit leaves out.
     pub fn runs(&self, job: Option<JobId>, limit: usize) -> Vec<RunView> {
-        let mut ended: Vec<_> = match job {
-            Some(id) => {
-                self.state.history.newest(id, Time::MAX).take(limit).map(|record| (id, record)).collect()
-            }
-            None => self.state.history.all().collect(),
-        };
-        let newest_first = |(_, record): &(JobId, &Arc<Record>)| {
-            std::cmp::Reverse((record.through, record.token, record.ended))
-        };
+        let mut all: Vec<_> =
+            self.going(job).take(limit).filter_map(|(id, record)| self.run(id, &record)).collect();
+        let ended = self.newest(job, [u64::MAX; 4], limit - all.len());
+        all.extend(ended.into_iter().filter_map(|(_, id, record)| self.run(id, record)));
+        all.sort_by_key(|run| Reverse(run.through.unwrap_or(run.scheduled)));
+        all
+    }
+
+    /// Newest first, from a place in the history on. A run keeps its place when it ends.
+    pub fn runs_before(
+        &self,
+        job: Option<JobId>,
+        before: Option<Cursor>,
+        limit: usize,
+        only_going: bool,
+    ) -> Vec<(Cursor, RunView)> {
+        let before = before.unwrap_or([u64::MAX; 4]);
+        let going: Vec<_> = self.going(job).collect();
+        let mut all = if only_going { Vec::new() } else { self.newest(job, before, limit) };
+        all.extend(
+            going
+                .iter()
+                .map(|(id, record)| (cursor(*id, record), *id, record))
+                .filter(|(place, ..)| *place < before),
+        );
+        all.sort_by_key(|(place, ..)| Reverse(*place));
+        all.into_iter()
+            .take(limit)
+            .filter_map(|(place, id, record)| Some((place, self.run(id, record)?)))
+            .collect()
+    }
+
+    fn going(&self, job: Option<JobId>) -> impl Iterator<Item = (JobId, Record)> {
+        let open =
+            self.state.runs.iter().rev().filter(move |(_, run)| job.is_none_or(|id| run.task.job == id));
+        open.map(|(token, run)| (run.task.job, Record::of_run(*token, run, self.now)))
+    }
+
+    fn newest(&self, job: Option<JobId>, before: Cursor, limit: usize) -> Vec<(Cursor, JobId, &Record)> {
+        let records = self.state.history.of(job).map(|(id, record)| (cursor(id, record), id, &**record));
+        let mut ended: Vec<_> = records.filter(|(place, ..)| *place < before).collect();
         if ended.len() > limit {
-            ended.select_nth_unstable_by_key(limit, newest_first);
+            ended.select_nth_unstable_by_key(limit, |(place, ..)| Reverse(*place));
             ended.truncate(limit);
         }
-        ended.sort_by_key(newest_first);
-        let open = self.state.runs.iter().rev().filter(|(_, run)| job.is_none_or(|id| run.task.job == id));
-        let open =
-            open.filter_map(|(token, run)| self.run(run.task.job, &Record::of_run(*token, run, self.now)));
-        let mut all: Vec<_> = open
-            .take(limit)
-            .chain(ended.into_iter().filter_map(|(id, record)| self.run(id, record)))
-            .collect();
-        all.truncate(limit);
-        all.sort_by_key(|run| std::cmp::Reverse(run.through.unwrap_or(run.scheduled)));
-        all
+        ended.sort_by_key(|(place, ..)| Reverse(*place));
+        ended
+    }
+
+    /// A run that is going.
+    pub fn started(&self, token: Token) -> Option<RunView> {
+        let run = self.state.runs.get(&token)?;
+        self.run(run.task.job, &Record::of_run(token, run, self.now))
     }
 
     /// All that is known of one firing, in the order of granting: what has ended and what is going.

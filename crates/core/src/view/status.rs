@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::View;
 use crate::{NodeName, Problem, Time, limits, model::Member};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     /// There is a majority, every voter is up, and there is nothing in `problems`.
     pub healthy: bool,
@@ -21,10 +22,22 @@ pub struct Status {
     pub running: usize,
     pub waiting: usize,
     pub nodes: Vec<NodeView>,
+    /// The processes that run in-process jobs.
+    pub programs: Vec<ProgramView>,
+    /// The format that all nodes read.
+    pub format: u8,
     pub problems: Vec<Notice>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ProgramView {
+    pub name: NodeName,
+    pub up: bool,
+    pub running: u32,
+    pub max_running: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeView {
     pub name: NodeName,
     pub up: bool,
@@ -51,7 +64,7 @@ pub struct NodeView {
 }
 
 /// Something that an operator should know.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
     pub message: String,
     pub hint: String,
@@ -111,7 +124,10 @@ impl View<'_> {
             if unplaced.len() <= NAMED
                 && let Some(why) = state.lacks_node(&spec).or(job.stranded.as_deref().map(str::to_owned))
             {
-                let hint = "start or resume a node that suits it, or change the job";
+                let hint = match spec.file().name.strip_prefix(onecron_schedule::PROGRAM_PREFIX) {
+                    Some(program) => format!("start the program, or run `onecron jobs forget {program}`"),
+                    None => "start or resume a node that suits it, or change the job".into(),
+                };
                 unplaced.push(Problem::new(format!("job {} has no eligible node: {why}", job.name), hint));
             }
             if fenced.len() <= NAMED && job.fence > self.now + limits::CLOCK_TOLERANCE * 4 {
@@ -134,6 +150,15 @@ impl View<'_> {
             }
             problems.extend(kind.into_iter().map(Notice::from));
         }
+        let programs =
+            state.members.iter().filter(|(_, member)| member.serves.is_some()).map(|(name, member)| {
+                ProgramView {
+                    name: name.clone(),
+                    up: member.lease.is_some(),
+                    running: member.running,
+                    max_running: member.profile.max_running,
+                }
+            });
         Status {
             healthy: false,
             leader: None,
@@ -146,6 +171,8 @@ impl View<'_> {
             running: state.runs.len(),
             waiting: state.work.len(),
             nodes: Vec::new(),
+            programs: programs.collect(),
+            format: state.format(),
             problems,
         }
     }

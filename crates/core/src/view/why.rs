@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use onecron_schedule::{self as schedule, Missed, Zone};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Edge, RunView, View};
@@ -13,7 +14,7 @@ use crate::{
     timeline::{self, Timeline},
 };
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     pub job: JobName,
     pub scheduled: Option<Time>,

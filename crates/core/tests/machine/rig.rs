@@ -44,9 +44,12 @@ impl Rig {
             epoch: Epoch { store: node as u64, start, lease },
             profile: Profile { tags: Default::default(), zone: None, weight: 1, max_running: 256 },
             settings: Settings { timezone: "UTC".into(), dry_run: false },
+            format: onecron_core::FORMAT,
         };
-        let response =
-            self.apply(Request::Open(Open { applicant, term: Duration::from_secs(10), held: held.to_vec() }));
+        let response = self.apply(Request::Open(Open {
+            held: held.to_vec(),
+            ..Open::new(applicant, Duration::from_secs(10))
+        }));
         if let Response::Opened { lease, .. } = response {
             self.leases[node] = (lease, 0);
         }
@@ -68,7 +71,7 @@ impl Rig {
 
     pub fn batch(&mut self, node: usize, commands: Vec<Command>) -> Request {
         self.leases[node].1 += 1;
-        Request::Batch(Batch { lease: self.leases[node].0, number: self.leases[node].1, commands })
+        Request::Batch(Batch { lease: self.leases[node].0, number: self.leases[node].1, heard: 0, commands })
     }
 
     pub fn replies(&mut self, batch: Request) -> Vec<Reply> {

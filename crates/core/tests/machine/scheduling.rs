@@ -103,7 +103,7 @@ fn idle_jobs_cost_nothing_between_firings() {
 #[test]
 fn a_slow_job_with_a_backlog_gets_back_on_time() {
     let mut rig = Rig::new("# onecron: name=job\n* * * * * * true\n");
-    rig.now = at(10);
+    rig.now = at(10) + QUICK;
     let starts = run(&mut rig, at(100), Duration::from_millis(2_500));
     assert!(
         starts[..10].iter().map(|(task, ..)| task.scheduled).eq((1..=10).map(at)),

@@ -81,6 +81,15 @@ impl Kv {
         Ok(self.values(table, id..id + 1, usize::MAX)?.pop())
     }
 
+    /// Whether there is a value for each number in a range.
+    pub fn has_all(&self, table: Table, ids: Range<u64>) -> io::Result<bool> {
+        let mut next = ids.start;
+        for key in self.chunks(table, ids.clone()).keys() {
+            next += u64::from(id_of(&key?) == next);
+        }
+        Ok(next >= ids.end)
+    }
+
     pub fn last_id(&self, table: Table) -> io::Result<Option<u64>> {
         Ok(self.chunks(table, 0..u64::MAX).next_back().transpose()?.map(|(key, _)| id_of(&key)))
     }

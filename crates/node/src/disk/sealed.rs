@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
     path::Path,
 };
 
@@ -12,7 +13,9 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 /// Writes the parts and their checksum. Durable when it returns.
 pub fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     let draft = path.with_extension("new");
-    let (mut file, mut sum) = (File::create(&draft)?, Xxh3::new());
+    // A snapshot holds the jobs' variables.
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    let mut sum = Xxh3::new();
     for part in parts {
         sum.update(part);
         file.write_all(part)?;

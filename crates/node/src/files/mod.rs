@@ -13,7 +13,7 @@ use onecron_core::{
 };
 use onecron_schedule::check_links;
 pub use read::{Listing, NAMING_RULE, Source, name_of, parse_text, read, read_bytes};
-use tokio::{signal::unix::Signal, task::block_in_place, time::sleep};
+use tokio::{task::block_in_place, time::sleep};
 
 use crate::{Config, LocalHost, disk::Meta, host, node::Node};
 
@@ -39,7 +39,7 @@ pub(crate) fn check_at_first_start(config: &Config) -> Result<(), Vec<Problem>> 
 }
 
 /// Proposes the node's files at its start, whenever they change, and on SIGHUP.
-pub(crate) async fn keep_in_step(node: &Node, mut hangups: Signal) -> Result<(), Problem> {
+pub(crate) async fn keep_in_step(node: &Node) -> Result<(), Problem> {
     let Some(path) = node.config.jobs.as_ref().filter(|_| !node.config.worker) else {
         report_boot(node).await;
         return Ok(());
@@ -53,7 +53,7 @@ pub(crate) async fn keep_in_step(node: &Node, mut hangups: Signal) -> Result<(),
         loop {
             tokio::select! {
                 () = watch.changed() => {}
-                _ = hangups.recv() => { watch.forget(); continue }
+                () = node.controls.reload.notified() => { watch.forget(); continue }
             }
             let listing = block_in_place(|| read(path, node.config.kind, &node.runner.host));
             node.admitted.cancelled().await;
@@ -101,7 +101,7 @@ async fn propose(node: &Node, path: &Path, listing: &Listing, seen: &Hashes) -> 
     // When all nodes get a new file at once, one copy in the log is enough: the leader's.
     if node.consensus.leading().is_none() {
         let bytes = listing.files.iter().map(|source| source.file.text.len()).sum::<usize>();
-        sleep(Duration::from_millis(50) + crate::time_for(bytes) / 2).await;
+        sleep(Duration::from_millis(50) + onecron_client::wire::time_for(bytes) / 2).await;
     }
     let state = node.current().await?;
     let ignored = listing.ignored.iter().map(|path| path.display().to_string()).collect();

@@ -26,7 +26,7 @@ pub async fn attend(node: &Node) {
         let Some(now) = node.clock.agreed_now().filter(|_| node.consensus.in_touch()) else { continue };
         let before = last_in_touch.replace(Uptime::now());
         if before.is_none_or(|before| before.elapsed() > TICK * 5) {
-            node.deadlines.extend_all();
+            node.deadlines.lock().extend_all();
         }
         let Some(term) = node.consensus.leading() else {
             outage_from = None;
@@ -36,10 +36,11 @@ pub async fn attend(node: &Node) {
         outage_from = outage_from.or(since.filter(|since| now.since(*since) > OUTAGE));
 
         let lapsed = node.replica.state().next_lapse().is_some_and(|at| at <= now);
-        let expiries = node.deadlines.overdue(term, &node.replica).into_iter().map(Request::Expire);
+        let overdue = node.deadlines.lock().overdue(term, &node.replica.state(), Uptime::now().0);
+        let expiries = overdue.into_iter().map(Request::Expire);
         let recovery = outage_from.map(|from| Request::Recovered { from });
         let requests = recovery.into_iter().chain(expiries).chain(lapsed.then_some(Request::Tick));
-        let proposals = join_all(requests.map(|request| node.propose(request.into(), Some(term))));
+        let proposals = join_all(requests.map(|request| node.proposals.commit(request.into(), Some(term))));
         if tokio::time::timeout(MAJORITY_TIME, proposals)
             .await
             .is_ok_and(|results| results.first().is_some_and(Result::is_ok))

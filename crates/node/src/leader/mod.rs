@@ -1,7 +1,7 @@
 //! What only the leader does, and the way to it from any node.
 
 mod duties;
-mod leases;
+mod proposals;
 
 use std::{
     sync::{Arc, Weak},
@@ -9,13 +9,13 @@ use std::{
 };
 
 pub use duties::attend;
-pub use leases::Deadlines;
-use onecron_client::{Error, api::Renewal, session::Link};
+use onecron_client::{Error, Uptime, session::Link, wire::time_for};
 use onecron_core::{
-    NodeName, Problem, State,
-    model::LeaseId,
+    NodeName, Problem, State, Time,
+    model::{LeaseId, News},
     request::{Action, Applicant, Command, Effect, Open, Operation, Request, Response},
 };
+pub use proposals::{Proposal, Proposals, write_entries};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -44,7 +44,7 @@ pub enum LeaderCall {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum LeaderReply {
     Response(Response),
-    Renewal(Renewal),
+    Renewal(bool),
     Revision(u64),
     Done,
 }
@@ -57,7 +57,7 @@ impl LeaderCall {
     pub fn time(&self) -> Duration {
         match self {
             Self::Join(_) | Self::Remove(_) => MAJORITY_TIME * 4,
-            _ => MAJORITY_TIME + crate::time_for(self.bytes()),
+            _ => MAJORITY_TIME + time_for(self.bytes()),
         }
     }
 }
@@ -107,11 +107,14 @@ impl Node {
             .leading()
             .ok_or_else(|| Error::unavailable(format!("{} does not lead", self.config.name)))?;
         Ok(match call {
-            LeaderCall::Submit(request) => LeaderReply::Response(self.propose(request.clone(), None).await?),
+            LeaderCall::Submit(request) => LeaderReply::Response(self.propose(request.clone()).await?),
             LeaderCall::Renew(lease) => {
                 // Renewals stay off the disk, so only a leader that has just been confirmed may give one.
                 let term = self.consensus.confirm().await?;
-                LeaderReply::Renewal(self.deadlines.renew(term, *lease, &self.replica)?)
+                // The state is read under the lock: an ended lease is gone from it before it is gone from the table.
+                let renewed =
+                    self.deadlines.lock().renew(term, *lease, &self.replica.state(), Uptime::now().0);
+                LeaderReply::Renewal(renewed.ok_or_else(|| Error::unavailable("the term has ended"))?)
             }
             LeaderCall::Revision => {
                 self.consensus.confirm().await?;
@@ -122,11 +125,12 @@ impl Node {
         })
     }
 
-    /// Stamps a request with cluster time and commits it.
-    pub async fn propose(&self, request: Arc<Request>, only_in_term: Option<u64>) -> Result<Response, Error> {
-        let now = || {
-            self.clock.agreed_now().ok_or_else(|| Error::unavailable("the cluster's time is not known yet"))
-        };
+    fn stamp(&self) -> Result<Time, Error> {
+        self.clock.agreed_now().ok_or_else(|| Error::unavailable("the cluster's time is not known yet"))
+    }
+
+    /// Commits a request, unless it is from a node that was removed.
+    async fn propose(&self, request: Arc<Request>) -> Result<Response, Error> {
         match &*request {
             Request::Open(Open { applicant: Applicant::Node { name, epoch, .. }, .. })
                 if self.consensus.roster().find(name).is_none_or(|(id, _)| id != epoch.store) =>
@@ -143,7 +147,7 @@ impl Node {
                     Command::Pass { through, .. } => Some(*through),
                     _ => None,
                 });
-                let arrived = now()?;
+                let arrived = self.stamp()?;
                 let early = due.map(|due| due.since(arrived)).filter(|early| *early <= HOLD).max();
                 if let Some(early) = early.filter(|early| !early.is_zero()) {
                     sleep(early).await;
@@ -151,17 +155,18 @@ impl Node {
             }
             _ => {}
         }
-        self.consensus.write(now()?, only_in_term, request).await
+        self.proposals.commit(request, None).await
     }
 
     pub async fn submit(&self, request: Arc<Request>) -> Result<Response, Error> {
         let LeaderReply::Response(response) = self.to_leader(&LeaderCall::Submit(request)).await? else {
             return mismatched();
         };
+        self.metrics.count_refusals(&response);
         Ok(response)
     }
 
-    pub async fn renew(&self, lease: LeaseId) -> Result<Renewal, Error> {
+    pub async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
         let LeaderReply::Renewal(renewal) = self.to_leader(&LeaderCall::Renew(lease)).await? else {
             return mismatched();
         };
@@ -240,7 +245,12 @@ impl Link for OwnLink {
         self.node()?.submit(request.clone().into()).await
     }
 
-    async fn renew(&self, lease: LeaseId) -> Result<Renewal, Error> {
+    async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
         self.node()?.renew(lease).await
+    }
+
+    /// A node sees what concerns it in its own replica.
+    async fn news(&self, _: LeaseId, _: u64) -> Result<Vec<(u64, News)>, Error> {
+        std::future::pending().await
     }
 }

@@ -27,7 +27,7 @@ use tokio::sync::oneshot;
 
 use super::Types;
 use crate::disk::{
-    Disk, Meta,
+    Anchor, Disk, Identity, Meta,
     kv::{Batch, Table},
 };
 
@@ -52,6 +52,41 @@ struct Memory {
     purged: Option<LogId>,
     committed: Option<LogId>,
     vote: Option<VoteOf<Types>>,
+    /// The highest index that the log has had since it was opened.
+    reached: Option<u64>,
+    /// The newest commit index that has been synced.
+    synced: Option<u64>,
+}
+
+/// What the store holds at the start.
+pub(super) struct Found {
+    pub(super) last: Option<LogId>,
+    pub(super) purged: Option<LogId>,
+    pub(super) vote: Option<VoteOf<Types>>,
+    committed: Option<LogId>,
+}
+
+impl Found {
+    pub(super) fn read(disk: &Disk) -> io::Result<Self> {
+        let purged: Option<LogId> = disk.get(Meta::Purged)?;
+        let first = purged.map_or(0, |purged| purged.index + 1);
+        let newest = disk.kv.last_id(Table::Log)?.filter(|index| first <= *index);
+        if !disk.kv.has_all(Table::Log, first..newest.unwrap_or(0))? {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "the log has a hole"));
+        }
+        let newest = newest.and_then(|index| disk.kv.get(Table::Log, index).transpose()).transpose()?;
+        let last = newest
+            .map(|bytes| codec::decode::<Entry>(&bytes))
+            .transpose()?
+            .map(|entry| entry.log_id)
+            .or(purged);
+        Ok(Self { last, purged, vote: disk.get(Meta::Vote)?, committed: disk.get(Meta::Committed)? })
+    }
+}
+
+/// A vote's place in the order of votes.
+pub(super) fn rank(vote: VoteOf<Types>) -> (u64, u64) {
+    (vote.leader_id.term, vote.leader_id.node_id)
 }
 
 impl Memory {
@@ -76,23 +111,25 @@ pub struct Log {
     memory: Arc<Mutex<Memory>>,
     /// Raft bounds it: it has only so many writes outstanding.
     writes: mpsc::Sender<(Write, Durable)>,
+    /// As last written.
+    anchor: Arc<Mutex<Anchor>>,
     /// Appended since the count was last taken.
     bytes: Arc<AtomicUsize>,
 }
 
 impl Log {
-    pub fn open(disk: Arc<Disk>) -> io::Result<Self> {
-        let purged: Option<LogId> = disk.get(Meta::Purged)?;
-        let newest =
-            disk.kv.last_id(Table::Log)?.filter(|index| purged.is_none_or(|purged| purged.index < *index));
-        let newest = newest.and_then(|index| disk.kv.get(Table::Log, index).transpose()).transpose()?;
-        let last = newest
-            .map(|bytes| codec::decode::<Entry>(&bytes))
-            .transpose()?
-            .map(|entry| entry.log_id)
-            .or(purged);
-        let (committed, vote) = (disk.get(Meta::Committed)?, disk.get(Meta::Vote)?);
-        let memory = Arc::new(Mutex::new(Memory { entries: BTreeMap::new(), last, purged, committed, vote }));
+    pub(super) fn open(disk: Arc<Disk>, Found { last, purged, vote, committed }: Found) -> io::Result<Self> {
+        let (reached, synced) = (last.map(|last| last.index), committed.map(|committed| committed.index));
+        let memory = Arc::new(Mutex::new(Memory {
+            entries: BTreeMap::new(),
+            last,
+            purged,
+            committed,
+            vote,
+            reached,
+            synced,
+        }));
+        let anchor = Arc::new(Mutex::new(Anchor::read(&disk.path)?.unwrap_or_default()));
         let (writes, queue) = mpsc::channel();
         let bytes = Arc::<AtomicUsize>::default();
         let writer = Writer {
@@ -103,7 +140,53 @@ impl Log {
             purging: purged,
         };
         std::thread::Builder::new().name("log writer".into()).spawn(move || writer.run(&queue))?;
-        Ok(Self { disk, memory, writes, bytes })
+        Ok(Self { disk, memory, writes, anchor, bytes })
+    }
+
+    /// Brings the anchor up to what has been synced, and to the other voters' addresses if they are given.
+    pub async fn update_anchor(&self, others: Option<Vec<String>>) -> io::Result<()> {
+        let (vote, index) = {
+            let memory = self.memory.lock();
+            (memory.vote.map(rank), memory.synced)
+        };
+        let Some(vote) = vote else { return Ok(()) };
+        let is_current = |anchor: &Anchor| {
+            (anchor.vote, anchor.index) == (vote, index)
+                && others.as_ref().is_none_or(|others| *others == anchor.others)
+        };
+        if self.anchor.try_lock().is_some_and(|anchor| is_current(&anchor)) {
+            return Ok(());
+        }
+        self.write_anchor(move |anchor, id| {
+            if anchor.index != Some(u64::MAX) {
+                (anchor.id, anchor.vote, anchor.index) = (id, vote.max(anchor.vote), index.max(anchor.index));
+                anchor.others = others.unwrap_or(std::mem::take(&mut anchor.others));
+            }
+        })
+        .await
+    }
+
+    /// Whether the log lacks an entry that this node once acknowledged.
+    pub fn is_short_of(&self, index: Option<u64>) -> bool {
+        self.memory.lock().reached < index
+    }
+
+    /// Makes the next start set this store aside.
+    pub async fn condemn(&self) -> io::Result<()> {
+        self.write_anchor(|anchor, _| anchor.index = Some(u64::MAX)).await
+    }
+
+    async fn write_anchor(
+        &self,
+        change: impl FnOnce(&mut Anchor, Option<u64>) + Send + 'static,
+    ) -> io::Result<()> {
+        let (disk, anchor) = (self.disk.clone(), self.anchor.clone());
+        let write = move || {
+            let mut anchor = anchor.lock();
+            change(&mut anchor, disk.get::<Identity>(Meta::Identity)?.map(|identity| identity.id));
+            anchor.write(&disk.path)
+        };
+        tokio::task::spawn_blocking(write).await?
     }
 
     /// Whether this much has been appended since it last returned true.
@@ -197,7 +280,7 @@ impl RaftLogStorage<Types> for Log {
         // Sync first, or after a power cut this node could vote twice in one term.
         self.write_durably(Write::Vote(*vote)).await?;
         self.memory.lock().vote = Some(*vote);
-        Ok(())
+        self.update_anchor(None).await
     }
 
     /// Goes to disk with the next write. An older value only means that a restart replays less by itself.
@@ -218,6 +301,7 @@ impl RaftLogStorage<Types> for Log {
         let entries: Vec<_> = entries.into_iter().collect();
         let mut memory = self.memory.lock();
         memory.last = entries.last().map(|entry| entry.log_id).or(memory.last);
+        memory.reached = memory.reached.max(memory.last.map(|last| last.index));
         memory.entries.extend(entries.iter().map(|entry| (entry.log_id.index, entry.clone())));
         self.write(Write::Append(entries), Box::new(|written| callback.io_completed(written)))
     }
@@ -236,6 +320,7 @@ impl RaftLogStorage<Types> for Log {
     async fn purge(&mut self, up_to: LogId) -> io::Result<()> {
         let mut memory = self.memory.lock();
         memory.purged = Some(up_to);
+        memory.reached = memory.reached.max(Some(up_to.index));
         memory.last = memory.last.filter(|last| last.index > up_to.index).or(Some(up_to));
         memory.entries = memory.entries.split_off(&(up_to.index + 1));
         self.write(Write::Purge(up_to), Box::new(drop))
@@ -309,8 +394,10 @@ impl Writer {
         }
         kv.write(batch)?;
         kv.sync()?;
+        let mut memory = self.memory.lock();
+        memory.synced = self.committed.map(|committed| committed.index);
         if let Some(written) = written {
-            let entries = &mut self.memory.lock().entries;
+            let entries = &mut memory.entries;
             while entries
                 .first_entry()
                 .filter(|first| first.key() + RECENT <= written)

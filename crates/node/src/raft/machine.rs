@@ -11,7 +11,7 @@ use onecron_core::{Event, State, request::Response};
 use openraft::{
     EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership,
     storage::{EntryResponder, RaftStateMachine},
-    type_config::alias::{SnapshotMetaOf, SnapshotOf},
+    type_config::alias::{EntryOf, SnapshotMetaOf, SnapshotOf},
 };
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -66,6 +66,39 @@ impl Machine {
         Ok(machine)
     }
 
+    /// Of the last entry that it has applied.
+    pub(super) fn index(&self) -> Option<u64> {
+        self.applied.last_log_id.map(|id| id.index)
+    }
+
+    pub(super) fn into_state(self) -> State {
+        self.state
+    }
+
+    pub(super) fn save(&self, meta: &Meta, state: &[u8]) -> io::Result<()> {
+        self.file.save(meta, state)
+    }
+
+    pub(super) fn apply_entry(&mut self, entry: &EntryOf<Types>, events: &mut Vec<Event>) -> Vec<Response> {
+        self.applied.last_log_id = Some(entry.log_id);
+        match &entry.payload {
+            EntryPayload::Normal(stamped) => {
+                let apply = |(term, request): &(Option<u64>, Arc<_>)| match term
+                    .is_none_or(|term| term == entry.log_id.leader_id.term)
+                {
+                    true => self.state.apply(stamped.now, request, events),
+                    false => Response::Done,
+                };
+                return stamped.requests.iter().map(apply).collect();
+            }
+            EntryPayload::Membership(members) => {
+                self.applied.last_membership = StoredMembership::new(Some(entry.log_id), members.clone());
+            }
+            EntryPayload::Blank => {}
+        }
+        Vec::new()
+    }
+
     fn reset(&mut self, meta: Meta, state: State) {
         (self.applied, self.state) = (meta, state);
         self.replica.publish(&self.state, vec![Event::Reset]);
@@ -91,21 +124,7 @@ impl RaftStateMachine<Types> for Machine {
     ) -> io::Result<()> {
         let (mut events, mut responses) = (Vec::new(), Vec::new());
         while let Some((entry, responder)) = entries.try_next().await? {
-            self.applied.last_log_id = Some(entry.log_id);
-            let response = match &entry.payload {
-                EntryPayload::Normal(stamped)
-                    if stamped.term.is_none_or(|term| term == entry.log_id.leader_id.term) =>
-                {
-                    heavy(size_of_entry(&entry), || {
-                        self.state.apply(stamped.now, &stamped.request, &mut events)
-                    })
-                }
-                EntryPayload::Membership(members) => {
-                    self.applied.last_membership = StoredMembership::new(Some(entry.log_id), members.clone());
-                    Response::Done
-                }
-                _ => Response::Done,
-            };
+            let response = heavy(size_of_entry(&entry) / 4, || self.apply_entry(&entry, &mut events));
             responses.extend(responder.map(|responder| (responder, response)));
         }
         // Published first, so that whoever gets an answer finds its effect in the replica.

@@ -3,6 +3,7 @@
 mod log;
 mod machine;
 mod network;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -25,24 +26,21 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+pub use stored::Stored;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
-use crate::{
-    disk::Disk,
-    peers::{Peer, Peers},
-    replica::Replica,
-};
+use crate::peers::{Peer, Peers};
 
-openraft::declare_raft_types!(pub Types: D = Stamped, R = Response, Node = Peer);
+openraft::declare_raft_types!(pub Types: D = Stamped, R = Vec<Response>, Node = Peer);
 
-/// A request with the cluster time at which the leader proposed it.
+/// Requests, with the cluster time at which the leader proposed them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stamped {
     now: Time,
-    /// If set, it counts only as an entry of this term. What a leader decided from its own memory
-    /// is void once another has led in between.
-    term: Option<u64>,
-    request: Arc<Request>,
+    /// One that has a term counts only in an entry of that term. What a leader decided from its own
+    /// memory is void once another has led in between.
+    requests: Vec<(Option<u64>, Arc<Request>)>,
 }
 
 impl fmt::Display for Stamped {
@@ -52,7 +50,8 @@ impl fmt::Display for Stamped {
 }
 
 fn size_of_entry(entry: &EntryOf<Types>) -> usize {
-    if let EntryPayload::Normal(stamped) = &entry.payload { stamped.request.bytes() } else { 0 }
+    let EntryPayload::Normal(stamped) = &entry.payload else { return 0 };
+    stamped.requests.iter().map(|(_, request)| request.bytes()).sum()
 }
 
 /// A snapshot is taken after this many entries or bytes. Both bound the disk, and the replay after a restart.
@@ -84,14 +83,16 @@ pub struct Consensus {
     roster: watch::Sender<Arc<Roster>>,
     /// The snapshot that is arriving.
     incoming: Mutex<(u64, Vec<u8>)>,
+    /// Fires when a leader shows that this node's log has gone back.
+    went_back: CancellationToken,
+    peers: Arc<Peers>,
 }
 
 impl Consensus {
     pub async fn start(
         id: u64,
-        disk: Arc<Disk>,
+        Stored { disk, log, machine, .. }: Stored,
         peers: Arc<Peers>,
-        replica: Arc<Replica>,
     ) -> Result<Self, Problem> {
         let config = Config {
             // A dead leader is replaced after the longest timeout plus a random one: about 550 ms.
@@ -106,14 +107,42 @@ impl Consensus {
             broadcast_submitted_on_append: Some(true),
             ..Config::default()
         };
-        let log = log::Log::open(disk.clone()).map_err(|error| disk.failed(error))?;
-        let machine = machine::Machine::open(disk.path.join("snapshot"), replica)
-            .map_err(|error| disk.failed(error))?;
-        let raft = Raft::new(id, Arc::new(config), network::Network(peers), log.clone(), machine).await;
+        let raft =
+            Raft::new(id, Arc::new(config), network::Network::new(peers.clone()), log.clone(), machine).await;
         let raft = raft.map_err(|error| disk.failed(error))?;
-        let consensus = Self { raft, log, roster: watch::Sender::default(), incoming: Mutex::default() };
+        let consensus = Self {
+            raft,
+            log,
+            roster: watch::Sender::default(),
+            incoming: Mutex::default(),
+            went_back: CancellationToken::new(),
+            peers,
+        };
         consensus.refresh_roster();
         Ok(consensus)
+    }
+
+    /// Resolves when the node must not go on as itself, and its next start will not.
+    pub async fn went_back(&self) -> std::io::Result<()> {
+        self.went_back.cancelled().await;
+        self.log.condemn().await
+    }
+
+    /// Keeps the anchor close behind the log. An idle node writes nothing.
+    pub async fn keep_anchor(&self) -> std::io::Result<()> {
+        let mut roster = self.subscribe();
+        loop {
+            self.update_anchor().await?;
+            drop(tokio::time::timeout(Duration::from_secs(1), roster.changed()).await);
+        }
+    }
+
+    async fn update_anchor(&self) -> std::io::Result<()> {
+        let roster = self.roster();
+        let others =
+            roster.nodes.iter().filter(|(id, _)| roster.voters.contains(id) && *id != self.raft.node_id());
+        let others = others.map(|(id, peer)| self.peers.address_of(*id, peer)).collect();
+        self.log.update_anchor((!roster.nodes.is_empty()).then_some(others)).await
     }
 
     /// Keeps the roster current and the log short. Returns why Raft stopped.
@@ -176,10 +205,9 @@ impl Consensus {
     pub async fn write(
         &self,
         now: Time,
-        term: Option<u64>,
-        request: Arc<Request>,
-    ) -> Result<Response, Error> {
-        Ok(self.raft.client_write(Stamped { now, term, request }).await.map_err(Error::unavailable)?.data)
+        requests: Vec<(Option<u64>, Arc<Request>)>,
+    ) -> Result<Vec<Response>, Error> {
+        Ok(self.raft.client_write(Stamped { now, requests }).await.map_err(Error::unavailable)?.data)
     }
 
     /// Confirms with a majority that this node leads, and waits for its replica. Returns the term.
@@ -222,6 +250,8 @@ impl Consensus {
 
     pub async fn stop(&self) {
         drop(self.raft.shutdown().await);
-        drop(self.log.flush().await);
+        if self.log.flush().await.is_ok() {
+            drop(self.update_anchor().await);
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! Raft's messages between nodes.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use onecron_client::{Error, codec};
+use onecron_client::{Error, codec, wire::time_for};
 use openraft::{
     RaftNetworkFactory, RaftNetworkV2, Snapshot,
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
@@ -14,6 +14,7 @@ use openraft::{
     },
     type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf},
 };
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Consensus, Types, size_of_entry};
@@ -29,7 +30,8 @@ pub(super) const INSTALL_TIME: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum RaftCall {
-    Append(AppendEntriesRequest<Types>),
+    /// With a committed index that the recipient has acknowledged, and so must still have.
+    Append(AppendEntriesRequest<Types>, Option<u64>),
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     Transfer(TransferLeaderRequest<Types>),
@@ -49,13 +51,26 @@ pub enum RaftCall {
 impl RaftCall {
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
-        if let Self::Append(request) = self { request.entries.iter().map(size_of_entry).sum() } else { 0 }
+        if let Self::Append(request, _) = self { request.entries.iter().map(size_of_entry).sum() } else { 0 }
     }
 }
 
-pub(super) struct Network(pub(super) Arc<Peers>);
+/// A committed index that a node has acknowledged.
+type Floor = Arc<Mutex<Option<u64>>>;
+
+pub(super) struct Network {
+    peers: Arc<Peers>,
+    floors: BTreeMap<u64, Floor>,
+}
+
+impl Network {
+    pub(super) fn new(peers: Arc<Peers>) -> Self {
+        Self { peers, floors: BTreeMap::new() }
+    }
+}
 
 pub(super) struct Link {
+    floor: Floor,
     peers: Arc<Peers>,
     id: u64,
     peer: Peer,
@@ -65,7 +80,12 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, id: u64, peer: &Peer) -> Link {
-        Link { peers: self.0.clone(), id, peer: peer.clone() }
+        Link {
+            floor: self.floors.entry(id).or_default().clone(),
+            peers: self.peers.clone(),
+            id,
+            peer: peer.clone(),
+        }
     }
 }
 
@@ -93,9 +113,14 @@ impl RaftNetworkV2<Types> for Link {
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         // Heartbeats have a connection of their own, so that a large entry does not cause an election.
         let lane = if request.entries.is_empty() { Lane::Control } else { Lane::Log };
-        let call = RaftCall::Append(request);
+        let committed = request.leader_commit.filter(|_| lane == Lane::Log);
+        let call = RaftCall::Append(request, *self.floor.lock());
         let result: StreamAppendResult<Types> =
-            self.call(lane, MESSAGE_TIME + crate::time_for(call.bytes()), call).await?;
+            self.call(lane, MESSAGE_TIME + time_for(call.bytes()), call).await?;
+        if let Ok(matching) = &result {
+            let mut floor = self.floor.lock();
+            *floor = (*floor).max(matching.map(|id| id.index).min(committed.map(|id| id.index)));
+        }
         Ok(result.map_err(Into::into))
     }
 
@@ -136,7 +161,7 @@ impl RaftNetworkV2<Types> for Link {
                 let call = RaftCall::SnapshotChunk { transfer, offset, bytes: snapshot.slice_ref(chunk) };
                 self.call::<()>(Lane::Bulk, MESSAGE_TIME * 5, call).await?;
             }
-            let time = (MESSAGE_TIME * 5 + crate::time_for(snapshot.len())).min(INSTALL_TIME);
+            let time = (MESSAGE_TIME * 5 + time_for(snapshot.len())).min(INSTALL_TIME);
             self.call(Lane::Bulk, time, RaftCall::SnapshotEnd { transfer, vote, meta }).await
         };
         tokio::select! {
@@ -154,7 +179,12 @@ impl Consensus {
         }
         let raft = &self.raft;
         match call {
-            RaftCall::Append(request) => reply(
+            RaftCall::Append(_, floor) if self.log.is_short_of(floor) => {
+                self.went_back.cancel();
+                reply(Err::<(), _>("its log has gone back"))
+            }
+            _ if self.went_back.is_cancelled() => reply(Err::<(), _>("its log has gone back")),
+            RaftCall::Append(request, _) => reply(
                 raft.append_entries(request)
                     .await
                     .map(|result| -> StreamAppendResult<Types> { result.map_err(Into::into) }),

@@ -11,15 +11,21 @@ use openraft::{
 };
 use tempfile::TempDir;
 
-use super::{Stamped, Types, log::Log, machine::Machine};
-use crate::disk::Disk;
+use super::{
+    Stamped, Types,
+    log::{Found, Log},
+    machine::Machine,
+};
+use crate::disk::{Dir, Disk};
 
 /// The writer of a log that was just dropped lets go of the directory a moment later.
 async fn open(dir: &TempDir) -> (Log, Machine) {
     for _ in 0..500 {
-        if let Ok(disk) = Disk::open(dir.path(), &"n1".parse().unwrap()) {
+        if let Ok(locked) = Dir::lock(dir.path(), None) {
+            let disk = Disk::open(locked.into()).unwrap();
+            let found = Found::read(&disk).unwrap();
             return (
-                Log::open(disk.into()).unwrap(),
+                Log::open(disk.into(), found).unwrap(),
                 Machine::open(dir.path().join("snapshot"), Arc::default()).unwrap(),
             );
         }
@@ -51,7 +57,7 @@ async fn largest_entries_make_no_blob_and_survive_reopening() {
             by: "x".repeat(bytes).into(),
             action: Action::Resume { job: None },
         });
-        let stamped = Stamped { now: Time::default(), term: None, request: request.into() };
+        let stamped = Stamped { now: Time::default(), requests: vec![(None, request.into())] };
         Entry {
             log_id: openraft::testing::log_id::<Types>(1, 1, index),
             payload: EntryPayload::Normal(stamped),
@@ -71,7 +77,9 @@ async fn largest_entries_make_no_blob_and_survive_reopening() {
 
     let read = open(&dir).await.0.try_get_log_entries(..).await.unwrap();
     let size = |entry: &openraft::type_config::alias::EntryOf<Types>| match &entry.payload {
-        EntryPayload::Normal(Stamped { request, .. }) if let Request::Operate(operation) = &**request => {
+        EntryPayload::Normal(Stamped { requests, .. })
+            if let Request::Operate(operation) = &*requests[0].1 =>
+        {
             operation.by.len()
         }
         _ => 0,

@@ -13,7 +13,8 @@ pub type Variables = BTreeMap<String, String>;
 /// The node's own environment, without onecron's settings or anything that holds the secret.
 pub fn inheritable(secret: &Secret) -> Vec<(OsString, OsString)> {
     let private = |name: &OsString, value: &OsString| {
-        name.to_string_lossy().starts_with("ONECRON_") || value.to_string_lossy().contains(secret.expose())
+        name.to_string_lossy().starts_with("ONECRON_")
+            || secret.lines().any(|line| value.to_string_lossy().contains(line))
     };
     std::env::vars_os().filter(|(name, value)| !private(name, value)).collect()
 }

@@ -1,18 +1,40 @@
-//! `onecron apply`: an operator replaces files of the job set.
+//! Replacing files of the job set: an operator's `apply`, and a program's registration.
 
 use std::sync::Arc;
 
+use super::Caller;
 use onecron_client::{Error, api::Upload};
 use onecron_core::{
     Problem, State,
+    model::Scope,
     request::{Action, FileChange, Operation, Origin, Request, Response},
     view::{Preview, View},
 };
-use onecron_schedule::{FileKind, sections};
+use onecron_schedule::{CronFile, FileKind, ProgramJob, sections};
 
 use crate::{files, node::Node};
 
-pub(super) async fn apply(node: &Node, id: u64, by: Arc<str>, upload: Upload) -> Result<Preview, Error> {
+pub(super) async fn register(
+    node: &Node,
+    caller: &Caller,
+    id: u64,
+    label: &str,
+    program: &str,
+    jobs: &[ProgramJob],
+) -> Result<(), Error> {
+    let file = tokio::task::block_in_place(|| CronFile::of_program(program, jobs)).map_err(Error::Refused)?;
+    // They would have the nodes call any address that the nodes can reach.
+    if file.jobs().any(|job| job.options().notify.is_some() || job.options().ping.is_some()) {
+        caller.check(node, &[Scope::Admin]).map_err(|problem| problem.in_file("`notify` and `ping`"))?;
+    }
+    if node.current().await?.file(&file.name).is_none_or(|current| current.hash() != file.hash) {
+        let change = FileChange { name: file.name.clone(), file: Some(file), origin: Origin::Operator };
+        node.operate(id, caller.signature(label), Action::SetFiles(vec![change])).await?;
+    }
+    Ok(())
+}
+
+pub async fn apply(node: &Node, id: u64, by: Arc<str>, upload: Upload) -> Result<Preview, Error> {
     let state = node.current().await?;
     let (request, preview) = tokio::task::block_in_place(|| {
         let action = Action::SetFiles(changes(node, &state, &upload).map_err(Error::Refused)?);

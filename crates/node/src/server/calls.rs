@@ -8,18 +8,19 @@ use onecron_client::{
     api::{Call, Output},
     codec,
 };
-use onecron_core::{
-    NodeName, Problem,
-    model::Token,
-    request::{Applicant, Open, Request},
-};
+use onecron_core::{NodeName, Problem, model::Token};
 use serde::Serialize;
 
-use super::{apply, control, queries, status};
+use super::{
+    Caller, access, apply, control,
+    leases::{self, routed},
+    queries, status,
+};
 use crate::{
     heavy,
     node::Node,
     peers::{Internal, Lane},
+    scheduler::Agent,
 };
 
 pub(super) fn reply(result: Result<impl Serialize, Error>) -> Vec<u8> {
@@ -34,25 +35,55 @@ pub(super) fn unreadable(error: &std::io::Error) -> Problem {
     Problem::new(format!("cannot read the request: {error}"), "use the same version of onecron on both sides")
 }
 
-pub(super) async fn answer(node: &Arc<Node>, is_peer: bool, body: Bytes) -> Vec<u8> {
+/// What the calls on one connection share.
+pub(super) struct Line {
+    pub(super) caller: Caller,
+    pub(super) is_peer: bool,
+    pub(super) agent: Agent,
+}
+
+pub(super) async fn answer(node: &Arc<Node>, Line { caller, is_peer, agent }: &Line, body: Bytes) -> Vec<u8> {
     let call = match heavy(body.len(), move || codec::decode(&body)) {
         Ok(call) => call,
         Err(error) => return refuse(unreadable(&error)),
     };
+    if let Err(problem) = caller.check(node, access::scopes_for(&call)) {
+        return refuse(problem);
+    }
     match call {
-        Call::Submit(
-            request @ (Request::Open(Open { applicant: Applicant::Client { .. }, .. })
-            | Request::Batch(_)
-            | Request::Close(_)),
-        ) => reply(node.submit(request.into()).await),
-        Call::Submit(_) => refuse(Problem::new("a client cannot submit this", "it is for nodes")),
-        Call::Renew(lease) => reply(node.renew(lease).await),
-        Call::Query(query) => queries::answer(node, query).await,
-        Call::Control { id, by, control } => reply(control::perform(node, id, by, control).await),
-        Call::Apply { id, by, upload } => reply(apply::apply(node, id, by, upload).await),
+        Call::Submit(request) => reply(routed(node, leases::submit(node, caller, request).await)),
+        Call::Renew(lease) => reply(routed(node, leases::renew(node, caller, lease).await)),
+        Call::News { lease, after } => reply(routed(node, leases::news(node, caller, lease, after).await)),
+        Call::Offers(lease) => reply(
+            async {
+                caller.holds(node, lease).await?;
+                agent.offers(node, lease).await
+            }
+            .await,
+        ),
+        Call::Answers(answers) => {
+            agent.take_answers(answers);
+            reply(Ok(()))
+        }
+        Call::Register { id, by, program, jobs } => {
+            reply(Box::pin(apply::register(node, caller, id, &by, &program, &jobs)).await)
+        }
+        Call::Query(query) => Box::pin(queries::answer(node, caller, query)).await,
+        Call::Control { id, by, control } => {
+            reply(Box::pin(control::perform(node, id, caller.signature(&by), control)).await)
+        }
+        Call::CreateToken { id, by, name, scopes } => {
+            reply(Box::pin(control::create_token(node, id, caller.signature(&by), name, scopes)).await)
+        }
+        Call::Apply { id, by, upload } => {
+            reply(Box::pin(apply::apply(node, id, caller.signature(&by), upload)).await)
+        }
+        Call::Internal(_) if caller.owner().is_some() => {
+            refuse(Problem::new("refused: a token cannot speak as a node", "nodes use the secret"))
+        }
         Call::Output { node: name, token, offset } => reply(fetch_output(node, &name, token, offset).await),
         Call::Internal(bytes) => match heavy(bytes.len(), move || codec::decode(&bytes)) {
-            Ok(message) => internal(node, is_peer, message).await,
+            Ok(message) => internal(node, *is_peer, message).await,
             Err(error) => refuse(unreadable(&error)),
         },
     }
@@ -74,9 +105,16 @@ async fn internal(node: &Node, is_peer: bool, message: Internal) -> Vec<u8> {
     }
 }
 
-async fn fetch_output(node: &Node, name: &NodeName, token: Token, offset: u64) -> Result<Output, Error> {
+pub async fn fetch_output(node: &Node, name: &NodeName, token: Token, offset: u64) -> Result<Output, Error> {
     if *name == node.config.name {
         return Ok(own_output(node, token, offset).await);
+    }
+    if name.starts_with(onecron_schedule::PROGRAM_PREFIX) {
+        // What an in-process job prints is its program's own.
+        return Ok(Output {
+            complete: !node.replica.state().runs().contains_key(&token),
+            ..Output::default()
+        });
     }
     let roster = node.consensus.roster();
     let away = || {

@@ -1,23 +1,46 @@
 //! Turns an operator's command into an action on the state.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use onecron_client::{
     Error,
     api::{Control, Done},
 };
 use onecron_core::{
-    request::Action,
+    Problem,
+    model::Scope,
+    request::{Action, FileChange, Origin},
     view::{LockTarget, View},
 };
 
 use crate::{leader::LeaderCall, node::Node};
 
-pub(super) async fn perform(node: &Node, id: u64, by: Arc<str>, control: Control) -> Result<Done, Error> {
+/// Returns the token, of which the cluster keeps only the hash.
+pub async fn create_token(
+    node: &Node,
+    id: u64,
+    by: Arc<str>,
+    name: String,
+    scopes: BTreeSet<Scope>,
+) -> Result<String, Error> {
+    let token = node.config.secret.token_for(format!("{id} {name}").as_bytes())?;
+    node.operate(id, by, Action::CreateToken { name: name.clone(), scopes, digest: token.digest() }).await?;
+    // A first attempt may have gone through a node with another secret.
+    match node.current().await?.api_token(&token.digest()) {
+        Some(_) => Ok(token.expose().to_owned()),
+        None => Err(Problem::new(
+            format!("the token {name} was made, but its text is lost"),
+            "revoke it, and create it again",
+        )
+        .into()),
+    }
+}
+
+pub async fn perform(node: &Node, id: u64, by: Arc<str>, control: Control) -> Result<Done, Error> {
     let state = node.current().await?;
     let mut meant = None;
     let mut found = |id| *meant.insert(id);
-    let mut find = |text: String| state.find_job(&text).map(&mut found);
+    let mut find = |text: String| state.find_job(&text).map(&mut found).map_err(Error::NotFound);
     let action = match control {
         Control::Run { job } => Action::Run(find(job)?),
         Control::Kill { job } => Action::Kill(find(job)?),
@@ -31,20 +54,35 @@ pub(super) async fn perform(node: &Node, id: u64, by: Arc<str>, control: Control
                 force,
             }
         }
-        Control::Release { lock, force } => match state.find_lock(&lock)? {
+        Control::Release { lock, force } => match state.find_lock(&lock).map_err(Error::NotFound)? {
             LockTarget::Job(job) => Action::Release { job: found(job), force },
             LockTarget::Named(name) => Action::ReleaseNamed { name, force },
         },
-        Control::Reset { lock } => match state.find_lock(&lock)? {
+        Control::Reset { lock } => match state.find_lock(&lock).map_err(Error::NotFound)? {
             LockTarget::Job(job) => Action::Reset(found(job)),
             LockTarget::Named(name) => Action::ResetNamed(name),
         },
-        Control::Drain { node, drained } => Action::Drain { node: state.find_node(&node)?, drained },
+        Control::Drain { node, drained } => {
+            Action::Drain { node: state.find_node(&node).map_err(Error::NotFound)?, drained }
+        }
+        Control::RevokeToken { name } => Action::RevokeToken(name),
+        Control::Forget { program } => {
+            let prefix = onecron_schedule::PROGRAM_PREFIX;
+            let name = format!("{prefix}{}", program.trim_start_matches(prefix));
+            let unknown = || {
+                Problem::new(
+                    format!("no program named `{program}` has registered jobs"),
+                    "`onecron jobs` shows them as app:PROGRAM/JOB",
+                )
+            };
+            state.file(&name).ok_or_else(unknown).map_err(Error::NotFound)?;
+            Action::SetFiles(vec![FileChange { name, file: None, origin: Origin::Operator }])
+        }
         Control::Remove { node: name } => {
             let name = if node.consensus.roster().find(&name).is_some() {
                 name.parse()?
             } else {
-                state.find_node(&name)?
+                state.find_node(&name).map_err(Error::NotFound)?
             };
             state.may_forget(&name)?;
             node.to_leader(&LeaderCall::Remove(name.clone())).await?;

@@ -1,52 +1,65 @@
-//! The node's one port: TLS, and behind it the framed protocol or the HTTP probes.
+//! The node's one port: TLS, and behind it the framed protocol or HTTP.
 
-mod apply;
-mod calls;
-mod control;
-mod probes;
-mod queries;
+pub mod access;
+pub mod apply;
+pub mod calls;
+pub mod control;
+pub mod leases;
+pub mod queries;
 mod status;
+mod strangers;
 
 use std::{sync::Arc, time::Duration};
 
+pub use access::Caller;
+use calls::Line;
 use onecron_client::{
     Error, codec,
     wire::{self, Frames, Hello},
 };
+use onecron_core::{limits, model::Scope};
 use rustls::ServerConfig;
+pub use strangers::Stranger;
+use strangers::Strangers;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    sync::mpsc,
     task::JoinSet,
     time::timeout,
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use crate::node::Node;
-
-/// Connections that have not shown a credential, and how long each may last.
-const STRANGERS: usize = 1_024;
-const STRANGER_TIME: Duration = Duration::from_secs(5);
+use crate::{http, node::Node};
 
 const CONNECTIONS: usize = 16_384;
-
 /// Peers and lease holders speak every few seconds. A connection that is silent for this long is dead or idle.
 const SILENCE: Duration = Duration::from_secs(900);
+/// The largest frame from someone who cannot change anything, and from a program: a run's items and a batch.
+const SMALL_FRAME: usize = 16 << 10;
+const PROGRAM_FRAME: usize = 2 * limits::ITEMS_BYTES;
 
 pub async fn accept(node: &Arc<Node>, listener: TcpListener, tls: Arc<ServerConfig>) {
-    let (tls, strangers) = (TlsAcceptor::from(tls), Arc::new(Semaphore::new(STRANGERS)));
+    let (tls, strangers, site) = (TlsAcceptor::from(tls), Strangers::default(), Arc::<http::Site>::default());
     let mut connections = JoinSet::new();
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
             Some(_) = connections.join_next() => continue,
         };
-        match (accepted, strangers.clone().try_acquire_owned()) {
-            (Ok((socket, _)), Ok(place)) if connections.len() < CONNECTIONS => {
-                connections.spawn(converse(node.clone(), tls.clone(), socket, place));
+        match accepted {
+            Ok((socket, _)) if connections.len() < CONNECTIONS => {
+                let (node, tls, site, stranger) =
+                    (node.clone(), tls.clone(), site.clone(), Arc::new(strangers.arrive()));
+                connections.spawn(async move {
+                    tokio::select! {
+                        biased;
+                        () = converse(node, tls, &site, socket, stranger.clone()) => {}
+                        () = stranger.unwelcome() => {}
+                    }
+                });
             }
-            (Ok(_), _) => {}
-            (Err(error), _) => {
+            Ok(_) => {}
+            Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
@@ -54,34 +67,56 @@ pub async fn accept(node: &Arc<Node>, listener: TcpListener, tls: Arc<ServerConf
     }
 }
 
-async fn converse(node: Arc<Node>, tls: TlsAcceptor, socket: TcpStream, place: OwnedSemaphorePermit) {
+async fn converse(
+    node: Arc<Node>,
+    tls: TlsAcceptor,
+    site: &http::Site,
+    socket: TcpStream,
+    stranger: Arc<Stranger>,
+) {
     drop(socket.set_nodelay(true));
-    let Ok(Ok(stream)) = timeout(STRANGER_TIME, tls.accept(socket)).await else { return };
+    let Ok(stream) = tls.accept(socket).await else { return };
     let session = stream.get_ref().1;
     // A certificate that is there has been checked against the cluster's authority.
-    if session.peer_certificates().is_some() && session.alpn_protocol() == Some(wire::ALPN) {
-        drop(place);
-        serve_frames(node, stream).await;
+    let has_certificate = session.peer_certificates().is_some();
+    if session.alpn_protocol().is_some_and(|protocol| wire::PROTOCOLS.contains(&protocol)) {
+        serve_frames(node, stream, has_certificate, &stranger).await;
     } else {
-        drop(timeout(STRANGER_TIME, probes::serve(node, stream)).await);
+        Box::pin(site.serve(node, stream, has_certificate, stranger)).await;
     }
 }
 
-async fn serve_frames(node: Arc<Node>, stream: TlsStream<TcpStream>) {
+async fn greet(node: &Node, has_certificate: bool, hello: &[u8]) -> Result<Line, Error> {
+    let hello = codec::decode(hello).map_err(|error| calls::unreadable(&error))?;
+    let token = if let Hello::Client { token } = &hello { token.as_deref() } else { None };
+    let caller = Caller::identify(node, has_certificate, token).await?;
+    if let Hello::Peer { cluster, to, to_name, from_address } = &hello {
+        node.greet(*cluster, *to, to_name, from_address)?;
+    }
+    Ok(Line { caller, is_peer: matches!(hello, Hello::Peer { .. }), agent: Default::default() })
+}
+
+async fn serve_frames(
+    node: Arc<Node>,
+    stream: TlsStream<TcpStream>,
+    has_certificate: bool,
+    stranger: &Stranger,
+) {
     let (reader, writer) = tokio::io::split(stream);
     let (replies, queue) = mpsc::channel(wire::CALLS);
     let reading = async move {
         let mut frames = Frames::new(reader);
-        let Ok(Some((number, hello))) = timeout(STRANGER_TIME, frames.next()).await else { return };
-        let is_peer = match codec::decode(&hello) {
-            Ok(Hello::Client) => Ok(false),
-            Ok(Hello::Peer { cluster, to, to_name, from_address }) => {
-                node.greet(cluster, to, &to_name, &from_address).map(|()| true)
-            }
-            Err(error) => Err(calls::unreadable(&error)),
-        };
-        drop(replies.send((number, codec::encode(&is_peer.clone().map(drop).map_err(Error::from)))).await);
-        let Ok(is_peer) = is_peer else { return };
+        frames.limit(SMALL_FRAME);
+        let Some((number, hello)) = frames.next().await else { return };
+        let line = greet(&node, has_certificate, &hello).await;
+        drop(replies.send((number, codec::encode(&line.as_ref().map(drop)))).await);
+        let Ok(line) = line.map(Arc::new) else { return };
+        stranger.welcome();
+        frames.limit(match &line.caller {
+            caller if caller.has(Scope::Admin) => wire::FRAME_BYTES,
+            caller if caller.has(Scope::Lock) => PROGRAM_FRAME,
+            _ => SMALL_FRAME,
+        });
 
         let mut calls = JoinSet::new();
         while let Ok(Some((number, body))) = timeout(SILENCE, frames.next()).await {
@@ -89,9 +124,9 @@ async fn serve_frames(node: Arc<Node>, stream: TlsStream<TcpStream>) {
             if calls.len() >= wire::CALLS {
                 calls.join_next().await;
             }
-            let (node, replies) = (node.clone(), replies.clone());
+            let (node, line, replies) = (node.clone(), line.clone(), replies.clone());
             calls.spawn(async move {
-                drop(replies.send((number, calls::answer(&node, is_peer, body).await)).await)
+                drop(replies.send((number, calls::answer(&node, &line, body).await)).await)
             });
         }
         // A change of members must not be left half made because its caller has gone.

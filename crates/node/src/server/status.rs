@@ -50,13 +50,21 @@ impl Report {
     }
 }
 
-/// The reports of the nodes that answer, by their ids.
-pub(super) async fn gather(node: &Node) -> BTreeMap<u64, Report> {
+/// The reports of the nodes that answer, by their ids. A problem may quote a cron file, so only `in_full` has them.
+pub(super) async fn gather(node: &Node, in_full: bool) -> BTreeMap<u64, Report> {
     let roster = node.consensus.roster();
     let others = roster.nodes.iter().filter(|(id, _)| **id != node.id).map(|(id, peer)| async move {
         Some((*id, node.peers.call(*id, peer, Lane::Control, REPORT_TIME, &Internal::Report).await.ok()?))
     });
-    join_all(others).await.into_iter().flatten().chain([(node.id, Report::of(node))]).collect()
+    let mut reports: BTreeMap<_, _> =
+        join_all(others).await.into_iter().flatten().chain([(node.id, Report::of(node))]).collect();
+    for report in reports.values_mut().filter(|report| !in_full && !report.problems.is_empty()) {
+        report.problems = vec![Problem::new(
+            "its cron files have a problem",
+            "`onecron status` with the admin scope shows it",
+        )];
+    }
+    reports
 }
 
 pub(super) fn assemble(

@@ -44,6 +44,12 @@ pub(crate) struct Warden {
 impl Warden {
     /// Kills whatever an earlier node and its warden left running.
     pub(crate) async fn new(data: &Path, max_running: u32) -> Result<Self, Problem> {
+        if max_running == 0 {
+            return Ok(Self {
+                setup: Setup { data: data.to_owned(), open_files: None },
+                line: Mutex::default(),
+            });
+        }
         // The node needs a descriptor for each connection. Jobs get the limit that it was started with.
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });

@@ -8,6 +8,7 @@ mod line;
 mod links;
 mod options;
 mod parse;
+mod program;
 mod text;
 mod user_column;
 
@@ -20,6 +21,7 @@ pub use http::HttpCall;
 pub use links::check_links;
 pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, parse_tag};
 pub use parse::Parsed;
+pub use program::{PROGRAM_PREFIX, ProgramJob};
 use serde::{Deserialize, Serialize};
 pub use text::{Section, decode, sections};
 pub use user_column::{Host, NoHost};
@@ -31,6 +33,8 @@ use crate::JobName;
 pub enum FileKind {
     User,
     System,
+    /// Made from the jobs that a program registers. They run in its replicas, and never in a shell.
+    Program,
 }
 
 /// A parsed cron file. Its jobs share its variables and options, so that its size in memory and on
@@ -117,6 +121,10 @@ impl Job {
     /// The expression that decides when the job fires.
     pub fn expression(&self) -> &Arc<str> {
         self.pinned.as_ref().unwrap_or(&self.schedule)
+    }
+
+    pub fn is_in_process(&self) -> bool {
+        self.file.kind == FileKind::Program
     }
 
     pub fn is_reboot(&self) -> bool {

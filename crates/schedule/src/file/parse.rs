@@ -10,7 +10,7 @@ use super::{
     command::main_program,
     line::{after_marker, any_directive, assignment, split_schedule},
     options::{KEYS, Setting, settings},
-    user_column,
+    program, user_column,
 };
 use crate::{JobName, Problem, Schedule, Zone, digest, expr::tilde, limits, nearest};
 
@@ -221,11 +221,23 @@ impl<'a> Parser<'a> {
             pending.map(|pending| (pending.name, pending.settings)).unwrap_or_default();
         let (schedule, rest) = split_schedule(line)?;
         let schedule = self.valid(&schedule)?;
-        let (column, command) = user_column::split(rest, self.file.kind, self.declared, self.host)?;
+        let in_process = self.file.kind == FileKind::Program;
+        let (column, command) = match in_process {
+            true => (None, rest),
+            false => user_column::split(rest, self.file.kind, self.declared, self.host)?,
+        };
 
         let mut options = self.defaults.clone();
         settings.iter().try_for_each(|(key, value)| options.set(key, value))?;
         options.check(&schedule)?;
+        let given_name = match in_process {
+            true => {
+                given_name.map(|name| program::confine(&self.file.name, &name, &mut options)).transpose()?
+            }
+            false => {
+                program::keep_out(&self.file.name, given_name.as_ref(), &options).map(|()| given_name)?
+            }
+        };
         let given = |wanted: &str| settings.iter().any(|(key, _)| key == wanted);
         if given("user") && column.is_some_and(|column| options.user.as_deref() != Some(column)) {
             return Err(Problem::new("`user=` and the user column name different users", "remove `user=`"));

@@ -1,9 +1,14 @@
-//! Drives the scheduler: feeds it events and time, sends its commands, and starts what is granted.
+//! The node's scheduler: sends its commands, and starts what is granted.
 
-use std::{sync::Arc, time::Duration};
+mod agent;
+mod driver;
 
+use std::sync::Arc;
+
+pub use agent::Agent;
+use driver::Driver;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
-use onecron_client::{Uptime, session::Answer};
+use onecron_client::session::Answer;
 use onecron_core::{
     Event, State, Time,
     model::Token,
@@ -11,12 +16,8 @@ use onecron_core::{
     scheduler::{Claim, Host, Key, Order, Scheduler},
 };
 use onecron_schedule as schedule;
-use tokio::time::sleep;
 
 use crate::{node::Node, runner};
-
-/// How often the tz database is read again.
-const ZONE_AGE: Duration = Duration::from_secs(3_600);
 
 impl Host for Node {
     fn cannot_run(&self, spec: &schedule::Job) -> Option<String> {
@@ -29,35 +30,16 @@ impl Host for Node {
 }
 
 pub async fn drive(node: &Arc<Node>) {
-    let mut scheduler = Scheduler::new(node.config.name.clone());
-    let (mut states, mut clock, mut standing) =
-        (node.replica.subscribe(), node.clock.subscribe(), node.session.standing());
-    let mut answers = FuturesUnordered::new();
-    let (mut zones_read, mut ready) = (Uptime::now(), false);
+    let (mut driver, mut standing) = (Driver::new(node, node.config.name.clone()), node.session.standing());
+    let (mut answers, mut ready) = (FuturesUnordered::new(), false);
     loop {
-        states.mark_unchanged();
-        let (state, events) = node.replica.drain();
-        crate::heavy(events.len() * 64 + events.contains(&Event::Reset) as usize * (1 << 20), || {
-            for event in &events {
-                scheduler.notice(&state, event);
-                revoke(node, &state, event);
-            }
-        });
-        if zones_read.elapsed() > ZONE_AGE {
-            zones_read = Uptime::now();
-            tokio::task::block_in_place(|| scheduler.reload_zones(&state));
-        }
-
-        // A replica that shows this process's lease has caught up with all that came before it.
+        let state = driver.catch_up(node, |state, event| revoke(node, state, event));
         let lease = standing.borrow_and_update().lease;
-        let current = lease.is_some()
-            && state.members().get(&node.config.name).is_some_and(|member| member.lease == lease);
-        let mut wake = Time::MAX;
-        if let Some(now) = node.clock.agreed_now().filter(|_| current) {
+        if let Some(orders) = driver.poll(node, &state, lease, &**node) {
             if !std::mem::replace(&mut ready, true) {
                 announce(node, &state);
             }
-            for Order { key, command, claim } in scheduler.poll(&state, now, &**node) {
+            for Order { key, command, claim } in orders {
                 // The replica may not show yet that this node is stopping.
                 let held_back = node.runner.stopping.is_cancelled() && claim.is_some();
                 let command = if held_back { Command::Stopping } else { command };
@@ -65,22 +47,17 @@ pub async fn drive(node: &Arc<Node>) {
                 answers
                     .push(node.session.send(command).map(move |answer| (key, claim, in_flight, answer.ok())));
             }
-            wake = scheduler.next_wake();
         }
         drop(state);
 
-        let wait = wake.since(node.clock.now()).min(Duration::from_secs(1));
-        let timer = async { if wait.is_zero() { tokio::task::yield_now().await } else { sleep(wait).await } };
         let mut answered = tokio::select! {
             biased;
             Some(answer) = answers.next() => Some(answer),
-            _ = states.changed() => None,
             _ = standing.changed() => None,
-            _ = clock.changed() => None,
-            () = timer => None,
+            () = driver.wait(node) => None,
         };
         while let Some((key, claim, _in_flight, answer)) = answered {
-            settle(node, &mut scheduler, key, claim, answer);
+            settle(node, &mut driver.scheduler, key, claim, answer);
             answered = answers.next().now_or_never().flatten();
         }
     }
@@ -117,6 +94,7 @@ fn revoke(node: &Node, state: &State, event: &Event) {
 fn announce(node: &Node, state: &State) {
     let timezone = state.settings().map_or("UTC", |settings| &settings.timezone);
     tracing::info!(timezone, "ready");
+    node.controls.progress.send_replace(Some((node.address.clone(), true)));
     if node.config.timezone.as_deref().is_some_and(|wanted| wanted != timezone) {
         tracing::warn!(
             timezone,

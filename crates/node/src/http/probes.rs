@@ -1,33 +1,16 @@
 //! `/healthz` and `/readyz`: all that answers without a credential.
 
-use std::sync::Arc;
-
-use axum::{Router, extract::State, http::StatusCode, routing::get};
-use hyper::server::conn::http1;
-use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use axum::{Extension, Router, http::StatusCode, routing::get};
 use onecron_client::Uptime;
-use tokio::net::TcpStream;
-use tokio_rustls::server::TlsStream;
 
-use crate::node::Node;
+use super::Visit;
 
-pub async fn serve(node: Arc<Node>, stream: TlsStream<TcpStream>) {
-    let router = Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .fallback(async || (StatusCode::UNAUTHORIZED, "this needs a credential\n"))
-        .with_state(node);
-    let mut http = http1::Builder::new();
-    drop(
-        http.keep_alive(false)
-            .max_buf_size(16 << 10)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
-            .await,
-    );
+pub(super) fn router() -> Router {
+    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
 }
 
 /// Names the first stage that fails, and nothing that a stranger should not know.
-async fn ready(State(node): State<Arc<Node>>) -> (StatusCode, String) {
+async fn ready(Extension(Visit { node, .. }): Extension<Visit>) -> (StatusCode, String) {
     let standing = node.session.standing().borrow().clone();
     let caught_up = node
         .replica

@@ -1,0 +1,96 @@
+//! `onecron backup` and `onecron restore`
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use axum::body::Bytes;
+use onecron_client::{
+    api::{Query, Seen},
+    wire::FRAME_BYTES,
+};
+use onecron_core::{Problem, State};
+use onecron_node::backup;
+
+use crate::{
+    connect::{Target, operator},
+    failure::Outcome,
+    print,
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A backup holds the jobs with their variables, the locks and the history, but no output."
+)]
+pub struct BackupArgs {
+    /// Replaced whole or not at all, and readable only by you
+    file: PathBuf,
+    /// Read a stopped node's directory, and not the running cluster
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Stop all nodes of the old cluster first. Restore on one machine only, then start that node and the
+others, with their usual flags and empty directories.
+
+Example:
+  onecron restore onecron.backup --data /var/lib/onecron")]
+pub struct RestoreArgs {
+    file: PathBuf,
+    /// An unused directory, for the first node of the new cluster
+    #[arg(long, env = "ONECRON_DATA", value_name = "DIR")]
+    data: PathBuf,
+}
+
+pub async fn backup(BackupArgs { file, data }: BackupArgs, target: &Target) -> Outcome {
+    let seen: Seen<Bytes> = match data {
+        Some(dir) => Seen { data: backup::encode(&backup::read_directory(&dir).await?).into(), stale: None },
+        None => target.query(Query::Backup).await?,
+    };
+    let state = backup::decode(&seen.data)?;
+    write(&file, &seen.data).map_err(|error| {
+        Problem::new(format!("cannot write it: {error}"), "give a path in a directory that you may write to")
+            .in_file(file.display())
+    })?;
+    print::note(format_args!("wrote {}: {}", file.display(), summary(&state)));
+    print::fresh(&seen)
+}
+
+fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let dir = path.parent().unwrap_or(&path);
+    let mut draft = tempfile::NamedTempFile::new_in(dir)?;
+    draft.write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    draft.persist(&path)?;
+    File::open(dir)?.sync_all()
+}
+
+pub fn restore(RestoreArgs { file, data }: RestoreArgs) -> Outcome {
+    let mut bytes = Vec::new();
+    let read = File::open(&file).and_then(|file| file.take(4 * FRAME_BYTES as u64).read_to_end(&mut bytes));
+    let read =
+        read.map_err(|error| Problem::new(format!("cannot read it: {error}"), "give the path of a backup"));
+    let state =
+        read.and_then(|_| backup::decode(&bytes)).map_err(|problem| problem.in_file(file.display()))?;
+    let summary = summary(&state);
+    backup::restore(state, &data, super::wall_clock(), &operator())?;
+    print::note(format_args!("restored {summary}"));
+    print::note(
+        "Start a node on this directory, and the others on empty ones. API tokens must be made anew.",
+    );
+    Ok(())
+}
+
+fn summary(state: &State) -> String {
+    let (jobs, records) =
+        (print::count(state.jobs().count(), "job"), print::count(state.history().len(), "record"));
+    format!("{jobs} and {records}, as of {}", print::time(state.last_stamp()))
+}

@@ -1,0 +1,13 @@
+//! `onecron ca`
+
+use onecron_client::{Secret, api::Query};
+
+use crate::{connect::Target, failure::Outcome, print};
+
+pub async fn run(target: &Target) -> Outcome {
+    let pem: String = match &target.secret_file {
+        Some(path) => Secret::read(path)?.authorities()?,
+        None => target.query(Query::Authority).await?.data,
+    };
+    print::lines(pem.lines())
+}

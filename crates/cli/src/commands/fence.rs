@@ -1,0 +1,26 @@
+//! `onecron fence`
+
+use onecron_core::{Problem, model::Token};
+
+use crate::{connect::Target, failure::Outcome, print};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  onecron fence \"$ONECRON_JOB\" \"$ONECRON_FENCE\" && mv report.new report"
+)]
+pub struct Args {
+    /// A lock's name, or a job's in full
+    name: String,
+    token: u64,
+}
+
+pub async fn run(Args { name, token }: Args, target: &Target) -> Outcome {
+    let holds = target.client()?.fence(&name, Token(token)).await?;
+    if target.json {
+        print::json(&serde_json::json!({ "holds": holds }))?;
+    }
+    let stale = || {
+        Problem::new(format!("token {token} does not hold {name}"), "stop: the lock may be someone else's")
+    };
+    Ok(holds.then_some(()).ok_or_else(stale)?)
+}

@@ -1,0 +1,54 @@
+//! `onecron token`
+
+use onecron_client::api::{Control, Query, Seen};
+use onecron_core::model::{ApiToken, Scope};
+
+use crate::{
+    connect::{Target, explained},
+    failure::Outcome,
+    print,
+};
+
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  export ONECRON_TOKEN=$(onecron token create billing --scope lock)")]
+pub enum Action {
+    /// Print a new token. It is shown only this once
+    Create {
+        name: String,
+        /// read (look), lock (locks and in-process jobs) or admin (everything); several with commas
+        #[arg(long, required = true, value_delimiter = ',', value_parser = explained(str::parse::<Scope>))]
+        scope: Vec<Scope>,
+    },
+    /// List the tokens
+    List,
+    /// End a token at once. Locks that it holds run out with their leases
+    Revoke { name: String },
+}
+
+pub async fn run(action: Action, target: &Target) -> Outcome {
+    match action {
+        Action::Create { name, scope } => {
+            let token = target.client()?.create_token(&name, scope.into_iter().collect()).await?;
+            match target.json {
+                true => print::json(&serde_json::json!({ "name": name, "token": token.expose() })),
+                false => print::lines([token.expose()]),
+            }
+        }
+        Action::List => {
+            let seen: Seen<Vec<ApiToken>> = target.query(Query::Tokens).await?;
+            print::answer(&seen, target.json, |tokens| {
+                print::table(["TOKEN", "SCOPES", "CREATED", "BY"], tokens.iter().map(row))
+            })
+        }
+        Action::Revoke { name } => {
+            target.control(Control::RevokeToken { name: name.clone() }).await?;
+            print::note(format_args!("{name} is revoked"));
+            Ok(())
+        }
+    }
+}
+
+fn row(token: &ApiToken) -> [String; 4] {
+    let scopes = Vec::from_iter(token.scopes.iter().map(Scope::to_string)).join(",");
+    [token.name.clone(), scopes, print::time(token.created), token.created_by.to_string()]
+}

@@ -1,0 +1,40 @@
+//! The locks that programs take by name, and those who wait for them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{LeaseId, Reason, Token};
+use crate::{
+    Time,
+    request::{Grant, Refusal},
+};
+
+/// A program's lock. Its name is apart from those of jobs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedLock {
+    pub holder: Option<LeaseId>,
+    pub token: Token,
+    pub granted: Time,
+    /// A free lock is forgotten at this time, when no interval check can need it.
+    pub keep_until: Time,
+    /// An operator has asked its holder to let go.
+    pub revoked: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiter {
+    pub lease: LeaseId,
+    /// The number that its lease gave this wait.
+    pub ticket: u64,
+    pub min_interval: Option<Duration>,
+}
+
+/// What a client is told unasked. It is kept until one of the client's batches acknowledges it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum News {
+    /// A wait is over.
+    Turn { ticket: u64, result: Result<Grant, Refusal> },
+    /// The holder should stop, or no longer holds.
+    Revoked { token: Token, reason: Reason },
+}

@@ -1,0 +1,66 @@
+//! Backups: the whole replicated state in one checked file, and the way from one to a new cluster.
+//!
+//! ```text
+//! "onecron backup\n"   the format version, one byte   the state   XXH3-64 of all that, big-endian
+//! ```
+
+use std::{path::Path, sync::Arc};
+
+use onecron_client::codec;
+use onecron_core::{FORMAT, Problem, State, Time};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{disk::Dir, raft::Stored};
+
+const MAGIC: &[u8] = b"onecron backup\n";
+
+pub fn encode(state: &State) -> Vec<u8> {
+    let mut bytes = [MAGIC, &codec::encode(state)].concat();
+    bytes.extend(xxh3_64(&bytes).to_be_bytes());
+    bytes
+}
+
+pub fn decode(bytes: &[u8]) -> Result<State, Problem> {
+    let damaged = |why: &str| Problem::new(format!("the backup is damaged: {why}"), "use another backup");
+    if !bytes.starts_with(MAGIC) {
+        return Err(Problem::new("this is not a onecron backup", "make one with `onecron backup FILE`"));
+    }
+    let checked = bytes.split_last_chunk().filter(|(body, sum)| xxh3_64(body) == u64::from_be_bytes(**sum));
+    let state = checked
+        .and_then(|(body, _)| body.get(MAGIC.len()..))
+        .ok_or_else(|| damaged("its checksum is wrong"))?;
+    if let Some(format) = state.first().filter(|format| **format > FORMAT) {
+        let message = format!("the backup has format {format}, and this release reads up to {FORMAT}");
+        return Err(Problem::new(message, "restore it with the newer release that made it"));
+    }
+    codec::decode(state).map_err(|error| damaged(&error.to_string()))
+}
+
+/// The state in a stopped node's directory.
+pub async fn read_directory(path: &Path) -> Result<State, Problem> {
+    let empty = || {
+        Problem::new("no cluster's state is stored here", "give a node's --data directory")
+            .in_file(path.display())
+    };
+    if !Dir::is_used(path) {
+        return Err(empty());
+    }
+    let dir = Arc::new(Dir::lock(path, None)?);
+    let unreadable = |error| {
+        Problem::new(format!("cannot read the store: {error}"), "use another node's directory")
+            .in_file(path.display())
+    };
+    let state = Stored::open(dir).map_err(unreadable)?.final_state().await.map_err(unreadable)?;
+    Some(state).filter(|state| state.revision() > 0).ok_or_else(empty)
+}
+
+/// Makes an unused directory the first node of a new cluster. Empty nodes then join it.
+pub fn restore(mut state: State, path: &Path, now: Time, by: &str) -> Result<(), Problem> {
+    if Dir::is_used(path) {
+        let hint = "move it away or give an empty one; nothing is overwritten";
+        return Err(Problem::new("a node has already used this directory", hint).in_file(path.display()));
+    }
+    state.restore(now, by);
+    let dir = Arc::new(Dir::lock(path, None)?);
+    Stored::open(dir.clone()).and_then(|stored| stored.seed(&state)).map_err(|error| dir.failed(error))
+}

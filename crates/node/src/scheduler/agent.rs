@@ -1,0 +1,91 @@
+//! The scheduler of a program's process, which has no replica of its own. It only makes offers.
+
+use onecron_client::{
+    Error,
+    api::{Answered, Offer, Offers, POLL},
+};
+use onecron_core::{
+    State, Time,
+    model::{Holder, LeaseId, Token},
+    scheduler::{Host, Order},
+};
+use onecron_schedule as schedule;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::timeout};
+
+use super::driver::Driver;
+use crate::node::Node;
+
+/// One for each connection. It works only while a call waits for offers.
+#[derive(Default)]
+pub struct Agent {
+    driver: tokio::sync::Mutex<Option<(LeaseId, Driver)>>,
+    answers: Mutex<Vec<Answered>>,
+    answered: Notify,
+}
+
+struct Remote<'a>(&'a State);
+
+impl Host for Remote<'_> {
+    fn cannot_run(&self, _: &schedule::Job) -> Option<String> {
+        None
+    }
+
+    fn going_since(&self, token: Token) -> Option<Time> {
+        self.0.runs().get(&token).map(|run| run.granted)
+    }
+}
+
+impl Agent {
+    pub fn take_answers(&self, answers: Vec<Answered>) {
+        let mut waiting = self.answers.lock();
+        // More than there can be offers is no answer to any.
+        if waiting.len() < schedule::limits::JOBS * 4 {
+            waiting.extend(answers);
+        }
+        self.answered.notify_one();
+    }
+
+    pub async fn offers(&self, node: &Node, lease: LeaseId) -> Result<Offers, Error> {
+        let mut slot =
+            self.driver.try_lock().map_err(|_| Error::unavailable("another call waits for offers"))?;
+        slot.take_if(|(earlier, _)| *earlier != lease);
+        let driver = match (&mut *slot, node.replica.state().leases().get(&lease).map(|lease| &lease.holder))
+        {
+            (Some((_, driver)), Some(_)) => driver,
+            (slot, Some(Holder::Program(name))) => {
+                &mut slot.insert((lease, Driver::new(node, name.clone()))).1
+            }
+            _ => return Err(Error::unavailable("the lease is not that of a running program")),
+        };
+        let offers = timeout(POLL, self.next_offers(node, driver, lease)).await.unwrap_or_default();
+        if offers.is_empty() && !node.consensus.in_touch() {
+            return Err(Error::Unavailable(node.why_no_majority()));
+        }
+        Ok(Offers { now: node.clock.now(), offers })
+    }
+
+    async fn next_offers(&self, node: &Node, driver: &mut Driver, lease: LeaseId) -> Vec<Offer> {
+        loop {
+            let now = node.clock.now();
+            for Answered { key, revision, refused } in std::mem::take(&mut *self.answers.lock()) {
+                driver.scheduler.answered(key, revision, refused, now);
+            }
+            let state = driver.catch_up(node, |_, _| {});
+            let orders = driver.poll(node, &state, Some(lease), &Remote(&state)).unwrap_or_default();
+            drop(state);
+            if !orders.is_empty() {
+                let offer = |Order { key, command, claim }| Offer {
+                    key,
+                    command,
+                    claim: claim.map(|claim| (claim.name, claim.task, claim.good_until)),
+                };
+                return orders.into_iter().map(offer).collect();
+            }
+            tokio::select! {
+                () = self.answered.notified() => {}
+                () = driver.wait(node) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Feeds a scheduler with events and time. There is one for the node, and one for each program's
+//! process that is connected to it.
+
+use std::{sync::Arc, time::Duration};
+
+use onecron_client::Uptime;
+use onecron_core::{
+    Event, NodeName, State, Time,
+    clock::Agreed,
+    model::LeaseId,
+    scheduler::{Host, Order, Scheduler},
+};
+use tokio::{sync::watch, time::sleep};
+
+use crate::{node::Node, replica::Feed};
+
+/// How often the tz database is read again.
+const ZONE_AGE: Duration = Duration::from_secs(3_600);
+
+pub(super) struct Driver {
+    pub(super) scheduler: Scheduler,
+    member: NodeName,
+    feed: Feed,
+    clock: watch::Receiver<Option<Agreed>>,
+    /// `None` before the first look at the jobs.
+    zones_read: Option<Uptime>,
+    wake: Time,
+}
+
+impl Driver {
+    pub(super) fn new(node: &Node, member: NodeName) -> Self {
+        let (feed, clock) = (node.replica.feed(), node.clock.subscribe());
+        Self {
+            scheduler: Scheduler::new(member.clone()),
+            member,
+            feed,
+            clock,
+            zones_read: None,
+            wake: Time::MAX,
+        }
+    }
+
+    /// Tells the scheduler what has happened, and returns the state that it led to.
+    pub(super) fn catch_up(&mut self, node: &Node, mut also: impl FnMut(&State, &Event)) -> Arc<State> {
+        let (updates, state) = (self.feed.drain(), node.replica.state());
+        let events = || updates.iter().flat_map(|events| events.iter());
+        let work = events().map(|event| if *event == Event::Reset { 1 << 20 } else { 16 }).sum();
+        crate::heavy(work, || {
+            for event in events() {
+                self.scheduler.notice(&state, event);
+                also(&state, event);
+            }
+        });
+        if self.zones_read.is_none_or(|read| read.elapsed() > ZONE_AGE) {
+            self.zones_read = Some(Uptime::now());
+            tokio::task::block_in_place(|| self.scheduler.reload_zones(&state));
+        }
+        state
+    }
+
+    /// `None` while the time is not known, or the state is too old to act on.
+    pub(super) fn poll(
+        &mut self,
+        node: &Node,
+        state: &State,
+        lease: Option<LeaseId>,
+        host: &dyn Host,
+    ) -> Option<Vec<Order>> {
+        self.wake = Time::MAX;
+        // A replica that shows this lease has caught up with all that came before it.
+        state.members().get(&self.member).filter(|member| lease.is_some() && member.lease == lease)?;
+        let orders = self.scheduler.poll(state, node.clock.agreed_now()?, host);
+        self.wake = self.scheduler.next_wake();
+        Some(orders)
+    }
+
+    /// Waits until there may be something to do.
+    pub(super) async fn wait(&mut self, node: &Node) {
+        // Timers stop during a suspend, so the clock is read again every second.
+        let wait = self.wake.since(node.clock.now()).min(Duration::from_secs(1));
+        if wait.is_zero() {
+            return tokio::task::yield_now().await;
+        }
+        tokio::select! {
+            biased;
+            () = self.feed.changed() => {}
+            _ = self.clock.changed() => {}
+            () = sleep(wait) => {}
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! A client's lease: what it may submit, and the news that it waits for.
+
+use onecron_client::{Error, api::Routed};
+use onecron_core::{
+    Problem, limits,
+    model::{LeaseId, News},
+    request::{Applicant, Command, Request, Response},
+};
+use onecron_schedule::check_name;
+use tokio::time::timeout;
+
+use super::Caller;
+use crate::node::Node;
+
+pub async fn submit(node: &Node, caller: &Caller, mut request: Request) -> Result<Response, Error> {
+    let forbidden =
+        || Err(Problem::new("a client cannot submit this", "it is for nodes, or past a limit").into());
+    let lease = match &mut request {
+        Request::Open(open) => {
+            match &mut open.applicant {
+                Applicant::Node { .. } => return forbidden(),
+                Applicant::Client { label } => *label = caller.signature(label),
+                Applicant::Program { name, profile, serves, .. } => {
+                    let tags = profile
+                        .tags
+                        .iter()
+                        .flat_map(|(key, value)| [key, value])
+                        .filter(|text| !text.is_empty());
+                    let texts = tags.chain(&profile.zone).chain([&serves.file]).map(String::as_str);
+                    let names = serves.jobs.iter().map(|job| &**job).chain([&**name]);
+                    texts.chain(names).try_for_each(|text| check_name("job, tag or zone", text))?;
+                    if profile.tags.len() > 256 || serves.jobs.len() > onecron_schedule::limits::JOBS {
+                        return forbidden();
+                    }
+                }
+            }
+            open.owner = caller.owner();
+            None
+        }
+        Request::Batch(batch)
+            if batch.commands.len() <= limits::BATCH && batch.commands.iter().all(Command::is_bounded) =>
+        {
+            Some(batch.lease)
+        }
+        Request::Close(lease) => Some(*lease),
+        _ => return forbidden(),
+    };
+    match lease {
+        Some(lease) if !caller.holds(node, lease).await? => Ok(Response::LeaseEnded),
+        _ => node.submit(request.into()).await,
+    }
+}
+
+pub async fn renew(node: &Node, caller: &Caller, lease: LeaseId) -> Result<bool, Error> {
+    Ok(caller.holds(node, lease).await? && node.renew(lease).await?)
+}
+
+pub async fn news(
+    node: &Node,
+    caller: &Caller,
+    lease: LeaseId,
+    after: u64,
+) -> Result<Vec<(u64, News)>, Error> {
+    if !caller.holds(node, lease).await? {
+        return Err(Error::unavailable("the lease has ended"));
+    }
+    Ok(timeout(onecron_client::api::POLL, node.replica.news(lease, after)).await.unwrap_or_default())
+}
+
+/// Tells a client where it would be served without a detour.
+pub fn routed<T>(node: &Node, result: Result<T, Error>) -> Result<Routed<T>, Error> {
+    let roster = node.consensus.roster();
+    let leader =
+        roster.leader.filter(|leader| *leader != node.id).and_then(|leader| roster.nodes.get(&leader));
+    Ok(Routed { reply: result?, leader: leader.map(|peer| peer.address.clone()) })
+}
