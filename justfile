@@ -11,6 +11,15 @@ lint:
     cargo fmt --check
     cargo clippy --all-targets -- -D warnings
 
+# Lint and type-check the shell, Python and JavaScript
+lint-scripts:
+    shellcheck .ci/run $(git ls-files '*.sh')
+    ruff check --no-cache --line-length 120 --extend-select ANN,B,E,I docs tests
+    ruff format --no-cache --line-length 120 --check $(git ls-files '*.py')
+    mypy --strict --cache-dir target/mypy $(git ls-files '*.py')
+    NODE_PATH=/usr/share/nodejs eslint --format unix crates/node/dashboard
+    tsc -p crates/node/dashboard/jsconfig.json
+
 # Run the tests that need only Rust
 test *args:
     cargo test {{args}}
@@ -23,7 +32,50 @@ test-root:
 test-real dir="../shared/cron-cases/real":
     REAL_CRONTABS="$(realpath '{{dir}}')" cargo test --test real_crontabs -- --ignored
 
-# Measure speed; a word picks the parts that have it in their names
-bench *word:
-    cargo build --release
-    cargo bench --bench speed -- {{word}}
+# Run the examples that need curl, Python or fixed ports
+test-examples:
+    cargo test --no-run
+    cargo test --test cluster -- --ignored
+
+# Drive the dashboard in Chromium; screenshots go to target/screenshots
+test-dashboard:
+    cargo test --no-run
+    python3 tests/dashboard/dashboard.py target/debug/onecron target/screenshots
+
+# Try what is in deploy/ (needs root, Docker, debootstrap and Prometheus)
+test-deploy:
+    cargo test --no-run
+    kubernetes-validate --strict deploy/kubernetes/onecron.yaml
+    tests/deploy/image.sh target/debug/onecron
+    cargo test --test deploy -- --ignored
+
+# Package the crates, and install from the checkout and from git
+test-install:
+    tests/deploy/install.sh
+
+# Simulate a range of seeds, or replay one
+sim seeds="0..100000":
+    SEEDS={{seeds}} cargo test --test sim -- --nocapture
+
+# Check that the simulation catches bugs that are put in on purpose
+sim-mutants:
+    crates/core/tests/sim/mutants.sh
+
+# Feed mutated input to the parsers
+fuzz rounds="500000":
+    FUZZ_ROUNDS={{rounds}} cargo test --test fuzz
+
+# Put real nodes through random faults (needs root)
+chaos faults="24" jobs="20":
+    cargo test --no-run
+    CHAOS_FAULTS={{faults}} CHAOS_JOBS={{jobs}} unshare --net --mount cargo test --offline --test chaos -- --ignored --nocapture
+
+# Run a million firings, and check that the nodes stop growing
+soak:
+    cargo build --release --bin onecron --test soak
+    cargo test --release --test soak -- --ignored --nocapture
+
+# Measure speed beside etcd and Nomad (needs root); words with commas between them pick parts
+bench words="":
+    cargo build --release --features peers --bin onecron --bench speed
+    unshare --net sh -c 'ip link set lo up && cargo bench --offline --features peers --bench speed -- {{words}}'

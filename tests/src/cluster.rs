@@ -33,7 +33,13 @@ pub struct Setup {
     pub each: &'static [&'static str],
     /// Puts a relay between each pair of voters, so that they can be cut off.
     pub relayed: bool,
+    /// What each relay adds.
+    pub delay: std::time::Duration,
     pub alone: bool,
+    /// The command through which a node is started, given its number.
+    pub wrapper: Option<fn(usize) -> String>,
+    /// The first three parts of the nodes' addresses. By default a loopback network of its own.
+    pub network: Option<&'static str>,
 }
 
 pub struct Cluster {
@@ -43,6 +49,7 @@ pub struct Cluster {
     voters: usize,
     flags: BTreeMap<usize, String>,
     common_flags: &'static str,
+    wrapper: Option<fn(usize) -> String>,
     relays: BTreeMap<(usize, usize), Relay>,
     nodes: BTreeMap<usize, Child>,
     _seat: Seat,
@@ -77,7 +84,8 @@ impl Setup {
         };
         let mut cluster = Cluster {
             dir: TempDir::with_prefix("onecron-test-").unwrap(),
-            network: new_network(),
+            network: self.network.map_or_else(new_network, Into::into),
+            wrapper: self.wrapper,
             voters: self.voters.unwrap_or(3),
             flags: (1..).zip(self.each.iter().map(|flags| flags.to_string())).collect(),
             common_flags: self.flags,
@@ -88,7 +96,7 @@ impl Setup {
         fs::write(cluster.path("secret"), Secret::generate().unwrap().expose()).unwrap();
         for from in (1..=cluster.voters).filter(|_| self.relayed) {
             for to in (1..=cluster.voters).filter(|to| *to != from) {
-                cluster.relays.insert((from, to), Relay::to(cluster.address(to)));
+                cluster.relays.insert((from, to), Relay::to(cluster.address(to), self.delay));
             }
         }
         (1..=cluster.voters).for_each(|node| cluster.write_jobs(node, jobs));
@@ -170,9 +178,7 @@ impl Cluster {
 
     /// The command that starts a node. Those beyond the voters join. Later flags replace earlier ones.
     pub fn serve(&self, node: usize) -> Command {
-        let via = |to| {
-            self.relays.get(&(node, to)).map_or(self.address(to), |relay| relay.listener.address.clone())
-        };
+        let via = |to| self.relays.get(&(node, to)).map_or(self.address(to), |relay| relay.address().into());
         let peers: Vec<_> = (1..=self.voters).map(|to| format!("n{to}={}", via(to))).collect();
         let mut command = onecron();
         command.current_dir(self.dir.path()).arg("serve").stdin(Stdio::null());
@@ -196,7 +202,7 @@ impl Cluster {
         command
             .args(self.common_flags.split_whitespace())
             .args(self.flags.get(&node).into_iter().flat_map(|flags| flags.split_whitespace()));
-        command
+        crate::through(&self.wrapper.map(|wrapper| wrapper(node)).unwrap_or_default(), command)
     }
 
     pub fn spawn(&mut self, node: usize, mut command: Command) {
@@ -240,6 +246,12 @@ impl Cluster {
         let status = until("the node ends", || self.nodes.get_mut(&node).unwrap().try_wait().unwrap());
         self.nodes.remove(&node);
         status.code()
+    }
+
+    /// The nodes that were started, and have not ended by themselves or been ended.
+    pub fn running(&mut self) -> Vec<usize> {
+        self.nodes.retain(|_, child| child.try_wait().unwrap().is_none());
+        self.nodes.keys().copied().collect()
     }
 
     pub fn kill(&mut self, node: usize) {
@@ -330,8 +342,50 @@ impl Cluster {
         until(&format!("a run of {job} is {outcome}"), find)
     }
 
+    pub fn secret(&self) -> Secret {
+        Secret::read(&self.path("secret")).unwrap()
+    }
+
     pub fn client(&self) -> Client {
-        Client::new(self.running_addresses(), &Secret::read(&self.path("secret")).unwrap()).unwrap()
+        Client::new(self.running_addresses(), &self.secret()).unwrap()
+    }
+
+    /// A new API token, named after its scope.
+    pub fn token(&self, scope: &str) -> String {
+        self.ok(&format!("token create {scope} --scope {scope}")).trim().into()
+    }
+
+    /// A node's HTTP side. An empty token is no credential.
+    pub fn api(&self, node: usize, token: &str) -> crate::Api {
+        crate::Api::new(self.address(node), &self.secret(), token)
+    }
+
+    /// Another program, with the cluster in its environment and `onecron` on its path.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let (mut command, own) = (Command::new(program), self.command(""));
+        command
+            .current_dir(self.dir.path())
+            .envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.env("PATH", format!("{}:/usr/bin:/bin", crate::binary().with_file_name("").display()));
+        command
+    }
+
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = self.program("sh");
+        command.args(["-c", script]);
+        command
+    }
+
+    /// Stops a node, and deletes its data directory.
+    pub fn wipe(&mut self, node: usize) {
+        self.stop([node]);
+        fs::remove_dir_all(self.path(&format!("data{node}"))).unwrap();
+    }
+
+    /// Waits until a node's log has some words.
+    #[track_caller]
+    pub fn logs(&self, node: usize, words: &str) {
+        wait(&format!("n{node} logs `{words}`"), || self.read(&format!("log{node}")).contains(words));
     }
 
     pub fn number(name: &str) -> usize {

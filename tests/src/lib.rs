@@ -4,6 +4,8 @@
 //! workspace. They wait for conditions; a fixed wait only ever shows that something does not happen.
 
 mod cluster;
+mod disk;
+mod http;
 mod marks;
 mod mocks;
 mod relay;
@@ -16,17 +18,71 @@ use std::{
 };
 
 pub use cluster::{Cluster, Setup};
+pub use disk::Disk;
+pub use http::{Answer, Api};
 pub use marks::{Mark, assert_each_once, shares};
 pub use mocks::{HttpRequest, HttpServer, SmtpServer};
+pub use relay::Relay;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 /// Generous, since it only decides how long a failure takes.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+static RUNTIME: std::sync::LazyLock<tokio::runtime::Runtime> =
+    std::sync::LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
 pub fn binary() -> PathBuf {
     let test = std::env::current_exe().unwrap();
     test.ancestors().nth(2).unwrap().join("onecron")
+}
+
+/// A path in the checkout.
+pub fn source(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// Runs asynchronous code. The tasks that it starts go on afterwards.
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(work)
+}
+
+/// Runs a shell script that must succeed, and returns what it printed.
+#[track_caller]
+pub fn sh(script: &str) -> String {
+    Ran::of(Command::new("sh").args(["-ec", script])).expect(0, "").stdout
+}
+
+/// A process that is killed when the test ends.
+pub struct Background(pub std::process::Child);
+
+impl Background {
+    pub fn of(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn exit_code(&mut self) -> Option<i32> {
+        until("the process ends", || self.0.try_wait().unwrap()).code()
+    }
+
+    /// The next line of its standard output, which must be piped.
+    pub fn line(&mut self) -> String {
+        let mut line = String::new();
+        let mut output = std::io::BufReader::with_capacity(1, self.0.stdout.as_mut().unwrap());
+        std::io::BufRead::read_line(&mut output, &mut line).unwrap();
+        line.trim_end().into()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        drop((self.0.kill(), self.0.wait()));
+    }
 }
 
 /// The program, with none of the caller's settings.
@@ -123,3 +179,37 @@ pub fn memory(pid: u32, kind: &str) -> u64 {
     let line = status.lines().find(|line| line.starts_with(kind)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
 }
+
+/// Lines of a cron file whose jobs fire on one day in some years' time.
+pub fn idle_jobs(count: usize) -> String {
+    let line = |n| {
+        format!(
+            "0 {} {} {} 6 ? 2099 /srv/bin/report --tenant {n} >> /var/log/report.log 2>&1\n",
+            n % 60,
+            n % 24,
+            n % 28 + 1
+        )
+    };
+    (0..count).map(line).collect()
+}
+
+/// A command that is started through another, such as `ip netns exec NAME`.
+pub fn through(wrapper: &str, command: Command) -> Command {
+    let mut words = wrapper.split_whitespace();
+    let Some(program) = words.next() else { return command };
+    let mut wrapped = Command::new(program);
+    wrapped.args(words).arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
+    wrapped.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.get_current_dir().map(|dir| wrapped.current_dir(dir));
+    wrapped
+}
+
+/// Runs a task on the runtime's threads. Unlike `tokio::spawn` it can be called from anywhere.
+pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> impl Future<Output = T> {
+    let task = RUNTIME.spawn(task);
+    async { task.await.unwrap() }
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;

@@ -1,4 +1,4 @@
-//! A TCP relay that can be cut, to partition nodes without root.
+//! A TCP relay that can be cut or slow, to partition nodes without root.
 
 use std::{
     io::{Read, Write},
@@ -40,20 +40,25 @@ impl Drop for Listener {
 }
 
 /// While it is cut, bytes wait and no connection is closed, as in a real partition.
-pub(crate) struct Relay {
-    pub(crate) listener: Listener,
+pub struct Relay {
+    listener: Listener,
     pub(crate) cut: Arc<AtomicBool>,
 }
 
 impl Relay {
-    pub(crate) fn to(target: String) -> Self {
+    pub fn address(&self) -> &str {
+        &self.listener.address
+    }
+
+    /// Every byte takes `delay` longer, in both directions.
+    pub fn to(target: String, delay: Duration) -> Self {
         let cut = Arc::<AtomicBool>::default();
         let is_cut = cut.clone();
         let listener = Listener::start(move |near| {
             let Ok(far) = TcpStream::connect(&target) else { return };
             thread::scope(|scope| {
-                scope.spawn(|| pump(&near, &far, &is_cut));
-                pump(&far, &near, &is_cut);
+                scope.spawn(|| pump(&near, &far, &is_cut, delay));
+                pump(&far, &near, &is_cut, delay);
             });
         });
         Self { listener, cut }
@@ -66,16 +71,27 @@ impl Drop for Relay {
     }
 }
 
-fn pump(mut from: &TcpStream, mut to: &TcpStream, cut: &AtomicBool) {
+fn pump(mut from: &TcpStream, mut to: &TcpStream, cut: &AtomicBool, delay: Duration) {
     drop(to.set_nodelay(true));
-    let mut buffer = vec![0; 64 << 10];
-    loop {
-        let read = from.read(&mut buffer).unwrap_or(0);
-        while cut.load(SeqCst) {
-            thread::sleep(Duration::from_millis(10));
+    let (under_way, arriving) = std::sync::mpsc::sync_channel::<(std::time::Instant, Vec<u8>)>(64);
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            for (sent, bytes) in arriving {
+                thread::sleep(delay.saturating_sub(sent.elapsed()));
+                while cut.load(SeqCst) {
+                    thread::sleep(Duration::from_millis(10));
+                }
+                if bytes.is_empty() || to.write_all(&bytes).is_err() {
+                    return drop(to.shutdown(Shutdown::Both));
+                }
+            }
+        });
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            let read = from.read(&mut buffer).unwrap_or(0);
+            if under_way.send((std::time::Instant::now(), buffer[..read].to_vec())).is_err() || read == 0 {
+                return;
+            }
         }
-        if read == 0 || to.write_all(&buffer[..read]).is_err() {
-            return drop(to.shutdown(Shutdown::Both));
-        }
-    }
+    });
 }

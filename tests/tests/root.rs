@@ -1,9 +1,8 @@
-//! What needs root: a power cut, and running jobs as another user. `just test-root` runs these.
+//! What needs root: a power cut, a full disk, and running jobs as another user. `just test-root` runs these.
 
 use std::{
     fs,
     os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
@@ -11,37 +10,32 @@ use std::{
 use onecron_tests::*;
 use rustix::process::Signal;
 
-fn sh(script: &str) -> String {
-    Ran::of(Command::new("sh").args(["-ec", script])).expect(0, "").stdout
+#[test]
+#[ignore = "needs root"]
+fn a_full_disk_stops_its_node_with_a_clear_message_and_the_others_carry_on() {
+    let mut cluster = Setup::each(&["--data disk/data"]).prepare("[tick]\n* * * * * * {mark}");
+    let disk = Disk::mounted_at(cluster.path("disk"));
+    cluster.start_all();
+    disk.fill();
+    cluster.write("large", &format!("{}@yearly true\n", "# padding\n".repeat(500_000)));
+    cluster.ok(&format!("apply large --as large --addr {}", cluster.address(2)));
+    assert_eq!(cluster.ended(1), Some(1));
+    cluster.logs(1, "the store failed");
+    cluster.logs(1, "No space left on device");
+    cluster.let_run("tick", 2);
+    disk.make_room();
+    cluster.up([1]);
+    cluster.says("status", "healthy");
+    assert_each_once(&cluster.marks());
 }
 
-struct Mounted(PathBuf);
-
-impl Mounted {
-    fn new(image: &Path, at: PathBuf) -> Self {
-        // With a long commit interval, nothing reaches the image unless someone syncs it.
-        sh(&format!("mkdir -p {1}; mount -o loop,commit=600 {0} {1}", image.display(), at.display()));
-        Self(at)
-    }
-}
-
-impl Drop for Mounted {
-    fn drop(&mut self) {
-        drop(Command::new("umount").arg("-l").arg(&self.0).status());
-    }
-}
-
-/// `kill -9` leaves the page cache intact and so proves nothing about syncing. A copy of a mounted
-/// image holds only what the file system has handed to its device, as a disk does after a power cut.
 #[test]
 #[ignore = "needs root"]
 fn a_power_cut_loses_nothing_that_was_acknowledged() {
     let mut cluster = Setup { voters: Some(1), flags: "--data disk/data", ..Setup::default() }.prepare("");
-    let (image, cut) = (cluster.path("image"), cluster.path("cut"));
-    sh(&format!("truncate -s 512M {0}; mkfs.ext4 -q {0}", image.display()));
+    let disk = Disk::mounted_at(cluster.path("disk"));
     let mut acknowledged = Vec::new();
     for round in 0..=12 {
-        let _disk = Mounted::new(&image, cluster.path("disk"));
         cluster.up([1]);
         let jobs = cluster.ok("jobs");
         let lost: Vec<_> = acknowledged.iter().filter(|name| !jobs.contains(&format!("{name} "))).collect();
@@ -67,8 +61,7 @@ fn a_power_cut_loses_nothing_that_was_acknowledged() {
             acknowledged.extend(writer.join().unwrap());
         });
         cluster.ended(1);
-        sh(&format!("cp --sparse=always {} {}", image.display(), cut.display()));
-        fs::rename(&cut, &image).unwrap();
+        disk.cut_power();
     }
     assert!(acknowledged.len() > 50, "only {} writes", acknowledged.len());
 }

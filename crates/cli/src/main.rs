@@ -45,6 +45,7 @@ enum Command {
     /// Run a node
     Serve(Box<serve::Args>),
     /// Print a new cluster secret
+    #[command(after_help = "Example:\n  (umask 077; onecron secret > secret)")]
     Secret,
     /// Check a cron file offline, and say in words when each job runs
     Check(check::Args),
@@ -104,6 +105,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // A Compose or environment file says "not set" with an empty value.
+    for (name, value) in std::env::vars_os() {
+        if value.is_empty() && name.as_encoded_bytes().starts_with(b"ONECRON_") {
+            // SAFETY: no thread has been started yet.
+            unsafe { std::env::remove_var(name) };
+        }
+    }
     let Cli { command, target } = Cli::parse();
     failure::exit_code(dispatch(command, &target))
 }

@@ -27,24 +27,61 @@ fn transcript(args: &[&str], input: &str) -> String {
 fn next_crosses_a_dst_gap() {
     let args =
         ["next", "30 2 * * *", "--tz", "Europe/Berlin", "--after", "2026-03-28T01:30:00Z", "--count", "2"];
-    assert_snapshot!(transcript(&args, ""), @"");
-    assert_snapshot!(transcript(&[&args[..], &["--json"]].concat(), ""), @"");
+    assert_snapshot!(transcript(&args, ""), @r#"
+    2026-03-29T03:00:00+02:00
+    2026-03-30T02:30:00+02:00
+    exit 0
+    "#);
+    assert_snapshot!(transcript(&[&args[..], &["--json"]].concat(), ""), @r#"
+    [
+      "2026-03-29T01:00:00Z",
+      "2026-03-30T00:30:00Z"
+    ]
+    exit 0
+    "#);
 }
 
 #[test]
 fn next_refuses_what_never_fires() {
-    assert_snapshot!(transcript(&["next", "0 0 30 2 *"], ""), @"");
+    assert_snapshot!(transcript(&["next", "0 0 30 2 *"], ""), @r#"
+    error: `0 0 30 2 *` never fires
+    hint: no date matches its day and month; L stands for the last day of a month
+    exit 1
+    "#);
 }
 
 #[test]
 fn check_explains_jobs_and_keeps_their_text_harmless() {
     let file = "CRON_TZ=Europe/Berlin\n# onecron: name=backup\n0 30 2 1 1 ? 2099 flock /l tar cf $(date +%F)\n@reboot echo \x1b[2J\n";
-    assert_snapshot!(transcript(&["check", "-"], file), @"");
+    assert_snapshot!(transcript(&["check", "-"], file), @r#"
+    backup (-:3)
+      when   at 02:30 on the 1st of the month in January in 2099 (Europe/Berlin)
+      next   2099-01-01T02:30:00+01:00
+      runs   flock /l tar cf $(date +
+      input  F)\n
+    echo-5913b4d4 (-:4)
+      when   once on each node when its machine boots
+      runs   echo \u{1b}[2J
+    warning: -:3: a bare % ends the command inside $( ); the rest becomes its input
+    hint: write \% for a percent sign
+    warning: -:3: `flock` only excludes runs on the same host
+    hint: overlap=skip, the default, does that across the cluster; group=NAME:1 does it for several jobs
+    2 jobs, 2 warnings
+    exit 0
+    "#);
 }
 
 #[test]
 fn check_reports_every_error() {
-    assert_snapshot!(transcript(&["check", "-"], "0 25 * * * a\n# onecron: timout=5s\n@daily b\n@daily root c\n"), @"");
+    assert_snapshot!(transcript(&["check", "-"], "0 25 * * * a\n# onecron: timout=5s\n@daily b\n@daily root c\n"), @r#"
+    error: -:1: hour 25 is out of range
+    hint: hours run from 0 to 23
+    error: -:2: unknown option `timout`
+    hint: did you mean `timeout`?
+    error: -:4: `root` is a user, so this looks like a system crontab with a user column
+    hint: pass --system or write `# onecron file: system` in the file; if it is a program, write `# onecron file: user`
+    exit 1
+    "#);
 }
 
 #[test]

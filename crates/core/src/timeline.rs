@@ -1,51 +1,78 @@
 //! A job's firings over all the schedules that it has had.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use onecron_schedule::{self as schedule, Schedule, Zone};
 
 use crate::{
     Problem, State, Time,
-    model::{Job, JobId},
+    model::{Era, Job, JobId},
 };
 
 /// Parsed schedules and loaded zones. Replace it now and then, to pick up new zone data.
 #[derive(Default)]
 pub struct Calendars {
-    schedules: BTreeMap<Arc<str>, Arc<Schedule>>,
+    /// By expression and zone.
+    known: rustc_hash::FxHashMap<(Arc<str>, Option<Arc<str>>), Arc<Calendar>>,
     zones: BTreeMap<Arc<str>, Result<Zone, Problem>>,
+}
+
+/// A schedule in a zone.
+struct Calendar {
+    schedule: Schedule,
+    zone: Zone,
+    /// The last answers, each with the second that was asked about. Many jobs ask the same.
+    recent: Mutex<[Option<(i64, schedule::Firing)>; 4]>,
+}
+
+impl Calendar {
+    fn next(&self, after: i64) -> Option<schedule::Firing> {
+        let mut recent = self.recent.lock().unwrap_or_else(|poison| poison.into_inner());
+        if let Some((_, firing)) =
+            recent.iter().flatten().find(|(asked, firing)| (*asked..firing.at).contains(&after))
+        {
+            return Some(*firing);
+        }
+        let firing = self.schedule.next(&self.zone, after)?;
+        recent.rotate_right(1);
+        recent[0] = Some((after, firing));
+        Some(firing)
+    }
 }
 
 impl Calendars {
     /// Fails if this machine lacks the job's zone.
     pub(crate) fn timeline(&mut self, state: &State, job: &Job) -> Result<Timeline, Problem> {
-        let eras = job.eras.iter().map(|era| {
-            Ok((self.schedule(&era.expression)?, self.zone(state, era.zone.as_ref())?, era.from, era.until))
-        });
+        let eras = job.eras.iter().map(|era| Ok((self.calendar(state, era)?, era.from, era.until)));
         eras.collect::<Result<_, _>>().map(Timeline)
     }
 
     /// The job's present schedule, as if it had always had it.
     pub(crate) fn extended(&mut self, state: &State, job: &Job) -> Result<Timeline, Problem> {
         let last = self.timeline(state, job)?.0.pop();
-        Ok(Timeline(
-            last.map(|(schedule, zone, ..)| (schedule, zone, Time::default(), Time::MAX))
-                .into_iter()
-                .collect(),
-        ))
+        Ok(Timeline(last.map(|(calendar, ..)| (calendar, Time::default(), Time::MAX)).into_iter().collect()))
     }
 
-    pub(crate) fn schedule(&mut self, expression: &Arc<str>) -> Result<Arc<Schedule>, Problem> {
-        if let Some(known) = self.schedules.get(expression) {
+    fn calendar(&mut self, state: &State, era: &Era) -> Result<Arc<Calendar>, Problem> {
+        let zone = era.zone.as_ref().or(state.settings().map(|settings| &settings.timezone));
+        let key = (era.expression.clone(), zone.cloned());
+        if let Some(known) = self.known.get(&key) {
             return Ok(known.clone());
         }
         // A parsed schedule is large, and parsing is quick.
-        if self.schedules.len() >= 4_096 {
-            self.schedules.clear();
+        if self.known.len() >= 4_096 {
+            self.known.clear();
         }
-        let parsed = Arc::new(expression.parse::<Schedule>()?);
-        self.schedules.insert(expression.clone(), parsed.clone());
-        Ok(parsed)
+        let calendar = Calendar {
+            schedule: era.expression.parse()?,
+            zone: self.zone(state, zone)?,
+            recent: Mutex::default(),
+        };
+        Ok(self.known.entry(key).or_insert(calendar.into()).clone())
     }
 
     /// The named zone, or else the cluster's.
@@ -63,13 +90,13 @@ pub(crate) struct Firing {
     pub(crate) wall: Option<i64>,
 }
 
-/// Each schedule with its zone, and the instants after which and up to which it held.
-pub(crate) struct Timeline(Vec<(Arc<Schedule>, Zone, Time, Time)>);
+/// Each calendar, with the instants after which and up to which it held.
+pub(crate) struct Timeline(Vec<(Arc<Calendar>, Time, Time)>);
 
 impl Timeline {
     pub(crate) fn next(&self, after: Time) -> Option<Firing> {
-        self.0.iter().filter(|(.., until)| *until > after).find_map(|(schedule, zone, from, until)| {
-            let firing = schedule.next(zone, after.max(*from).secs())?;
+        self.0.iter().filter(|(.., until)| *until > after).find_map(|(calendar, from, until)| {
+            let firing = calendar.next(after.max(*from).secs())?;
             Some(Firing { at: Time::from_secs(firing.at), wall: firing.wall })
                 .filter(|firing| firing.at <= *until)
         })

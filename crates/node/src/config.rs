@@ -28,6 +28,8 @@ pub struct Config {
     pub dry_run: bool,
     pub log_output: bool,
     pub inherit_env: bool,
+    /// Whom jobs that name no user run as. By default the node's own user, who can read the secret.
+    pub user: Option<String>,
     pub smtp: Option<Smtp>,
     /// Whether output goes to the job's user when there is no `MAILTO`, as under cron.
     pub mail_owner: bool,
@@ -65,6 +67,7 @@ impl Config {
             dry_run: false,
             log_output: false,
             inherit_env: false,
+            user: None,
             smtp: None,
             mail_owner: false,
             clock_offset_file: None,

@@ -51,11 +51,18 @@ impl<T: Clone> Cache<T> {
 pub struct LocalHost {
     accounts: Cache<Option<Arc<Account>>>,
     programs: Cache<bool>,
+    /// Whom jobs that name no user run as, if not as the node.
+    default_user: Option<String>,
 }
 
 impl LocalHost {
-    /// Without a name, the node's own. The error completes "the node …".
+    pub(crate) fn with_default_user(default_user: Option<String>) -> Self {
+        Self { default_user, ..Self::default() }
+    }
+
+    /// Without a name, the default user's or else the node's own. The error completes "the node …".
     pub(crate) fn account(&self, name: Option<&str>) -> Result<Arc<Account>, String> {
+        let name = name.or(self.default_user.as_deref());
         let wanted = name.unwrap_or_default();
         let account = self
             .accounts

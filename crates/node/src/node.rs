@@ -94,6 +94,10 @@ pub enum Ended {
 pub async fn serve(config: Config, controls: &Arc<Controls>) -> Result<Ended, Vec<Problem>> {
     let one = |problem| vec![problem];
     // Everything that can be checked is checked before the first write.
+    if let Err(lack) = host::LocalHost::with_default_user(config.user.clone()).account(None) {
+        let hint = "create the user and start the node as root, or leave out --user";
+        return Err(one(Problem::new(format!("--user: the node {lack}"), hint)));
+    }
     if !Dir::is_used(&config.data) {
         files::check_at_first_start(&config)?;
     }
@@ -224,7 +228,7 @@ async fn start(
         replica,
         clock: Clock::new(config.clock_offset_file.clone()),
         session: Session::start(OwnLink(node.clone()), config.lease, applicant, unreported),
-        runner: Runner::new(config.inherit_env, &config.secret),
+        runner: Runner::new(&config),
         warden,
         outputs: Outputs::new(disk.path.join("output")),
         web: Web::default(),

@@ -1,12 +1,11 @@
 //! Closed by default, and bad settings are refused with their cure.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-    sync::Arc,
+use onecron_client::{
+    AccessToken, Client, Error,
+    api::{Call, Control, Query},
+    wire::{Connection, Hello},
 };
-
-use onecron_client::{Secret, Trust, api, codec, wire};
+use onecron_core::request::{Action, Operation, Request};
 use onecron_tests::*;
 
 use crate::TICK;
@@ -29,57 +28,74 @@ fn a_wrong_secret_or_none_is_refused() {
     cluster.cli("jobs --secret-file windows").expect(0, "tick");
 }
 
-/// Sends bytes over TLS with no certificate, and returns all that comes back.
-fn as_stranger(cluster: &Cluster, protocol: &[u8], request: &[u8]) -> String {
-    // The stranger in this test knows the cluster's authority, only to have something to check the server against.
-    let member = Trust::new(&Secret::read(&cluster.path("secret")).unwrap()).unwrap().client().unwrap();
-    let mut config = Arc::unwrap_or_clone(member);
-    config.alpn_protocols = vec![protocol.to_vec()];
-    config.client_auth_cert_resolver = Arc::new(NoCertificate);
-    let connection = rustls::ClientConnection::new(config.into(), "onecron".try_into().unwrap()).unwrap();
-    let mut stream = rustls::StreamOwned::new(connection, TcpStream::connect(cluster.address(1)).unwrap());
-    stream.write_all(request).unwrap();
-    let mut reply = Vec::new();
-    drop(stream.read_to_end(&mut reply));
-    String::from_utf8_lossy(&reply).into_owned()
-}
-
-#[derive(Debug)]
-struct NoCertificate;
-
-impl rustls::client::ResolvesClientCert for NoCertificate {
-    fn resolve(&self, _: &[&[u8]], _: &[rustls::SignatureScheme]) -> Option<Arc<rustls::sign::CertifiedKey>> {
-        None
-    }
-
-    fn has_certs(&self) -> bool {
-        false
-    }
-}
-
 #[test]
 fn only_the_probes_answer_without_a_credential() {
     let mut cluster = Cluster::start(TICK);
-    let get = |cluster: &Cluster, path| {
-        as_stranger(cluster, b"http/1.1", format!("GET {path} HTTP/1.1\r\nhost: x\r\n\r\n").as_bytes())
-    };
-    for (path, status) in [("/healthz", 200), ("/readyz", 200), ("/metrics", 401), ("/", 401)] {
-        assert!(get(&cluster, path).starts_with(&format!("HTTP/1.1 {status}")), "{path}");
+    let stranger = cluster.api(1, "");
+    for (path, status) in
+        [("/healthz", 200), ("/readyz", 200), ("/metrics", 401), ("/", 401), ("/absent", 401)]
+    {
+        assert_eq!(stranger.get(path).status, status, "{path}");
     }
-
-    let frame = |call: u64, body: Vec<u8>| {
-        [&(body.len() as u32 + 8).to_be_bytes()[..], &call.to_be_bytes(), &body].concat()
-    };
-    let frames = [
-        frame(0, codec::encode(&wire::Hello::Client)),
-        frame(1, codec::encode(&api::Call::Query(api::Query::Jobs))),
-    ];
-    assert!(as_stranger(&cluster, wire::ALPN, &frames.concat()).starts_with("HTTP/1.1 400"));
+    let greeted =
+        block_on(Connection::open(&stranger.address, &stranger.dialer, Hello::Client { token: None }));
+    assert!(greeted.err().unwrap().to_string().contains("this needs a credential"));
 
     cluster.kill(2);
     cluster.kill(3);
-    wait("it is not ready", || get(&cluster, "/readyz").ends_with("not ready: no majority\n"));
-    assert!(get(&cluster, "/healthz").starts_with("HTTP/1.1 200"));
+    wait("it is not ready", || stranger.get("/readyz").body == "not ready: no majority\n");
+    assert_eq!(stranger.get("/healthz").status, 200);
+}
+
+#[test]
+fn a_lock_token_cannot_touch_a_shell_job_or_speak_as_a_peer() {
+    let cluster = Cluster::start("[job]\n@yearly sleep 60");
+    cluster.ok("run job");
+    let held = cluster.run_with("job", "running")["token"].clone();
+    let token: AccessToken = cluster.token("lock").parse().unwrap();
+    let client = Client::new([cluster.address(1)], token).unwrap();
+    block_on(async {
+        let operation = Operation { id: 1, by: "me".into(), action: Action::Resume { job: None } };
+        for call in [
+            Call::Submit(Request::Operate(operation)),
+            Call::Submit(Request::Tick),
+            Call::Control {
+                id: 2,
+                by: "me".into(),
+                control: Control::Release { lock: "job".into(), force: true },
+            },
+            Call::Control { id: 3, by: "me".into(), control: Control::Run { job: "job".into() } },
+            Call::Query(Query::Export { file: None }),
+            Call::Query(Query::Backup),
+            Call::Internal(vec![1, 3].into()),
+        ] {
+            assert!(matches!(client.call::<()>(&call).await, Err(Error::Refused(_))), "{call:?}");
+        }
+        // The nodes' leases are among the first.
+        for lease in (1..=3).map(onecron_core::model::LeaseId) {
+            assert!(client.call::<()>(&Call::Submit(Request::Close(lease))).await.is_err());
+        }
+        // A program's lock of the same name is another lock.
+        client.try_lock("job", None).await.unwrap().unwrap().release().await;
+    });
+    assert_eq!(cluster.rows("locks job")[0]["token"], held);
+    assert_eq!(cluster.rows("runs job")[0]["outcome"], "running");
+}
+
+#[test]
+fn a_token_is_stored_hashed_signs_its_changes_and_ends_when_revoked() {
+    let mut cluster = Cluster::start(TICK);
+    let token = cluster.token("admin");
+    let with_token = |cluster: &Cluster, words| {
+        Ran::of(cluster.command(words).env_remove("ONECRON_SECRET_FILE").env("ONECRON_TOKEN", &token))
+    };
+    with_token(&cluster, "pause tick").expect(0, "");
+    assert!(cluster.json("audit")["changes"].to_string().contains("token admin ("));
+    assert_eq!(cluster.rows("token list")[0]["scopes"][0], "admin");
+    cluster.ok("token revoke admin");
+    wait("it is refused", || with_token(&cluster, "jobs").stderr.contains("has been revoked"));
+    cluster.stop_all();
+    Ran::of(&mut cluster.shell(&format!("grep -r -e {} data? log?", &token[60..]))).expect(1, "");
 }
 
 #[test]
@@ -92,7 +108,7 @@ fn bad_settings_name_the_place_and_the_cure_and_change_nothing() {
     for (flags, code, words) in [
         ("--jobs bad.cron", 1, "bad.cron:2: hour 25 is out of range"),
         ("--jobs absent.cron", 1, "absent.cron: cannot read it"),
-        ("--secret-file short", 1, "short: a secret is text of 32"),
+        ("--secret-file short", 1, "short: a secret is one line of 32"),
         ("--secret-file absent", 1, "onecron secret > absent"),
         ("--data secret/below", 1, "secret/below: cannot use the data directory"),
         (&format!("--listen {}", taken.local_addr().unwrap()), 1, "cannot listen on"),
@@ -102,6 +118,7 @@ fn bad_settings_name_the_place_and_the_cure_and_change_nothing() {
         ("--lease 5", 2, "a number and a unit"),
         ("--timezone Europe/Berln", 2, "did you mean Europe/Berlin"),
         ("--worker", 2, "--join"),
+        ("--user absent", 1, "--user: the node has no user `absent`"),
         ("--smtp smtp://user:hunter2@localhost", 1, "in the clear"),
     ] {
         let ran = serve(&cluster, 1, flags).expect(code, words).expect(code, "hint:");

@@ -50,7 +50,10 @@ fn when_every_clock_was_ahead_the_fence_holds_until_it_is_reset() {
     cluster.start_all();
     cluster.marked("tick", 2);
     (1..=3).for_each(|node| cluster.set_clock(node, 0));
-    cluster.says("status", "tick will not fire until");
+    // Each node takes the step in its own round, and the reset is judged by the leader's time.
+    for node in 1..=3 {
+        cluster.says(&format!("status --addr {}", cluster.address(node)), "tick will not fire until");
+    }
     assert!(cluster.marks().iter().all(|mark| mark.late() < -3000.0));
 
     cluster.ok("locks reset tick");

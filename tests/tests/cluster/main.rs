@@ -2,20 +2,28 @@
 
 mod access;
 mod alerts;
+mod api;
+mod backup;
 mod clocks;
 mod crontab;
 mod dev;
+mod examples;
 mod fan_out;
 mod faults;
 mod http_jobs;
 mod job_set;
+mod lock_command;
 mod lock_map;
+mod locks;
+mod manual;
 mod members;
 mod operating;
 mod outages;
 mod output;
 mod placement;
 mod policies;
+mod programs;
+mod repair;
 mod scale;
 
 /// A schedule that no test lives to see, for jobs that are started by hand.

@@ -17,42 +17,36 @@ fn two_thousand_jobs_at_once_cause_no_crash_and_no_election() {
 #[test]
 fn a_hundred_thousand_jobs_are_applied_and_more_than_the_limit_is_refused() {
     let cluster = Setup::flags("--lease 10s").alone().start(TICK);
-    let lines = |count| {
-        (0..count)
-            .map(|n| format!("{} {} 1 1 * /srv/bin/report --tenant {n}\n", n % 60, n % 24))
-            .collect::<String>()
-    };
-    cluster.write("big", &lines(100_000));
+
+    cluster.write("big", &idle_jobs(100_000));
     cluster.cli("apply big --as big").expect(0, "100000 added");
     assert_eq!(cluster.ok("jobs").lines().count(), 100_002);
     cluster.let_run("tick", 1);
     assert!(assert_each_once(&cluster.marks()).is_empty());
 
-    cluster.write("bigger", &lines(100_000).replace("report", "other"));
+    cluster.write("bigger", &idle_jobs(100_000).replace("report", "other"));
     cluster.cli("apply bigger --as bigger").expect(1, "at most 200000 jobs");
-    cluster.write("bigger", &lines(200_001));
+    cluster.write("bigger", &idle_jobs(200_001));
     cluster.cli("check bigger").expect(1, "bigger:200001: too many jobs");
 }
 
 #[test]
 fn the_log_is_purged_and_a_node_far_behind_catches_up_by_snapshot() {
-    let mut cluster = Setup::default().alone().start(TICK);
+    let mut cluster = Setup::flags("--lease 10s").alone().start(TICK);
     cluster.marked("tick", 1);
     let behind = cluster.follower();
     cluster.stop([behind]);
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let mut callers = tokio::task::JoinSet::new();
-        for (client, n) in (0..16).map(|n| (cluster.client(), n)) {
-            callers.spawn(async move {
-                for _ in 0..400 {
-                    client.try_lock(&format!("lock{n}"), None).await.unwrap().unwrap().release().await;
-                }
-            });
+    cluster.write("big", &idle_jobs(100_000));
+    cluster.ok("apply big --as big");
+    let (term, client) = (cluster.term(), cluster.client());
+    block_on(async {
+        for _ in 0..5_600 {
+            client.try_lock("x", None).await.unwrap().unwrap().release().await;
         }
-        callers.join_all().await;
     });
     wait("there is a snapshot", || cluster.path(&format!("data{}/snapshot", cluster.leader())).exists());
     cluster.up([behind]);
+    assert_eq!(cluster.term(), term);
     assert!(cluster.path(&format!("data{behind}/snapshot")).exists());
 
     cluster.outage(0);
@@ -67,4 +61,30 @@ fn the_log_is_purged_and_a_node_far_behind_catches_up_by_snapshot() {
             .next()
             .is_none())
     );
+}
+
+#[test]
+fn a_million_short_lived_lock_names_leave_memory_level_and_tokens_rising() {
+    let cluster = Setup { voters: Some(1), ..Setup::flags("--lease 10s").alone() }.start("");
+    let (client, mut last, mut resident) = (cluster.client(), 0, Vec::new());
+    for round in 0..10 {
+        let tokens = block_on(futures_util::future::join_all((0..2_000).map(|caller| {
+            let client = client.clone();
+            spawn(async move {
+                let mut tokens = Vec::new();
+                for n in 0..50 {
+                    let guard = client.try_lock(&format!("order-{round}-{caller}-{n}"), None).await;
+                    tokens.push(guard.unwrap().unwrap().token().0);
+                }
+                tokens
+            })
+        })))
+        .concat();
+        assert!(tokens.iter().all(|token| *token > last));
+        last = tokens.into_iter().max().unwrap();
+        resident.push(memory(cluster.pid(1), "VmRSS"));
+    }
+    wait("no name is remembered", || cluster.rows("locks").is_empty());
+    // A name that was kept would cost over 100 bytes, and so 50 MiB in the second half.
+    assert!(last == 1_000_000 && resident[9] < resident[4] + 25, "{resident:?}");
 }

@@ -71,6 +71,9 @@ pub struct Args {
     /// How long a stop waits for runs
     #[arg(long, env = "ONECRON_GRACE", default_value = "1h", value_parser = explained(parse_duration))]
     grace: Duration,
+    /// Run jobs that name no user as this one, so that they cannot read the secret [default: the node's]
+    #[arg(long, env = "ONECRON_USER")]
+    user: Option<String>,
     /// Send mail through this server, not through sendmail
     #[arg(long, env = "ONECRON_SMTP", value_name = "URL", hide_env_values = true)]
     smtp: Option<String>,
@@ -203,6 +206,7 @@ fn config(args: Args, target: &Target) -> Outcome<Config> {
         grace: args.grace,
         dry_run: args.shared.dry_run,
         log_output: args.log_output,
+        user: args.user,
         inherit_env: args.shared.inherit_env,
         smtp: args.smtp.map(|url| url.parse()).transpose()?,
         mail_owner: !args.no_owner_mail,
@@ -215,9 +219,9 @@ pub fn run(args: Args, target: &Target) -> Outcome {
         return crate::block_on(init::run());
     }
     let log = logging::start(args.log_format, args.log_level);
-    // A node has little to compute, and more threads would only wake each other.
-    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    // A commit passes through a dozen tasks. On one thread they need not wake each other, which
+    // costs more than all their work. What takes long moves to other threads.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let ended = runtime.block_on(async {
         let controls = Arc::<Controls>::default();
         tokio::spawn(steer(controls.clone())?);

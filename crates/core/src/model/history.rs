@@ -82,6 +82,8 @@ type Key = (JobId, bool, Time, u64);
 struct Shelf {
     /// Of its plain records, and of its trouble.
     weights: [u64; 2],
+    /// When its old records were last looked for.
+    swept: Time,
     /// Records up to this instant may have been dropped.
     forgotten: Option<Time>,
     /// The stretch that the next skip may extend.
@@ -194,25 +196,37 @@ impl History {
     }
 
     fn insert(&mut self, job: JobId, record: Arc<Record>) -> Key {
+        self.serial += 1;
+        let (key, now) = ((job, record.outcome.is_trouble(), record.scheduled, self.serial), record.ended);
+        let shelf = self.shelves.entry(job).or_default();
+        let (before, sweeps) = (shelf.weight(), now.since(shelf.swept).as_secs() >= 3_600);
+        shelf.weights[usize::from(key.1)] += record.weight();
+        self.weight += record.weight();
+        let mut own = shelf.weights;
         // A job's last record of each kind outlives the age limit until the next arrives, so a
         // yearly job still shows its last run.
-        let too_old = record.ended - limits::HISTORY_AGE;
-        for trouble in [false, true] {
-            while let Some(key) = self.oldest(job, trouble).filter(|key| self.records[key].ended < too_old) {
-                self.evict(key);
+        if sweeps {
+            shelf.swept = now;
+            for trouble in [false, true] {
+                let too_old =
+                    |history: &Self, key: &Key| history.records[key].ended < now - limits::HISTORY_AGE;
+                while let Some(key) = self.oldest(job, trouble).filter(|key| too_old(self, key)) {
+                    own = self.evict(key);
+                }
             }
         }
-        self.serial += 1;
-        let key = (job, record.outcome.is_trouble(), record.scheduled, self.serial);
-        self.reweigh(key, record.weight() as i64);
         self.records.insert(key, record);
 
+        // Mostly the job itself gives way, and so ends at the rank that it had.
         while self.weight > limits::HISTORY_BYTES + 2 * limits::RECORD_BYTES * self.shelves.len() as u64 {
-            let Some(&(_, heaviest)) = self.by_weight.get_max() else { break };
-            let [plain, trouble] = self.shelves[&heaviest].weights;
-            let Some(oldest) = self.oldest(heaviest, trouble > 4 * plain) else { break };
-            self.evict(oldest);
+            let heavier = self.by_weight.get_max().copied().filter(|(weight, _)| *weight > own[0] + own[1]);
+            let (id, [plain, trouble]) =
+                heavier.map_or((job, own), |(_, id)| (id, self.shelves[&id].weights));
+            let Some(oldest) = self.oldest(id, trouble > 4 * plain) else { break };
+            let left = self.evict(oldest);
+            if id == job { own = left } else { self.rerank(id, plain + trouble, left[0] + left[1]) }
         }
+        self.rerank(job, before, own[0] + own[1]);
         key
     }
 
@@ -220,26 +234,40 @@ impl History {
         self.shelf(job, trouble, &(Time::MIN..=Time::MAX)).next().map(|(key, _)| *key)
     }
 
-    fn evict(&mut self, key: Key) {
-        if let Some(record) = self.remove(key).filter(|record| record.trigger.is_scheduled()) {
-            let shelf = self.shelves.entry(key.0).or_default();
+    /// Returns the weights that its shelf is left with. The caller brings the shelf's rank up to date.
+    fn evict(&mut self, key: Key) -> [u64; 2] {
+        let (record, shelf) = self.take(key);
+        if let Some(record) = record.filter(|record| record.trigger.is_scheduled()) {
             shelf.forgotten = shelf.forgotten.max(Some(record.through));
         }
+        shelf.weights
     }
 
     fn remove(&mut self, key: Key) -> Option<Arc<Record>> {
-        let record = self.records.remove(&key)?;
-        self.reweigh(key, -(record.weight() as i64));
+        let (record, shelf) = self.take(key);
+        let (record, left) = (record?, shelf.weight());
+        self.rerank(key.0, left + record.weight(), left);
         Some(record)
     }
 
-    fn reweigh(&mut self, (job, trouble, ..): Key, change: i64) {
-        let weights = &mut self.shelves.entry(job).or_default().weights;
-        self.by_weight.remove(&(weights[0] + weights[1], job));
-        weights[usize::from(trouble)] = weights[usize::from(trouble)].saturating_add_signed(change);
-        if weights != &[0, 0] {
-            self.by_weight.insert((weights[0] + weights[1], job));
+    fn take(&mut self, key: Key) -> (Option<Arc<Record>>, &mut Shelf) {
+        let (record, shelf) = (self.records.remove(&key), self.shelves.entry(key.0).or_default());
+        let weight = record.as_ref().map_or(0, |record| record.weight());
+        shelf.weights[usize::from(key.1)] -= weight;
+        self.weight -= weight;
+        (record, shelf)
+    }
+
+    fn rerank(&mut self, job: JobId, from: u64, to: u64) {
+        if from != to {
+            self.by_weight.remove(&(from, job));
+            self.by_weight.extend((to > 0).then_some((to, job)));
         }
-        self.weight = self.weight.saturating_add_signed(change);
+    }
+}
+
+impl Shelf {
+    fn weight(&self) -> u64 {
+        self.weights[0] + self.weights[1]
     }
 }

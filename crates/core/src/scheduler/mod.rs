@@ -5,6 +5,7 @@
 //! the state machine checks every claim.
 
 mod plan;
+mod timers;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,6 +14,8 @@ use std::{
 
 use onecron_schedule as schedule;
 use plan::{Act, Planner, Resource, Step};
+use rustc_hash::{FxHashMap, FxHashSet};
+use timers::Timers;
 
 use crate::{
     Calendars, Event, JobName, NodeName, State, Time, limits,
@@ -26,12 +29,17 @@ pub trait Host {
     /// What the machine lacks for a job, as in "has no user `app`".
     fn cannot_run(&self, spec: &schedule::Job) -> Option<String>;
 
+    /// Whether cluster time is only a guess, and so may jump.
+    fn guesses_time(&self) -> bool {
+        false
+    }
+
     /// Since when a run's command has been going, if it still is.
     fn going_since(&self, token: Token) -> Option<Time>;
 }
 
 /// Something that has a timer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Key {
     /// The next firing behind a job's fence.
     Fence(JobId),
@@ -77,23 +85,32 @@ struct Turn {
     place: Option<usize>,
 }
 
-struct InFlight {
-    takes_room: bool,
-    /// Once answered: the revision that shows the result, and when to look again.
-    answer: Option<(u64, Time)>,
+/// An order's answer, which the replica may not show yet.
+struct Answer {
+    key: Key,
+    revision: u64,
+    /// When to look at the key again.
+    again: Time,
 }
 
 pub struct Scheduler {
     me: NodeName,
     calendars: Calendars,
-    timers: BTreeSet<(Time, Key)>,
-    timer_of: BTreeMap<Key, Time>,
+    timers: Timers,
     /// To be planned at the next poll.
     dirty: BTreeSet<Key>,
     /// Due, and waiting for a lock, a node or a turn. A change of members concerns only these.
-    stuck: BTreeSet<Key>,
-    turns: BTreeMap<Key, Turn>,
-    in_flight: BTreeMap<Key, InFlight>,
+    stuck: FxHashSet<Key>,
+    /// Jobs that others attend to, for as long as members and files stay as they are.
+    foreign: FxHashSet<JobId>,
+    turns: FxHashMap<Key, Turn>,
+    /// Each with whether it takes room.
+    in_flight: FxHashMap<Key, bool>,
+    answers: Vec<Answer>,
+    /// The most orders in flight. What is due beyond that waits here, oldest first, where it costs nothing.
+    window: usize,
+    /// When the window was last full.
+    saturated: Time,
     claimed_room: u32,
     lines: BTreeMap<Resource, Line>,
     parked: BTreeMap<Key, (Resource, (bool, WorkId))>,
@@ -104,17 +121,23 @@ pub struct Scheduler {
 impl Scheduler {
     /// Keys planned in one poll, so that a large change does not delay the firings that are due.
     const PLANS_PER_POLL: usize = 4_096;
+    /// Within these bounds the window is as wide as the member's room, so that a burst does not
+    /// spill into the work table only because results are on their way.
+    const WINDOW: (usize, usize) = (64, limits::BATCH / 2);
 
     pub fn new(me: NodeName) -> Self {
         Self {
             me,
             calendars: Calendars::default(),
-            timers: BTreeSet::new(),
-            timer_of: BTreeMap::new(),
+            timers: Timers::default(),
             dirty: BTreeSet::new(),
-            stuck: BTreeSet::new(),
-            turns: BTreeMap::new(),
-            in_flight: BTreeMap::new(),
+            stuck: FxHashSet::default(),
+            foreign: FxHashSet::default(),
+            turns: FxHashMap::default(),
+            in_flight: FxHashMap::default(),
+            answers: Vec::new(),
+            window: Self::WINDOW.0,
+            saturated: Time::MIN,
             claimed_room: 0,
             lines: BTreeMap::new(),
             parked: BTreeMap::new(),
@@ -130,9 +153,11 @@ impl Scheduler {
 
     pub fn notice(&mut self, state: &State, event: &Event) {
         match event {
+            Event::Job(id) if self.foreign.contains(id) => {}
             Event::Job(id) => {
                 self.dirty.insert(Key::Fence(*id));
-                let has_queue = state.job(*id).is_some_and(|job| !job.queue.is_empty());
+                let has_queue =
+                    !state.work.is_empty() && state.job(*id).is_some_and(|job| !job.queue.is_empty());
                 if has_queue || self.stuck.contains(&Key::Queue(*id)) {
                     self.dirty.insert(Key::Queue(*id));
                 }
@@ -141,9 +166,13 @@ impl Scheduler {
             Event::Members | Event::Files => {
                 self.dirty.extend(&self.stuck);
                 self.turns.values_mut().for_each(|turn| turn.place = None);
+                std::mem::take(&mut self.foreign)
+                    .into_iter()
+                    .for_each(|id| self.notice(state, &Event::Job(id)));
             }
             Event::Reset => {
                 self.dirty.extend(&self.stuck);
+                self.foreign.clear();
                 state.jobs.keys().for_each(|id| self.notice(state, &Event::Job(*id)));
                 let parts = state.work.iter().filter(|(_, work)| work.task.spread.is_some());
                 self.dirty.extend(parts.map(|((job, row), _)| Key::Part(*job, *row)));
@@ -156,39 +185,58 @@ impl Scheduler {
     pub fn answered(&mut self, key: Key, revision: u64, refused: bool, now: Time) {
         // The pause keeps a node that disagrees with the leader about the time from asking in a loop.
         let again = if refused { now + Duration::from_millis(10) } else { Time::MIN };
-        if let Some(order) = self.in_flight.get_mut(&key) {
-            order.answer = Some((revision, again));
+        if self.in_flight.contains_key(&key) {
+            self.answers.push(Answer { key, revision, again });
         }
     }
 
     /// When to poll next, if nothing happens before.
     pub fn next_wake(&self) -> Time {
-        if self.dirty.is_empty() { self.timers.first().map_or(Time::MAX, |(at, _)| *at) } else { Time::MIN }
+        match () {
+            () if !self.dirty.is_empty() => Time::MIN,
+            () if self.is_full() => Time::MAX,
+            () => self.timers.next(),
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.in_flight.len() >= self.window
     }
 
     pub fn poll(&mut self, state: &State, now: Time, host: &dyn Host) -> Vec<Order> {
         let mut pass = Pass { state, now, host, tally: Tally::new(), orders: Vec::new() };
-        let shown = |_: &Key, order: &mut InFlight| {
-            order.answer.is_some_and(|(revision, _)| revision <= state.revision)
-        };
-        for (key, order) in self.in_flight.extract_if(.., shown).collect::<Vec<_>>() {
-            self.claimed_room -= u32::from(order.takes_room);
+        let room = state.members.get(&self.me).map_or(0, |member| member.profile.max_running as usize);
+        self.window = room.clamp(Self::WINDOW.0, Self::WINDOW.1);
+        let shown = self.answers.extract_if(.., |answer| answer.revision <= state.revision);
+        for Answer { key, again, .. } in shown.collect::<Vec<_>>() {
+            self.claimed_room -= u32::from(self.in_flight.remove(&key) == Some(true));
             self.called.remove(&key);
-            self.set_timer(key, order.answer.map_or(now, |(_, again)| again));
-        }
-        while let Some(&(_, key)) = self.timers.first().filter(|(at, _)| *at <= now) {
-            self.plan(key, &mut pass);
+            if again > now {
+                self.timers.set(key, again);
+            } else {
+                self.dirty.insert(key);
+            }
         }
         for _ in 0..Self::PLANS_PER_POLL {
-            let Some(key) = self.dirty.first().copied() else { break };
-            self.plan(key, &mut pass);
+            let Some(key) = (!self.is_full()).then(|| self.timers.take_due(now)).flatten() else { break };
+            self.dirty.remove(&key);
+            self.plan(key, now, &mut pass);
+        }
+        for _ in 0..Self::PLANS_PER_POLL {
+            let Some(key) = self.dirty.pop_first() else { break };
+            // A firing takes its place behind those that have been due for longer.
+            let horizon = if self.is_full() { Time::MIN } else { now.min(self.timers.next()) };
+            self.plan(key, horizon, &mut pass);
+        }
+        if self.is_full() {
+            self.saturated = now;
         }
         for resource in self.lines.keys().cloned().collect::<Vec<_>>() {
             while let Some(key) = self.next_in_line(&resource, state) {
                 if let Resource::Group(group) = &resource {
                     self.called.insert(key, group.clone());
                 }
-                self.plan(key, &mut pass);
+                self.plan(key, now, &mut pass);
                 if self.parked.get(&key).is_some_and(|(on, _)| *on == resource) {
                     break;
                 }
@@ -214,9 +262,7 @@ impl Scheduler {
         has_room.then_some(key)
     }
 
-    fn plan(&mut self, key: Key, pass: &mut Pass) {
-        self.dirty.remove(&key);
-        self.set_timer(key, Time::MAX);
+    fn plan(&mut self, key: Key, horizon: Time, pass: &mut Pass) {
         self.unpark(key);
         if self.in_flight.contains_key(&key) {
             return;
@@ -226,6 +272,7 @@ impl Scheduler {
             state,
             me: &self.me,
             now,
+            horizon,
             host,
             tally: &pass.tally,
             room: self.room(state),
@@ -233,15 +280,21 @@ impl Scheduler {
         };
         match planner.plan(key, &mut self.calendars) {
             Step::Act(act) => return self.act(key, *act, pass),
+            Step::Foreign => {
+                self.foreign.insert(key.job());
+                self.stuck.remove(&key);
+                self.turns.remove(&key);
+                self.timers.set(key, Time::MAX);
+            }
             Step::Later(at) => {
                 self.stuck.remove(&key);
                 self.turns.remove(&key);
-                self.set_timer(key, at);
+                self.timers.set(key, at);
             }
             Step::Stuck(until) => {
                 self.stuck.insert(key);
                 self.turns.remove(&key);
-                self.set_timer(key, until);
+                self.timers.set(key, until);
             }
             Step::Park { on, priority, until } => {
                 self.stuck.insert(key);
@@ -258,7 +311,7 @@ impl Scheduler {
                 }
                 self.lines.entry(on.clone()).or_default().insert((priority, key));
                 self.parked.insert(key, (on, priority));
-                self.set_timer(key, until);
+                self.timers.set(key, until);
             }
         }
         self.called.remove(&key);
@@ -276,23 +329,16 @@ impl Scheduler {
         }
         // The place is kept: other nodes' grants change what the rule sees, but not whose turn it was.
         let at = turn.since + limits::TAKEOVER_STEP * *turn.place.get_or_insert(act.place) as u32;
+        // A member with a backlog of its own takes the others to have one too, and leaves theirs alone.
+        let at = if at > turn.since { at.max(self.saturated + limits::TAKEOVER_STEP) } else { at };
         if at > pass.now {
-            return self.set_timer(key, at);
+            return self.timers.set(key, at);
         }
+        self.timers.set(key, Time::MAX);
         let takes_room = act.claim.is_some();
         self.claimed_room += u32::from(takes_room);
-        self.in_flight.insert(key, InFlight { takes_room, answer: None });
+        self.in_flight.insert(key, takes_room);
         pass.orders.push(Order { key, command: act.command, claim: act.claim });
-    }
-
-    fn set_timer(&mut self, key: Key, at: Time) {
-        if let Some(old) = self.timer_of.remove(&key) {
-            self.timers.remove(&(old, key));
-        }
-        if at != Time::MAX {
-            self.timer_of.insert(key, at);
-            self.timers.insert((at, key));
-        }
     }
 
     fn unpark(&mut self, key: Key) {

@@ -22,6 +22,8 @@ pub(super) enum Resource {
 }
 
 pub(super) enum Step {
+    /// Other members attend to the job.
+    Foreign,
     /// Nothing is due before this time, unless the job changes.
     Later(Time),
     /// It is due but cannot go ahead. Look again at this time, or when the job or the members change.
@@ -52,6 +54,8 @@ pub(super) struct Planner<'a> {
     pub(super) state: &'a State,
     pub(super) me: &'a NodeName,
     pub(super) now: Time,
+    /// A firing that is due after this has to wait, even if that is in the past.
+    pub(super) horizon: Time,
     pub(super) host: &'a dyn Host,
     pub(super) tally: &'a Tally,
     /// Slots of this node that are neither in use nor claimed.
@@ -71,7 +75,10 @@ impl Planner<'_> {
     pub(super) fn plan(&self, key: Key, calendars: &mut Calendars) -> Step {
         let id = key.job();
         let Some((job, spec)) = self.state.live(id) else { return IDLE };
-        if (matches!(key, Key::Queue(_)) && job.queue.is_empty()) || !self.state.attends(self.me, &spec) {
+        if !self.state.attends(self.me, &spec) {
+            return Step::Foreign;
+        }
+        if matches!(key, Key::Queue(_)) && job.queue.is_empty() {
             return IDLE;
         }
         // A node that lacks the job's zone leaves it to the others, and looks again later.
@@ -93,7 +100,7 @@ impl Planner<'_> {
         let options = spec.options();
         let Some(next) = timeline.next(job.fence) else { return IDLE };
         let due = timeline::due(*id, spec, next.at);
-        if due > self.now {
+        if due > self.horizon {
             return Step::Later(due);
         }
         let firing = AtFence { job: *id, version: job.version, follows: job.fence, at: next.at };
@@ -290,7 +297,11 @@ impl Planner<'_> {
         subject: (i64, u8),
         command: impl FnOnce(Terms) -> Command,
     ) -> Step {
-        let terms = |pick| Terms { good_until, next_firing: timeline.next_at(self.now.max(job.fence)), pick };
+        // After a jump of cluster time, the lock would be freed while a cut-off run still counts on it.
+        let next_firing = || {
+            if self.host.guesses_time() { Some(self.now) } else { timeline.next_at(self.now.max(job.fence)) }
+        };
+        let terms = |pick| Terms { good_until, next_firing: next_firing(), pick };
         let nodes = self.state.order(job, spec, task, avoid, self.tally, self.now);
         if task.splits(spec) && !nodes.nodes.is_empty() {
             return bookkeeping(

@@ -6,6 +6,15 @@
 
 use std::{fs::File, io, ops::Range, path::Path};
 
+use bytes::Bytes;
+use onecron_client::codec;
+use parking_lot::Mutex;
+
+use super::journal::Journal;
+
+/// Of the seed of the journal's checksums. No table has it.
+const SEED_KEY: [u8; 1] = [0];
+
 /// A page becomes a blob at a quarter of a segment. Fixed when the store is created.
 const SEGMENT_BYTES: usize = 4 << 20;
 
@@ -22,14 +31,19 @@ pub enum Table {
 pub struct Kv {
     db: sled::Db,
     file: File,
+    /// With what it holds, and sled does not yet.
+    journal: Mutex<(Journal, Batch)>,
 }
+
+/// A table's number, a value's number in it, and the value.
+type Put = (u8, u64, Bytes);
 
 /// Changes that are recovered all or none.
 #[derive(Default)]
 pub struct Batch(sled::Batch);
 
-fn key(table: Table, id: u64, chunk: u32) -> [u8; 13] {
-    let mut key = [table as u8; 13];
+fn key(table: u8, id: u64, chunk: u32) -> [u8; 13] {
+    let mut key = [table; 13];
     key[1..9].copy_from_slice(&id.to_be_bytes());
     key[9..].copy_from_slice(&chunk.to_be_bytes());
     key
@@ -42,6 +56,14 @@ fn id_of(key: &[u8]) -> u64 {
 impl Batch {
     /// An old value with more chunks must have been removed first.
     pub fn put(&mut self, table: Table, id: u64, value: &[u8]) {
+        self.put_chunks(table as u8, id, value);
+    }
+
+    fn put_all(&mut self, puts: &[Put]) {
+        puts.iter().for_each(|(table, id, value)| self.put_chunks(*table, *id, value));
+    }
+
+    fn put_chunks(&mut self, table: u8, id: u64, value: &[u8]) {
         for (chunk, number) in value.chunks(CHUNK_BYTES).zip(0..) {
             self.0.insert(&key(table, id, number), chunk);
         }
@@ -53,8 +75,15 @@ impl Kv {
         let config = sled::Config::new().path(dir).segment_size(SEGMENT_BYTES).mode(sled::Mode::LowSpace);
         // The default cache is a gigabyte, and the default flusher writes while the node is idle.
         let db = config.cache_capacity(16 << 20).flush_every_ms(None).open()?;
-        let kv = Self { db, file: File::open(dir.join("db"))? };
-        kv.sync()?;
+        let seed =
+            db.get(SEED_KEY)?.map_or(0, |seed| seed.first_chunk().copied().map_or(0, u64::from_be_bytes));
+        let ((journal, records), mut recovered) =
+            (Journal::open(&dir.join("journal"), seed)?, Batch::default());
+        for record in records {
+            recovered.put_all(&codec::decode::<Vec<Put>>(&record)?);
+        }
+        let kv = Self { db, file: File::open(dir.join("db"))?, journal: Mutex::new((journal, recovered)) };
+        kv.settle()?;
         // sled syncs neither its settings nor the names of its files.
         for path in [&dir.join("conf"), dir, dir.parent().unwrap_or(dir)] {
             File::open(path)?.sync_all()?;
@@ -104,12 +133,36 @@ impl Kv {
     }
 
     fn chunks(&self, table: Table, ids: Range<u64>) -> sled::Iter {
-        self.db.range(key(table, ids.start, 0)..key(table, ids.end.max(ids.start), 0))
+        self.db.range(key(table as u8, ids.start, 0)..key(table as u8, ids.end.max(ids.start), 0))
     }
 
     /// Visible at once, and durable after the next [`sync`](Self::sync).
     pub fn write(&self, batch: Batch) -> io::Result<()> {
         Ok(self.db.apply_batch(batch.0)?)
+    }
+
+    /// Writes new values, which are durable when it returns. Returns whether they, and all that were
+    /// appended before, can be read: otherwise that takes until a later call or [`settle`](Self::settle).
+    pub fn append(&self, values: Vec<(Table, u64, Vec<u8>)>) -> io::Result<bool> {
+        let puts =
+            Vec::from_iter(values.into_iter().map(|(table, id, value)| (table as u8, id, value.into())));
+        let mut locked = self.journal.lock();
+        let (journal, held) = &mut *locked;
+        held.put_all(&puts);
+        // Each takes at most 19 bytes beside its value, and the list 10.
+        if journal.has_room(10 + puts.iter().map(|(.., value): &Put| 19 + value.len()).sum::<usize>()) {
+            return journal.append(&codec::encode(&puts)).map(|()| false);
+        }
+        drop(locked);
+        self.settle().map(|()| true)
+    }
+
+    /// Moves what the journal holds into sled.
+    pub fn settle(&self) -> io::Result<()> {
+        let ((journal, held), seed) = (&mut *self.journal.lock(), fastrand::u64(1..));
+        held.0.insert(&SEED_KEY, &seed.to_be_bytes());
+        self.write(std::mem::take(held))?;
+        self.sync().map(|()| journal.restart(seed))
     }
 
     pub fn sync(&self) -> io::Result<()> {

@@ -5,7 +5,7 @@
 //! format     the version of what is stored here
 //! anchor     how far the store is known to have come
 //! damaged/   a store that was found unfit, kept for inspection
-//! store/     sled: the Raft log and vote, and who this node is
+//! store/     sled: the Raft log and vote, and who this node is; and the journal of its newest entries
 //! snapshot   the state at some log index
 //! groups     the process groups of the runs that are going
 //! output/    what runs printed
@@ -13,6 +13,7 @@
 
 mod anchor;
 mod dir;
+mod journal;
 pub mod kv;
 pub mod sealed;
 

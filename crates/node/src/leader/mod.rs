@@ -9,6 +9,7 @@ use std::{
 };
 
 pub use duties::attend;
+use futures_util::FutureExt;
 use onecron_client::{Error, Uptime, session::Link, wire::time_for};
 use onecron_core::{
     NodeName, Problem, State, Time,
@@ -242,11 +243,12 @@ impl OwnLink {
 
 impl Link for OwnLink {
     async fn submit(&self, request: &Request) -> Result<Response, Error> {
-        self.node()?.submit(request.clone().into()).await
+        // Boxed, or an optimised build of any program that embeds a node overflows rustc's depth limit.
+        self.node()?.submit(request.clone().into()).boxed().await
     }
 
     async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
-        self.node()?.renew(lease).await
+        self.node()?.renew(lease).boxed().await
     }
 
     /// A node sees what concerns it in its own replica.

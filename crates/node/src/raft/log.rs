@@ -35,18 +35,18 @@ type Entry = EntryOf<Types>;
 type LogId = LogIdOf<Types>;
 
 /// Written entries that stay in memory, for followers and the state machine.
-const RECENT: u64 = 256;
+const RECENT: u64 = 64;
 
 /// What one message to a follower carries, beyond its first entry.
 const PAYLOAD_BYTES: usize = 4 << 20;
 
 /// Purged chunks that are deleted in one go, so that a purge never holds up an append for long.
-const PURGE_STEP: usize = 64;
-const PURGE_PAUSE: Duration = Duration::from_millis(5);
+const PURGE_STEP: usize = 256;
+const PURGE_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 struct Memory {
-    /// All entries that are not written yet, and the last few that are.
+    /// All entries that cannot be read from the store yet, and the last few that can.
     entries: BTreeMap<u64, Entry>,
     last: Option<LogId>,
     purged: Option<LogId>,
@@ -138,6 +138,7 @@ impl Log {
             bytes: bytes.clone(),
             committed,
             purging: purged,
+            newest: reached,
         };
         std::thread::Builder::new().name("log writer".into()).spawn(move || writer.run(&queue))?;
         Ok(Self { disk, memory, writes, anchor, bytes })
@@ -335,12 +336,15 @@ struct Writer {
     committed: Option<LogId>,
     /// Entries up to here are purged, and some are still to be deleted.
     purging: Option<LogId>,
+    /// The index of the last entry that was written.
+    newest: Option<u64>,
 }
 
 impl Writer {
     fn run(mut self, queue: &mpsc::Receiver<(Write, Durable)>) {
         // After an error sled cannot be trusted until it is opened again, so every later write fails too.
         let mut failure: Option<String> = None;
+        let mut purged_at = std::time::Instant::now();
         loop {
             let patience =
                 if self.purging.is_some() && failure.is_none() { PURGE_PAUSE } else { Duration::MAX };
@@ -355,57 +359,80 @@ impl Writer {
             waiting.into_iter().for_each(|durable| {
                 durable(failure.clone().map_or(Ok(()), |error| Err(io::Error::other(error))))
             });
-            failure = failure.or_else(|| self.delete_some_purged().err().map(|error| error.to_string()));
+            if purged_at.elapsed() >= PURGE_PAUSE {
+                failure = failure.or_else(|| self.delete_some_purged().err().map(|error| error.to_string()));
+                purged_at = std::time::Instant::now();
+            }
         }
     }
 
     fn commit(&mut self, writes: Vec<Write>) -> io::Result<()> {
-        let (kv, mut batch, mut written) = (&self.disk.kv, Batch::default(), None);
+        let mut values = Vec::new();
         for write in writes {
             match write {
                 Write::Append(entries) => {
                     for entry in entries {
                         let bytes = codec::encode(&entry);
                         self.bytes.fetch_add(bytes.len(), Ordering::Relaxed);
-                        batch.put(Table::Log, entry.log_id.index, &bytes);
-                        written = Some(entry.log_id.index);
+                        values.push((Table::Log, entry.log_id.index, bytes));
+                        self.newest = Some(entry.log_id.index);
                     }
                 }
-                Write::Vote(vote) => self.disk.stage(&mut batch, Meta::Vote, &vote)?,
-                Write::TruncateFrom(index) => {
-                    // What is to be removed must be in the store to be found.
-                    kv.write(std::mem::take(&mut batch))?;
-                    kv.remove(&mut batch, Table::Log, index..u64::MAX, usize::MAX)?;
-                    written = None;
-                }
-                Write::Purge(up_to) => {
-                    self.disk.stage(&mut batch, Meta::Purged, &up_to)?;
-                    self.purging = Some(up_to);
-                }
                 Write::Nothing => {}
+                rare => {
+                    self.append(std::mem::take(&mut values))?;
+                    self.change(rare)?;
+                }
             }
         }
+        self.append(values)
+    }
+
+    fn append(&mut self, mut values: Vec<(Table, u64, Vec<u8>)>) -> io::Result<()> {
         // The others may have committed entries that this node has yet to write.
-        let newest = if written.is_some() { written } else { kv.last_id(Table::Log)? };
-        let committed = self.memory.lock().committed.filter(|committed| Some(committed.index) <= newest);
+        let committed = self.memory.lock().committed.filter(|committed| Some(committed.index) <= self.newest);
         if let Some(index) = committed.filter(|_| committed != self.committed) {
-            batch.put(Table::Meta, Meta::Committed as u64, &codec::encode(&index));
+            values.push((Table::Meta, Meta::Committed as u64, codec::encode(&index)));
             self.committed = committed;
         }
-        kv.write(batch)?;
-        kv.sync()?;
+        let readable = !values.is_empty() && self.disk.kv.append(values)?;
         let mut memory = self.memory.lock();
         memory.synced = self.committed.map(|committed| committed.index);
-        if let Some(written) = written {
-            let entries = &mut memory.entries;
-            while entries
-                .first_entry()
-                .filter(|first| first.key() + RECENT <= written)
-                .map(|first| first.remove())
-                .is_some()
-            {}
+        if let Some(newest) = self.newest.filter(|_| readable) {
+            // A few large entries must not stay for long, so their size counts too.
+            let mut bytes = 0;
+            let recent =
+                memory.entries.range(..=newest).rev().take(RECENT as usize).take_while(|(_, entry)| {
+                    bytes += super::size_of_entry(entry);
+                    bytes < 2 * PAYLOAD_BYTES
+                });
+            let first = recent.last().map_or(newest + 1, |(index, _)| *index);
+            let kept = memory.entries.split_off(&first);
+            let old = std::mem::replace(&mut memory.entries, kept);
+            drop((memory, old));
         }
         Ok(())
+    }
+
+    /// All that is not an append goes to sled itself, behind what the journal holds.
+    fn change(&mut self, write: Write) -> io::Result<()> {
+        let (kv, mut batch) = (&self.disk.kv, Batch::default());
+        match write {
+            Write::Vote(vote) => self.disk.stage(&mut batch, Meta::Vote, &vote)?,
+            Write::TruncateFrom(index) => {
+                kv.settle()?;
+                kv.remove(&mut batch, Table::Log, index..u64::MAX, usize::MAX)?;
+                self.newest = self.newest.min(index.checked_sub(1));
+            }
+            Write::Purge(up_to) => {
+                kv.settle()?;
+                self.disk.stage(&mut batch, Meta::Purged, &up_to)?;
+                self.purging = Some(up_to);
+            }
+            Write::Append(_) | Write::Nothing => {}
+        }
+        kv.write(batch)?;
+        kv.sync()
     }
 
     fn delete_some_purged(&mut self) -> io::Result<()> {
@@ -414,6 +441,7 @@ impl Writer {
         if self.disk.kv.remove(&mut batch, Table::Log, 0..up_to.index + 1, PURGE_STEP)? {
             self.purging = None;
         }
-        self.disk.kv.write(batch)
+        self.disk.kv.write(batch)?;
+        self.disk.kv.sync()
     }
 }

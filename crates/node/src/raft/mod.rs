@@ -110,6 +110,8 @@ impl Consensus {
         let raft =
             Raft::new(id, Arc::new(config), network::Network::new(peers.clone()), log.clone(), machine).await;
         let raft = raft.map_err(|error| disk.failed(error))?;
+        // Until Raft has answered once, its metrics show no members, and the node would pass for an empty one.
+        raft.with_raft_state(|_| ()).await.map_err(|error| disk.failed(error))?;
         let consensus = Self {
             raft,
             log,

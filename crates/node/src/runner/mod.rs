@@ -8,7 +8,7 @@ mod shell;
 
 use std::{collections::BTreeMap, ffi::OsString, sync::Arc, time::Duration};
 
-use onecron_client::{Guard, Secret, Uptime};
+use onecron_client::{Guard, Uptime};
 use onecron_core::{
     model::{Outcome, Part, Reason, Token},
     request::Ending,
@@ -21,7 +21,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use crate::{LocalHost, host, node::Node};
+use crate::{LocalHost, config::Config, host, node::Node};
 
 pub struct Runner {
     pub host: LocalHost,
@@ -38,15 +38,15 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(inherit_env: bool, secret: &Secret) -> Self {
+    pub fn new(Config { inherit_env, secret, user, .. }: &Config) -> Self {
         Self {
-            host: LocalHost::default(),
+            host: LocalHost::with_default_user(user.clone()),
             stopping: CancellationToken::new(),
             abort: CancellationToken::new(),
             going: Mutex::default(),
             tasks: TaskTracker::new(),
             claims: TaskTracker::new(),
-            inherited: if inherit_env { env::inheritable(secret) } else { Vec::new() },
+            inherited: if *inherit_env { env::inheritable(secret) } else { Vec::new() },
             upstreams: http::InUse::default(),
             mail: mail::Outbox::default(),
         }

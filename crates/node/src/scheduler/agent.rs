@@ -24,11 +24,15 @@ pub struct Agent {
     answered: Notify,
 }
 
-struct Remote<'a>(&'a State);
+struct Remote<'a>(&'a State, &'a Node);
 
 impl Host for Remote<'_> {
     fn cannot_run(&self, _: &schedule::Job) -> Option<String> {
         None
+    }
+
+    fn guesses_time(&self) -> bool {
+        self.1.guesses_time()
     }
 
     fn going_since(&self, token: Token) -> Option<Time> {
@@ -72,7 +76,7 @@ impl Agent {
                 driver.scheduler.answered(key, revision, refused, now);
             }
             let state = driver.catch_up(node, |_, _| {});
-            let orders = driver.poll(node, &state, Some(lease), &Remote(&state)).unwrap_or_default();
+            let orders = driver.poll(node, &state, Some(lease), &Remote(&state, node)).unwrap_or_default();
             drop(state);
             if !orders.is_empty() {
                 let offer = |Order { key, command, claim }| Offer {

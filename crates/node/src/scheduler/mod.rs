@@ -24,6 +24,10 @@ impl Host for Node {
         self.runner.host.lacks(spec)
     }
 
+    fn guesses_time(&self) -> bool {
+        self.clock.is_guess()
+    }
+
     fn going_since(&self, token: Token) -> Option<Time> {
         self.runner.going_since(token).map(|since| self.clock.at(since))
     }
@@ -75,7 +79,8 @@ fn settle(
     match (result, claim) {
         (Ok(Some(guard)), Some(claim)) => runner::start(node, claim, guard),
         (Err(refusal), Some(claim)) => {
-            tracing::debug!(job = %claim.name, scheduled = %claim.task.scheduled, ?refusal, "claim refused")
+            // Like a library's, this target is shown at the level `debug`.
+            tracing::info!(target: "detail", job = %claim.name, scheduled = %claim.task.scheduled, ?refusal, "claim refused")
         }
         _ => {}
     }

@@ -1,0 +1,91 @@
+//! A short journal in front of sled, for the writes that a claim waits for.
+//!
+//! sled hands each write to a pool of threads, waking all of them, and syncs twice. That is most of
+//! a commit's time. A record here takes one write and one sync, in a file that never changes size.
+//!
+//! A record is its length, a checksum and its bytes. The checksum is seeded with a number that the
+//! store holds and changes whenever it takes over the records, so old ones never count again.
+
+use std::{
+    fs::File,
+    io,
+    os::unix::fs::{FileExt, OpenOptionsExt},
+    path::Path,
+};
+
+use bytes::{Buf, BufMut};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// Both keep the moment at which sled takes them over within a few milliseconds.
+const BYTES: usize = 512 << 10;
+const RECORDS: usize = 256;
+
+const HEADER: usize = 12;
+
+pub struct Journal {
+    file: File,
+    seed: u64,
+    end: usize,
+    records: usize,
+}
+
+impl Journal {
+    /// Also returns the records that were written under a seed. It takes no new one before a [`restart`](Self::restart).
+    pub fn open(path: &Path, seed: u64) -> io::Result<(Self, Vec<Vec<u8>>)> {
+        let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let bytes = std::fs::read(path)?;
+        // Blocks that exist already can be synced without the file system's own journal.
+        if bytes.len() < BYTES {
+            file.write_all_at(&vec![0; BYTES - bytes.len()], bytes.len() as u64)?;
+            file.sync_all()?;
+        }
+        let mut rest = &bytes[..];
+        let records = std::iter::from_fn(|| {
+            let (length, sum) = (rest.try_get_u32().ok()?, rest.try_get_u64().ok()?);
+            let record = rest.split_off(..length as usize)?;
+            (xxh3_64_with_seed(record, seed) == sum).then(|| record.to_vec())
+        });
+        Ok((Self { file, seed, end: BYTES, records: 0 }, records.collect()))
+    }
+
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.records < RECORDS && self.end + HEADER + bytes <= BYTES
+    }
+
+    /// Durable when it returns.
+    pub fn append(&mut self, record: &[u8]) -> io::Result<()> {
+        let mut bytes = Vec::with_capacity(HEADER + record.len());
+        bytes.put_u32(record.len() as u32);
+        bytes.put_u64(xxh3_64_with_seed(record, self.seed));
+        bytes.put_slice(record);
+        self.file.write_all_at(&bytes, self.end as u64)?;
+        (self.end, self.records) = (self.end + bytes.len(), self.records + 1);
+        self.file.sync_data()
+    }
+
+    /// Only once the store has synced all records and the new seed.
+    pub fn restart(&mut self, seed: u64) {
+        (self.seed, self.end, self.records) = (seed, 0, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_records_of_the_present_seed_are_found() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("journal");
+        let found = |seed| Journal::open(&path, seed).unwrap().1;
+        let mut journal = Journal::open(&path, 0).unwrap().0;
+        journal.restart(1);
+        [b"a", b"b", b"c"].into_iter().for_each(|record| journal.append(record).unwrap());
+        assert_eq!(found(1), [b"a", b"b", b"c"]);
+        journal.restart(2);
+        [b"d", b"e"].into_iter().for_each(|record| journal.append(record).unwrap());
+        assert_eq!(found(2), [b"d", b"e"]);
+        journal.file.write_all_at(b"x", 2 * HEADER as u64 + 1).unwrap();
+        assert_eq!(found(2), [b"d"]);
+    }
+}

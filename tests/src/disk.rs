@@ -1,0 +1,46 @@
+//! A small disk of its own for a node, which can fill up or lose power. It needs root.
+
+use std::{path::PathBuf, process::Command};
+
+use crate::sh;
+
+pub struct Disk(PathBuf);
+
+impl Disk {
+    pub fn mounted_at(path: PathBuf) -> Self {
+        let disk = Self(path);
+        disk.run("mkdir $at; truncate -s 512M $at.image; mkfs.ext4 -q -m 0 $at.image");
+        disk.mount();
+        disk
+    }
+
+    fn run(&self, script: &str) {
+        sh(&format!("at={}; {script}", self.0.display()));
+    }
+
+    fn mount(&self) {
+        // With a long commit interval, nothing reaches the image unless someone syncs it.
+        self.run("mount -o loop,commit=600 $at.image $at");
+    }
+
+    /// `kill -9` leaves the page cache intact and so proves nothing about syncing. A copy of a mounted
+    /// image holds only what the file system has handed to its device, as a disk does after a power cut.
+    pub fn cut_power(&self) {
+        self.run("cp --sparse=always $at.image $at.cut; umount -l $at; mv $at.cut $at.image");
+        self.mount();
+    }
+
+    pub fn fill(&self) {
+        self.run("fallocate -l 1G $at/filler || cat /dev/zero >> $at/filler || true");
+    }
+
+    pub fn make_room(&self) {
+        self.run("rm -f $at/filler");
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        drop(Command::new("umount").arg("-l").arg(&self.0).status());
+    }
+}

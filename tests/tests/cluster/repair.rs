@@ -1,0 +1,94 @@
+//! Changing a cluster while its jobs run, and stores that can no longer be trusted.
+
+use std::fs;
+
+use onecron_tests::*;
+
+use crate::TICK;
+
+#[test]
+fn one_node_grows_to_five_and_shrinks_back_with_no_firing_missed() {
+    let mut cluster = Setup { voters: Some(1), ..Setup::default() }.start(TICK);
+    for joining in [[2, 3], [4, 5]] {
+        cluster.up(joining);
+        cluster.let_run("tick", 1);
+    }
+    assert!(cluster.rows("nodes").iter().all(|node| node["role"] != "worker"));
+    // The leader is among the first to go.
+    for node in [1, 5, 2, 4] {
+        cluster.ok(&format!("nodes drain n{node}"));
+        wait("it is removed", || cluster.cli(&format!("nodes remove n{node}")).code == 0);
+        cluster.kill(node);
+        cluster.let_run("tick", 1);
+    }
+    assert_eq!(cluster.rows("nodes").len(), 1);
+    cluster.cli("nodes remove n3").expect(1, "no majority");
+    assert!(assert_each_once(&cluster.marks()).is_empty());
+}
+
+#[test]
+fn a_node_whose_store_is_damaged_or_has_gone_back_rejoins_as_a_new_member() {
+    let mut cluster = Cluster::start(TICK);
+    let faults = [
+        "dd if=/dev/urandom of=data1/store/db bs=1 seek=4000 count=64 conv=notrunc",
+        "rm -r data2/store; cp -a old/store data2",
+        // A machine that was rolled back whole has an anchor to match, so only the leader can tell.
+        "rm -r data3; cp -a old data3",
+    ];
+    for (node, fault) in (1..).zip(faults) {
+        let run = |cluster: &Cluster, script: &str| drop(Ran::of(&mut cluster.shell(script)).expect(0, ""));
+        cluster.stop([node]);
+        run(&cluster, &format!("rm -rf old; cp -a data{node} old"));
+        cluster.up([node]);
+        cluster.let_run("tick", 3);
+        cluster.stop([node]);
+        run(&cluster, fault);
+        cluster.up([node]);
+        cluster.logs(node, "rejoins as a new member");
+        assert!(cluster.path(&format!("data{node}/damaged/store")).exists());
+        cluster.says("status", "healthy");
+    }
+    assert!(assert_each_once(&cluster.marks()).is_empty());
+}
+
+#[test]
+fn a_lone_node_with_a_damaged_store_refuses_to_start_afresh() {
+    let mut cluster = Setup { voters: Some(1), ..Setup::default() }.start(TICK);
+    cluster.marked("tick", 2);
+    cluster.stop_all();
+    fs::File::options().write(true).open(cluster.path("data1/store/db")).unwrap().set_len(2_000).unwrap();
+    Ran::of(&mut cluster.serve(1)).expect(1, "the store is damaged").expect(1, "onecron restore");
+}
+
+#[test]
+fn rolling_restarts_rotate_the_secret_miss_no_firing_and_kill_no_run() {
+    let mut cluster = Cluster::start(&format!("{TICK}[slow overlap=allow]\n* * * * * * sleep 1.5"));
+    let (old, new) = (cluster.read("secret"), Ran::of(onecron().arg("secret")).stdout);
+    for secret in [format!("{old}\n{new}"), new] {
+        cluster.write("secret", &secret);
+        for node in 1..=3 {
+            cluster.stop([node]);
+            cluster.up([node]);
+            cluster.let_run("tick", 1);
+        }
+    }
+    assert!(assert_each_once(&cluster.marks()).is_empty());
+    let runs = cluster.rows("runs slow --limit 1000");
+    assert!(runs.iter().all(|run| run["outcome"] == "succeeded" || run["outcome"] == "running"), "{runs:?}");
+    cluster.write("old", &old);
+    cluster.cli("status --secret-file old").expect(1, "the secret is not the one");
+}
+
+#[test]
+fn a_newer_peer_settles_on_the_newest_protocol_that_both_have() {
+    let cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
+    let Api { dialer, address, .. } = cluster.api(1, "");
+    let stream = block_on(dialer.dial(&address, &[b"onecron/200", b"onecron/1"])).unwrap();
+    assert_eq!(stream.get_ref().1.alpn_protocol().unwrap(), b"onecron/1");
+    let error = block_on(dialer.dial(&address, &[b"onecron/200"])).unwrap_err();
+    assert!(
+        onecron_client::wire::explain(&address, &error)
+            .to_string()
+            .contains("no version of the protocol in common")
+    );
+}
