@@ -4,19 +4,19 @@ import json
 import os
 import ssl
 import urllib.request
-from typing import Any
+
 
 BASE = f"https://{os.environ['ONECRON_ADDR'].split(',')[0]}/v1"
 TLS = ssl.create_default_context(cafile="ca.pem")
 
 
-def api(method: str, path: str, **body: str) -> Any:
+def api(method: str, path: str, **body: str) -> dict[str, int]:
     """Raises HTTPError: 409 if the lock is not granted, 410 if its lease has ended."""
     headers = {"Authorization": f"Bearer {os.environ['ONECRON_TOKEN']}"}
     data = json.dumps(body).encode() if body else None
     request = urllib.request.Request(f"{BASE}/{path}", data, headers, method=method)
     with urllib.request.urlopen(request, context=TLS, timeout=20) as response:
-        return json.load(response)["data"]
+        return dict(json.load(response)["data"] or {})
 
 
 def main() -> None:

@@ -177,7 +177,7 @@ pub fn is_alive(pid: impl std::fmt::Display) -> bool {
 pub fn memory(pid: u32, kind: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find(|line| line.starts_with(kind)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap().div_ceil(1024)
 }
 
 /// Lines of a cron file whose jobs fire on one day in some years' time.

@@ -288,7 +288,10 @@ fn frames_and_what_they_ask_of_the_state_machine() {
 #[test]
 fn backups() {
     let good = std::fs::read(source("tests/fixtures/1/backup")).unwrap();
-    fuzz(vec![good.clone()], |input| {
+    // The number of members, which once went straight to the allocator.
+    let start = good.windows(3).position(|bytes| bytes == b"UTC").unwrap() + 5;
+    let huge = [&good[..start], b"\xfd\0\0\0\0\0\0\x01\0", &good[start + 1..]].concat();
+    fuzz(vec![good.clone(), huge], |input| {
         assert!(
             backup::decode(input).is_err() || input[..input.len() - 8] == good[..good.len() - 8],
             "damage went unnoticed"

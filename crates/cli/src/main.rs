@@ -10,6 +10,7 @@ mod failure;
 mod guardian;
 mod init;
 mod logging;
+mod memory;
 mod print;
 mod signals;
 

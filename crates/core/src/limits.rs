@@ -9,6 +9,9 @@ pub const TAKEOVER_STEP: Duration = Duration::from_millis(200);
 /// Further takeover steps after which a firing that nobody claims is reported as having no node.
 pub const STRANDED_STEPS: usize = 10;
 
+/// How much longer a member that is working through a burst of its own waits before it takes over.
+pub const BURST_PATIENCE: Duration = Duration::from_secs(3);
+
 /// A firing that is less late than this is not subject to its job's `missed` policy.
 pub const JUST_LATE: Duration = Duration::from_secs(60);
 
@@ -94,6 +97,12 @@ pub const WAITERS: usize = 100_000;
 
 /// Processes that run in-process jobs, all programs together. Each has a scheduler on some node.
 pub const PROGRAM_MEMBERS: usize = 1_024;
+
+/// Programs that have registered jobs.
+pub const PROGRAMS: usize = 1_024;
+
+/// Runs at once on one member. Each is in the state, and on a node takes three descriptors.
+pub const RUNNING: u32 = 10_000;
 
 /// API tokens.
 pub const API_TOKENS: usize = 10_000;

@@ -42,6 +42,9 @@ impl Request {
             Self::Operate(Operation { action: Action::SetFiles(changes), .. }) => {
                 changes.iter().filter_map(|change| change.file.as_ref()).map(|file| 3 * file.text.len()).sum()
             }
+            Self::Open(Open { applicant: Applicant::Program { serves, .. }, held, .. }) => {
+                128 + held.len() * 9 + serves.jobs.iter().map(|job| job.len()).sum::<usize>()
+            }
             _ => 128,
         }
     }
@@ -234,29 +237,38 @@ impl Command {
 
     /// Whether it is within the limits for a client, which is not trusted to keep the state small.
     pub fn is_bounded(&self) -> bool {
-        let text = match self {
+        let fits = match self {
+            Self::Finish { ending, .. } => {
+                let sizes = || ending.items.iter().map(|item| item.len());
+                let items = sizes().count() <= limits::ITEMS
+                    && sizes().all(|size| size <= limits::ITEM_BYTES)
+                    && sizes().sum::<usize>() <= limits::ITEMS_BYTES;
+                items && !ending.outcome.is_open() && ending.tail.is_none() && ending.calls.is_empty()
+            }
+            _ => true,
+        };
+        fits && self.text_bytes() <= limits::TEXT_BYTES
+    }
+
+    fn text_bytes(&self) -> usize {
+        match self {
             Self::Fire { terms, .. } | Self::Take { terms, .. } => {
                 terms.pick.instead_of.as_ref().map_or(0, |name| name.len())
             }
             Self::Pass { reason, .. } | Self::Discard { reason, .. } => reason.bytes(),
-            Self::Stranded { why, .. } => why.len(),
-            Self::Acquire { name, .. } => name.len(),
-            Self::Finish { ending, .. } => {
-                let items = ending.items.len() <= limits::ITEMS
-                    && ending.items.iter().all(|item| item.len() <= limits::ITEM_BYTES);
-                if !items || ending.outcome.is_open() || ending.tail.is_some() || !ending.calls.is_empty() {
-                    return false;
-                }
-                ending.reason.as_ref().map_or(0, Reason::bytes)
-            }
-            _ => 0,
-        };
-        text <= limits::TEXT_BYTES
+            Self::Stranded { why: text, .. } | Self::Acquire { name: text, .. } => text.len(),
+            Self::Finish { ending, .. } => ending.reason.as_ref().map_or(0, Reason::bytes),
+            Self::Booted(boot) => boot.len(),
+            Self::Replace { .. } | Self::Withdraw(_) | Self::Release(_) | Self::Stopping => 0,
+        }
     }
+
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
-        let Self::Finish { ending, .. } = self else { return 128 };
-        128 + ending.tail.as_ref().map_or(0, |tail| tail.len())
+        let fixed = 128 + self.text_bytes();
+        let Self::Finish { ending, .. } = self else { return fixed };
+        fixed
+            + ending.tail.as_ref().map_or(0, |tail| tail.len())
             + ending.items.iter().map(|item| item.len() + 4).sum::<usize>()
     }
 }

@@ -79,6 +79,7 @@ export async function act(action) {
   if (["run", "kill"].includes(action) && !confirm(`${action === "run" ? "Run" : "Kill"} ${job} now?`)) return;
   try {
     await post(`${jobPath(job)}/${action}`);
+    if (!dialog.open || shown.job !== job) return;
     openJob({ job });
     setText("notice", `Done: ${action}.`);
   } catch (error) {

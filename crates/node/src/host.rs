@@ -37,7 +37,7 @@ impl<T: Clone> Cache<T> {
         if let Some((_, value)) = self.0.lock().get(key).filter(|(at, _)| at.elapsed() < FRESH) {
             return value.clone();
         }
-        let value = look_up();
+        let value = crate::blocking(look_up);
         let mut cache = self.0.lock();
         if cache.len() >= 4_096 {
             cache.clear();

@@ -40,5 +40,13 @@ pub use shutdown::Controls;
 /// Does work that is proportional to `bytes`. If it may take long, the thread's other tasks move
 /// elsewhere first: a heartbeat that waited behind a large job set would cause an election.
 fn heavy<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-    if bytes > 256 << 10 { tokio::task::block_in_place(work) } else { work() }
+    if bytes > 256 << 10 { blocking(work) } else { work() }
+}
+
+/// The same, for work that may always take long. Outside a node it is simply done.
+fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match tokio::runtime::Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(tokio::runtime::RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
 }

@@ -92,7 +92,7 @@ impl Node {
             starts: self.starts,
             restored: false,
         };
-        self.disk.set(Meta::Identity, &identity).map_err(|error| self.disk.failed(error))
+        crate::blocking(|| self.disk.set(Meta::Identity, &identity)).map_err(|error| self.disk.failed(error))
     }
 }
 
@@ -265,6 +265,10 @@ pub async fn admit(node: &Node, card: &Card) -> Result<(), Error> {
         return Err(Settings::mixed_modes().into());
     }
     let _one_at_a_time = node.changing_members.lock().await;
+    // A node that was restored from a backup has no name or address yet, and a new member must reach it.
+    if node.consensus.roster().nodes.get(&node.id) == Some(&Peer::default()) {
+        node.consensus.set_node(node.id, node.card().peer()).await?;
+    }
     let roster = node.consensus.roster();
     match roster.find(&card.name) {
         Some((id, peer)) if id != card.id => {

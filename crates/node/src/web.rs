@@ -31,7 +31,7 @@ impl Web {
             // A machine without certificates can still call plain HTTP.
             builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(describe)
         };
-        self.0.get_or_init(|| tokio::task::block_in_place(build)).as_ref().map_err(Clone::clone)
+        self.0.get_or_init(|| crate::blocking(build)).as_ref().map_err(Clone::clone)
     }
 }
 

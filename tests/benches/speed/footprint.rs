@@ -35,12 +35,12 @@ fn processes(cluster: &Cluster) -> Vec<u32> {
     (1..=3).flat_map(|node| [cluster.pid(node), cluster.warden(node)]).collect()
 }
 
-/// Of the largest node, in MiB.
+/// Of the largest node, in MiB. A warden shares the pages of the program with its node, so they count once.
 fn resident(pids: &[u32]) -> f64 {
-    pids.chunks(pids.len() / 3)
-        .map(|node| node.iter().map(|pid| memory(*pid, "VmRSS")).sum::<u64>())
-        .max()
-        .unwrap() as f64
+    let of = |node: &[u32]| {
+        node.iter().zip(["VmRSS", "RssAnon"]).map(|(pid, kind)| memory(*pid, kind)).sum::<u64>()
+    };
+    pids.chunks(pids.len() / 3).map(of).max().unwrap() as f64
 }
 
 pub fn idle() {

@@ -16,7 +16,7 @@ pub fn check(cluster: &Cluster) -> String {
             .iter()
             .all(|job| job["last_scheduled"].as_str().is_some_and(|last| seconds(last) > end))
     });
-    let (written, history) = (cluster.read("marks"), cluster.rows("runs --limit 10000000"));
+    let (written, history) = (cluster.read("marks"), cluster.rows("runs --limit 1000000"));
 
     let (mut newest, mut runs, mut tokens) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for line in written.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {

@@ -5,7 +5,10 @@ use onecron_client::{
     api::{Call, Control, Query},
     wire::{Connection, Hello},
 };
-use onecron_core::request::{Action, Operation, Request};
+use onecron_core::{
+    model::LeaseId,
+    request::{Action, Batch, Command, Operation, Request},
+};
 use onecron_tests::*;
 
 use crate::TICK;
@@ -59,6 +62,12 @@ fn a_lock_token_cannot_touch_a_shell_job_or_speak_as_a_peer() {
         for call in [
             Call::Submit(Request::Operate(operation)),
             Call::Submit(Request::Tick),
+            Call::Submit(Request::Batch(Batch {
+                lease: LeaseId(99),
+                number: 1,
+                heard: 0,
+                commands: vec![Command::Booted("x".repeat(1 << 20))],
+            })),
             Call::Control {
                 id: 2,
                 by: "me".into(),
@@ -72,7 +81,7 @@ fn a_lock_token_cannot_touch_a_shell_job_or_speak_as_a_peer() {
             assert!(matches!(client.call::<()>(&call).await, Err(Error::Refused(_))), "{call:?}");
         }
         // The nodes' leases are among the first.
-        for lease in (1..=3).map(onecron_core::model::LeaseId) {
+        for lease in (1..=3).map(LeaseId) {
             assert!(client.call::<()>(&Call::Submit(Request::Close(lease))).await.is_err());
         }
         // A program's lock of the same name is another lock.

@@ -10,6 +10,7 @@ mod dev;
 mod examples;
 mod fan_out;
 mod faults;
+mod formats;
 mod http_jobs;
 mod job_set;
 mod lock_command;

@@ -30,7 +30,7 @@ fn one_node_grows_to_five_and_shrinks_back_with_no_firing_missed() {
 fn a_node_whose_store_is_damaged_or_has_gone_back_rejoins_as_a_new_member() {
     let mut cluster = Cluster::start(TICK);
     let faults = [
-        "dd if=/dev/urandom of=data1/store/db bs=1 seek=4000 count=64 conv=notrunc",
+        "dd if=/dev/urandom of=data1/store/journal bs=1 seek=40 count=16 conv=notrunc",
         "rm -r data2/store; cp -a old/store data2",
         // A machine that was rolled back whole has an anchor to match, so only the leader can tell.
         "rm -r data3; cp -a old data3",
@@ -56,8 +56,21 @@ fn a_lone_node_with_a_damaged_store_refuses_to_start_afresh() {
     let mut cluster = Setup { voters: Some(1), ..Setup::default() }.start(TICK);
     cluster.marked("tick", 2);
     cluster.stop_all();
-    fs::File::options().write(true).open(cluster.path("data1/store/db")).unwrap().set_len(2_000).unwrap();
-    Ran::of(&mut cluster.serve(1)).expect(1, "the store is damaged").expect(1, "onecron restore");
+    for file in ["db", "journal"].map(|name| cluster.path("data1/store").join(name)) {
+        let whole = fs::read(&file).unwrap();
+        fs::write(&file, &whole[..100]).unwrap();
+        sh(&format!(
+            "cp -a {0}/data1 {0}/{1}",
+            cluster.path("").display(),
+            file.file_name().unwrap().display()
+        ));
+        fs::write(&file, whole).unwrap();
+    }
+    for damaged in ["db", "journal"] {
+        Ran::of(cluster.serve(1).args(["--data", damaged]))
+            .expect(1, "the store is damaged")
+            .expect(1, "onecron restore");
+    }
 }
 
 #[test]

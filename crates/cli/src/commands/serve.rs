@@ -63,7 +63,7 @@ pub struct Args {
     #[arg(long, env = "ONECRON_WEIGHT", default_value = "1", value_parser = value_parser!(u32).range(1..=i64::from(limits::WEIGHT)))]
     weight: u32,
     /// Runs that it takes at once. With 0 it only votes
-    #[arg(long, env = "ONECRON_MAX_RUNNING", default_value = "256", value_parser = value_parser!(u32).range(0..=10_000))]
+    #[arg(long, env = "ONECRON_MAX_RUNNING", default_value = "256", value_parser = value_parser!(u32).range(0..=i64::from(limits::RUNNING)))]
     max_running: u32,
     /// How long it keeps its locks without a majority
     #[arg(long, env = "ONECRON_LEASE", default_value = "10s", value_parser = explained(lease))]
@@ -218,6 +218,7 @@ pub fn run(args: Args, target: &Target) -> Outcome {
     if std::process::id() == 1 {
         return crate::block_on(init::run());
     }
+    crate::memory::return_when_idle();
     let log = logging::start(args.log_format, args.log_level);
     // A commit passes through a dozen tasks. On one thread they need not wake each other, which
     // costs more than all their work. What takes long moves to other threads.

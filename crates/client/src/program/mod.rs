@@ -101,9 +101,9 @@ impl Program {
         self
     }
 
-    /// Runs that this process takes at once: 256 by default. When all processes are full, firings wait in order.
+    /// Runs that this process takes at once: 256 by default, and 10,000 at most. When all processes are full, firings wait in order.
     pub fn max_running(mut self, runs: u32) -> Self {
-        self.profile.max_running = runs.max(1);
+        self.profile.max_running = runs.clamp(1, limits::RUNNING);
         self
     }
 

@@ -155,7 +155,7 @@ impl<L: Link> Worker<L> {
         for number in 1.. {
             if pending.is_empty() {
                 pending.extend(submissions.recv().await);
-                let mut bytes = 0;
+                let mut bytes = pending.first().map_or(0, |first| first.command.bytes());
                 while pending.len() < limits::BATCH && bytes < 4 << 20 {
                     let Ok(next) = submissions.try_recv() else { break };
                     bytes += next.command.bytes();

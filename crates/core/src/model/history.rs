@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-use super::{JobId, Outcome, Part, Pick, Reason, Run, Task, Token, Trigger};
+use super::{JobId, Outcome, Part, Pick, Reason, Run, Task, Token, Trigger, collected};
 use crate::{NodeName, Time, limits};
 
 /// What became of one attempt, or of a stretch of firings that did not run for one reason.
@@ -94,8 +94,11 @@ struct Shelf {
 /// out a monthly one. Within a job, trouble may take four fifths before any of it is dropped.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
+    #[serde(deserialize_with = "collected")]
     records: OrdMap<Key, Arc<Record>>,
+    #[serde(deserialize_with = "collected")]
     shelves: OrdMap<JobId, Shelf>,
+    #[serde(deserialize_with = "collected")]
     by_weight: OrdSet<(u64, JobId)>,
     weight: u64,
     serial: u64,

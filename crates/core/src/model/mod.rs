@@ -22,6 +22,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{JobName, Time};
 
+/// Reads one of imbl's collections. They would reserve as much as a damaged length says, and so abort the process.
+pub(crate) fn collected<'de, D, C>(deserializer: D) -> Result<C, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    C: IntoIterator<Item: Deserialize<'de>> + FromIterator<C::Item>,
+{
+    Vec::<C::Item>::deserialize(deserializer).map(C::from_iter)
+}
+
 macro_rules! id {
     ($(#[$doc:meta] $name:ident),*) => {$(
         #[$doc]

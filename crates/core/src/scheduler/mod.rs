@@ -85,6 +85,11 @@ struct Turn {
     place: Option<usize>,
 }
 
+struct InFlight {
+    takes_room: bool,
+    answered: bool,
+}
+
 /// An order's answer, which the replica may not show yet.
 struct Answer {
     key: Key,
@@ -104,8 +109,7 @@ pub struct Scheduler {
     /// Jobs that others attend to, for as long as members and files stay as they are.
     foreign: FxHashSet<JobId>,
     turns: FxHashMap<Key, Turn>,
-    /// Each with whether it takes room.
-    in_flight: FxHashMap<Key, bool>,
+    in_flight: FxHashMap<Key, InFlight>,
     answers: Vec<Answer>,
     /// The most orders in flight. What is due beyond that waits here, oldest first, where it costs nothing.
     window: usize,
@@ -166,9 +170,15 @@ impl Scheduler {
             Event::Members | Event::Files => {
                 self.dirty.extend(&self.stuck);
                 self.turns.values_mut().for_each(|turn| turn.place = None);
-                std::mem::take(&mut self.foreign)
-                    .into_iter()
-                    .for_each(|id| self.notice(state, &Event::Job(id)));
+                let is_node = state.members.get(&self.me).is_none_or(|member| member.serves.is_none());
+                if *event == Event::Files {
+                    std::mem::take(&mut self.foreign)
+                        .into_iter()
+                        .for_each(|id| self.notice(state, &Event::Job(id)));
+                } else if is_node {
+                    // It may have to stand in for a program, whose jobs then have events of their own.
+                    self.foreign.clear();
+                }
             }
             Event::Reset => {
                 self.dirty.extend(&self.stuck);
@@ -185,7 +195,7 @@ impl Scheduler {
     pub fn answered(&mut self, key: Key, revision: u64, refused: bool, now: Time) {
         // The pause keeps a node that disagrees with the leader about the time from asking in a loop.
         let again = if refused { now + Duration::from_millis(10) } else { Time::MIN };
-        if self.in_flight.contains_key(&key) {
+        if self.in_flight.get_mut(&key).is_some_and(|order| !std::mem::replace(&mut order.answered, true)) {
             self.answers.push(Answer { key, revision, again });
         }
     }
@@ -199,6 +209,11 @@ impl Scheduler {
         }
     }
 
+    /// Whether the next poll may take long: much has changed, or there is an outage to catch up on.
+    pub fn has_much_to_do(&self, now: Time) -> bool {
+        self.dirty.len() >= Self::PLANS_PER_POLL || self.timers.next() + limits::JUST_LATE < now
+    }
+
     fn is_full(&self) -> bool {
         self.in_flight.len() >= self.window
     }
@@ -209,7 +224,7 @@ impl Scheduler {
         self.window = room.clamp(Self::WINDOW.0, Self::WINDOW.1);
         let shown = self.answers.extract_if(.., |answer| answer.revision <= state.revision);
         for Answer { key, again, .. } in shown.collect::<Vec<_>>() {
-            self.claimed_room -= u32::from(self.in_flight.remove(&key) == Some(true));
+            self.claimed_room -= u32::from(self.in_flight.remove(&key).is_some_and(|order| order.takes_room));
             self.called.remove(&key);
             if again > now {
                 self.timers.set(key, again);
@@ -220,15 +235,14 @@ impl Scheduler {
         for _ in 0..Self::PLANS_PER_POLL {
             let Some(key) = (!self.is_full()).then(|| self.timers.take_due(now)).flatten() else { break };
             self.dirty.remove(&key);
-            self.plan(key, now, &mut pass);
+            self.plan(key, &mut pass);
         }
         for _ in 0..Self::PLANS_PER_POLL {
             let Some(key) = self.dirty.pop_first() else { break };
-            // A firing takes its place behind those that have been due for longer.
-            let horizon = if self.is_full() { Time::MIN } else { now.min(self.timers.next()) };
-            self.plan(key, horizon, &mut pass);
+            self.plan(key, &mut pass);
         }
-        if self.is_full() {
+        // Cluster time may have stepped back.
+        if self.is_full() || self.saturated > now {
             self.saturated = now;
         }
         for resource in self.lines.keys().cloned().collect::<Vec<_>>() {
@@ -236,7 +250,7 @@ impl Scheduler {
                 if let Resource::Group(group) = &resource {
                     self.called.insert(key, group.clone());
                 }
-                self.plan(key, now, &mut pass);
+                self.plan(key, &mut pass);
                 if self.parked.get(&key).is_some_and(|(on, _)| *on == resource) {
                     break;
                 }
@@ -262,12 +276,14 @@ impl Scheduler {
         has_room.then_some(key)
     }
 
-    fn plan(&mut self, key: Key, horizon: Time, pass: &mut Pass) {
+    fn plan(&mut self, key: Key, pass: &mut Pass) {
         self.unpark(key);
         if self.in_flight.contains_key(&key) {
             return;
         }
         let Pass { state, now, host, .. } = *pass;
+        // A firing takes its place behind those that have been due for longer.
+        let horizon = if self.is_full() { Time::MIN } else { now.min(self.timers.next()) };
         let planner = Planner {
             state,
             me: &self.me,
@@ -329,15 +345,16 @@ impl Scheduler {
         }
         // The place is kept: other nodes' grants change what the rule sees, but not whose turn it was.
         let at = turn.since + limits::TAKEOVER_STEP * *turn.place.get_or_insert(act.place) as u32;
-        // A member with a backlog of its own takes the others to have one too, and leaves theirs alone.
-        let at = if at > turn.since { at.max(self.saturated + limits::TAKEOVER_STEP) } else { at };
+        // A member with a backlog of its own takes the others to have one too, and leaves theirs alone for a while.
+        let unhurried = (self.saturated + limits::TAKEOVER_STEP).min(at + limits::BURST_PATIENCE);
+        let at = if at > turn.since { at.max(unhurried) } else { at };
         if at > pass.now {
             return self.timers.set(key, at);
         }
         self.timers.set(key, Time::MAX);
         let takes_room = act.claim.is_some();
         self.claimed_room += u32::from(takes_room);
-        self.in_flight.insert(key, takes_room);
+        self.in_flight.insert(key, InFlight { takes_room, answered: false });
         pass.orders.push(Order { key, command: act.command, claim: act.claim });
     }
 

@@ -76,7 +76,11 @@ impl Planner<'_> {
         let id = key.job();
         let Some((job, spec)) = self.state.live(id) else { return IDLE };
         if !self.state.attends(self.me, &spec) {
-            return Step::Foreign;
+            return match key {
+                // No event will name the row when this member has to stand in.
+                Key::Part(_, row) if self.state.work.contains_key(&(id, row)) => Step::Stuck(Time::MAX),
+                _ => Step::Foreign,
+            };
         }
         if matches!(key, Key::Queue(_)) && job.queue.is_empty() {
             return IDLE;
@@ -134,7 +138,9 @@ impl Planner<'_> {
         let blocked = self.state.is_blocked(job, spec, &task);
         let mut look_again = Time::MAX;
         // Only the holder knows that its run was really going. To the others, a result may be in flight.
-        if blocked && let Some((token, since)) = self.own_run_going_at(job, due) {
+        // A firing that replaces also does so to a run that started late, or a backlog would never shrink.
+        let met_at = if options.overlap == Overlap::Replace { self.now } else { due };
+        if blocked && let Some((token, since)) = self.own_run_going_at(job, met_at) {
             let confirmed = since + limits::OVERLAP_GRACE;
             match options.overlap {
                 _ if self.now < confirmed => look_again = confirmed,

@@ -112,10 +112,8 @@ impl Apply<'_> {
 
     /// Opens the items that a successful run listed, or else concludes its task.
     fn succeed_or_conclude(&mut self, task: &Task, record: &Arc<Record>, ending: &Ending) {
-        if record.outcome != Outcome::Succeeded
-            || ending.items.is_empty()
-            || self.state.live(task.job).is_none()
-        {
+        let lists = !ending.items.is_empty() && task.spread.is_none();
+        if record.outcome != Outcome::Succeeded || !lists || self.state.live(task.job).is_none() {
             return self.conclude(task, record);
         }
         let items =

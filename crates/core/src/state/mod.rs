@@ -43,40 +43,61 @@ pub struct State {
     /// The newest format that every node has said it reads. Nothing newer is stored or sent.
     format: u8,
 
+    #[serde(deserialize_with = "collected")]
     pub(crate) members: OrdMap<NodeName, Member>,
+    #[serde(deserialize_with = "collected")]
     pub(crate) leases: OrdMap<LeaseId, Lease>,
 
     /// By the digest of their names.
+    #[serde(deserialize_with = "collected")]
     pub(crate) files: OrdMap<u64, File>,
+    #[serde(deserialize_with = "collected")]
     pub(crate) jobs: OrdMap<JobId, Arc<Job>>,
     /// Removed jobs keep their names until they are forgotten.
+    #[serde(deserialize_with = "collected")]
     pub(crate) names: OrdMap<JobName, JobId>,
+    #[serde(deserialize_with = "collected")]
     removed: OrdSet<(Time, JobId)>,
     /// The jobs that run `after` each name.
+    #[serde(deserialize_with = "collected")]
     followers: OrdSet<(JobName, JobId)>,
     /// The turn that the next new job starts with.
     next_turn: u64,
     pub(crate) pause_all: Option<Arc<Pause>>,
 
+    #[serde(deserialize_with = "collected")]
     pub(crate) runs: OrdMap<Token, Run>,
+    #[serde(deserialize_with = "collected")]
     pub(crate) work: OrdMap<(JobId, WorkId), Work>,
     work_weight: u64,
     /// Slots in use.
+    #[serde(deserialize_with = "collected")]
     groups: OrdMap<String, u32>,
 
+    #[serde(deserialize_with = "collected")]
     pub(crate) locks: OrdMap<Arc<str>, NamedLock>,
+    #[serde(deserialize_with = "collected")]
     held_locks: OrdMap<(LeaseId, Token), Arc<str>>,
+    #[serde(deserialize_with = "collected")]
     free_locks: OrdSet<(Time, Arc<str>)>,
 
     /// By lock, in the order of arrival.
+    #[serde(deserialize_with = "collected")]
     pub(crate) waiters: OrdMap<(Arc<str>, u64), Waiter>,
+    #[serde(deserialize_with = "collected")]
     tickets: OrdMap<(LeaseId, u64), (Arc<str>, u64)>,
+    #[serde(deserialize_with = "collected")]
     news: OrdMap<(LeaseId, u64), News>,
+    #[serde(deserialize_with = "collected")]
     api_tokens: OrdMap<TokenDigest, ApiToken>,
     pub(crate) history: History,
+    #[serde(deserialize_with = "collected")]
     alerts: OrdMap<u64, Alert>,
+    #[serde(deserialize_with = "collected")]
     pub(crate) changes: Vector<Change>,
+    #[serde(deserialize_with = "collected")]
     pub(crate) outages: Vector<Outage>,
+    #[serde(deserialize_with = "collected")]
     answers: Vector<(u64, Result<Effect, Denial>)>,
 }
 
@@ -126,6 +147,24 @@ impl State {
             Request::Delivered(ids) => ids.iter().for_each(|id| drop(self.alerts.remove(id))),
         }
         Response::Done
+    }
+
+    /// A bound on the work of applying a request, in bytes of a request that would take as long.
+    pub fn effort(&self, request: &Request) -> usize {
+        let touched = match request {
+            Request::Batch(_) => 0,
+            _ => self.jobs.len() + self.work.len() + self.runs.len() + self.locks.len(),
+        };
+        request.bytes() / 4 + touched * 32
+    }
+
+    /// How many programs have jobs.
+    pub fn programs(&self) -> usize {
+        self.files
+            .values()
+            .flat_map(|file| &file.source)
+            .filter(|file| file.kind == schedule::FileKind::Program)
+            .count()
     }
 
     pub fn revision(&self) -> u64 {

@@ -32,6 +32,9 @@ fn run(rig: &mut Rig, until: Time, takes: Duration) -> Vec<(Task, usize, Time)> 
     let (mut machines, mut starts) = (Machines::default(), Vec::new());
     rig.events = vec![onecron_core::Event::Reset];
     while rig.now < until {
+        for (_, run) in machines.0.iter_mut().filter(|(token, _)| rig.state.is_revoked(**token)) {
+            run.3 = rig.now;
+        }
         for (token, (node, job, from, to)) in
             machines.0.extract_if(.., |_, run| run.3 <= rig.now).collect::<Vec<_>>()
         {
@@ -143,4 +146,23 @@ fn a_job_with_no_node_is_missed_for_that_reason_in_one_record() {
     let records = rig.state.history().between(rig.id("job"), Time::MIN..=Time::MAX);
     assert_eq!(records.len(), 1);
     assert_eq!(records[0].reason.as_ref().unwrap().to_string(), "no eligible node: no node has the tag gpu");
+}
+
+#[test]
+fn a_job_that_replaces_its_runs_gets_back_on_time_although_none_ever_ends() {
+    let mut rig = Rig::new("# onecron: name=job overlap=replace\n@every 3s true\n");
+    rig.now = at(20);
+    let starts = run(&mut rig, at(40), Duration::from_secs(3_600));
+    assert!(starts.iter().map(|(task, ..)| task.scheduled).eq((1..=13).map(|n| at(3 * n))));
+    assert!(starts[12].2.since(at(39)) < Duration::from_millis(10));
+}
+
+#[test]
+fn a_burst_beyond_the_window_is_claimed_once_and_oldest_first() {
+    let mut rig = Rig::new(&(0..6_000).map(|n| format!("* * * * * * job{n}\n")).collect::<String>());
+    rig.now = at(3);
+    let starts = run(&mut rig, at(4), Duration::ZERO);
+    assert_eq!(starts.len(), 18_000);
+    assert_eq!(rig.state.members().values().map(|member| member.claims).sum::<u64>(), 18_000);
+    assert!(starts[..5_000].iter().all(|(task, ..)| task.scheduled == at(1)));
 }

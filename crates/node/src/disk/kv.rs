@@ -74,7 +74,7 @@ impl Kv {
     pub fn open(dir: &Path) -> io::Result<Self> {
         let config = sled::Config::new().path(dir).segment_size(SEGMENT_BYTES).mode(sled::Mode::LowSpace);
         // The default cache is a gigabyte, and the default flusher writes while the node is idle.
-        let db = config.cache_capacity(16 << 20).flush_every_ms(None).open()?;
+        let db = config.cache_capacity(2 << 20).flush_every_ms(None).open()?;
         let seed =
             db.get(SEED_KEY)?.map_or(0, |seed| seed.first_chunk().copied().map_or(0, u64::from_be_bytes));
         let ((journal, records), mut recovered) =

@@ -129,7 +129,7 @@ impl Watch {
             let metadata = path.metadata().ok();
             (path, metadata.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
         };
-        tokio::task::block_in_place(|| {
+        crate::blocking(|| {
             paths(&self.path).map(|(files, _)| files).unwrap_or_default().into_iter().map(describe).collect()
         })
     }

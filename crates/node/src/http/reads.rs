@@ -84,7 +84,7 @@ pub(super) fn add(routes: &mut Routes) {
     let open_metrics = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     routes.raw("GET /metrics", READ, "This node's metrics", open_metrics, |Asked { node, .. }| async move {
         let _turn = node.readers.acquire().await;
-        Ok(tokio::task::block_in_place(|| node.metrics.render(&node, &node.replica.state())))
+        Ok(crate::blocking(|| node.metrics.render(&node, &node.replica.state())))
     });
 }
 

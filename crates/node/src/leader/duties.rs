@@ -9,7 +9,7 @@ use onecron_core::request::Request;
 use super::MAJORITY_TIME;
 use crate::node::Node;
 
-const TICK: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(200);
 
 /// A shorter gap is an election, not an outage.
 const OUTAGE: Duration = Duration::from_millis(1_500);
@@ -25,7 +25,7 @@ pub async fn attend(node: &Node) {
         tokio::time::sleep(TICK).await;
         let Some(now) = node.clock.agreed_now().filter(|_| node.consensus.in_touch()) else { continue };
         let before = last_in_touch.replace(Uptime::now());
-        if before.is_none_or(|before| before.elapsed() > TICK * 5) {
+        if before.is_none_or(|before| before.elapsed() > TICK * 3) {
             node.deadlines.lock().extend_all();
         }
         let Some(term) = node.consensus.leading() else {

@@ -80,7 +80,7 @@ impl Node {
                         Some((id, peer)) => {
                             let lane = if call.bytes() > 256 << 10 { Lane::Bulk } else { Lane::Control };
                             let message = Internal::Lead { call: call.clone(), forward: false };
-                            self.peers.call(id, peer, lane, call.time(), &message).await
+                            Box::pin(self.peers.call(id, peer, lane, call.time(), &message)).await
                         }
                         None => std::future::pending().await,
                     };
@@ -121,8 +121,12 @@ impl Node {
                 self.consensus.confirm().await?;
                 LeaderReply::Revision(self.replica.state().revision())
             }
-            LeaderCall::Join(card) => membership::admit(self, card).await.map(|()| LeaderReply::Done)?,
-            LeaderCall::Remove(name) => membership::remove(self, name).await.map(|()| LeaderReply::Done)?,
+            LeaderCall::Join(card) => {
+                Box::pin(membership::admit(self, card)).await.map(|()| LeaderReply::Done)?
+            }
+            LeaderCall::Remove(name) => {
+                Box::pin(membership::remove(self, name)).await.map(|()| LeaderReply::Done)?
+            }
         })
     }
 

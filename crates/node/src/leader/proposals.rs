@@ -44,6 +44,7 @@ impl Proposals {
 
 pub async fn write_entries(node: &Node, mut queue: mpsc::Receiver<Proposal>) {
     let mut entries = FuturesUnordered::new();
+
     loop {
         let first = tokio::select! {
             biased;
@@ -51,6 +52,8 @@ pub async fn write_entries(node: &Node, mut queue: mpsc::Receiver<Proposal>) {
             Some(first) = queue.recv(), if entries.len() < IN_FLIGHT => first,
             else => return,
         };
+        // What has reached the sockets by now is ready too.
+        tokio::task::yield_now().await;
         let (mut bytes, mut ready) = (first.request.bytes(), vec![first]);
         while let Some(next) = (bytes < ENTRY_BYTES).then(|| queue.try_recv().ok()).flatten() {
             bytes += next.request.bytes();

@@ -16,7 +16,7 @@ use openraft::{
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
-use super::{Types, size_of_entry};
+use super::Types;
 use crate::{disk::sealed, heavy, replica::Replica};
 
 type Meta = SnapshotMetaOf<Types>;
@@ -122,13 +122,18 @@ impl RaftStateMachine<Types> for Machine {
         &mut self,
         mut entries: S,
     ) -> io::Result<()> {
-        let (mut events, mut responses) = (Vec::new(), Vec::new());
+        let (mut events, mut responses, mut effort) = (Vec::new(), Vec::new(), 0);
         while let Some((entry, responder)) = entries.try_next().await? {
-            let response = heavy(size_of_entry(&entry) / 4, || self.apply_entry(&entry, &mut events));
+            // Added up, since a follower that is catching up gets many entries at once.
+            if let EntryPayload::Normal(stamped) = &entry.payload {
+                effort +=
+                    stamped.requests.iter().map(|(_, request)| self.state.effort(request)).sum::<usize>();
+            }
+            let response = heavy(effort, || self.apply_entry(&entry, &mut events));
             responses.extend(responder.map(|responder| (responder, response)));
         }
         // Published first, so that whoever gets an answer finds its effect in the replica.
-        self.replica.publish(&self.state, events);
+        heavy(effort, || self.replica.publish(&self.state, events));
         responses.into_iter().for_each(|(responder, response)| responder.send(response));
         Ok(())
     }
@@ -143,7 +148,8 @@ impl RaftStateMachine<Types> for Machine {
             let state = codec::decode(&snapshot)?;
             file.save(&saved_meta, &snapshot).map(|()| state)
         };
-        self.reset(meta.clone(), spawn_blocking(install).await??);
+        let state = spawn_blocking(install).await??;
+        crate::blocking(|| self.reset(meta.clone(), state));
         Ok(())
     }
 

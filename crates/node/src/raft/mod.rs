@@ -96,8 +96,8 @@ impl Consensus {
     ) -> Result<Self, Problem> {
         let config = Config {
             // A dead leader is replaced after the longest timeout plus a random one: about 550 ms.
-            heartbeat_interval: 60,
-            election_timeout_min: 200,
+            heartbeat_interval: 100,
+            election_timeout_min: 220,
             election_timeout_max: 300,
             enable_pre_vote: Some(true),
             backoff: Some("20ms 40ms ...100ms".into()),
@@ -192,8 +192,8 @@ impl Consensus {
     pub fn leading(&self) -> Option<u64> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
-        let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
-        let heard = alone || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < QUORUM_SILENCE);
+        let heard = metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < QUORUM_SILENCE)
+            || metrics.membership_config.voter_ids().eq([metrics.id]);
         (metrics.state.is_leader() && heard).then_some(metrics.current_term)
     }
 

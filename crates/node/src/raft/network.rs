@@ -1,10 +1,6 @@
 //! Raft's messages between nodes.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::BoxFuture, stream::BoxStream};
@@ -32,12 +28,6 @@ const MESSAGE_TIME: Duration = Duration::from_secs(2);
 
 /// Storing and decoding the largest snapshot.
 pub(super) const INSTALL_TIME: Duration = Duration::from_secs(600);
-
-/// A follower is busy after this many entries in quick succession.
-const BUSY: u32 = 8;
-
-/// How long a message that no commit waits for is held back from a busy follower, for more to join it.
-const LINGER: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum RaftCall {
@@ -114,17 +104,15 @@ impl Link {
     }
 }
 
-/// Saves a busy cluster most of its messages, and delays none in a quiet one. News of a commit waits
-/// for the next entry to carry it, and a follower that the majority can do without gets its entries in batches.
-fn thriftily(
+/// Halves the messages of a busy cluster, and delays none in a quiet one: after a streak of entries,
+/// news of a commit waits a moment for the next entry to carry it.
+fn without_needless_commits(
     requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
 ) -> impl Stream<Item = AppendEntriesRequest<Types>> {
-    let start = (requests.fuse(), 0_u32, false);
-    futures_util::stream::unfold(start, |(mut requests, mut streak, spare)| async move {
-        if spare {
-            tokio::time::sleep(LINGER).await;
-        }
-        let asked = Instant::now();
+    const STREAK: u32 = 8;
+    const MOMENT: Duration = Duration::from_millis(2);
+    futures_util::stream::unfold((requests.fuse(), 0_u32), |(mut requests, streak)| async move {
+        let asked = std::time::Instant::now();
         let mut request = requests.next().await?;
         let carrier = async {
             while request.entries.is_empty()
@@ -133,15 +121,10 @@ fn thriftily(
                 request = next;
             }
         };
-        let went_quiet = streak >= BUSY && tokio::time::timeout(LINGER, carrier).await.is_err();
-        let first = request.entries.first().map(|entry| entry.log_id);
-        streak = if went_quiet || asked.elapsed() > LINGER {
-            0
-        } else {
-            streak.saturating_add(first.is_some().into())
-        };
-        let spare = streak >= BUSY && first.is_some() && first <= request.leader_commit;
-        Some((request, (requests, streak, spare)))
+        let busy = asked.elapsed() < MOMENT
+            && (streak < STREAK || tokio::time::timeout(MOMENT, carrier).await.is_ok());
+        let streak = if busy { streak.saturating_add(u32::from(!request.entries.is_empty())) } else { 0 };
+        Some((request, (requests, streak)))
     })
 }
 
@@ -154,7 +137,7 @@ impl RaftNetworkV2<Types> for Link {
         option: RPCOption,
     ) -> BoxFuture<'s, Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
     {
-        openraft::network::stream_append_sequential(self, thriftily(requests).boxed(), option)
+        openraft::network::stream_append_sequential(self, without_needless_commits(requests).boxed(), option)
     }
 
     async fn append_entries(

@@ -44,7 +44,9 @@ impl Driver {
     pub(super) fn catch_up(&mut self, node: &Node, mut also: impl FnMut(&State, &Event)) -> Arc<State> {
         let (updates, state) = (self.feed.drain(), node.replica.state());
         let events = || updates.iter().flat_map(|events| events.iter());
-        let work = events().map(|event| if *event == Event::Reset { 1 << 20 } else { 16 }).sum();
+        let work = events()
+            .map(|event| if matches!(event, Event::Reset | Event::Files) { 1 << 20 } else { 16 })
+            .sum();
         crate::heavy(work, || {
             for event in events() {
                 self.scheduler.notice(&state, event);
@@ -53,7 +55,7 @@ impl Driver {
         });
         if self.zones_read.is_none_or(|read| read.elapsed() > ZONE_AGE) {
             self.zones_read = Some(Uptime::now());
-            tokio::task::block_in_place(|| self.scheduler.reload_zones(&state));
+            crate::blocking(|| self.scheduler.reload_zones(&state));
         }
         state
     }
@@ -69,7 +71,10 @@ impl Driver {
         self.wake = Time::MAX;
         // A replica that shows this lease has caught up with all that came before it.
         state.members().get(&self.member).filter(|member| lease.is_some() && member.lease == lease)?;
-        let orders = self.scheduler.poll(state, node.clock.agreed_now()?, host);
+        let now = node.clock.agreed_now()?;
+        let is_long = self.scheduler.has_much_to_do(now);
+        let mut poll = || self.scheduler.poll(state, now, host);
+        let orders = if is_long { crate::blocking(poll) } else { poll() };
         self.wake = self.scheduler.next_wake();
         Some(orders)
     }

@@ -104,7 +104,7 @@ impl Caller {
     pub async fn holds(&self, node: &Node, lease: LeaseId) -> Result<bool, Error> {
         let mut state = node.replica.state();
         if !state.leases().contains_key(&lease) {
-            state = node.current().await?;
+            state = Box::pin(node.current()).await?;
         }
         match state.leases().get(&lease) {
             Some(found) if found.owner != self.owner() => Err(Problem::new(

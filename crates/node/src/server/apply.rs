@@ -22,12 +22,21 @@ pub(super) async fn register(
     program: &str,
     jobs: &[ProgramJob],
 ) -> Result<(), Error> {
-    let file = tokio::task::block_in_place(|| CronFile::of_program(program, jobs)).map_err(Error::Refused)?;
+    let file = crate::blocking(|| CronFile::of_program(program, jobs)).map_err(Error::Refused)?;
     // They would have the nodes call any address that the nodes can reach.
     if file.jobs().any(|job| job.options().notify.is_some() || job.options().ping.is_some()) {
         caller.check(node, &[Scope::Admin]).map_err(|problem| problem.in_file("`notify` and `ping`"))?;
     }
-    if node.current().await?.file(&file.name).is_none_or(|current| current.hash() != file.hash) {
+    let state = node.current().await?;
+    let current = state.file(&file.name).and_then(|file| file.source.as_ref());
+    if current.is_none() && state.programs() >= onecron_core::limits::PROGRAMS {
+        return Err(Problem::new(
+            "too many programs have jobs",
+            "`onecron jobs forget` removes those that are gone",
+        )
+        .into());
+    }
+    if current.is_none_or(|current| current.hash != file.hash) {
         let change = FileChange { name: file.name.clone(), file: Some(file), origin: Origin::Operator };
         node.operate(id, caller.signature(label), Action::SetFiles(vec![change])).await?;
     }
@@ -36,7 +45,7 @@ pub(super) async fn register(
 
 pub async fn apply(node: &Node, id: u64, by: Arc<str>, upload: Upload) -> Result<Preview, Error> {
     let state = node.current().await?;
-    let (request, preview) = tokio::task::block_in_place(|| {
+    let (request, preview) = crate::blocking(|| {
         let action = Action::SetFiles(changes(node, &state, &upload).map_err(Error::Refused)?);
         let request = Request::Operate(Operation { id, by, action });
         let preview = View::new(&state, node.clock.now()).preview(&request)?;

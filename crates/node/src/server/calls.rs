@@ -54,13 +54,13 @@ pub(super) async fn answer(node: &Arc<Node>, Line { caller, is_peer, agent }: &L
         Call::Submit(request) => reply(routed(node, leases::submit(node, caller, request).await)),
         Call::Renew(lease) => reply(routed(node, leases::renew(node, caller, lease).await)),
         Call::News { lease, after } => reply(routed(node, leases::news(node, caller, lease, after).await)),
-        Call::Offers(lease) => reply(
-            async {
+        Call::Offers(lease) => {
+            let offers = async {
                 caller.holds(node, lease).await?;
                 agent.offers(node, lease).await
-            }
-            .await,
-        ),
+            };
+            reply(Box::pin(offers).await)
+        }
         Call::Answers(answers) => {
             agent.take_answers(answers);
             reply(Ok(()))
@@ -81,9 +81,11 @@ pub(super) async fn answer(node: &Arc<Node>, Line { caller, is_peer, agent }: &L
         Call::Internal(_) if caller.owner().is_some() => {
             refuse(Problem::new("refused: a token cannot speak as a node", "nodes use the secret"))
         }
-        Call::Output { node: name, token, offset } => reply(fetch_output(node, &name, token, offset).await),
+        Call::Output { node: name, token, offset } => {
+            reply(Box::pin(fetch_output(node, &name, token, offset)).await)
+        }
         Call::Internal(bytes) => match heavy(bytes.len(), move || codec::decode(&bytes)) {
-            Ok(message) => internal(node, *is_peer, message).await,
+            Ok(message) => Box::pin(internal(node, *is_peer, message)).await,
             Err(error) => refuse(unreadable(&error)),
         },
     }

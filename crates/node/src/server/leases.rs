@@ -19,7 +19,7 @@ pub async fn submit(node: &Node, caller: &Caller, mut request: Request) -> Resul
         Request::Open(open) => {
             match &mut open.applicant {
                 Applicant::Node { .. } => return forbidden(),
-                Applicant::Client { label } => *label = caller.signature(label),
+                Applicant::Client { label } => (*label, open.held) = (caller.signature(label), Vec::new()),
                 Applicant::Program { name, profile, serves, .. } => {
                     let tags = profile
                         .tags
@@ -29,7 +29,13 @@ pub async fn submit(node: &Node, caller: &Caller, mut request: Request) -> Resul
                     let texts = tags.chain(&profile.zone).chain([&serves.file]).map(String::as_str);
                     let names = serves.jobs.iter().map(|job| &**job).chain([&**name]);
                     texts.chain(names).try_for_each(|text| check_name("job, tag or zone", text))?;
-                    if profile.tags.len() > 256 || serves.jobs.len() > onecron_schedule::limits::JOBS {
+                    // Beside its runs, it may hold those whose results are on their way.
+                    let runs = (profile.max_running as usize).max(open.held.len() / 2);
+                    if profile.tags.len() > 256
+                        || serves.jobs.len() > onecron_schedule::limits::JOBS
+                        || runs > limits::RUNNING as usize
+                        || profile.weight > limits::WEIGHT
+                    {
                         return forbidden();
                     }
                 }

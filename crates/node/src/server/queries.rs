@@ -12,9 +12,8 @@ use onecron_core::{
     model::{JobId, Scope, Token},
     view::{Status, View},
 };
-use tokio::task::block_in_place;
 
-use super::{Caller, calls::reply, status};
+use super::{Caller, status};
 use crate::{backup, node::Node};
 
 pub(super) async fn answer(node: &Node, caller: &Caller, query: Query) -> Vec<u8> {
@@ -57,6 +56,11 @@ pub(super) async fn answer(node: &Node, caller: &Caller, query: Query) -> Vec<u8
         Query::Authority => reply(node.config.secret.authorities().map(fresh).map_err(Error::from)),
         Query::Backup => reply(look(node, |view| Ok(Bytes::from(backup::encode(view.state())))).await),
     }
+}
+
+/// It may hold every job.
+fn reply(result: Result<impl serde::Serialize, Error>) -> Vec<u8> {
+    crate::blocking(|| super::calls::reply(result))
 }
 
 fn fresh<T>(data: T) -> Seen<T> {
@@ -109,7 +113,7 @@ async fn work_on<T>(
     look: impl FnOnce(&mut View) -> Result<T, Error>,
 ) -> Result<Seen<T>, Error> {
     let _turn = node.readers.acquire().await;
-    match (block_in_place(|| look(&mut View::new(state, node.clock.now()))), stale) {
+    match (crate::blocking(|| look(&mut View::new(state, node.clock.now()))), stale) {
         (Ok(data), stale) => Ok(Seen { data, stale }),
         // A stale replica may simply not know the job yet.
         (Err(_), Some(stale)) => Err(Error::Unavailable(stale)),
