@@ -107,7 +107,9 @@ impl Client {
                 Err(_) => Err(Refusal::Held),
             },
             (result, ticket) => {
-                ticket.as_mut().map(|ticket| ticket.queued = false);
+                if let Some(ticket) = ticket {
+                    ticket.queued = false;
+                }
                 result.and_then(|guard| guard.ok_or(Refusal::Revoked))
             }
         };

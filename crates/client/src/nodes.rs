@@ -168,7 +168,9 @@ impl Nodes {
             sleep(HEAD_START).await;
         }
         let Routed { reply, leader } = answer?;
-        leader.map(|address| self.follow(address));
+        if let Some(address) = leader {
+            self.follow(address);
+        }
         Ok(reply)
     }
 

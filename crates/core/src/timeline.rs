@@ -16,10 +16,11 @@ use crate::{
 /// Parsed schedules and loaded zones. Replace it now and then, to pick up new zone data.
 #[derive(Default)]
 pub struct Calendars {
-    /// By expression and zone.
-    known: rustc_hash::FxHashMap<(Arc<str>, Option<Arc<str>>), Arc<Calendar>>,
+    known: rustc_hash::FxHashMap<ExpressionInZone, Arc<Calendar>>,
     zones: BTreeMap<Arc<str>, Result<Zone, Problem>>,
 }
+
+type ExpressionInZone = (Arc<str>, Option<Arc<str>>);
 
 /// A schedule in a zone.
 struct Calendar {
@@ -64,7 +65,7 @@ impl Calendars {
             return Ok(known.clone());
         }
         // A parsed schedule is large, and parsing is quick.
-        if self.known.len() >= 4_096 {
+        if self.known.len() >= 1_024 {
             self.known.clear();
         }
         let calendar = Calendar {

@@ -19,12 +19,8 @@ fn verdict(target: &str, met: bool) -> String {
 /// More is better for a unit that ends in `/s`, and less for any other.
 pub fn compare(work: &str, unit: &str, own: f64, (peer, theirs): (&str, f64), target: Option<f64>) {
     let ratio = if unit.ends_with("/s") { own / theirs } else { theirs / own };
-    let target = target.map(|target| {
-        verdict(
-            &format!("{:.2}", target).trim_end_matches(['0']).trim_end_matches('.').to_owned(),
-            ratio >= target,
-        )
-    });
+    let target =
+        target.map(|target| verdict(&((target * 100.0).round() / 100.0).to_string(), ratio >= target));
     println!(
         "| {work} | {} | {peer}: {} | {ratio:.2} | {} |",
         figure(own, unit),

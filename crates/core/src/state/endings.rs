@@ -178,7 +178,9 @@ impl Apply<'_> {
         if let Some(run) = self.state.runs.get_mut(&token) {
             run.stop.get_or_insert_with(|| reason.clone());
             self.events.extend([Event::Revoked(token), Event::Job(run.task.job)]);
-            run.lease.map(|lease| self.tell(lease, News::Revoked { token, reason: reason.clone() }));
+            if let Some(lease) = run.lease {
+                self.tell(lease, News::Revoked { token, reason: reason.clone() });
+            }
         }
     }
 

@@ -94,7 +94,9 @@ impl Apply<'_> {
             } else if let Some(run) = self.state.runs.get_mut(&token) {
                 run.lease = Some(lease);
                 self.events.push(Event::Job(run.task.job));
-                run.stop.clone().map(|reason| self.stop_run(token, &reason));
+                if let Some(reason) = run.stop.clone() {
+                    self.stop_run(token, &reason);
+                }
             }
         }
         self.opened(lease)
