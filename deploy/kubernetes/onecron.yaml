@@ -81,7 +81,7 @@ spec:
             allowPrivilegeEscalation: false
             seccompProfile: {type: RuntimeDefault}
             # To start jobs as their user and in that user's home, and to stop them.
-            capabilities: {drop: [ALL], add: [SETUID, SETGID, KILL]}
+            capabilities: {drop: [ALL], add: [SETUID, SETGID, DAC_OVERRIDE, KILL]}
           resources:
             requests: {cpu: 100m, memory: 256Mi}
           # Liveness needs no majority, so an outage restarts nothing.

@@ -17,7 +17,7 @@ fn a_full_disk_stops_its_node_with_a_clear_message_and_the_others_carry_on() {
     let disk = Disk::mounted_at(cluster.path("disk"));
     cluster.start_all();
     disk.fill();
-    cluster.write("large", &format!("{}@yearly true\n", "# padding\n".repeat(500_000)));
+    cluster.write("large", &format!("{}@yearly true\n", padding(500_000)));
     cluster.ok(&format!("apply large --as large --addr {}", cluster.address(2)));
     assert_eq!(cluster.ended(1), Some(1));
     cluster.logs(1, "the store failed");
@@ -45,8 +45,7 @@ fn a_power_cut_loses_nothing_that_was_acknowledged() {
         std::thread::scope(|scope| {
             let writer = scope.spawn(|| {
                 let write = |n: usize| {
-                    let (name, padding) =
-                        (format!("r{round}w{n}"), "# padding\n".repeat([20, 2_000, 150_000][n % 3]));
+                    let (name, padding) = (format!("r{round}w{n}"), padding([20, 2_000, 150_000][n % 3]));
                     cluster.write("file", &format!("{padding}# onecron: name={name}\n@yearly true\n"));
                     // Large files replace each other, to stay within the limit of a job set.
                     let target = if n % 3 == 2 { "large" } else { &name };
@@ -108,4 +107,9 @@ fn a_node_under_libfaketime_keeps_to_the_clusters_time() {
     let marks = cluster.marked("tick", 7);
     assert!(assert_each_once(&marks).is_empty() && shares(&marks).len() == 3);
     assert!(marks.iter().all(|mark| (0.0..0.5).contains(&mark.late())), "{marks:#?}");
+}
+
+/// Comments that do not compress.
+fn padding(lines: usize) -> String {
+    (0..lines).map(|_| format!("# {:08x}\n", fastrand::u32(..))).collect()
 }

@@ -192,6 +192,7 @@ fn advice_points_at_cut_commands_and_host_habits() {
         advise(&jobs(text)[0], &NoHost).iter().map(|p| format!("{p} / {}", p.hint)).collect::<String>()
     };
     assert!(advice("@daily tar cf a-$(date +%F).tar").contains("inside $( )"));
+    assert!(advice("@daily rm\u{a0}-f x").contains("no-break space"));
     assert!(advice("@daily echo '100%'").contains("inside quotes"));
     assert!(advice("@daily /usr/bin/flock -n /tmp/l x").contains("overlap=skip"));
     assert!(advice("@daily kill -HUP $(cat /run/x.pid)").contains("on=every-node"));

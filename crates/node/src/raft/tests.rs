@@ -54,7 +54,8 @@ async fn largest_entries_make_no_blob_and_survive_reopening() {
     let entry = |index: u64, bytes: usize| {
         let request = Request::Operate(Operation {
             id: index,
-            by: "x".repeat(bytes).into(),
+            // Random, so that it stays as large when it is compressed.
+            by: String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(bytes)).into(),
             action: Action::Resume { job: None },
         });
         let stamped = Stamped { now: Time::default(), requests: vec![(None, request.into())] };

@@ -29,6 +29,12 @@ pub fn advise(job: &Job, host: &dyn Host) -> Vec<Problem> {
             "write \\% for a percent sign",
         );
     }
+    if script.command.contains('\u{a0}') {
+        warn(
+            "the command has a no-break space, at which a shell does not split words".into(),
+            "if it was pasted from a page or a document, type the spaces again",
+        );
+    }
     let pinned = job.runs_everywhere() || !job.options().tags.is_empty();
     let words = || script.command.split(|c: char| c.is_whitespace() || ";&|()<>\"'`".contains(c));
     let uses = |programs: &[&'static str]| {

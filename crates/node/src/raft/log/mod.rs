@@ -3,6 +3,8 @@
 //! Raft's own task never waits for the disk to append: entries go into memory, and a thread writes
 //! and syncs all that are ready together before it lets Raft count them.
 
+mod writer;
+
 use std::{
     collections::BTreeMap,
     fmt::Debug,
@@ -13,7 +15,6 @@ use std::{
         atomic::{AtomicUsize, Ordering},
         mpsc,
     },
-    time::Duration,
 };
 
 use onecron_client::codec;
@@ -26,23 +27,13 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::Types;
-use crate::disk::{
-    Anchor, Disk, Identity, Meta,
-    kv::{Batch, Table},
-};
+use crate::disk::{Anchor, Disk, Identity, Meta, kv::Table};
 
 type Entry = EntryOf<Types>;
 type LogId = LogIdOf<Types>;
 
-/// Written entries that stay in memory, for followers and the state machine.
-const RECENT: u64 = 64;
-
 /// What one message to a follower carries, beyond its first entry.
 const PAYLOAD_BYTES: usize = 4 << 20;
-
-/// Purged chunks that are deleted in one go, so that a purge never holds up an append for long.
-const PURGE_STEP: usize = 256;
-const PURGE_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 struct Memory {
@@ -75,13 +66,27 @@ impl Found {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the log has a hole"));
         }
         let newest = newest.and_then(|index| disk.kv.get(Table::Log, index).transpose()).transpose()?;
-        let last = newest
-            .map(|bytes| codec::decode::<Entry>(&bytes))
-            .transpose()?
-            .map(|entry| entry.log_id)
-            .or(purged);
+        let last = newest.map(|bytes| unpack(&bytes)).transpose()?.map(|entry| entry.log_id).or(purged);
         Ok(Self { last, purged, vote: disk.get(Meta::Vote)?, committed: disk.get(Meta::Committed)? })
     }
+}
+
+/// Stands where an entry has its version, and says that the rest is compressed.
+const PACKED: u8 = 0;
+
+/// sled keeps what it has written in memory for long, and a job set shrinks to a fifth.
+fn pack(entry: Vec<u8>) -> Vec<u8> {
+    if entry.len() < 16 << 10 {
+        entry
+    } else {
+        [&[PACKED], &*lz4_flex::compress_prepend_size(&entry)].concat()
+    }
+}
+
+fn unpack(stored: &[u8]) -> io::Result<Entry> {
+    let Some(packed) = stored.strip_prefix(&[PACKED]) else { return codec::decode(stored) };
+    let entry = lz4_flex::decompress_size_prepended(packed);
+    codec::decode(&entry.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?)
 }
 
 /// A vote's place in the order of votes.
@@ -132,7 +137,7 @@ impl Log {
         let anchor = Arc::new(Mutex::new(Anchor::read(&disk.path)?.unwrap_or_default()));
         let (writes, queue) = mpsc::channel();
         let bytes = Arc::<AtomicUsize>::default();
-        let writer = Writer {
+        let writer = writer::Writer {
             disk: disk.clone(),
             memory: memory.clone(),
             bytes: bytes.clone(),
@@ -232,9 +237,8 @@ impl Log {
             return Ok(recent);
         }
         let disk = self.disk.clone();
-        let read = move || {
-            disk.kv.values(Table::Log, stored, bytes)?.iter().map(|bytes| codec::decode(bytes)).collect()
-        };
+        let read =
+            move || disk.kv.values(Table::Log, stored, bytes)?.iter().map(|bytes| unpack(bytes)).collect();
         let mut entries: Vec<Entry> = tokio::task::spawn_blocking::<_, io::Result<_>>(read).await??;
         if bytes == usize::MAX {
             entries.extend(recent);
@@ -325,123 +329,5 @@ impl RaftLogStorage<Types> for Log {
         memory.last = memory.last.filter(|last| last.index > up_to.index).or(Some(up_to));
         memory.entries = memory.entries.split_off(&(up_to.index + 1));
         self.write(Write::Purge(up_to), Box::new(drop))
-    }
-}
-
-struct Writer {
-    disk: Arc<Disk>,
-    memory: Arc<Mutex<Memory>>,
-    bytes: Arc<AtomicUsize>,
-    /// As last written.
-    committed: Option<LogId>,
-    /// Entries up to here are purged, and some are still to be deleted.
-    purging: Option<LogId>,
-    /// The index of the last entry that was written.
-    newest: Option<u64>,
-}
-
-impl Writer {
-    fn run(mut self, queue: &mpsc::Receiver<(Write, Durable)>) {
-        // After an error sled cannot be trusted until it is opened again, so every later write fails too.
-        let mut failure: Option<String> = None;
-        let mut purged_at = std::time::Instant::now();
-        loop {
-            let patience =
-                if self.purging.is_some() && failure.is_none() { PURGE_PAUSE } else { Duration::MAX };
-            let first = match queue.recv_timeout(patience) {
-                Err(mpsc::RecvTimeoutError::Disconnected) => return,
-                first => first.ok(),
-            };
-            let (writes, waiting): (Vec<_>, Vec<_>) = first.into_iter().chain(queue.try_iter()).unzip();
-            if !writes.is_empty() {
-                failure = failure.or_else(|| self.commit(writes).err().map(|error| error.to_string()));
-            }
-            waiting.into_iter().for_each(|durable| {
-                durable(failure.clone().map_or(Ok(()), |error| Err(io::Error::other(error))))
-            });
-            if purged_at.elapsed() >= PURGE_PAUSE {
-                failure = failure.or_else(|| self.delete_some_purged().err().map(|error| error.to_string()));
-                purged_at = std::time::Instant::now();
-            }
-        }
-    }
-
-    fn commit(&mut self, writes: Vec<Write>) -> io::Result<()> {
-        let mut values = Vec::new();
-        for write in writes {
-            match write {
-                Write::Append(entries) => {
-                    for entry in entries {
-                        let bytes = codec::encode(&entry);
-                        self.bytes.fetch_add(bytes.len(), Ordering::Relaxed);
-                        values.push((Table::Log, entry.log_id.index, bytes));
-                        self.newest = Some(entry.log_id.index);
-                    }
-                }
-                Write::Nothing => {}
-                rare => {
-                    self.append(std::mem::take(&mut values))?;
-                    self.change(rare)?;
-                }
-            }
-        }
-        self.append(values)
-    }
-
-    fn append(&mut self, mut values: Vec<(Table, u64, Vec<u8>)>) -> io::Result<()> {
-        // The others may have committed entries that this node has yet to write.
-        let committed = self.memory.lock().committed.filter(|committed| Some(committed.index) <= self.newest);
-        if let Some(index) = committed.filter(|_| committed != self.committed) {
-            values.push((Table::Meta, Meta::Committed as u64, codec::encode(&index)));
-            self.committed = committed;
-        }
-        let readable = !values.is_empty() && self.disk.kv.append(values)?;
-        let mut memory = self.memory.lock();
-        memory.synced = self.committed.map(|committed| committed.index);
-        if let Some(newest) = self.newest.filter(|_| readable) {
-            // A few large entries must not stay for long, so their size counts too.
-            let mut bytes = 0;
-            let recent =
-                memory.entries.range(..=newest).rev().take(RECENT as usize).take_while(|(_, entry)| {
-                    bytes += super::size_of_entry(entry);
-                    bytes < 2 * PAYLOAD_BYTES
-                });
-            let first = recent.last().map_or(newest + 1, |(index, _)| *index);
-            let kept = memory.entries.split_off(&first);
-            let old = std::mem::replace(&mut memory.entries, kept);
-            drop((memory, old));
-        }
-        Ok(())
-    }
-
-    /// All that is not an append goes to sled itself, behind what the journal holds.
-    fn change(&mut self, write: Write) -> io::Result<()> {
-        let (kv, mut batch) = (&self.disk.kv, Batch::default());
-        match write {
-            Write::Vote(vote) => self.disk.stage(&mut batch, Meta::Vote, &vote)?,
-            Write::TruncateFrom(index) => {
-                kv.settle()?;
-                kv.remove(&mut batch, Table::Log, index..u64::MAX, usize::MAX)?;
-                self.newest = self.newest.min(index.checked_sub(1));
-            }
-            Write::Purge(up_to) => {
-                kv.settle()?;
-                self.disk.stage(&mut batch, Meta::Purged, &up_to)?;
-                self.purging = Some(up_to);
-            }
-            Write::Append(_) | Write::Nothing => {}
-        }
-        kv.write(batch)?;
-        kv.sync()
-    }
-
-    fn delete_some_purged(&mut self) -> io::Result<()> {
-        let Some(up_to) = self.purging else { return Ok(()) };
-        let mut batch = Batch::default();
-        if self.disk.kv.remove(&mut batch, Table::Log, 0..up_to.index + 1, PURGE_STEP)? {
-            self.purging = None;
-        }
-        self.disk.kv.write(batch)?;
-        self.disk.kv.sync()
     }
 }
