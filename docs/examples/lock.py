@@ -5,7 +5,6 @@ import os
 import ssl
 import urllib.request
 
-
 BASE = f"https://{os.environ['ONECRON_ADDR'].split(',')[0]}/v1"
 TLS = ssl.create_default_context(cafile="ca.pem")
 
