@@ -3,17 +3,18 @@
 use std::{
     collections::BTreeMap,
     fs,
+    os::unix::fs::PermissionsExt,
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, atomic::Ordering::SeqCst},
 };
 
 use onecron_client::{Client, Secret};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Mark, Ran, marks, onecron, relay::Relay, until, wait};
+use crate::{Mark, Ran, children_of, is_suspended, marks, onecron, relay::Relay, until, wait};
 
 /// Tests that load the machine, or judge timing, have it to themselves.
 static MACHINE: RwLock<()> = RwLock::new(());
@@ -130,6 +131,22 @@ impl Cluster {
         fs::write(self.path(name), text).unwrap();
     }
 
+    pub fn write_program(&self, name: &str, text: &str) {
+        self.write(name, text);
+        self.set_mode(name, 0o755);
+    }
+
+    pub fn set_mode(&self, name: &str, mode: u32) {
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(mode)).unwrap();
+    }
+
+    /// Makes a directory in which every user can write.
+    pub fn open_to_all(&self, name: &str) {
+        fs::create_dir(self.path(name)).unwrap();
+        self.set_mode("", 0o755);
+        self.set_mode(name, 0o777);
+    }
+
     pub fn address(&self, node: usize) -> String {
         format!("{}.{node}:17700", self.network)
     }
@@ -230,11 +247,47 @@ impl Cluster {
     }
 
     pub fn warden(&self, node: usize) -> u32 {
-        let children =
-            |task: fs::DirEntry| fs::read_to_string(task.path().join("children")).ok()?.trim().parse().ok();
-        until("there is a warden", || {
-            fs::read_dir(format!("/proc/{}/task", self.pid(node))).ok()?.flatten().find_map(children)
-        })
+        until("there is a warden", || children_of(self.pid(node)).pop())
+    }
+
+    /// As `pkill -9 onecron` does, and so quickly that none of them can stop a run.
+    pub fn kill_with_warden_and_keepers(&mut self, node: usize) {
+        let warden = self.warden(node);
+        for pid in [self.pid(node), warden] {
+            self.signal(pid, Signal::STOP);
+            wait("it is suspended", || is_suspended(pid));
+        }
+        for pid in children_of(warden).into_iter().chain([warden]) {
+            self.signal_if_alive(pid, Signal::KILL);
+        }
+        self.kill(node);
+    }
+
+    /// Sets how many descriptors a process may have, or with `None` lets it have all that it can.
+    pub fn limit_descriptors(&self, pid: u32, count: Option<u64>) {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let limit = Rlimit { current: count.or(maximum), maximum };
+        prlimit(Pid::from_raw(pid as i32), Resource::Nofile, limit).unwrap();
+    }
+
+    /// Waits until `status` and the node's readiness probe both say why it takes no firings.
+    #[track_caller]
+    pub fn assert_unfit(&self, node: usize, in_status: &str, in_probe: &str) {
+        self.says("status", &format!("n{node} takes no firings: it {in_status}"));
+        let answer = self.api(node, "").get("/readyz");
+        assert_eq!((answer.status, answer.body), (503, format!("not ready: {in_probe}\n")));
+    }
+
+    /// `job` prefers the node, and runs only by hand.
+    #[track_caller]
+    pub fn assert_takes_work_again(&self, node: usize, job: &str) {
+        self.says("status", "healthy");
+        self.ok(&format!("run {job} --wait"));
+        assert_eq!(self.rows(&format!("runs {job}"))[0]["node"], format!("n{node}"));
+    }
+
+    pub fn signal_if_alive(&self, pid: u32, signal: Signal) {
+        let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
     }
 
     pub fn signal(&self, pid: u32, signal: Signal) {
@@ -285,13 +338,9 @@ impl Cluster {
         let is_cut = |node: &usize| {
             self.relays.iter().filter(|((from, _), relay)| from == node && relay.cut.load(SeqCst)).count() > 1
         };
-        let is_stopped = |node: &usize| {
-            fs::read_to_string(format!("/proc/{}/stat", self.pid(*node)))
-                .is_ok_and(|stat| stat.contains(") T "))
-        };
         self.nodes
             .keys()
-            .filter(|node| !is_cut(node) && !is_stopped(node))
+            .filter(|node| !is_cut(node) && !is_suspended(self.pid(**node)))
             .map(|node| self.address(*node))
             .collect()
     }

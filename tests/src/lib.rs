@@ -5,6 +5,7 @@
 
 mod cluster;
 mod disk;
+mod escapes;
 mod http;
 mod marks;
 mod mocks;
@@ -19,6 +20,7 @@ use std::{
 
 pub use cluster::{Cluster, Setup};
 pub use disk::Disk;
+pub use escapes::{Escapes, Trial, WORK, escapes};
 pub use http::{Answer, Api};
 pub use marks::{Mark, assert_each_once, shares};
 pub use mocks::{HttpRequest, HttpServer, SmtpServer};
@@ -28,6 +30,9 @@ use serde_json::Value;
 
 /// Generous, since it only decides how long a failure takes.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A schedule that no test lives to see, for jobs that are started by hand.
+pub const NEVER: &str = "0 0 0 1 1 ? 2099";
 
 static RUNTIME: std::sync::LazyLock<tokio::runtime::Runtime> =
     std::sync::LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
@@ -171,6 +176,17 @@ pub fn rfc3339(seconds: i64) -> String {
 /// Whether a process exists and is not a zombie.
 pub fn is_alive(pid: impl std::fmt::Display) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+pub fn is_suspended(pid: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") T "))
+}
+
+pub fn children_of(pid: u32) -> Vec<u32> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.map(|thread| std::fs::read_to_string(thread.path().join("children")).unwrap_or_default());
+    lists.collect::<String>().split_whitespace().map(|child| child.parse().unwrap()).collect()
 }
 
 /// A process's resident memory in MiB: `VmRSS` now, or `VmHWM` at its highest.

@@ -18,7 +18,7 @@ pub fn own_command() -> Command {
 }
 
 /// Ends as a child did, the way a shell reports it.
-pub fn exit_like(status: WaitStatus) -> Outcome {
+fn exit_like(status: WaitStatus) -> Outcome {
     let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
     Err(Failure::code(code.unwrap_or(1) as u8))
 }

@@ -7,12 +7,12 @@ mod commands;
 mod connect;
 mod dev_cluster;
 mod failure;
-mod guardian;
 mod init;
 mod logging;
 mod memory;
 mod print;
 mod signals;
+mod terminal;
 
 use std::process::ExitCode;
 

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 pub struct Uptime(pub Duration);
 
 impl Uptime {
+    pub const NEVER: Self = Self(Duration::MAX);
+
     pub fn now() -> Self {
         let time = clock_gettime(ClockId::Boottime);
         Self(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))

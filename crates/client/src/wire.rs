@@ -74,6 +74,12 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     }
 }
 
+pub fn put_frame(bytes: &mut Vec<u8>, call: u64, body: &[u8]) {
+    bytes.put_u32((8 + body.len()) as u32);
+    bytes.put_u64(call);
+    bytes.extend_from_slice(body);
+}
+
 /// Writes frames until the queue closes. Those that are ready together go out in one write.
 pub async fn write_frames(
     mut writer: impl AsyncWrite + Unpin,
@@ -83,9 +89,7 @@ pub async fn write_frames(
     while queue.recv_many(&mut ready, CALLS).await > 0 {
         let mut bytes = Vec::new();
         for (call, body) in ready.drain(..) {
-            bytes.put_u32((8 + body.len()) as u32);
-            bytes.put_u64(call);
-            bytes.extend_from_slice(&body);
+            put_frame(&mut bytes, call, &body);
         }
         writer.write_all(&bytes).await?;
         writer.flush().await?;

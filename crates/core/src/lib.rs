@@ -10,6 +10,7 @@
 pub mod balance;
 pub mod clock;
 pub mod deadlines;
+pub mod fitness;
 pub mod limits;
 pub mod model;
 mod placement;

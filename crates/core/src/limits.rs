@@ -101,7 +101,7 @@ pub const PROGRAM_MEMBERS: usize = 1_024;
 /// Programs that have registered jobs.
 pub const PROGRAMS: usize = 1_024;
 
-/// Runs at once on one member. Each is in the state, and on a node takes three descriptors.
+/// Runs at once on one member. Each is in the state, and on a node has a keeper.
 pub const RUNNING: u32 = 10_000;
 
 /// API tokens.

@@ -10,8 +10,8 @@ use crate::{
     balance::Call,
     limits,
     model::{
-        Epoch, JobId, LeaseId, Outcome, Pick, Profile, Reason, Scope, Serves, Settings, Token, TokenDigest,
-        WorkId,
+        Epoch, Handicap, JobId, LeaseId, Outcome, Pick, Profile, Reason, Scope, Serves, Settings, Token,
+        TokenDigest, WorkId,
     },
 };
 
@@ -212,6 +212,11 @@ impl Ending {
             calls: Vec::new(),
             load: None,
         }
+    }
+
+    /// The result of a run that was certainly not started, and so may be granted again.
+    pub fn handed_back(handicap: Handicap) -> Self {
+        Self::new(Outcome::Missed, Some(Reason::HandedBack(handicap)))
     }
 
     /// A failure with an explanation and no exit code.

@@ -27,6 +27,10 @@ pub struct Config {
     pub grace: Duration,
     pub dry_run: bool,
     pub log_output: bool,
+    /// The most disk space that the output of runs may take.
+    pub output_bytes: u64,
+    /// Whether each run gets a cgroup, where the node may make one.
+    pub use_cgroups: bool,
     pub inherit_env: bool,
     /// Whom jobs that name no user run as. By default the node's own user, who can read the secret.
     pub user: Option<String>,
@@ -66,6 +70,8 @@ impl Config {
             grace: Duration::from_secs(10),
             dry_run: false,
             log_output: false,
+            output_bytes: 0,
+            use_cgroups: false,
             inherit_env: false,
             user: None,
             smtp: None,

@@ -11,6 +11,9 @@ use std::{
 use nix::unistd::{Uid, User, getgrouplist};
 use onecron_schedule::{self as schedule, JobType};
 use parking_lot::Mutex;
+use rustix::io::Errno;
+
+use crate::keeper::Ids;
 
 /// Lookups may go to a directory server, so their results are kept this long.
 const FRESH: Duration = Duration::from_secs(5);
@@ -20,8 +23,8 @@ const FRESH: Duration = Duration::from_secs(5);
 pub struct Account {
     pub name: String,
     pub home: PathBuf,
-    /// The ids to change to, unless they are the node's own: user, group and further groups.
-    pub switch: Option<(u32, u32, Vec<u32>)>,
+    /// The ids to change to, unless they are the node's own.
+    pub switch: Option<Ids>,
 }
 
 struct Cache<T>(Mutex<BTreeMap<String, (Instant, T)>>);
@@ -115,8 +118,8 @@ fn own_account() -> Account {
 fn named_account(name: &str) -> Option<Account> {
     let user = User::from_name(name).ok()??;
     let groups = getgrouplist(&CString::new(name).ok()?, user.gid).ok()?;
-    let ids =
-        (user.uid.as_raw(), user.gid.as_raw(), groups.into_iter().map(|group| group.as_raw()).collect());
+    let further_groups = groups.into_iter().map(|group| group.as_raw()).collect();
+    let ids = Ids { user: user.uid.as_raw(), group: user.gid.as_raw(), further_groups };
     Some(Account { name: user.name, home: user.dir, switch: (user.uid != Uid::effective()).then_some(ids) })
 }
 
@@ -136,4 +139,9 @@ pub fn boot_id() -> String {
 
 pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// Whether a call failed because the process, or the machine, has no free descriptor.
+pub fn lacks_descriptors(error: &std::io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }

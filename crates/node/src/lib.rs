@@ -1,7 +1,7 @@
 //! A node: Raft, its store and transport, cluster time, the scheduler and what runs the jobs.
 //!
 //! Decisions are made in `onecron-core`; the tasks here carry them out. A node never starts a
-//! process itself, except the warden that starts all jobs. It never answers anything but a health
+//! process itself, except the warden, whose keepers start all others. It never answers anything but a health
 //! probe to someone without a credential.
 //!
 //! A service becomes a node itself with [`Embedded`].
@@ -13,8 +13,10 @@ mod config;
 mod disk;
 mod embedded;
 pub mod files;
+mod fitness;
 mod host;
 mod http;
+pub mod keeper;
 mod leader;
 mod membership;
 mod metrics;
@@ -27,6 +29,7 @@ mod runner;
 mod scheduler;
 mod server;
 mod shutdown;
+pub mod trusted;
 pub mod warden;
 mod web;
 

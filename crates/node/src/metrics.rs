@@ -130,6 +130,11 @@ impl Metrics {
                 "This node's wall clock minus cluster time",
                 node.clock.offset().unwrap_or(0) as f64 / 1e6,
             ),
+            (
+                "unfit",
+                "Whether this node takes no firings because it could not start them",
+                f64::from(node.fitness.handicap().is_some()),
+            ),
             ("running", "Runs that are going on this node", node.runner.active() as f64),
             ("leases", "Open leases of nodes and clients", state.leases().len() as f64),
             ("jobs", "Jobs in the cluster", count(|_| true)),

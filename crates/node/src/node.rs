@@ -26,6 +26,7 @@ use crate::{
     clock::{self, Clock},
     disk::{Dir, Disk, Identity, Meta},
     files::{self, FileReport},
+    fitness::Fitness,
     host,
     leader::{self, OwnLink, Proposal, Proposals},
     membership,
@@ -58,7 +59,8 @@ pub struct Node {
     pub session: Session,
     pub runner: Runner,
     pub warden: Warden,
-    pub outputs: Outputs,
+    pub fitness: Arc<Fitness>,
+    pub outputs: Arc<Outputs>,
     pub web: Web,
     pub deadlines: Mutex<Deadlines>,
     pub proposals: Proposals,
@@ -126,10 +128,11 @@ pub async fn serve(config: Config, controls: &Arc<Controls>) -> Result<Ended, Ve
             forever(scheduler::drive(&node)).await,
             forever(alerts::deliver(&node)).await,
             forever(node.outputs.tidy()).await,
+            node.fitness.watch(&node.disk.path).await.map_err(|error| node.disk.failed(error)),
             forever(follow_roster(&node)).await
         );
     if node.config.profile.max_running > 0 {
-        spawn!(node => node.warden.supervise(node.session.standing()).await);
+        spawn!(node => forever(node.warden.supervise(node.session.standing())).await);
     }
     let failure = async {
         while let Some(ended) = tasks.join_next().await {
@@ -183,7 +186,16 @@ async fn start(
     };
     let listener = TcpListener::bind(&config.listen).await.map_err(cannot_listen)?;
     let address = advertised(&config, listener.local_addr().map_err(cannot_listen)?);
-    let stored = Stored::open_or_renew(used.map_or_else(lock, Ok)?.into())?;
+    let dir = used.map_or_else(lock, Ok)?;
+
+    // Before the lease is opened, because that frees the locks of the last process's runs.
+    let fitness = Arc::<Fitness>::default();
+    let warden = Warden::new(&config, &dir.path, fitness.clone()).await?;
+    // Before the store is opened, because output may have to make room for it.
+    let outputs =
+        Outputs::open(dir.path.join("output"), config.output_bytes).map_err(|error| dir.failed(error))?;
+
+    let stored = Stored::open_or_renew(dir.into())?;
     let (disk, replica, former_peers) =
         (stored.disk.clone(), stored.replica.clone(), stored.former_peers.clone());
     let failed = |error| disk.failed(error);
@@ -196,8 +208,6 @@ async fn start(
     disk.set(Meta::Identity, &identity).map_err(failed)?;
     let Identity { id, starts, cluster, restored, .. } = identity;
 
-    // Before the lease is opened, because that frees the locks of the last process's runs.
-    let warden = Warden::new(&disk.path, config.profile.max_running).await?;
     let unreported = disk.get(Meta::Unreported).map_err(failed)?.unwrap_or_default();
     let peers = Arc::new(Peers::new(
         Dialer::new((&config.secret).into())?,
@@ -230,7 +240,8 @@ async fn start(
         session: Session::start(OwnLink(node.clone()), config.lease, applicant, unreported),
         runner: Runner::new(&config),
         warden,
-        outputs: Outputs::new(disk.path.join("output")),
+        fitness,
+        outputs: Arc::new(outputs),
         web: Web::default(),
         deadlines: Mutex::default(),
         proposals,

@@ -79,7 +79,8 @@ async fn wind_down(node: &Node) -> Result<(), Problem> {
     let in_touch = || node.consensus.in_touch();
     drop(timeout(if in_touch() { STEP * 2 } else { Duration::ZERO }, node.session.settled()).await);
     let unreported = node.session.close().await;
-    node.disk.set(Meta::Unreported, &unreported).map_err(|error| node.disk.failed(error))?;
+    crate::blocking(|| node.disk.set(Meta::Unreported, &unreported))
+        .map_err(|error| node.disk.failed(error))?;
 
     while is_needed(node) && in_touch() && !node.runner.abort.is_cancelled() {
         sleep(STEP / 20).await;

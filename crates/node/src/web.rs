@@ -1,6 +1,7 @@
 //! The HTTP client for jobs, webhooks and pings.
 
 use std::{
+    error::Error,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -38,6 +39,14 @@ impl Web {
 /// The root cause. The URL is left out, since a webhook's is a secret.
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    causes(&error).last().map(ToString::to_string).unwrap_or_default()
+}
+
+/// Whether a request failed because the node could not open a socket.
+pub fn lacks_descriptors(error: &reqwest::Error) -> bool {
+    causes(error).filter_map(|cause| cause.downcast_ref()).any(crate::host::lacks_descriptors)
+}
+
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(Some(error as &dyn Error), |error| (*error).source())
 }

@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use onecron_tests::*;
 use serde_json::Value;
 
-use crate::{NEVER, TICK};
+use crate::TICK;
 
 /// The bodies that a server accepted about a job.
 fn bodies(server: &HttpServer, job: &str) -> Vec<Value> {

@@ -6,7 +6,7 @@ use onecron_tests::*;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use crate::{NEVER, TICK, many};
+use crate::{TICK, many};
 
 #[test]
 fn every_route_answers_only_the_scopes_that_it_names() {

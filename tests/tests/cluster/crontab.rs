@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use onecron_tests::*;
 
-use crate::{NEVER, TICK};
+use crate::TICK;
 
 fn environment(cluster: &Cluster, job: &str) -> BTreeMap<String, String> {
     let printed = cluster.ok(&format!("run {job} --wait"));

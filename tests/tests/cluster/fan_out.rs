@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 
 use onecron_tests::*;
 
-use crate::NEVER;
-
 #[test]
 fn shards_spread_over_the_nodes_and_hold_the_lock_until_all_have_ended() {
     let command = "{mark} $ONECRON_SHARD/$ONECRON_SHARDS; [ $ONECRON_SHARD != 5 ] || until [ -e go ]; do sleep 0.1; done";

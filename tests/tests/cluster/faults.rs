@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Instant};
 use onecron_tests::*;
 use rustix::process::Signal;
 
-use crate::{NEVER, TICK, many};
+use crate::{TICK, many};
 
 /// Asserts that nothing ran twice, and that every firing that left no mark is on record as lost on a node that died.
 #[track_caller]
@@ -107,10 +107,7 @@ fn no_child_outlives_its_node_its_warden_or_both() {
     assert!(!processes.iter().any(is_alive));
 
     let (node, processes) = start_long(&cluster);
-    let warden = cluster.warden(node);
-    cluster.signal(warden, Signal::STOP);
-    cluster.kill(node);
-    cluster.signal(warden, Signal::KILL);
+    cluster.kill_with_warden_and_keepers(node);
     assert!(processes.iter().all(is_alive));
     cluster.up([node]);
     assert!(!processes.iter().any(is_alive));

@@ -2,8 +2,6 @@
 
 use onecron_tests::*;
 
-use crate::NEVER;
-
 /// A loopback address of the cluster's own, on which nothing listens.
 fn closed(cluster: &Cluster) -> String {
     format!("http://{}", cluster.address(200))

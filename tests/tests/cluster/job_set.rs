@@ -5,7 +5,7 @@ use std::{fs, io::Write, os::unix::fs::symlink};
 use onecron_tests::*;
 use rustix::process::Signal;
 
-use crate::{NEVER, TICK};
+use crate::TICK;
 
 fn idle(names: &str) -> String {
     names.split(' ').map(|name| format!("[{name}]\n{NEVER} echo {name}\n")).collect()

@@ -5,6 +5,7 @@ mod alerts;
 mod api;
 mod backup;
 mod clocks;
+mod containment;
 mod crontab;
 mod dev;
 mod examples;
@@ -26,9 +27,6 @@ mod policies;
 mod programs;
 mod repair;
 mod scale;
-
-/// A schedule that no test lives to see, for jobs that are started by hand.
-const NEVER: &str = "0 0 0 1 1 ? 2099";
 
 /// Jobs named `j0`, `j1` and so on.
 fn many(count: usize, options: &str, line: &str) -> String {

@@ -2,7 +2,7 @@
 
 use onecron_tests::*;
 
-use crate::{NEVER, TICK};
+use crate::TICK;
 
 #[test]
 fn a_job_is_found_by_any_unique_part_of_its_name_or_command() {

@@ -7,8 +7,6 @@ use std::{
 
 use onecron_tests::*;
 
-use crate::NEVER;
-
 #[test]
 fn any_node_serves_a_runs_output_and_follows_it() {
     let cluster = Cluster::start(&format!(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use onecron_tests::*;
 
-use crate::{NEVER, TICK, many, once_in};
+use crate::{TICK, many, once_in};
 
 /// Runs jobs that are all due in one instant, and returns each node's share.
 fn burst(cluster: &Cluster, count: usize, options: &str, command: &str) -> Vec<f64> {

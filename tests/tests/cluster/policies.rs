@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use onecron_tests::*;
 
-use crate::{NEVER, TICK, many};
+use crate::{TICK, many};
 
 const SLOW: &str = "* * * * * * {mark} start; sleep 2.4; {mark} end";
 

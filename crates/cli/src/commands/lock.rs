@@ -1,37 +1,33 @@
 //! `onecron lock`
 
-use std::{
-    ffi::OsString, fs::File, io, os::unix::process::CommandExt, pin::pin, process::Command, time::Duration,
-};
+use std::{ffi::OsString, pin::pin, time::Duration};
 
+use clap::builder::BoolishValueParser;
 use futures_util::{Stream, StreamExt};
-use nix::sys::signal::{self as handlers, SigHandler, SigSet};
-use onecron_client::{Error, Guard};
+use onecron_client::{Error, Guard, Uptime};
 use onecron_core::Problem;
+use onecron_node::keeper::{self, Exit, Keeper, Launch, Newborn, Order, Program, Report, Role, Status, Task};
 use onecron_schedule::parse_duration;
-use rustix::{
-    process::{self, Pid, Signal, WaitOptions, WaitStatus, kill_process_group, test_kill_process_group},
-    termios::{tcgetpgrp, tcsetpgrp},
-};
-use tokio::time::{sleep, timeout};
+use rustix::process::{Signal, kill_process, kill_process_group};
 
 use crate::{
     connect::{Target, explained},
     failure::{Failure, Outcome},
-    guardian::Guardian,
-    init, print, signals,
+    print, signals,
+    terminal::Terminal,
 };
 
-/// From TERM to KILL, when an operator wants the lock.
-const TERM_GRACE: Duration = Duration::from_secs(5);
 /// Passed on to the command. While there is none yet, they end the wait.
 const ENDING: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
+/// Whoever sends one of these wants all of the command to end, and not only its first process.
+const STOPPING: [Signal; 3] = [Signal::INT, Signal::QUIT, Signal::TERM];
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 The command gets its fencing token in ONECRON_FENCE, and its exit code is passed on. Without the lock
-the exit code is 75. If the lock is lost, the command's process group is killed and the exit code is 1.
+the exit code is 75. If the lock is lost, all that the command started is killed, and the exit code is 1.
 
 Examples:
   onecron lock deploy --wait 10m -- ./deploy.sh
@@ -47,13 +43,18 @@ pub struct Args {
     /// How long the lock outlives this process, and how long this process lasts without a majority
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = explained(super::serve::lease))]
     lease: Duration,
+    /// Give the command no cgroup, even where that is possible
+    #[arg(long, env = "ONECRON_NO_CGROUP", value_parser = BoolishValueParser::new())]
+    no_cgroup: bool,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
 
 pub fn run(args: Args, target: &Target) -> Outcome {
+    let parent_cgroup = if args.no_cgroup { None } else { keeper::own_cgroup() };
     // SAFETY: no thread has been started yet.
-    let guardian = unsafe { Guardian::start() }?;
+    let newborn = unsafe { Newborn::fork(&Role::Command, parent_cgroup.as_deref()) }?;
+
     crate::block_on(async {
         let client = target.client()?.with_lease(args.lease);
         let mut ending = signals::of(ENDING.into_iter().filter(|signal| !is_ignored(*signal)))?;
@@ -63,7 +64,7 @@ pub fn run(args: Args, target: &Target) -> Outcome {
             acquired = print::progress("waiting for the lock", acquiring) => Ok(acquired),
         };
         let outcome = match outcome {
-            Ok(Ok(Ok(guard))) => supervise(&args, &guard, guardian, ending).await,
+            Ok(Ok(Ok(guard))) => supervise(&args, &guard, newborn, ending).await,
             Ok(Ok(Err(why))) => Err(Error::Held(why.problem(&args.name)).into()),
             Ok(Err(error)) => Err(error.into()),
             Err(interrupted) => Err(interrupted),
@@ -75,130 +76,94 @@ pub fn run(args: Args, target: &Target) -> Outcome {
 
 /// One that the caller ignores, as `nohup` does, must stay ignored for the command.
 fn is_ignored(signal: Signal) -> bool {
-    // SAFETY: ignoring a signal runs no code of ours.
-    let before =
-        signal.as_raw().try_into().and_then(|signal| unsafe { handlers::signal(signal, SigHandler::SigIgn) });
-    matches!(before, Ok(SigHandler::SigIgn))
+    signal.as_raw().try_into().is_ok_and(keeper::is_ignored)
 }
 
-/// When this returns, the command is not going.
+/// When this returns, the command has ended. If it was stopped, so has all that it started.
 async fn supervise(
     args: &Args,
     guard: &Guard,
-    mut guardian: Guardian,
+    newborn: Newborn,
     ending: impl Stream<Item = Signal> + Unpin,
 ) -> Outcome {
-    let group = guardian.group;
-    let mut signals =
-        futures_util::stream::select(ending, signals::of([Signal::CHILD, Signal::TSTP, Signal::WINCH])?);
-    let mut deadlines = pin!(guard.deadlines());
-    deadlines.next().await.inspect(|deadline| guardian.set_deadline(*deadline));
-    // The command's orphans come here to be reaped. A zombie would keep its group from ever being empty.
-    process::set_child_subreaper(Some(process::getpid())).map_err(io::Error::from)?;
-    let child = spawn(&args.command, guard, group)?;
-    let terminal = Terminal { group };
+    let mut keeper = newborn.ready().await?;
+    let others = signals::of([Signal::CHILD, Signal::TSTP, Signal::WINCH])?;
+    let signals = futures_util::stream::select(ending, others);
+    let terminal = Terminal::for_group(keeper.remains.keeper());
 
-    let mut ended = pin!(async {
-        while let Some(signal) = signals.next().await {
-            if signal != Signal::CHILD {
-                let _ = kill_process_group(group, signal);
-            } else if let Some(status) = reap(child, &terminal) {
-                return Some(status);
+    let Some(exit) = follow(args, guard, &mut keeper, signals, &terminal).await else {
+        keeper.remains.kill().await;
+        let message = "the process that watched over the command was killed, so the command was stopped";
+        return Err(Problem::new(message, "run it again").into());
+    };
+
+    match exit.status {
+        _ if exit.stopped.is_some() => Err(lock_was_lost(&args.name)),
+        Status::Code(code) => Err(Failure::code(code as u8)),
+        Status::Signal(signal) => Err(Failure::code(128 + signal as u8)),
+        Status::CannotStart { error, is_missing } => {
+            let message = format!("cannot run {}: {error}", args.command[0].display());
+            print::problem("error", &message, "for a shell line, use sh -c '…'");
+            Err(Failure::code(if is_missing { 127 } else { 126 }))
+        }
+        Status::Unable(handicap) => {
+            print::problem("error", &format!("this machine {handicap}"), handicap.hint());
+            Err(Failure::code(126))
+        }
+        Status::NoLease | Status::KeeperDied | Status::WardenDied => Err(lock_was_lost(&args.name)),
+    }
+}
+
+fn lock_was_lost(name: &str) -> Failure {
+    let hint = "an operator released it, or its lease could not be renewed: see `onecron status`";
+    Problem::new(format!("the lock {name} was lost, and the command was stopped"), hint).into()
+}
+
+/// Starts the command, and passes renewals and signals on until it has ended. `None` if the keeper dies.
+async fn follow(
+    args: &Args,
+    guard: &Guard,
+    keeper: &mut Keeper,
+    mut signals: impl Stream<Item = Signal> + Unpin,
+    terminal: &Terminal,
+) -> Option<Exit> {
+    let mut deadlines = pin!(guard.deadlines());
+    let program = Program {
+        path: args.command[0].clone(),
+        arguments: args.command[1..].to_vec(),
+        variables: vec![("ONECRON_FENCE".into(), guard.token().to_string().into())],
+        place: None,
+    };
+    let lease = deadlines.next().await.unwrap_or_default();
+    let launch =
+        Launch { task: Task::Run(program), user: None, timeout_at: Uptime::NEVER, lease, stop_by: lease };
+    keeper.send(&Order::Start(Box::new(launch))).await.ok()?;
+
+    let group = keeper.remains.keeper();
+    let mut was_told_to_stop = false;
+    loop {
+        // A send fails only if the keeper has ended, which the next report shows.
+        tokio::select! {
+            report = keeper.report() => match report? {
+                Report::Ended { exit, .. } => return Some(exit),
+                Report::Suspended(signal) => terminal.follow_suspension(signal),
+                Report::Ready(_) | Report::Started => {}
+            },
+            Some(deadline) = deadlines.next() => drop(keeper.send(&Order::Lease(deadline)).await),
+            () = guard.revoked(), if !was_told_to_stop => {
+                was_told_to_stop = true;
+                drop(keeper.send(&Order::Stop).await);
+            }
+            Some(signal) = signals.next() => {
+                if STOPPING.contains(&signal) {
+                    drop(keeper.send(&Order::LeaveNothing).await);
+                }
+                // The only child is the keeper, which could not stop the command if it were suspended.
+                let _ = match signal {
+                    Signal::CHILD => kill_process(group, Signal::CONT),
+                    _ => kill_process_group(group, signal),
+                };
             }
         }
-        None
-    });
-    let lost = async {
-        guard.lost().await;
-        // It may be stopped, and would then not see the TERM.
-        [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| _ = kill_process_group(group, signal));
-    };
-    let mut renewals = Box::pin(async {
-        while let Some(deadline) = deadlines.next().await {
-            guardian.set_deadline(deadline);
-        }
-    });
-    let status = tokio::select! {
-        biased;
-        () = lost => None,
-        status = &mut ended => status,
-        () = &mut renewals => None,
-    };
-    if let Some(status) = status {
-        drop(renewals);
-        guardian.dismiss();
-        return init::exit_like(status);
     }
-
-    // The guardian cuts this short when the lease runs out.
-    drop(timeout(TERM_GRACE, futures_util::future::select(ended, renewals)).await);
-    let _ = kill_process_group(group, Signal::KILL);
-    while test_kill_process_group(group).is_ok() {
-        reap(child, &terminal);
-        sleep(Duration::from_millis(2)).await;
-    }
-    let hint = "an operator released it, or its lease could not be renewed: see `onecron status`";
-    Err(Problem::new(format!("the lock {} was lost, and the command was stopped", args.name), hint).into())
-}
-
-fn spawn(words: &[OsString], guard: &Guard, group: Pid) -> Outcome<Pid> {
-    let mut command = Command::new(&words[0]);
-    command
-        .args(&words[1..])
-        .env("ONECRON_FENCE", guard.token().to_string())
-        .process_group(group.as_raw_pid());
-    command.spawn().map(|child| Pid::from_child(&child)).map_err(|error| {
-        print::problem(
-            "error",
-            &format!("cannot run {}: {error}", words[0].display()),
-            "for a shell line, use sh -c '…'",
-        );
-        Failure::code(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
-    })
-}
-
-/// Returns the command's status if it has ended.
-fn reap(child: Pid, terminal: &Terminal) -> Option<WaitStatus> {
-    while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-        match status.stopping_signal() {
-            _ if pid != child => {}
-            Some(signal) => terminal.follow_stop(signal),
-            None => return Some(status),
-        }
-    }
-    None
-}
-
-/// Job control for a command in a group of its own. It is given the terminal only when it asks for
-/// it, so that a pager further down the pipe keeps it otherwise.
-struct Terminal {
-    group: Pid,
-}
-
-impl Terminal {
-    fn follow_stop(&self, signal: i32) {
-        let wants_terminal = [Signal::TTIN, Signal::TTOU].map(Signal::as_raw).contains(&signal);
-        if !wants_terminal && signal != Signal::TSTP.as_raw() {
-            return;
-        }
-        if !(wants_terminal && pass_terminal(process::getpgrp(), self.group)) {
-            // Stopping too lets the user's shell see it. This goes on after `fg` or `bg`.
-            pass_terminal(self.group, process::getpgrp());
-            let _ = process::kill_process(process::getpid(), Signal::STOP);
-        }
-        let _ = kill_process_group(self.group, Signal::CONT);
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        pass_terminal(self.group, process::getpgrp());
-    }
-}
-
-/// Returns whether `from` had the terminal, and `to` has it now.
-fn pass_terminal(from: Pid, to: Pid) -> bool {
-    // Unless this is blocked, a process in the background is stopped for trying.
-    let _ = SigSet::from(handlers::Signal::SIGTTOU).thread_block();
-    File::open("/dev/tty").is_ok_and(|tty| tcgetpgrp(&tty) == Ok(from) && tcsetpgrp(&tty, to).is_ok())
 }

@@ -83,6 +83,12 @@ pub struct Args {
     /// Copy what jobs print to the log
     #[arg(long, env = "ONECRON_LOG_OUTPUT", value_parser = Flag::new())]
     log_output: bool,
+    /// The most disk space for what jobs print. They get less if the disk is short of room
+    #[arg(long, env = "ONECRON_MAX_OUTPUT", value_name = "SIZE", default_value = "1GiB")]
+    max_output: bytesize::ByteSize,
+    /// Give runs no cgroups, even where that is possible
+    #[arg(long, env = "ONECRON_NO_CGROUP", value_parser = Flag::new())]
+    no_cgroup: bool,
     #[arg(long, env = "ONECRON_LOG_FORMAT", default_value = "text")]
     log_format: logging::Format,
     /// error, warn, info or debug
@@ -206,6 +212,8 @@ fn config(args: Args, target: &Target) -> Outcome<Config> {
         grace: args.grace,
         dry_run: args.shared.dry_run,
         log_output: args.log_output,
+        output_bytes: args.max_output.as_u64(),
+        use_cgroups: !args.no_cgroup,
         user: args.user,
         inherit_env: args.shared.inherit_env,
         smtp: args.smtp.map(|url| url.parse()).transpose()?,

@@ -29,7 +29,18 @@ pub async fn run(target: &Target) -> Outcome {
             String::new(),
         ])?;
         print::table(
-            ["NODE", "ROLE", "STATE", "ADDRESS", "CLOCK", "RUNNING", "CLAIMS", "EARLY", "LATE"],
+            [
+                "NODE",
+                "ROLE",
+                "STATE",
+                "ADDRESS",
+                "CONTAINMENT",
+                "CLOCK",
+                "RUNNING",
+                "CLAIMS",
+                "EARLY",
+                "LATE",
+            ],
             status.nodes.iter().map(row),
         )?;
         if !status.programs.is_empty() {
@@ -54,12 +65,13 @@ pub async fn run(target: &Target) -> Outcome {
     })
 }
 
-fn row(node: &NodeView) -> [String; 9] {
+fn row(node: &NodeView) -> [String; 10] {
     [
         node.name.to_string(),
         node.role.clone(),
         node.state.clone(),
         print::or_dash(node.address.as_ref()),
+        print::or_dash(node.containment),
         print::or_dash(node.clock_offset_ms.map(|offset| format!("{offset:+}ms"))),
         node.running.to_string(),
         node.claims.to_string(),

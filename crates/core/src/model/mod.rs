@@ -2,6 +2,7 @@
 
 mod access;
 mod alert;
+mod handicap;
 mod history;
 mod job;
 mod lock;
@@ -11,6 +12,7 @@ mod run;
 
 pub use access::{ApiToken, Scope, TokenDigest};
 pub use alert::{Alert, AlertKind};
+pub use handicap::Handicap;
 pub use history::{History, Record};
 pub use job::{Busy, Era, File, Job, Pause, Spread};
 pub use lock::{NamedLock, News, Waiter};

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::Token;
+use super::{Handicap, Token};
 use crate::{NodeName, limits};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -89,6 +89,8 @@ pub enum Reason {
     Error(Arc<str>),
     /// It came after the backup that the cluster was restored from.
     Unknown,
+    /// Its node was granted it, and certainly did not start it.
+    HandedBack(Handicap),
 }
 
 impl Reason {
@@ -149,6 +151,7 @@ impl fmt::Display for Reason {
             Self::DryRun => f.write_str("dry run: nothing was executed"),
             Self::GuardDropped => f.write_str("its guard was dropped without a result"),
             Self::Error(error) => f.write_str(error),
+            Self::HandedBack(handicap) => write!(f, "it was not started, because its node {handicap}"),
             Self::Unknown => f.write_str("unknown: it may have run between the backup and the restore"),
         }
     }

@@ -332,7 +332,8 @@ impl Planner<'_> {
         // While an eligible node is full, its rows wait their turn and are not stranded.
         let waits_for_room = nodes.nodes.iter().any(|node| self.state.members[node].room() == 0);
         if job.stranded.is_some()
-            || (unable.is_none() && (waits_for_room || task.spread.is_some() && first.is_some()))
+            || waits_for_room
+            || (unable.is_none() && task.spread.is_some() && first.is_some())
         {
             // A missing user or shell may appear, and nothing announces that.
             let recheck = if unable.is_some() { self.now + limits::TAKEOVER_STEP * 10 } else { Time::MAX };

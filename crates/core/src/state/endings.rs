@@ -51,6 +51,12 @@ impl Apply<'_> {
             self.state.groups.extend((used > 0).then(|| (group.clone(), used)));
         }
 
+        // Nothing has run, so this is no attempt: the task waits for another node as if it had never been granted.
+        let is_wanted = run.stop.is_none() && self.state.live(task.job).is_some();
+        if is_wanted && matches!(ending.reason, Some(Reason::HandedBack(_))) {
+            return self.enqueue(run.task, self.now, Some(run.node));
+        }
+
         let record = Arc::new(with_ending(Record::of_run(token, &run, self.now), ending));
         self.record(task.job, &record);
         self.learn(token, &run, ending);

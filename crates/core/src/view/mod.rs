@@ -19,7 +19,7 @@ pub use locks::LockView;
 pub use moment::{Edge, parse_moment};
 pub use preview::{JobChange, Preview};
 pub use runs::{Cursor, Progress, RunView};
-pub use status::{NodeView, Notice, ProgramView, Status};
+pub use status::{Containment, NodeView, Notice, ProgramView, Status};
 pub use why::Why;
 
 use crate::{Calendars, State, Time};

@@ -43,7 +43,7 @@ pub struct NodeView {
     pub up: bool,
     /// `leader`, `follower` or `worker`.
     pub role: String,
-    /// `active`, `draining`, `drained`, `stopping`, `starting` or `down`.
+    /// `active`, `unfit`, `draining`, `drained`, `stopping`, `starting` or `down`.
     pub state: String,
     pub address: Option<String>,
     /// Its wall clock minus cluster time.
@@ -61,6 +61,24 @@ pub struct NodeView {
     pub late_claims: u64,
     /// Files on its disk that differ from the cluster's.
     pub drift: Vec<String>,
+    /// `None` for a node that is down, or runs no commands.
+    pub containment: Option<Containment>,
+}
+
+/// How a node keeps hold of a run's processes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Containment {
+    /// Each run has a cgroup, as well as all that `session` gives it.
+    Cgroup,
+    /// Each run has a session of its own, and its descendants are tracked.
+    Session,
+}
+
+impl std::fmt::Display for Containment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// Something that an operator should know.
@@ -106,6 +124,7 @@ impl NodeView {
             early_claims: count(|member| member.early),
             late_claims: count(|member| member.late),
             drift: Vec::new(),
+            containment: None,
         }
     }
 }

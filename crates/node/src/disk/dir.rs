@@ -70,7 +70,9 @@ impl Dir {
             let hint = format!("start it with --name {owner}, or give {name} its own --data");
             return Err(problem(format!("the data directory belongs to node {owner}, not {name}"), &hint));
         }
-        create_private(&path.join("output")).map_err(unusable)?;
+        for name in ["output", "keepers"] {
+            create_private(&path.join(name)).map_err(unusable)?;
+        }
         let path = path.canonicalize().map_err(unusable)?;
         if let Some(parent) = path.parent().and_then(|parent| File::open(parent).ok()) {
             parent.sync_all().map_err(unusable)?;

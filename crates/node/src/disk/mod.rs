@@ -7,7 +7,7 @@
 //! damaged/   a store that was found unfit, kept for inspection
 //! store/     sled: the Raft log and vote, and who this node is; and the journal of its newest entries
 //! snapshot   the state at some log index
-//! groups     the process groups of the runs that are going
+//! keepers/   how to find the processes of the runs that are going
 //! output/    what runs printed
 //! ```
 

@@ -2,6 +2,7 @@
 
 use axum::{Extension, Router, http::StatusCode, routing::get};
 use onecron_client::Uptime;
+use onecron_core::model::Handicap;
 
 use super::Visit;
 
@@ -18,8 +19,10 @@ async fn ready(Extension(Visit { node, .. }): Extension<Visit>) -> (StatusCode, 
         .members()
         .get(&node.config.name)
         .is_some_and(|member| member.lease == standing.lease);
+    let handicap = node.fitness.handicap();
     let stages = [
         ("stopping", !node.runner.stopping.is_cancelled()),
+        (handicap.map_or("", Handicap::word), handicap.is_none()),
         ("in no cluster", !node.consensus.roster().nodes.is_empty()),
         ("no majority", node.consensus.in_touch()),
         ("no cluster time", node.clock.agreed_now().is_some()),

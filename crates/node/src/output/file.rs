@@ -11,8 +11,6 @@ use std::{
 };
 
 use onecron_core::model::Token;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 const HEADER: u64 = 16;
 pub const HEAD: u64 = 1 << 20;
@@ -34,75 +32,35 @@ fn place(offset: u64) -> (u64, u64) {
     (HEADER + within, end - within)
 }
 
-/// What has been printed and not yet written.
+/// What has been printed and not yet written. It holds no more than the file could.
 #[derive(Default)]
-struct Pending {
-    printed: u64,
+pub struct Pending {
+    pub printed: u64,
     head: Vec<u8>,
     /// Ends at `printed`.
     tail: Vec<u8>,
 }
 
-/// Takes output without ever waiting for the disk, so that a job is never blocked by its own output.
-pub struct Recorder {
-    path: PathBuf,
-    pending: Mutex<Pending>,
-    more: Notify,
-}
-
-impl Recorder {
-    pub fn new(dir: &Path, token: Token) -> Self {
-        Self { path: path(dir, token), pending: Mutex::default(), more: Notify::new() }
+impl Pending {
+    pub fn after(printed: u64) -> Self {
+        Self { printed, ..Self::default() }
     }
 
-    pub fn push(&self, bytes: &[u8]) {
-        let mut pending = self.pending.lock();
-        let (head, tail) = bytes.split_at(bytes.len().min(HEAD.saturating_sub(pending.printed) as usize));
-        pending.printed += bytes.len() as u64;
-        pending.head.extend_from_slice(head);
-        if pending.tail.len() as u64 > 2 * TAIL {
-            let surplus = pending.tail.len() - TAIL as usize;
-            pending.tail.drain(..surplus);
+    pub fn push(&mut self, bytes: &[u8]) {
+        let (head, tail) = bytes.split_at(bytes.len().min(HEAD.saturating_sub(self.printed) as usize));
+        self.printed += bytes.len() as u64;
+        self.head.extend_from_slice(head);
+
+        if self.tail.len() as u64 > 2 * TAIL {
+            let surplus = self.tail.len() - TAIL as usize;
+            self.tail.drain(..surplus);
         }
-        pending.tail.extend_from_slice(tail);
-        self.more.notify_one();
-    }
-
-    /// Writes what is pushed while `work` runs. Returns its result and the bytes printed.
-    pub async fn while_running<T>(&self, work: impl Future<Output = T>) -> (T, u64) {
-        let over = Mutex::new(false);
-        let working = async {
-            let result = work.await;
-            *over.lock() = true;
-            self.more.notify_one();
-            result
-        };
-        let writing = async {
-            let mut written = 0;
-            loop {
-                self.more.notified().await;
-                let (last, pending) = (*over.lock(), self.take());
-                if pending.printed > written {
-                    let (path, from) = (self.path.clone(), std::mem::replace(&mut written, pending.printed));
-                    // A full disk costs the output, not the run.
-                    drop(tokio::task::spawn_blocking(move || write(&path, from, &pending)).await);
-                }
-                if last {
-                    return written;
-                }
-            }
-        };
-        tokio::join!(working, writing)
-    }
-
-    fn take(&self) -> Pending {
-        let mut pending = self.pending.lock();
-        let printed = pending.printed;
-        std::mem::replace(&mut pending, Pending { printed, ..Pending::default() })
+        self.tail.extend_from_slice(tail);
     }
 }
 
-fn write(path: &Path, from: u64, Pending { printed, head, tail }: &Pending) -> io::Result<()> {
+/// Adds to a file in which the first `from` bytes of the output have been written.
+pub fn write(path: &Path, from: u64, Pending { printed, head, tail }: &Pending) -> io::Result<()> {
     let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
     file.write_all_at(&printed.to_le_bytes(), 0)?;
     let tail = &tail[tail.len().saturating_sub(TAIL as usize)..];
@@ -127,15 +85,15 @@ pub struct Piece {
     pub is_last: bool,
 }
 
-/// Reads from an offset, or with `None` the last `most` bytes.
-pub fn read(path: &Path, offset: Option<u64>, most: u64) -> io::Result<Piece> {
+/// Reads up to `most` bytes from an offset.
+pub fn read(path: &Path, offset: u64, most: u64) -> io::Result<Piece> {
     let file = File::open(path)?;
     let count = |position| {
         let mut bytes = [0; 8];
         file.read_at(&mut bytes, position).map(|_| u64::from_le_bytes(bytes))
     };
     let written = count(8)?;
-    let asked = offset.unwrap_or(written.saturating_sub(most)).min(written);
+    let asked = offset.min(written);
     let kept_from = |offset: u64, printed: u64| {
         if offset < HEAD { offset } else { offset.max(printed.saturating_sub(TAIL)) }
     };
@@ -163,23 +121,21 @@ pub fn read(path: &Path, offset: Option<u64>, most: u64) -> io::Result<Piece> {
 mod tests {
     use super::*;
 
-    #[tokio::test]
-    async fn head_and_tail_are_kept_and_the_gap_is_counted() {
+    #[test]
+    fn head_and_tail_are_kept_and_the_gap_is_counted() {
         for total in [10, HEAD, HEAD + TAIL, HEAD + TAIL + 1, 7 * TAIL + 12_345] {
             let dir = tempfile::tempdir().unwrap();
             let all: Vec<u8> = (0..total).map(|n| (n % 251) as u8).collect();
-            let recorder = Recorder::new(dir.path(), Token(1));
-            let print = async {
-                for chunk in all.chunks(70_001) {
-                    recorder.push(chunk);
-                    tokio::task::yield_now().await;
-                }
-            };
-            assert_eq!(recorder.while_running(print).await.1, total);
+            let mut recorder = crate::output::Recorder::new(path(dir.path(), Token(1)));
+            all.chunks(70_001).for_each(|chunk| recorder.push(chunk));
+            let recording = recorder.finish();
+            assert!(recording.wait(std::time::Duration::MAX));
+            assert_eq!(recording.printed, total);
+            assert_eq!(recording.tail, all[all.len().saturating_sub(onecron_core::limits::TAIL_BYTES)..]);
 
             let (file, mut offset, mut kept) = (path(dir.path(), Token(1)), 0, 0);
             while offset < total {
-                let piece = read(&file, Some(offset), 300_000).unwrap();
+                let piece = read(&file, offset, 300_000).unwrap();
                 offset += piece.dropped;
                 assert!(piece.bytes == all[offset as usize..][..piece.bytes.len()]);
                 offset += piece.bytes.len() as u64;
@@ -187,7 +143,6 @@ mod tests {
                 assert_eq!(piece.is_last, offset == total);
             }
             assert_eq!(kept, total.min(HEAD + TAIL));
-            assert_eq!(read(&file, None, 4).unwrap().bytes, all[all.len() - 4..]);
             assert_eq!(file.metadata().unwrap().len(), size(total));
         }
     }

@@ -1,21 +1,31 @@
 //! What runs printed. It stays on the node that ran them, within a cap.
 
 mod file;
+mod recorder;
+mod room;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     io,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
 };
 
-pub use file::{Piece, Recorder};
+pub use file::Piece;
 use onecron_core::{limits, model::Token};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task::spawn_blocking};
+pub use recorder::{Recorder, Recording};
+pub use room::Room;
+use tokio::task::spawn_blocking;
 
-/// Disk for output on one node. A file counts as whole blocks, so this is also at most 262,144 files.
-const NODE_BYTES: u64 = 1 << 30;
+/// How often the disk is looked at. Output that comes faster stops being written before the disk is full.
+const TIDY_PAUSE: Duration = Duration::from_millis(500);
+
+/// How often old files are looked for, which means looking at every job.
+const AGE_PAUSE: Duration = Duration::from_secs(3_600);
+
+/// A file counts as whole blocks, so a cap on bytes also bounds the number of files.
 const BLOCK: u64 = 4 << 10;
 
 /// What one read returns.
@@ -24,7 +34,10 @@ const PIECE_BYTES: u64 = 512 << 10;
 /// A file's run, its size, and when it was last written.
 type Stored = (Token, u64, SystemTime);
 
-/// Files by job, oldest first. Those found at start-up are all under one key.
+/// Stands for the job of the files that are found at start-up.
+const UNKNOWN_JOB: u64 = 0;
+
+/// Files by job, oldest first.
 #[derive(Default)]
 struct Inventory {
     jobs: BTreeMap<u64, (u64, VecDeque<Stored>)>,
@@ -57,20 +70,21 @@ impl Inventory {
         Some(token)
     }
 
-    /// The files that must go. The job with the most output gives way, so a noisy one cannot push out the rest.
-    fn surplus(&mut self, cap: u64, older_than: SystemTime) -> Vec<Token> {
+    fn take_older_than(&mut self, limit: SystemTime) -> Vec<Token> {
         let mut gone = Vec::new();
         for job in self.jobs.keys().copied().collect::<Vec<_>>() {
-            while self
-                .jobs
-                .get(&job)
-                .and_then(|(_, files)| files.front())
-                .is_some_and(|oldest| oldest.2 < older_than)
-            {
-                gone.extend(self.take_oldest(job));
-            }
+            let old = self.jobs[&job].1.iter().take_while(|(.., written)| *written < limit).count();
+            gone.extend((0..old).filter_map(|_| self.take_oldest(job)));
         }
-        while let Some(&(_, job)) = self.by_size.last().filter(|_| self.bytes > cap) {
+        gone
+    }
+
+    /// The job with the most output loses its oldest first, so a noisy one cannot push out the rest.
+    fn take_surplus(&mut self, cap: u64) -> Vec<Token> {
+        let mut gone = Vec::new();
+        while self.bytes > cap
+            && let Some(&(_, job)) = self.by_size.last()
+        {
             gone.extend(self.take_oldest(job));
         }
         gone
@@ -79,66 +93,82 @@ impl Inventory {
 
 pub struct Outputs {
     dir: PathBuf,
+    cap: u64,
     inventory: Mutex<Inventory>,
-    full: Notify,
-    /// Files from before this are counted by `tidy`, and later ones as their runs end.
-    started: SystemTime,
 }
 
 impl Outputs {
-    pub fn new(dir: PathBuf) -> Self {
-        Self { dir, inventory: Mutex::default(), full: Notify::new(), started: SystemTime::now() }
+    /// Counts the files that are there, and makes room for the store if the disk is short of it.
+    pub fn open(dir: PathBuf, cap: u64) -> io::Result<Self> {
+        let mut inventory = Inventory::default();
+        for (token, size, written) in list(&dir)? {
+            inventory.add(UNKNOWN_JOB, token, size, written);
+        }
+
+        let outputs = Self { dir, cap, inventory: Mutex::new(inventory) };
+        outputs.remove_surplus();
+        Ok(outputs)
     }
 
-    pub fn recorder(&self, token: Token) -> Recorder {
-        Recorder::new(&self.dir, token)
+    pub fn path(&self, token: Token) -> PathBuf {
+        file::path(&self.dir, token)
     }
 
     /// Counts the file of a run that has ended.
     pub fn add(&self, job: u64, token: Token, printed: u64) {
-        let mut inventory = self.inventory.lock();
-        inventory.add(job, token, file::size(printed), SystemTime::now());
-        if inventory.bytes > NODE_BYTES {
-            self.full.notify_one();
-        }
+        self.inventory.lock().add(job, token, file::size(printed), SystemTime::now());
     }
 
     /// `None` if the run printed nothing, or its output is no longer kept.
     pub async fn read(&self, token: Token, offset: u64) -> Option<Piece> {
-        let path = file::path(&self.dir, token);
-        spawn_blocking(move || file::read(&path, Some(offset), PIECE_BYTES).ok()).await.ok()?
-    }
-
-    pub async fn tail(&self, token: Token) -> Option<String> {
-        let path = file::path(&self.dir, token);
-        let piece =
-            spawn_blocking(move || file::read(&path, None, limits::TAIL_BYTES as u64).ok()).await.ok()??;
-        Some(String::from_utf8_lossy(&piece.bytes).into_owned())
+        let path = self.path(token);
+        spawn_blocking(move || file::read(&path, offset, PIECE_BYTES).ok()).await.ok()?
     }
 
     /// Deletes what is too old or too much, for as long as the node runs.
-    pub async fn tidy(&self) {
-        let (dir, started) = (self.dir.clone(), self.started);
-        for (token, size, written) in
-            spawn_blocking(move || list(&dir)).await.ok().and_then(Result::ok).unwrap_or_default()
-        {
-            if written < started {
-                self.inventory.lock().add(0, token, size, written);
-            }
-        }
+    pub async fn tidy(self: &Arc<Self>) {
+        let mut aged_at: Option<Instant> = None;
         loop {
-            let older_than =
-                SystemTime::now().checked_sub(limits::HISTORY_AGE).unwrap_or(SystemTime::UNIX_EPOCH);
-            // A little below the cap, so that this is not woken by every run.
-            let (dir, gone) =
-                (self.dir.clone(), self.inventory.lock().surplus(NODE_BYTES - NODE_BYTES / 64, older_than));
-            drop(
-                spawn_blocking(move || {
-                    gone.iter().for_each(|token| drop(std::fs::remove_file(file::path(&dir, *token))))
-                })
-                .await,
-            );
-            drop(tokio::time::timeout(Duration::from_secs(3_600), self.full.notified()).await);
+            tokio::time::sleep(TIDY_PAUSE).await;
+            if self.inventory.lock().bytes == 0 {
+                continue;
+            }
+            let is_time_to_age = aged_at.is_none_or(|at| at.elapsed() > AGE_PAUSE);
+            if is_time_to_age {
+                aged_at = Some(Instant::now());
+            }
+
+            let outputs = self.clone();
+            let tidy = move || {
+                if is_time_to_age {
+                    outputs.remove_old();
+                }
+                outputs.remove_surplus();
+            };
+            drop(spawn_blocking(tidy).await);
+        }
+    }
+
+    fn remove_old(&self) {
+        let limit = SystemTime::now().checked_sub(limits::HISTORY_AGE).unwrap_or(SystemTime::UNIX_EPOCH);
+        let old = self.inventory.lock().take_older_than(limit);
+        self.remove(&old);
+    }
+
+    fn remove_surplus(&self) {
+        let room = Room::of(&self.dir);
+        let surplus = {
+            let mut inventory = self.inventory.lock();
+            let cap = self.cap.min(room.for_output(inventory.bytes));
+            inventory.take_surplus(cap)
+        };
+        self.remove(&surplus);
+    }
+
+    /// The inventory must not be locked meanwhile, since the disk may stall.
+    fn remove(&self, tokens: &[Token]) {
+        for token in tokens {
+            drop(std::fs::remove_file(self.path(*token)));
         }
     }
 }
@@ -164,7 +194,8 @@ mod tests {
         inventory.add(1, Token(1), 10, day(1));
         inventory.add(1, Token(2), 10, day(5));
         (3..10).for_each(|token| inventory.add(2, Token(token), 2 * BLOCK, day(6)));
-        assert_eq!(inventory.surplus(9 * BLOCK, day(2)), [1, 3, 4, 5].map(Token));
+        assert_eq!(inventory.take_older_than(day(2)), [Token(1)]);
+        assert_eq!(inventory.take_surplus(9 * BLOCK), [3, 4, 5].map(Token));
         assert_eq!(inventory.bytes, 9 * BLOCK);
     }
 }

@@ -1,12 +1,13 @@
 //! The variables that a job itself brings, and those that tell it about its run.
 
-use std::{collections::BTreeMap, ffi::OsString, fs::File, io::Read};
+use std::{collections::BTreeMap, ffi::OsString};
 
 use onecron_client::Secret;
-use onecron_core::{Problem, model::Part};
+use onecron_core::{Problem, model::Part, request::Ending};
 use onecron_schedule::{limits, parse_env_file};
 
 use super::Run;
+use crate::keeper::{Status, Task};
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -20,25 +21,14 @@ pub fn inheritable(secret: &Secret) -> Vec<(OsString, OsString)> {
 }
 
 /// The assignments above the job's line, then its `env-file`, then `ONECRON_*`. Later ones win.
-pub(super) async fn variables(Run { node, claim, guard }: &Run<'_>) -> Result<Variables, Problem> {
+pub(super) async fn variables(run: &Run<'_>) -> Result<Variables, Ending> {
+    let Run { node, claim, guard, .. } = run;
     let mut all: Variables =
         claim.spec.env().into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-    if let Some(path) = claim.spec.options().env_file.clone() {
-        let place = format!("env-file {path}");
-        let read = move || {
-            let mut bytes = Vec::new();
-            File::open(path)?.take(limits::ENV_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
-        };
-        let unreadable = |error| {
-            Problem::new(format!("cannot read it: {error}"), "it must be on every node that may run the job")
-        };
-        let bytes = tokio::task::spawn_blocking(read)
-            .await
-            .map_err(std::io::Error::other)
-            .flatten()
-            .map_err(unreadable);
-        all.extend(bytes.and_then(|bytes| parse_env_file(&bytes)).map_err(|problem| problem.in_file(place))?);
+    if let Some(path) = &claim.spec.options().env_file {
+        all.extend(read_env_file(run, path).await?);
     }
+
     let mut set = |name: &str, value: String| drop(all.insert(format!("ONECRON_{name}"), value));
     set("JOB", claim.name.to_string());
     set("SCHEDULED", format!("{:#}", claim.task.scheduled));
@@ -54,4 +44,25 @@ pub(super) async fn variables(Run { node, claim, guard }: &Run<'_>) -> Result<Va
         Part::Whole | Part::Node(_) => {}
     }
     Ok(all)
+}
+
+async fn read_env_file(run: &Run<'_>, path: &str) -> Result<Vec<(String, String)>, Ending> {
+    let failed = |problem: Problem| {
+        let problem = problem.in_file(format!("env-file {path}"));
+        Ending::error(format!("{problem}; {}", problem.hint))
+    };
+    // An HTTP job needs no account. Without one, a root node reads only a file that is root's alone.
+    let account = run.node.runner.host.account(run.claim.spec.user.as_deref()).ok();
+    let user = account.and_then(|account| account.switch.clone());
+
+    let read = Task::Read { path: path.into(), bytes: limits::ENV_BYTES as u64 + 1 };
+    let exit = run.launch(read, user).await?;
+    if let Some(ending) = run.interruption(&exit) {
+        return Err(run.completed(ending, exit.started, exit.ended, &[]));
+    }
+    if let Status::CannotStart { error, .. } = exit.status {
+        let hint = "it must be on every node that may run the job, and be root's alone or readable by the job's user";
+        return Err(failed(Problem::new(format!("cannot read it: {error}"), hint)));
+    }
+    parse_env_file(&exit.returned).map_err(failed)
 }

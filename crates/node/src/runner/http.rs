@@ -6,7 +6,7 @@ use onecron_client::Uptime;
 use onecron_core::{
     balance::{self, Call, Candidate, Choice},
     limits,
-    model::{Outcome, Part, Reason},
+    model::{Handicap, Outcome, Part, Reason},
     request::Ending,
 };
 use onecron_schedule::HttpCall;
@@ -14,7 +14,10 @@ use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder, Url};
 
 use super::{Executed, Run, env::Variables};
-use crate::{output::Recorder, web};
+use crate::{
+    output::{Recorder, Recording},
+    web,
+};
 
 /// After this long no further upstream is tried.
 const FAILOVER_TIME: Duration = Duration::from_secs(15);
@@ -41,43 +44,43 @@ impl Drop for Using<'_> {
 }
 
 pub(super) async fn call(run: &Run<'_>, variables: &Variables) -> Executed {
-    let (started, recorder) = (Uptime::now(), run.node.outputs.recorder(run.guard.token()));
-    let mut exchange =
-        Exchange { run, variables, recorder: &recorder, calls: Vec::new(), listing: Vec::new() };
-    let timeout = run.claim.spec.options().timeout.unwrap_or(Duration::MAX);
-    let bounded = async {
-        tokio::select! {
+    let (started, recorder) = (Uptime::now(), Recorder::new(run.node.outputs.path(run.guard.token())));
+    let mut exchange = Exchange { run, variables, recorder, calls: Vec::new(), listing: Vec::new() };
+    let ending = tokio::select! {
             biased;
             () = run.stop_wanted() => run.stopped(),
             () = run.guard.lost() => Ending::new(Outcome::Lost, Some(Reason::CutOff)),
-            () = (started + timeout).reached() => Ending::new(Outcome::TimedOut, Some(Reason::Timeout)),
-            result = exchange.try_upstreams() => result.map_or_else(Ending::error, |()| Ending::new(Outcome::Succeeded, None)),
-        }
+            () = run.timeout_at.reached() => Ending::new(Outcome::TimedOut, Some(Reason::Timeout)),
+            result = exchange.try_upstreams() => result.err().unwrap_or(Ending::new(Outcome::Succeeded, None)),
     };
-    let (ending, printed) = recorder.while_running(bounded).await;
+    let recording = exchange.recorder.finish();
+    let (printed, tail) = (recording.printed, recording.tail.clone().into());
+    if printed > 0 {
+        drop(tokio::task::spawn_blocking(move || recording.wait(Recording::PATIENCE)).await);
+    }
+
     // A run that was stopped says nothing about the upstream that it was talking to.
     if matches!(ending.outcome, Outcome::Killed | Outcome::Lost) {
         exchange.calls.pop();
     }
     let ending =
         run.completed(Ending { calls: exchange.calls, ..ending }, started, Uptime::now(), &exchange.listing);
-    Executed { ending, printed }
+    Executed { ending, printed, tail }
 }
 
 struct Exchange<'a> {
     run: &'a Run<'a>,
     variables: &'a Variables,
-    recorder: &'a Recorder,
+    recorder: Recorder,
     calls: Vec<Call>,
     listing: Vec<u8>,
 }
 
 impl Exchange<'_> {
-    async fn try_upstreams(&mut self) -> Result<(), String> {
-        let call =
-            HttpCall::parse(&self.run.claim.spec.script().command).map_err(|problem| problem.message)?;
-        let method = Method::from_bytes(call.method.as_bytes()).map_err(|error| error.to_string())?;
-        let (client, first_try) = (self.run.node.web.client()?, Uptime::now());
+    async fn try_upstreams(&mut self) -> Result<(), Ending> {
+        let call = HttpCall::parse(&self.run.claim.spec.script().command).map_err(Ending::error)?;
+        let method = Method::from_bytes(call.method.as_bytes()).map_err(Ending::error)?;
+        let (client, first_try) = (self.run.node.web.client().map_err(Ending::error)?, Uptime::now());
         let mut failures = Vec::new();
         for url in self.order(&call.upstreams).into_iter().take_while(|_| first_try.elapsed() < FAILOVER_TIME)
         {
@@ -85,20 +88,24 @@ impl Exchange<'_> {
             let _using = self.run.node.runner.upstreams.enter(key);
             // Only the origin is ever shown: the rest of a URL may hold a key.
             let origin = url.origin().ascii_serialization();
+            let broken = |error| Ending::error(format!("{origin}: {}", web::describe(error)));
             let index = self.calls.len();
             self.calls.push(Call { key, ok: false, took: Duration::ZERO });
             let mut response = match self.request(client.request(method.clone(), url.clone())).send().await {
                 Ok(response) => response,
+                Err(error) if error.is_connect() && web::lacks_descriptors(&error) => {
+                    self.calls.clear();
+                    self.run.node.fitness.start_failed(Handicap::NoDescriptors);
+                    return Err(Ending::handed_back(Handicap::NoDescriptors));
+                }
                 Err(error) if error.is_connect() => {
                     failures.push(format!("{origin}: {}", web::describe(error)));
                     continue;
                 }
                 // It may have arrived, so only the job's `retries` may send it again.
-                Err(error) => return Err(format!("{origin}: {}", web::describe(error))),
+                Err(error) => return Err(broken(error)),
             };
-            while let Some(chunk) =
-                response.chunk().await.map_err(|error| format!("{origin}: {}", web::describe(error)))?
-            {
+            while let Some(chunk) = response.chunk().await.map_err(broken)? {
                 self.recorder.push(&chunk);
                 if self.run.lists_items() && self.listing.len() <= limits::ITEMS_BYTES {
                     self.listing.extend_from_slice(&chunk);
@@ -106,9 +113,13 @@ impl Exchange<'_> {
             }
             let status = response.status();
             self.calls[index] = Call { key, ok: status.is_success(), took: started.elapsed() };
-            return if status.is_success() { Ok(()) } else { Err(format!("{origin} answered {status}")) };
+            return if status.is_success() {
+                Ok(())
+            } else {
+                Err(Ending::error(format!("{origin} answered {status}")))
+            };
         }
-        Err(format!("no upstream took a connection: {}", failures.join("; ")))
+        Err(Ending::error(format!("no upstream took a connection: {}", failures.join("; "))))
     }
 
     /// The upstreams, by the job's placement rule and its circuit breaker.

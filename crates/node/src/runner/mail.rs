@@ -1,19 +1,24 @@
 //! Mails what a run printed, as cron does, from the node that has the output.
 
-use std::{path::PathBuf, process::Stdio, str::FromStr, sync::Arc, time::Duration};
+use std::{path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
 use lettre::{
     Address, AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor,
     message::header::{ContentType, HeaderName, HeaderValue},
 };
+use onecron_client::Uptime;
 use onecron_core::{
     Problem,
     model::{Outcome, Token},
     scheduler::Claim,
 };
-use tokio::{io::AsyncWriteExt, sync::Semaphore, time::timeout};
+use tokio::{sync::Semaphore, time::timeout};
 
-use crate::{host, node::Node};
+use crate::{
+    host::{self, Account},
+    keeper::{Launch, Place, Program, Status, Task},
+    node::Node,
+};
 
 const SEND_TIME: Duration = Duration::from_secs(30);
 
@@ -85,7 +90,10 @@ pub(super) async fn send_output(node: &Node, claim: &Claim, token: Token, outcom
         let attempt = async {
             let _turn = outbox.sending.acquire().await?;
             let message = compose(node, claim, token, outcome, &owner.name, &recipients).await?;
-            timeout(SEND_TIME, post(config.smtp.as_ref(), message, &recipients)).await?
+            match &config.smtp {
+                Some(Smtp(transport)) => Ok(timeout(SEND_TIME, transport.send(message)).await?.map(drop)?),
+                None => post_locally(node, &owner, &message, &recipients).await,
+            }
         };
         let Some(Err(error)) = node.runner.abort.run_until_cancelled(attempt).await else { return };
         let pause = pauses.next().filter(|_| {
@@ -149,21 +157,45 @@ fn sendmail() -> Option<PathBuf> {
     which::which("sendmail").or_else(|_| which::which("/usr/sbin/sendmail")).ok()
 }
 
-async fn post(smtp: Option<&Smtp>, message: Message, recipients: &[&str]) -> Result<(), Failure> {
-    if let Some(Smtp(transport)) = smtp {
-        return Ok(transport.send(message).await.map(drop)?);
-    }
-    let mut command =
-        tokio::process::Command::new(sendmail().ok_or("this node has neither `sendmail` nor --smtp")?);
-    command.arg("-i");
+/// As under cron, the mailer has the rights of the job's user. It sees nothing of the node's own.
+async fn post_locally(
+    node: &Node,
+    owner: &Account,
+    message: &Message,
+    recipients: &[&str],
+) -> Result<(), Failure> {
+    let mailer = sendmail().ok_or("this node has neither `sendmail` nor --smtp")?;
+    let mut arguments = vec!["-i".to_owned()];
     if let Some(from) = message.envelope().from() {
-        command.arg("-f").arg(from);
+        arguments.extend(["-f".into(), from.to_string()]);
     }
     // The names go as they were written, so that the mailer's aliases apply, and never as options.
-    command.arg("--").args(recipients).stdin(Stdio::piped()).stdout(Stdio::null()).kill_on_drop(true);
-    let mut mailer = command.spawn()?;
+    arguments.push("--".into());
+    arguments.extend(recipients.iter().map(ToString::to_string));
+
     let text = String::from_utf8_lossy(&message.formatted()).replace("\r\n", "\n");
-    mailer.stdin.take().ok_or("the mailer has no input")?.write_all(text.as_bytes()).await?;
-    let status = mailer.wait().await?;
-    if status.success() { Ok(()) } else { Err(format!("sendmail ended with {status}").into()) }
+    let directories = std::env::current_dir().into_iter().chain(["/".into()]).collect();
+    let program = Program {
+        path: mailer.into(),
+        arguments: arguments.into_iter().map(Into::into).collect(),
+        variables: node.runner.environment_of(owner).into_iter().collect(),
+        place: Some(Place { directories, input: text.into(), output: None, lists_items: false }),
+    };
+    let launch = Launch {
+        task: Task::Run(program),
+        user: owner.switch.clone(),
+        timeout_at: Uptime::now() + SEND_TIME,
+        // Mail needs no lock.
+        lease: Uptime::NEVER,
+        stop_by: Uptime::NEVER,
+    };
+
+    match node.warden.run(launch, std::future::pending()).await.status {
+        Status::Code(0) => Ok(()),
+        Status::Code(code) => Err(format!("sendmail ended with exit code {code}").into()),
+        Status::Signal(signal) => Err(format!("sendmail was ended by signal {signal}").into()),
+        Status::CannotStart { error, .. } => Err(format!("cannot start sendmail: {error}").into()),
+        Status::Unable(handicap) => Err(format!("the node {handicap}").into()),
+        Status::NoLease | Status::KeeperDied | Status::WardenDied => Err("sendmail was stopped".into()),
+    }
 }

@@ -3,11 +3,13 @@
 mod env;
 mod http;
 mod items;
+mod launch;
 pub mod mail;
 mod shell;
 
 use std::{collections::BTreeMap, ffi::OsString, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use onecron_client::{Guard, Uptime};
 use onecron_core::{
     model::{Outcome, Part, Reason, Token},
@@ -21,7 +23,12 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use crate::{LocalHost, config::Config, host, node::Node};
+use crate::{
+    LocalHost,
+    config::Config,
+    host::{self, Account},
+    node::Node,
+};
 
 pub struct Runner {
     pub host: LocalHost,
@@ -52,6 +59,18 @@ impl Runner {
         }
     }
 
+    /// What every process that the node starts for a user gets.
+    fn environment_of(&self, account: &Account) -> BTreeMap<OsString, OsString> {
+        let mut env = BTreeMap::from([("PATH".into(), "/usr/bin:/bin".into())]);
+        env.extend(self.inherited.iter().cloned());
+        env.extend([
+            ("HOME".into(), account.home.clone().into()),
+            ("USER".into(), account.name.clone().into()),
+            ("LOGNAME".into(), account.name.clone().into()),
+        ]);
+        env
+    }
+
     pub fn going_since(&self, token: Token) -> Option<Uptime> {
         self.going.lock().get(&token).copied()
     }
@@ -79,17 +98,20 @@ struct Run<'a> {
     node: &'a Node,
     claim: &'a Claim,
     guard: &'a Guard,
+    /// The timeout covers the run's preparation too.
+    timeout_at: Uptime,
 }
 
 /// What came of executing a run.
 struct Executed {
     ending: Ending,
     printed: u64,
+    tail: Bytes,
 }
 
 impl From<Ending> for Executed {
     fn from(ending: Ending) -> Self {
-        Self { ending, printed: 0 }
+        Self { ending, printed: 0, tail: Bytes::new() }
     }
 }
 
@@ -107,23 +129,29 @@ pub fn start(node: &Arc<Node>, claim: Claim, guard: Guard) {
 
         let ended = CancellationToken::new();
         let running = async {
-            let executed = Run { node, claim: &claim, guard: &guard }.execute().await;
+            let mut run = Run { node, claim: &claim, guard: &guard, timeout_at: Uptime::NEVER };
+            let executed = run.execute().await.unwrap_or_else(Executed::from);
             node.runner.going.lock().remove(&token);
             ended.cancel();
             executed
         };
-        let (Executed { mut ending, printed }, ()) = tokio::join!(running, log_output(node, job, token, &ended));
+        let (Executed { mut ending, printed, tail }, ()) = tokio::join!(running, log_output(node, job, token, &ended));
         if printed > 0 {
             node.outputs.add(claim.task.job.0, token, printed);
         }
         if printed > 0 && ending.outcome.is_trouble() {
-            ending.tail = node.outputs.tail(token).await.map(Into::into);
+            ending.tail = Some(String::from_utf8_lossy(&tail).into());
         }
         ending.load = Some(host::load());
 
         let (outcome, exit_code) = (ending.outcome, ending.exit_code);
         let reason = ending.reason.as_ref().map(ToString::to_string);
         let took_ms = ending.going.map(|(from, to)| to.since(from).as_millis() as u64);
+        match &ending.reason {
+            Some(Reason::CutOff) => tracing::warn!(job, token = token.0, "the run was killed: the lease could not be renewed, and another run could start"),
+            Some(Reason::HandedBack(handicap)) => tracing::warn!(job, token = token.0, "the run is handed back: this node {handicap}"),
+            _ => {}
+        }
         drop(guard.finish(ending));
         tracing::info!(job, token = token.0, %outcome, exit_code, reason, took_ms, "run ended");
         if printed > 0 {
@@ -133,32 +161,38 @@ pub fn start(node: &Arc<Node>, claim: Claim, guard: Guard) {
 }
 
 impl Run<'_> {
-    async fn execute(&self) -> Executed {
+    /// An error is the result of a run whose command or request was not started.
+    async fn execute(&mut self) -> Result<Executed, Ending> {
         let (node, claim) = (self.node, self.claim);
-        loop {
-            // A grant may arrive after an outage, when the lease has yet to be renewed.
-            if node.runner.abort.run_until_cancelled(self.guard.confirmed()).await != Some(true) {
-                return self.stopped().into();
-            }
-            if node.clock.now() > claim.good_until + Duration::from_secs(1) {
-                return Ending::new(Outcome::Missed, Some(Reason::Deadline)).into();
-            }
-            if node.config.dry_run {
-                return Ending::new(Outcome::Succeeded, Some(Reason::DryRun)).into();
-            }
-            let variables = match env::variables(self).await {
-                Ok(variables) => variables,
-                Err(problem) => return Ending::error(format!("{problem}; {}", problem.hint)).into(),
-            };
-            node.runner.going.lock().insert(self.guard.token(), Uptime::now());
-            if claim.spec.options().kind == JobType::Http && !matches!(claim.task.part, Part::Item { .. }) {
-                return http::call(self, &variables).await;
-            }
-            match shell::run(self, variables).await {
-                Some(executed) => return executed,
-                None => tokio::time::sleep(Duration::from_millis(20)).await,
-            }
+        self.wait_for_lease().await?;
+        if node.config.dry_run {
+            return Err(Ending::new(Outcome::Succeeded, Some(Reason::DryRun)));
         }
+        // It was fit when it claimed, but the grant may have been long in coming.
+        if let Some(handicap) = node.fitness.handicap() {
+            return Err(Ending::handed_back(handicap));
+        }
+
+        let began = Uptime::now();
+        self.timeout_at = began + claim.spec.options().timeout.unwrap_or(Duration::MAX);
+        node.runner.going.lock().insert(self.guard.token(), began);
+
+        let variables = env::variables(self).await?;
+        if claim.spec.options().kind == JobType::Http && !matches!(claim.task.part, Part::Item { .. }) {
+            return Ok(http::call(self, &variables).await);
+        }
+        shell::run(self, variables).await
+    }
+
+    /// A grant may arrive after an outage, when the lease has yet to be renewed.
+    async fn wait_for_lease(&self) -> Result<(), Ending> {
+        if self.node.runner.abort.run_until_cancelled(self.guard.confirmed()).await != Some(true) {
+            return Err(self.stopped());
+        }
+        if self.node.clock.now() > self.claim.good_until + Duration::from_secs(1) {
+            return Err(Ending::new(Outcome::Missed, Some(Reason::Deadline)));
+        }
+        Ok(())
     }
 
     fn lists_items(&self) -> bool {

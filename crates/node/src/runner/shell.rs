@@ -1,10 +1,6 @@
 //! A shell job: cron's environment, and the warden to run it.
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
 use onecron_core::{
     model::{Outcome, Part, Reason},
@@ -14,77 +10,70 @@ use onecron_schedule::Script;
 
 use super::{Executed, Run, env::Variables};
 use crate::{
-    host,
-    warden::{Cause, Launch, Status},
+    host::{self, Account},
+    keeper::{Place, Program, Status, Task},
 };
 
-/// `None` if nothing was started, and it should be tried again.
-pub(super) async fn run(run: &Run<'_>, variables: Variables) -> Option<Executed> {
-    let launch = match prepare(run, variables) {
-        Ok(launch) => launch,
-        Err(error) => return Some(Ending::error(error).into()),
-    };
-    let what = format!("{} in {}", launch.shell, launch.directory.display());
-    let exit = run.node.warden.run(run.guard.token(), launch, run.stop_wanted()).await;
+/// An error is the result of a run that did not start.
+pub(super) async fn run(run: &Run<'_>, variables: Variables) -> Result<Executed, Ending> {
+    let spec = &run.claim.spec;
+    let account = run.node.runner.host.account(spec.user.as_deref());
+    let account = account.map_err(|lack| Ending::error(format!("the node {lack}")))?;
+
+    let home = variables.get("HOME").map(PathBuf::from);
+    let program = program(run, &account, home.clone(), variables)?;
+    let exit = run.launch(Task::Run(program), account.switch.clone()).await?;
+
+    let ending = run.interruption(&exit).unwrap_or_else(|| match &exit.status {
+        Status::Code(0) => Ending::new(Outcome::Succeeded, None),
+        Status::Signal(signal) => Ending::new(Outcome::Failed, Some(Reason::Signal(*signal))),
+        Status::CannotStart { error, .. } => {
+            let directory = home.as_ref().unwrap_or(&account.home).display();
+            Ending::error(format!("cannot start {} in {directory}: {error}", host::shell(spec)))
+        }
+        _ => Ending::new(Outcome::Failed, None),
+    });
     let exit_code = if let Status::Code(code) = exit.status { Some(code) } else { None };
-    let ending = match (exit.status, exit.stopped) {
-        (Status::NotYet, _) => return None,
-        (Status::CannotStart(error), _) => Ending::error(format!("cannot start {what}: {error}")),
-        (Status::WardenDied, _) => {
-            Ending::new(Outcome::Lost, Some(Reason::Error("its node's warden died".into())))
-        }
-        (_, Some(Cause::Asked)) => run.stopped(),
-        (_, Some(Cause::Timeout)) => Ending::new(Outcome::TimedOut, Some(Reason::Timeout)),
-        (_, Some(Cause::LeaseEnded)) => Ending::new(Outcome::Lost, Some(Reason::CutOff)),
-        (Status::Signal(signal), None) => Ending::new(Outcome::Failed, Some(Reason::Signal(signal))),
-        (Status::Code(code), None) => {
-            Ending::new(if code == 0 { Outcome::Succeeded } else { Outcome::Failed }, None)
-        }
-    };
-    let ending = run.completed(Ending { exit_code, ..ending }, exit.started, exit.ended, &exit.listing);
-    Some(Executed { ending, printed: exit.printed })
+    let ending = run.completed(Ending { exit_code, ..ending }, exit.started, exit.ended, &exit.returned);
+    Ok(Executed { ending, printed: exit.printed, tail: exit.tail })
 }
 
-fn prepare(run: &Run<'_>, variables: Variables) -> Result<Launch, String> {
-    let Run { node, claim, guard } = run;
+fn program(
+    run: &Run<'_>,
+    account: &Account,
+    home: Option<PathBuf>,
+    variables: Variables,
+) -> Result<Program, Ending> {
+    let Run { node, claim, guard, .. } = run;
     let (spec, shell) = (&claim.spec, host::shell(&claim.spec));
-    let account =
-        node.runner.host.account(spec.user.as_deref()).map_err(|lack| format!("the node {lack}"))?;
-    let directory = match variables.get("HOME") {
-        Some(home) => PathBuf::from(home),
-        None if account.home.is_dir() => account.home.clone(),
-        // System accounts often name a home that does not exist.
-        None => Path::new("/").to_owned(),
-    };
 
-    let mut env: BTreeMap<OsString, OsString> = [("PATH".into(), "/usr/bin:/bin".into())].into();
-    env.extend(node.runner.inherited.iter().cloned());
-    let name = OsString::from(&account.name);
-    env.extend([
-        ("SHELL".into(), shell.into()),
-        ("HOME".into(), account.home.clone().into()),
-        ("USER".into(), name.clone()),
-    ]);
+    let mut env: BTreeMap<OsString, OsString> = node.runner.environment_of(account);
+    env.insert("SHELL".into(), shell.into());
     env.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
     // As under cron, a crontab cannot change this one.
-    env.insert("LOGNAME".into(), name);
+    env.insert("LOGNAME".into(), account.name.clone().into());
 
     // An item reaches its command only as a variable, so that no shell ever reads it as code.
     let Script { command, stdin } = match (&claim.task.part, &spec.options().each) {
         (Part::Item { .. }, Some(each)) => Script { command: each.clone(), stdin: None },
-        (Part::Item { .. }, None) => return Err(Reason::JobChanged.to_string()),
+        (Part::Item { .. }, None) => return Err(Ending::error(Reason::JobChanged)),
         _ => spec.script(),
     };
-    Ok(Launch {
-        shell: shell.to_owned(),
-        command,
-        stdin,
-        env: env.into_iter().collect(),
-        directory,
-        ids: account.switch.clone(),
-        timeout: spec.options().timeout,
-        lease: node.session.standing().borrow().safe_until,
-        stop_by: guard.stop_by(),
-        lists_items: run.lists_items(),
+    let directories = match home {
+        Some(home) => vec![home],
+        // System accounts often name a home that does not exist.
+        None => vec![account.home.clone(), "/".into()],
+    };
+
+    Ok(Program {
+        path: shell.into(),
+        arguments: vec!["-c".into(), command.into()],
+        variables: env.into_iter().collect(),
+        place: Some(Place {
+            directories,
+            input: stdin.unwrap_or_default().into(),
+            output: Some(node.outputs.path(guard.token())),
+            lists_items: run.lists_items(),
+        }),
     })
 }

@@ -21,7 +21,10 @@ use crate::{node::Node, runner};
 
 impl Host for Node {
     fn cannot_run(&self, spec: &schedule::Job) -> Option<String> {
-        self.runner.host.lacks(spec)
+        match self.fitness.handicap() {
+            Some(handicap) => Some(handicap.to_string()),
+            None => self.runner.host.lacks(spec),
+        }
     }
 
     fn guesses_time(&self) -> bool {

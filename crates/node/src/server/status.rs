@@ -6,9 +6,9 @@ use futures_util::future::join_all;
 use onecron_core::{
     NodeName, Problem, State,
     limits::CLOCK_TOLERANCE,
-    model::File,
+    model::{File, Handicap},
     span,
-    view::{NodeView, Status},
+    view::{Containment, NodeView, Status},
 };
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,8 @@ pub struct Report {
     clock_offset: Option<i64>,
     clock_is_guess: bool,
     load: u16,
+    handicap: Option<Handicap>,
+    containment: Option<Containment>,
     drift: Vec<String>,
     problems: Vec<Problem>,
 }
@@ -44,6 +46,8 @@ impl Report {
             clock_offset: node.clock.offset(),
             clock_is_guess: node.clock.is_guess(),
             load: host::load(),
+            handicap: node.fitness.handicap(),
+            containment: node.warden.containment(),
             drift: files.hashes.iter().filter(drifts).take(100).map(|(name, _)| name.clone()).collect(),
             problems: files.problems.iter().cloned().chain(lacking).chain(ignored).take(10).collect(),
         }
@@ -122,6 +126,12 @@ fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
         .iter()
         .map(|problem| Problem::new(format!("{name}: {problem}"), &problem.hint))
         .collect();
+    if let Some(handicap) = report.handicap {
+        problems.insert(0, Problem::new(format!("{name} takes no firings: it {handicap}"), handicap.hint()));
+        view.state = "unfit".into();
+    }
+    view.containment = report.containment;
+
     let offset = report.clock_offset.unwrap_or(0);
     let error = Duration::from_micros(offset.unsigned_abs());
     view.clock_ok = error <= CLOCK_TOLERANCE;
