@@ -11,6 +11,7 @@ mod dev;
 mod examples;
 mod fan_out;
 mod faults;
+mod fitness;
 mod formats;
 mod http_jobs;
 mod job_set;

@@ -5,16 +5,20 @@ use std::{
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::Path,
+    time::Duration,
 };
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(50);
+
 /// Writes the parts and their checksum. Durable when it returns.
 pub fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     let draft = path.with_extension("new");
     // A snapshot holds the jobs' variables.
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    let create = || File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
+    let mut file = when_a_descriptor_is_free(create)?;
     let mut sum = Xxh3::new();
     for part in parts {
         sum.update(part);
@@ -22,13 +26,25 @@ pub fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     }
     file.write_all(&sum.digest().to_be_bytes())?;
     file.sync_all()?;
+    drop(file);
+
     fs::rename(&draft, path)?;
-    File::open(path.parent().unwrap_or(path))?.sync_all()
+    when_a_descriptor_is_free(|| File::open(path.parent().unwrap_or(path)))?.sync_all()
+}
+
+/// A want of descriptors passes, and is no failure of the store.
+fn when_a_descriptor_is_free<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match open() {
+            Err(error) if crate::host::lacks_descriptors(&error) => std::thread::sleep(DESCRIPTOR_PAUSE),
+            result => return result,
+        }
+    }
 }
 
 /// The parts, joined. `None` if there is no such file.
 pub fn read(path: &Path) -> io::Result<Option<Bytes>> {
-    let bytes = match fs::read(path) {
+    let bytes = match when_a_descriptor_is_free(|| fs::read(path)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => Bytes::from(read?),
     };

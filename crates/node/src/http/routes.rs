@@ -278,7 +278,7 @@ async fn admit(
         // Why there is no majority is not for a stranger to know.
         _ => Error::unavailable("the token cannot be checked without a majority").into(),
     })?;
-    stranger.welcome();
+    stranger.welcome(&caller)?;
     caller.check(&node, scopes).map_err(|problem| Fault::new(Code::Forbidden, problem))?;
     let keyed = |key| onecron_schedule::digest((caller.owner(), head.uri.path(), key));
     let id = given("idempotency-key").map_or_else(|| fastrand::u64(..), keyed);

@@ -18,9 +18,10 @@ use onecron_client::{
     wire::{self, Frames, Hello},
 };
 use onecron_core::{limits, model::Scope};
+use rustix::process::{Resource, getrlimit};
 use rustls::ServerConfig;
 pub use strangers::Stranger;
-use strangers::Strangers;
+use strangers::{Limits, Strangers};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::mpsc,
@@ -31,7 +32,6 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use crate::{http, node::Node};
 
-const CONNECTIONS: usize = 16_384;
 /// Peers and lease holders speak every few seconds. A connection that is silent for this long is dead or idle.
 const SILENCE: Duration = Duration::from_secs(900);
 /// The largest frame from someone who cannot change anything, and from a program: a run's items and a batch.
@@ -39,15 +39,18 @@ const SMALL_FRAME: usize = 16 << 10;
 const PROGRAM_FRAME: usize = 2 * limits::ITEMS_BYTES;
 
 pub async fn accept(node: &Arc<Node>, listener: TcpListener, tls: Arc<ServerConfig>) {
-    let (tls, strangers, site) = (TlsAcceptor::from(tls), Strangers::default(), Arc::<http::Site>::default());
+    let limits = Limits::new(getrlimit(Resource::Nofile).current, node.config.profile.max_running);
+    let (tls, strangers, site) =
+        (TlsAcceptor::from(tls), Strangers::new(limits), Arc::<http::Site>::default());
     let mut connections = JoinSet::new();
     loop {
+        // While the node is full, callers wait in the kernel's queue, where they take no descriptor.
         let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
+            accepted = listener.accept(), if connections.len() < limits.connections => accepted,
             Some(_) = connections.join_next() => continue,
         };
         match accepted {
-            Ok((socket, _)) if connections.len() < CONNECTIONS => {
+            Ok((socket, _)) => {
                 let (node, tls, site, stranger) =
                     (node.clone(), tls.clone(), site.clone(), Arc::new(strangers.arrive()));
                 connections.spawn(async move {
@@ -58,7 +61,6 @@ pub async fn accept(node: &Arc<Node>, listener: TcpListener, tls: Arc<ServerConf
                     }
                 });
             }
-            Ok(_) => {}
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -109,9 +111,9 @@ async fn serve_frames(
         frames.limit(SMALL_FRAME);
         let Some((number, hello)) = frames.next().await else { return };
         let line = greet(&node, has_certificate, &hello).await;
+        let line = line.and_then(|line| stranger.welcome(&line.caller).map(|()| line));
         drop(replies.send((number, codec::encode(&line.as_ref().map(drop)))).await);
         let Ok(line) = line.map(Arc::new) else { return };
-        stranger.welcome();
         frames.limit(match &line.caller {
             caller if caller.has(Scope::Admin) => wire::FRAME_BYTES,
             caller if caller.has(Scope::Lock) => PROGRAM_FRAME,

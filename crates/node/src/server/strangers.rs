@@ -1,17 +1,62 @@
-//! Connections that have not shown a credential yet.
+//! How many connections a node takes, so that its store and its runs keep their descriptors.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use onecron_client::Error;
+use onecron_core::Problem;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-/// Past this the oldest is closed, so that those who stall cannot keep out those who do not.
+use super::Caller;
+
+/// Connections in all, if the limit on open files allows them.
+const CONNECTIONS: usize = 16_384;
+
+/// Connections without a credential. Past this the oldest is closed, so that those who stall cannot
+/// keep out those who do not.
 const STRANGERS: usize = 1_024;
-pub const STRANGER_TIME: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Default)]
-pub struct Strangers(Arc<Mutex<(u64, BTreeMap<u64, CancellationToken>)>>);
+/// How long a connection may stay without showing a credential.
+const STRANGER_TIME: Duration = Duration::from_secs(5);
 
+/// Descriptors for the store, for calls to peers, and for alerts, mail and reading output.
+const OWN_DESCRIPTORS: usize = 1_024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Limits {
+    pub connections: usize,
+    strangers: usize,
+    /// What is left beside these and the strangers is for peers and operators, who have the secret.
+    token_holders: usize,
+}
+
+impl Limits {
+    /// Each HTTP job that is running takes a descriptor.
+    pub fn new(open_files: Option<u64>, max_running: u32) -> Self {
+        let open_files = open_files.map_or(usize::MAX, |limit| limit as usize);
+        let reserved = (OWN_DESCRIPTORS + max_running as usize).min(open_files / 2);
+
+        let connections = (open_files - reserved).min(CONNECTIONS);
+        let strangers = (connections / 4).min(STRANGERS);
+        Self { connections, strangers, token_holders: connections - 2 * strangers }
+    }
+}
+
+#[derive(Default)]
+struct Present {
+    arrivals: u64,
+    /// By their order of arrival, each with what pushes it out.
+    strangers: BTreeMap<u64, CancellationToken>,
+    token_holders: std::collections::BTreeSet<u64>,
+}
+
+#[derive(Clone)]
+pub struct Strangers {
+    limits: Limits,
+    present: Arc<Mutex<Present>>,
+}
+
+/// A connection's place. Each starts as a stranger's.
 pub struct Stranger {
     all: Strangers,
     number: u64,
@@ -19,27 +64,45 @@ pub struct Stranger {
 }
 
 impl Strangers {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, present: Arc::default() }
+    }
+
     pub fn arrive(&self) -> Stranger {
-        let (pushed_out, (last, present)) = (CancellationToken::new(), &mut *self.0.lock());
-        *last += 1;
-        present.insert(*last, pushed_out.clone());
-        if present.len() > STRANGERS {
-            present.pop_first().inspect(|(_, oldest)| oldest.cancel());
+        let mut present = self.present.lock();
+        present.arrivals += 1;
+        let (number, pushed_out) = (present.arrivals, CancellationToken::new());
+        present.strangers.insert(number, pushed_out.clone());
+
+        if present.strangers.len() > self.limits.strangers
+            && let Some((_, oldest)) = present.strangers.pop_first()
+        {
+            oldest.cancel();
         }
-        Stranger { all: self.clone(), number: *last, pushed_out }
+        Stranger { all: self.clone(), number, pushed_out }
     }
 }
 
 impl Stranger {
-    /// It has shown a credential, and may stay.
-    pub fn welcome(&self) -> bool {
-        self.all.0.lock().1.remove(&self.number).is_some()
+    /// It has shown a credential, and may stay if there is room for its kind.
+    pub fn welcome(&self, caller: &Caller) -> Result<(), Error> {
+        let mut present = self.all.present.lock();
+        if matches!(caller, Caller::Token(..)) && !present.token_holders.contains(&self.number) {
+            if present.token_holders.len() >= self.all.limits.token_holders {
+                let hint = "use another node, or raise this one's limit on open files";
+                return Err(Error::Unavailable(Problem::new("the node has too many connections", hint)));
+            }
+            present.token_holders.insert(self.number);
+        }
+        present.strangers.remove(&self.number);
+        Ok(())
     }
 
     /// Resolves when the connection must be closed.
     pub async fn unwelcome(&self) {
-        let timed_out = tokio::time::timeout(STRANGER_TIME, self.pushed_out.cancelled()).await.is_err();
-        if timed_out && !self.all.0.lock().1.contains_key(&self.number) && !self.pushed_out.is_cancelled() {
+        drop(tokio::time::timeout(STRANGER_TIME, self.pushed_out.cancelled()).await);
+        let is_stranger = self.all.present.lock().strangers.contains_key(&self.number);
+        if !is_stranger && !self.pushed_out.is_cancelled() {
             std::future::pending().await
         }
     }
@@ -47,6 +110,8 @@ impl Stranger {
 
 impl Drop for Stranger {
     fn drop(&mut self) {
-        self.welcome();
+        let mut present = self.all.present.lock();
+        present.strangers.remove(&self.number);
+        present.token_holders.remove(&self.number);
     }
 }
