@@ -180,6 +180,7 @@ pub struct AtFence {
 pub struct Terms {
     /// The run must not start after this. A claim can spend a whole outage in flight.
     pub good_until: Time,
+    /// When a run that must not overlap this one could first start, if ever.
     pub next_firing: Option<Time>,
     pub pick: Pick,
 }

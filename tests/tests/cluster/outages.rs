@@ -76,3 +76,27 @@ fn an_edit_during_an_outage_swallows_no_firing_and_invents_none() {
     cluster.ok("audit");
     assert!(cluster.marks().iter().all(|mark| mark.scheduled % 3600 == 0));
 }
+
+#[test]
+fn without_a_majority_only_a_run_that_another_could_overlap_is_killed() {
+    let jobs = [
+        ("rivalled", "placement=prefer:n1"),
+        ("allowed", "overlap=allow placement=prefer:n1"),
+        ("pinned", "tags=db"),
+        ("everywhere", "on=all"),
+    ];
+    let line = |(name, options)| format!("[{name} {options}]\n*/2 * * * * * {{mark}} $$; exec sleep 600\n");
+    let mut cluster = Setup::each(&["--tag db"]).start(&jobs.map(line).concat());
+    let [rivalled, spared @ ..] = jobs.map(|(name, _)| {
+        until("it runs on n1", || cluster.marks_of(name).into_iter().find(|mark| mark.node == "n1")).note
+    });
+
+    cluster.kill(2);
+    cluster.kill(3);
+    wait("the run with a rival is killed", || !is_alive(&rivalled));
+    cluster.logs(1, "WARN the run was killed");
+
+    cluster.up([2, 3]);
+    cluster.run_with("rivalled", "lost");
+    assert!(spared.iter().all(is_alive));
+}

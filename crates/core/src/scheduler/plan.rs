@@ -293,6 +293,27 @@ impl Planner<'_> {
         }
     }
 
+    /// When another run that must not overlap this one could first start. If this node is cut off, it
+    /// has to kill the run by then.
+    fn first_rival(&self, job: &Job, spec: &schedule::Job, timeline: &Timeline, task: &Task) -> Option<Time> {
+        let options = spec.options();
+        let may_overlap = options.overlap == Overlap::Allow && !task.trigger.is_backfill();
+        let is_own_copy = task.part.node().is_some();
+        // A program's process is replaced by one with another name, which would wait for this one's lock.
+        let is_pinned_here = !options.tags.is_empty()
+            && !spec.is_in_process()
+            && self.state.members.iter().all(|(name, member)| name == self.me || !member.suits(spec));
+
+        if options.group.is_none() && (may_overlap || is_own_copy || is_pinned_here) {
+            return None;
+        }
+        // After a jump of cluster time, the lock would be freed while a cut-off run still counts on it.
+        if self.host.guesses_time() {
+            return Some(self.now);
+        }
+        timeline.next_at(self.now.max(job.fence))
+    }
+
     /// Claims a task at this node's place in its order. A node that cannot reports it if nobody else does.
     fn claim(
         &self,
@@ -303,11 +324,8 @@ impl Planner<'_> {
         subject: (i64, u8),
         command: impl FnOnce(Terms) -> Command,
     ) -> Step {
-        // After a jump of cluster time, the lock would be freed while a cut-off run still counts on it.
-        let next_firing = || {
-            if self.host.guesses_time() { Some(self.now) } else { timeline.next_at(self.now.max(job.fence)) }
-        };
-        let terms = |pick| Terms { good_until, next_firing: next_firing(), pick };
+        let terms =
+            |pick| Terms { good_until, next_firing: self.first_rival(job, spec, timeline, task), pick };
         let nodes = self.state.order(job, spec, task, avoid, self.tally, self.now);
         if task.splits(spec) && !nodes.nodes.is_empty() {
             return bookkeeping(
