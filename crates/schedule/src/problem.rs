@@ -59,10 +59,13 @@ pub fn parse_duration(text: &str) -> Result<Duration, Problem> {
     }
 }
 
-/// The start of `text`, short enough to quote in a message.
+/// The start of `text`, short enough to quote in a message. It stops at a URL, which may hold a password.
 pub(crate) fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(40) {
-        Some((end, _)) => format!("{}…", &text[..end]),
+    let too_long = text.char_indices().nth(40).map(|(index, _)| index);
+    let url = text.find("://").map(|index| index + "://".len());
+
+    match too_long.into_iter().chain(url).min() {
+        Some(end) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
 }

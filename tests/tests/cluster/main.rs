@@ -28,6 +28,7 @@ mod policies;
 mod programs;
 mod repair;
 mod scale;
+mod secrets;
 
 /// Jobs named `j0`, `j1` and so on.
 fn many(count: usize, options: &str, line: &str) -> String {

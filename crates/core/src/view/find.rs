@@ -22,7 +22,8 @@ impl State {
         let mut found: Vec<_> =
             self.jobs().filter(|(_, job, _)| job.formerly.as_deref() == Some(text)).collect();
         if found.is_empty() {
-            found = self.jobs().filter(|(_, job, spec)| has(&job.name) || has(&spec.command)).collect();
+            found =
+                self.jobs().filter(|(_, job, spec)| has(&job.name) || has(&spec.shown_command())).collect();
         }
         // A directory in every command must not hide the one job that has the word in its name.
         if found.iter().any(|(_, job, _)| has(&job.name)) {

@@ -49,8 +49,9 @@ impl View<'_> {
         let later = state.names.range::<_, str>((Bound::Excluded(name), Bound::Unbounded));
         later.filter_map(move |(_, id)| {
             let (job, spec) = state.live(*id)?;
-            let has = |whole: &str| text.is_empty() || whole.to_lowercase().contains(&text);
-            (has(&job.name) || has(&spec.command)).then(|| self.job(*id, job, &spec))
+            let has = |whole: &str| whole.to_lowercase().contains(&text);
+            (text.is_empty() || has(&job.name) || has(&spec.shown_command()))
+                .then(|| self.job(*id, job, &spec))
         })
     }
 
@@ -74,7 +75,7 @@ impl View<'_> {
             name: job.name.clone(),
             schedule: spec.schedule.to_string(),
             timezone: spec.zone.as_deref().unwrap_or(cluster_zone).to_owned(),
-            command: spec.script().command,
+            command: spec.shown_command(),
             user: spec.user.as_deref().map(str::to_owned),
             file: spec.file().name.clone(),
             line: spec.line,

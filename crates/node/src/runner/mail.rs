@@ -135,7 +135,7 @@ async fn compose(
             break;
         }
     }
-    let command: String = claim.spec.script().command.chars().filter(|c| !c.is_control()).take(200).collect();
+    let command: String = claim.spec.shown_command().chars().filter(|c| !c.is_control()).take(200).collect();
     let content_type = claim.spec.var("CONTENT_TYPE").and_then(|given| ContentType::parse(given).ok());
     let header = |name, value: String| HeaderValue::new(HeaderName::new_from_ascii_str(name), value);
     let mut message = Message::builder()

@@ -40,13 +40,25 @@ impl HttpCall {
     }
 }
 
+/// Shows only the origin of each URL.
+impl std::fmt::Display for HttpCall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let shown = |url: &Url| {
+            let has_more = url.path() != "/" || url.query().is_some();
+            format!("{}{}", url.origin().ascii_serialization(), if has_more { "/…" } else { "" })
+        };
+        write!(f, "{} {}", self.method, self.upstreams.iter().map(shown).collect::<Vec<_>>().join(","))
+    }
+}
+
+/// The problem does not quote the text, which may hold a password.
 pub(crate) fn parse_url(text: &str) -> Result<Url, Problem> {
     Url::parse(text)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https") && !text.contains(char::is_whitespace))
         .ok_or_else(|| {
             Problem::new(
-                format!("`{}` is not an HTTP URL", excerpt(text)),
+                "the address is not an HTTP URL",
                 "start it with http:// or https://, and write a space as %20",
             )
         })

@@ -151,6 +151,16 @@ impl Job {
             .map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
+    /// The command as every view and search may use it. A command's input, and all of a URL but its
+    /// origin, may hold a password.
+    pub fn shown_command(&self) -> String {
+        let command = self.script().command;
+        match self.options().kind {
+            JobType::Shell => command,
+            JobType::Http => HttpCall::parse(&command).map(|call| call.to_string()).unwrap_or_default(),
+        }
+    }
+
     /// What the shell is given.
     pub fn script(&self) -> Script {
         match self.options().kind {

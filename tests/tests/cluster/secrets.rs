@@ -1,0 +1,37 @@
+//! What a job's author keeps secret is not shown, and cannot be spelled out by a search.
+
+use onecron_tests::*;
+
+#[test]
+fn the_secrets_in_an_http_jobs_url_are_in_no_view_search_alert_mail_or_error() {
+    let (upstream, hook, smtp) =
+        (HttpServer::start(|_| 500), HttpServer::start(|_| 200), SmtpServer::start());
+    let url = upstream.url().replace("://", "://me:hunter2@") + "/hunter2?key=hunter2";
+    let mut cluster = Setup { voters: Some(1), ..Setup::default() }.prepare("");
+    cluster.set_flags(1, &format!("--smtp {}", smtp.url()));
+    cluster.start_all();
+    cluster.set_jobs(&format!(
+        "MAILTO=ops@example.com\n[call type=http notify={}]\n{NEVER} POST {url}\n[fed]\n{NEVER} cat %hunter2",
+        hook.url()
+    ));
+    cluster.cli("run call --wait").expect(1, "answered 500");
+    assert_eq!(upstream.requests()[0].path, "/hunter2?key=hunter2");
+
+    let api = cluster.api(1, &cluster.token("read"));
+    let mut seen = vec![
+        until("there is an alert", || hook.requests().pop()).body,
+        until("there is a mail", || smtp.mails().pop()),
+    ];
+    for path in ["jobs", "runs", "jobs/call/why", "jobs/call/output", "audit", "status", "locks"] {
+        seen.push(api.get(&format!("/v1/{path}")).data().to_string());
+    }
+    seen.push(cluster.cli("jobs").expect(0, &format!("POST {}/…", upstream.url())).stdout);
+    for mistake in ["POST ftp://me:hunter2@h", "POST me:hunter2@h", "https://me:hunter2@h"] {
+        cluster.write("bad", &format!("# onecron: type=http\n@daily {mistake}\n"));
+        seen.push(cluster.cli("apply bad --as bad").expect(1, "bad:2").stderr);
+    }
+    assert!(seen.iter().all(|text| !text.contains("hunter2")), "{seen:#?}");
+
+    assert_eq!(api.get("/v1/jobs?matching=hunter2").data(), serde_json::json!([]));
+    cluster.cli("why hunter2").expect(1, "no job");
+}
