@@ -89,6 +89,8 @@ impl SmtpServer {
                         say("354 go on");
                     }
                     (_, "QUIT") => return say("221 bye"),
+                    _ if line.starts_with("EHLO") => say("250-mock\r\n250 AUTH PLAIN"),
+                    _ if line.starts_with("AUTH") => say("235 welcome"),
                     _ => say("250 ok"),
                 }
             }

@@ -35,3 +35,17 @@ fn the_secrets_in_an_http_jobs_url_are_in_no_view_search_alert_mail_or_error() {
     assert_eq!(api.get("/v1/jobs?matching=hunter2").data(), serde_json::json!([]));
     cluster.cli("why hunter2").expect(1, "no job");
 }
+
+#[test]
+fn a_mail_password_never_goes_to_a_server_that_offers_no_tls() {
+    let smtp = SmtpServer::start();
+    let mut cluster = Setup { voters: Some(1), ..Setup::default() }.prepare("");
+    cluster
+        .set_flags(1, &format!("--smtp {}?tls=opportunistic", smtp.url().replace("://", "://me:hunter2@")));
+    cluster.start_all();
+    cluster.set_jobs(&format!("MAILTO=ops@example.com\n[talk]\n{NEVER} echo hello"));
+
+    cluster.ok("run talk --wait");
+    wait("the node has tried", || cluster.read("log1").contains("STARTTLS") || !smtp.mails().is_empty());
+    assert_eq!(smtp.mails(), Vec::<String>::new());
+}

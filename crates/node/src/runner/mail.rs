@@ -38,18 +38,21 @@ impl FromStr for Smtp {
     fn from_str(url: &str) -> Result<Self, Problem> {
         let hint =
             "write smtps://user:password@host, smtp://user:password@host:587?tls=required or smtp://host:25";
-        let parsed = reqwest::Url::parse(url).ok();
-        if parsed
-            .is_some_and(|url| url.scheme() == "smtp" && url.password().is_some() && url.query().is_none())
-        {
-            return Err(Problem::new("the SMTP URL would send its password in the clear", hint));
+        let invalid =
+            |error: &dyn std::error::Error| Problem::new(format!("the SMTP URL is not valid: {error}"), hint);
+
+        let mut url = reqwest::Url::parse(url).map_err(|error| invalid(&error))?;
+        if url.scheme() == "smtp" && url.password().is_some() {
+            let asks_for_tls = matches!(url.query(), Some("tls=required" | "tls=opportunistic"));
+            if !asks_for_tls {
+                return Err(Problem::new("the SMTP URL would send its password in the clear", hint));
+            }
+            // Whoever is on the way can hide the server's offer of TLS.
+            url.set_query(Some("tls=required"));
         }
-        let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(url);
-        Ok(Self(Arc::new(
-            transport
-                .map_err(|error| Problem::new(format!("the SMTP URL is not valid: {error}"), hint))?
-                .build(),
-        )))
+
+        let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(url.as_str());
+        Ok(Self(Arc::new(transport.map_err(|error| invalid(&error))?.build())))
     }
 }
 
