@@ -1,6 +1,6 @@
 //! Finding the cluster.
 
-use std::path::PathBuf;
+use std::{cell::OnceCell, path::PathBuf};
 
 use clap::builder::BoolishValueParser;
 use nix::unistd::{Uid, User};
@@ -9,7 +9,7 @@ use onecron_client::{
     api::{Control, Done, Query, Seen},
     parse_address,
 };
-use onecron_core::{Problem, request::Effect};
+use onecron_core::{JobName, Problem, request::Effect};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -29,6 +29,9 @@ pub struct Target {
     /// Print JSON
     #[arg(long, global = true, env = "ONECRON_JSON", value_parser = BoolishValueParser::new())]
     pub json: bool,
+    /// All of a command's calls share one connection.
+    #[arg(skip)]
+    client: OnceCell<Client>,
 }
 
 /// Makes a parser's hint part of what clap prints.
@@ -40,6 +43,14 @@ pub fn explained<T>(parse: fn(&str) -> Result<T, Problem>) -> impl Fn(&str) -> R
 
 impl Target {
     pub fn client(&self) -> Outcome<Client> {
+        if let Some(client) = self.client.get() {
+            return Ok(client.clone());
+        }
+        let client = self.new_client()?;
+        Ok(self.client.get_or_init(|| client).clone())
+    }
+
+    fn new_client(&self) -> Outcome<Client> {
         let token = std::env::var("ONECRON_TOKEN").ok().filter(|token| !token.is_empty());
         let (addresses, secret_file) = match (&self.addr[..], &self.secret_file) {
             ([_, ..], secret_file) => (self.addr.clone(), secret_file.clone()),
@@ -75,6 +86,16 @@ impl Target {
 
     pub async fn query<T: DeserializeOwned>(&self, query: Query) -> Outcome<Seen<T>> {
         Ok(crate::print::progress("asking the cluster", self.client()?.query(query)).await?)
+    }
+
+    /// The name of the job that some text means, for a command that changes nothing. The user is told a
+    /// name that they did not type.
+    pub async fn search_job(&self, text: String) -> Outcome<String> {
+        let name = self.query::<JobName>(Query::Search { text: text.clone() }).await?.data.to_string();
+        if name != text {
+            crate::print::note(format_args!("`{text}` matches the job {name}"));
+        }
+        Ok(name)
     }
 
     /// Returns the name of the job that was meant, if any, and how many things were touched.

@@ -75,7 +75,7 @@ pub struct Answered {
     pub refused: bool,
 }
 
-/// A job is given by any unique part of its name or command.
+/// A job is given by its exact name.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Query {
     /// `Status`.
@@ -106,6 +106,8 @@ pub enum Query {
     Backup,
     /// `Vec<Time>`: what a backfill would run.
     Backfill { job: String, from: String, to: String, force: bool },
+    /// `JobName`: the only job that has this text in its name or, for a caller who may read, its command.
+    Search { text: String },
 }
 
 /// A node's answer to a query.

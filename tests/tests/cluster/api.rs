@@ -75,7 +75,7 @@ fn jobs_are_applied_paged_run_and_explained() {
     assert_eq!(pages("/v1/runs"), (25, 25));
     assert_eq!(api.get("/v1/jobs/j3/output").data()["text"], "héllo\n");
     assert_eq!(api.get("/v1/audit?since=1h").data()["ok"], true);
-    api.get("/v1/jobs/absent/why").refused(404, "no job matches");
+    api.get("/v1/jobs/absent/why").refused(404, "no job is named");
     assert_eq!(api.send("POST /v1/jobs/j3/pause", r#"{"for":"1h"}"#).data()["count"], 1);
 }
 

@@ -20,6 +20,7 @@ mod lock_map;
 mod locks;
 mod manual;
 mod members;
+mod names;
 mod operating;
 mod outages;
 mod output;

@@ -49,3 +49,21 @@ fn a_mail_password_never_goes_to_a_server_that_offers_no_tls() {
     wait("the node has tried", || cluster.read("log1").contains("STARTTLS") || !smtp.mails().is_empty());
     assert_eq!(smtp.mails(), Vec::<String>::new());
 }
+
+#[test]
+fn a_lock_token_cannot_spell_out_a_command() {
+    let cluster =
+        Setup { voters: Some(1), ..Setup::default() }.start(&format!("[dump]\n{NEVER} mysqldump -pa"));
+    let token = cluster.token("lock");
+    let api = cluster.api(1, &token);
+
+    let answers = |guess: &str| {
+        let ran = Ran::of(
+            cluster.command("locks").arg(format!("mysqldump -p{guess}")).env("ONECRON_TOKEN", &token),
+        );
+        let answer = api.get(&format!("/v1/locks/mysqldump%20-p{guess}"));
+        format!("{ran:?} {} {}", answer.status, answer.body).replace(&format!("-p{guess}"), "")
+    };
+    assert_eq!(answers("a"), answers("b"));
+    cluster.cli("locks mysql").expect(0, "dump");
+}

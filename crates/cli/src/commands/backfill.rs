@@ -8,7 +8,7 @@ use crate::{connect::Target, failure::Outcome, print};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  onecron backfill report --from 2027-01-01 --to 2027-01-03")]
 pub struct Args {
-    /// Any unique part of a job's name or command
+    /// The job's exact name
     job: String,
     /// The first time, included. Without an offset it is in the job's zone
     #[arg(long, value_name = "TIME")]

@@ -6,7 +6,7 @@ use crate::{connect::Target, failure::Outcome, print};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Any unique part of a job's name or command
+    /// The job's exact name
     job: String,
 }
 

@@ -34,7 +34,10 @@ enum Action {
 pub async fn run(args: Args, target: &Target) -> Outcome {
     match args.action {
         None => {
-            let seen: Seen<Vec<LockView>> = target.query(Query::Locks { name: args.name }).await?;
+            let seen = match args.name {
+                Some(text) => search(target, text).await?,
+                None => target.query(Query::Locks { name: None }).await?,
+            };
             let heading = ["LOCK", "STATE", "HOLDER", "TOKEN", "WAITING", "LAST EXECUTION"];
             print::answer(&seen, target.json, |locks| print::table(heading, locks.iter().map(row)))
         }
@@ -53,6 +56,15 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
             Ok(())
         }
     }
+}
+
+/// The lock of this name, or else that of the job which the text means.
+async fn search(target: &Target, text: String) -> Outcome<Seen<Vec<LockView>>> {
+    let exact = target.client()?.query(Query::Locks { name: Some(text.clone()) }).await;
+    if let Err(onecron_client::Error::NotFound(_)) = exact {
+        return target.query(Query::Locks { name: Some(target.search_job(text).await?) }).await;
+    }
+    Ok(exact?)
 }
 
 fn row(lock: &LockView) -> [String; 6] {

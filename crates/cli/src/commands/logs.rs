@@ -30,10 +30,9 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let client = target.client()?;
+    let job = target.search_job(args.job).await?;
     let find = async || {
-        client
-            .query::<Option<FoundRun>>(Query::Run { job: args.job.clone(), token: args.run.map(Token) })
-            .await
+        client.query::<Option<FoundRun>>(Query::Run { job: job.clone(), token: args.run.map(Token) }).await
     };
     let mut seen: Seen<_> = find().await?;
     if args.follow && args.run.is_none() && seen.data.is_none() {
@@ -45,11 +44,9 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
     }
     let Some(FoundRun { run, tail }) = &seen.data else {
         print::fresh(&seen)?;
-        return Err(Problem::new(
-            "there is no such run on record",
-            format!("see `onecron runs {}`", args.job),
-        )
-        .into());
+        return Err(
+            Problem::new("there is no such run on record", format!("see `onecron runs {job}`")).into()
+        );
     };
     let (token, node) = (print::or_dash(run.token), print::or_dash(run.node.as_ref()));
     print::note(format_args!(

@@ -15,7 +15,7 @@ use crate::{
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct Which {
-    /// Any unique part of a job's name or command
+    /// The job's exact name
     job: Option<String>,
     /// Every job. One that was paused by name stays paused until it is resumed by name
     #[arg(long)]

@@ -21,7 +21,7 @@ const PATIENCE: u32 = 10;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  onecron run backup --wait")]
 pub struct Args {
-    /// Any unique part of a job's name or command
+    /// The job's exact name
     job: String,
     /// Print its output, and exit with its exit code
     #[arg(long, short)]

@@ -15,7 +15,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
-    let seen: Seen<Vec<RunView>> = target.query(Query::Runs { job: args.job, limit: args.limit }).await?;
+    let job = match args.job {
+        Some(text) => Some(target.search_job(text).await?),
+        None => None,
+    };
+    let seen: Seen<Vec<RunView>> = target.query(Query::Runs { job, limit: args.limit }).await?;
     print::answer(&seen, target.json, |runs| {
         print::table(
             ["JOB", "SCHEDULED", "NODE", "TOKEN", "OUTCOME", "TOOK", "DETAIL"],

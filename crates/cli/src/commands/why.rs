@@ -17,6 +17,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { job, time }: Args, target: &Target) -> Outcome {
+    let job = target.search_job(job).await?;
     let seen: Seen<Why> =
         target.query(Query::Why { job, time: (!time.is_empty()).then(|| time.join(" ")) }).await?;
     print::answer(&seen, target.json, |why| print::lines(&why.explanation))

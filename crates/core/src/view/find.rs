@@ -2,61 +2,95 @@
 
 use std::sync::Arc;
 
-use onecron_schedule::nearest;
+use onecron_schedule::{self as schedule, nearest};
 
-use crate::{NodeName, Problem, State, model::JobId};
+use crate::{
+    JobName, NodeName, Problem, State,
+    model::{Job, JobId},
+};
 
 pub enum LockTarget {
     Job(JobId),
     Named(Arc<str>),
 }
 
+/// Where a part of a job's name is looked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    /// For a caller who may not read commands, and could otherwise spell them out.
+    Names,
+    NamesAndCommands,
+}
+
+/// Names that one message lists.
+const LISTED: usize = 8;
+
 impl State {
-    /// The job with this name, or else the only one with this text in its name or its command.
-    pub fn find_job(&self, text: &str) -> Result<JobId, Problem> {
-        if let Some(id) = self.names.get(text) {
-            return Ok(*id);
+    /// The job with exactly this name. Whatever changes something finds its job this way.
+    pub fn find_job(&self, name: &str) -> Result<JobId, Problem> {
+        let unknown = || Problem::new(format!("no job is named `{name}`"), self.suggest(name));
+        self.names.get(name).copied().ok_or_else(unknown)
+    }
+
+    /// The name of the only job that a text can mean.
+    pub fn search_job(&self, text: &str, search: Search) -> Result<JobName, Problem> {
+        if let Some((name, _)) = self.names.get_key_value(text) {
+            return Ok(name.clone());
         }
-        let wanted = text.to_lowercase();
-        let has = |whole: &str| !wanted.is_empty() && whole.to_lowercase().contains(&wanted);
-        let mut found: Vec<_> =
-            self.jobs().filter(|(_, job, _)| job.formerly.as_deref() == Some(text)).collect();
-        if found.is_empty() {
-            found =
-                self.jobs().filter(|(_, job, spec)| has(&job.name) || has(&spec.shown_command())).collect();
-        }
-        // A directory in every command must not hide the one job that has the word in its name.
-        if found.iter().any(|(_, job, _)| has(&job.name)) {
-            found.retain(|(_, job, _)| has(&job.name));
-        }
-        match &found[..] {
-            [(id, ..)] => Ok(*id),
-            [] => {
-                let near = nearest(text, self.names.keys().map(|name| &**name));
-                let hint = near
-                    .map_or("`onecron jobs` lists the jobs".into(), |near| format!("did you mean `{near}`?"));
-                Err(Problem::new(format!("no job matches `{text}`"), hint))
-            }
-            _ => {
-                let names: Vec<_> = found.iter().take(8).map(|(_, job, _)| &*job.name).collect();
-                let more = if found.len() > names.len() { ", …" } else { "" };
-                Err(Problem::new(
-                    format!("`{text}` matches {} jobs", found.len()),
-                    format!("name one: {}{more}", names.join(", ")),
-                ))
-            }
+
+        match &self.jobs_like(text, search)[..] {
+            [name] => Ok((*name).clone()),
+            [] => Err(Problem::new(format!("no job matches `{text}`"), self.suggest(text))),
+            names => Err(Problem::new(
+                format!("`{text}` matches {} jobs", names.len()),
+                format!("name one: {}", listed(names)),
+            )),
         }
     }
 
-    /// A job's lock goes before a program's of the same name, which `lock:NAME` always means.
-    pub fn find_lock(&self, text: &str) -> Result<LockTarget, Problem> {
+    /// The jobs that once had this name, or else have the text in their name, or else in their command.
+    fn jobs_like(&self, text: &str, search: Search) -> Vec<&JobName> {
+        let wanted = text.to_lowercase();
+        let has = |whole: &str| !wanted.is_empty() && whole.to_lowercase().contains(&wanted);
+        let names_where = |matches: &dyn Fn(&Job, &schedule::Job) -> bool| {
+            Vec::from_iter(
+                self.jobs().filter(|(_, job, spec)| matches(job, spec)).map(|(_, job, _)| &job.name),
+            )
+        };
+
+        let mut found = names_where(&|job, _| job.formerly.as_deref() == Some(text));
+        if found.is_empty() {
+            found = names_where(&|job, _| has(&job.name));
+        }
+        if found.is_empty() && search == Search::NamesAndCommands {
+            found = names_where(&|_, spec| has(&spec.shown_command()));
+        }
+        found
+    }
+
+    fn suggest(&self, text: &str) -> String {
+        match &self.jobs_like(text, Search::Names)[..] {
+            [] => match nearest(text, self.names.keys().map(|name| &**name)) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => "`onecron jobs` lists the jobs".into(),
+            },
+            [name] => format!("did you mean `{name}`?"),
+            names => format!("did you mean one of {}?", listed(names)),
+        }
+    }
+
+    /// The lock with exactly this name. A job's goes before a program's, which `lock:NAME` always means.
+    pub fn find_lock(&self, name: &str) -> Result<LockTarget, Problem> {
         let named =
             |name: &str| self.locks.get_key_value(name).map(|(name, _)| LockTarget::Named(name.clone()));
-        let exact = self.names.get(text).map(|id| LockTarget::Job(*id)).or_else(|| named(text));
-        match exact.or_else(|| named(text.strip_prefix("lock:")?)) {
-            Some(target) => Ok(target),
-            None => self.find_job(text).map(LockTarget::Job),
-        }
+        let job = self.names.get(name).copied();
+        let is_in_use = |id: &JobId| self.jobs[id].source.is_some() || self.jobs[id].is_locked();
+
+        let found = (job.filter(is_in_use).map(LockTarget::Job))
+            .or_else(|| named(name))
+            .or_else(|| named(name.strip_prefix("lock:")?))
+            .or(job.map(LockTarget::Job));
+        found.ok_or_else(|| Problem::new(format!("no job or lock is named `{name}`"), self.suggest(name)))
     }
 
     pub fn find_node(&self, text: &str) -> Result<NodeName, Problem> {
@@ -65,4 +99,10 @@ impl State {
             Problem::new(format!("no node is named `{text}`"), format!("the nodes are {}", names.join(", ")))
         })
     }
+}
+
+fn listed(names: &[&JobName]) -> String {
+    let shown: Vec<_> = names.iter().take(LISTED).map(|name| &***name).collect();
+    let more = if names.len() > LISTED { ", …" } else { "" };
+    shown.join(", ") + more
 }

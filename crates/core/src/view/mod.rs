@@ -12,7 +12,7 @@ mod status;
 mod why;
 
 pub use audit::{Audit, Finding};
-pub use find::LockTarget;
+pub use find::{LockTarget, Search};
 pub use health::JobHealth;
 pub use jobs::{JobView, Recent};
 pub use locks::LockView;

@@ -158,7 +158,7 @@ async fn jobs(asked: Asked, JobsWanted { limit, after, matching }: JobsWanted) -
 struct RunsWanted {
     limit: Option<usize>,
     after: Option<String>,
-    /// Any unique part of a job's name or command.
+    /// A job's exact name.
     job: Option<String>,
     /// Only the runs that have not ended.
     #[serde(default)]

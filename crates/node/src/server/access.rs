@@ -40,7 +40,7 @@ pub fn scopes_for(call: &Call) -> &'static [Scope] {
         | Call::Register { .. }
         | Call::Offers(_)
         | Call::Answers(_) => &[Scope::Lock],
-        Call::Query(Query::Fence { .. } | Query::Locks { .. } | Query::Authority) => {
+        Call::Query(Query::Fence { .. } | Query::Locks { .. } | Query::Search { .. } | Query::Authority) => {
             &[Scope::Read, Scope::Lock]
         }
         // These have the jobs' variables, headers and webhooks.

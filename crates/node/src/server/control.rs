@@ -68,7 +68,7 @@ pub async fn perform(node: &Node, id: u64, by: Arc<str>, control: Control) -> Re
         Control::RevokeToken { name } => Action::RevokeToken(name),
         Control::Forget { program } => {
             let prefix = onecron_schedule::PROGRAM_PREFIX;
-            let name = format!("{prefix}{}", program.trim_start_matches(prefix));
+            let name = format!("{prefix}{}", program.strip_prefix(prefix).unwrap_or(&program));
             let unknown = || {
                 Problem::new(
                     format!("no program named `{program}` has registered jobs"),

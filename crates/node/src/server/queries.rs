@@ -10,7 +10,7 @@ use onecron_client::{
 use onecron_core::{
     Problem, State,
     model::{JobId, Scope, Token},
-    view::{Status, View},
+    view::{Search, Status, View},
 };
 
 use super::{Caller, status};
@@ -51,6 +51,10 @@ pub(super) async fn answer(node: &Node, caller: &Caller, query: Query) -> Vec<u8
         }
         Query::Fence { name, token } => {
             reply(node.current().await.map(|state| fresh(state.is_held_by(&name, token))))
+        }
+        Query::Search { text } => {
+            let search = if caller.has(Scope::Read) { Search::NamesAndCommands } else { Search::Names };
+            reply(look(node, |view| view.state().search_job(&text, search).map_err(Error::NotFound)).await)
         }
         Query::Tokens => reply(look(node, |view| Ok(view.state().api_tokens())).await),
         Query::Authority => reply(node.config.secret.authorities().map(fresh).map_err(Error::from)),

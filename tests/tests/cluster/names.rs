@@ -1,0 +1,40 @@
+//! A change acts only on what was named, and no hint leads to more than that.
+
+use onecron_tests::*;
+
+fn single(jobs: &str) -> Cluster {
+    Setup { voters: Some(1), ..Setup::default() }.start(jobs)
+}
+
+#[test]
+fn changes_and_http_routes_need_the_exact_name_and_suggest_it() {
+    let cluster = single("[purge-old-invoices]\n@yearly {mark}");
+    let suggestion = "did you mean `purge-old-invoices`?";
+
+    for change in ["run", "kill", "pause", "resume", "locks release", "locks reset"] {
+        cluster.cli(&format!("{change} invoices")).expect(1, suggestion);
+    }
+    cluster.cli("backfill invoices --from 2020-01-01 --force").expect(1, suggestion);
+    cluster.cli("backfill invoices --from 2020-01-01 --dry-run").expect(1, suggestion);
+    cluster.cli("run PURGE-OLD-INVOICES").expect(1, suggestion);
+
+    let api = cluster.api(1, &cluster.token("admin"));
+    let changes =
+        ["jobs/*/run", "jobs/*/kill", "jobs/*/pause", "jobs/*/resume", "locks/*/release", "locks/*/reset"];
+    for path in changes {
+        api.send(&format!("POST /v1/{}", path.replace('*', "invoices")), "").refused(404, suggestion);
+    }
+    for path in ["jobs/*/why", "jobs/*/output", "locks/*", "runs?job=*"] {
+        api.get(&format!("/v1/{}", path.replace('*', "invoices"))).refused(404, suggestion);
+    }
+
+    assert!(cluster.rows("runs").is_empty() && cluster.rows("jobs")[0]["paused"] == false);
+}
+
+#[test]
+fn reads_take_a_part_and_print_the_name() {
+    let cluster = single("[purge-old-invoices]\n@yearly true");
+    for (read, code) in [("runs", 0), ("why", 0), ("locks", 0), ("logs", 1)] {
+        cluster.cli(&format!("{read} invoices")).expect(code, "matches the job purge-old-invoices");
+    }
+}
