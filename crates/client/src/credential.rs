@@ -59,7 +59,10 @@ impl Secret {
         })?;
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
         let parsed = if malformed { "" } else { &text }.parse();
-        parsed.map_err(|problem| Problem { hint: make_one(), ..problem }.in_file(path.display()))
+        // The file may be another one that was named by mistake, so the hint does not write over it.
+        let hint =
+            "copy the file that the cluster's nodes have; `onecron secret` prints one for a new cluster";
+        parsed.map_err(|problem| Problem { hint: hint.into(), ..problem }.in_file(path.display()))
     }
 
     /// The newest line.

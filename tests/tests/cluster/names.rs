@@ -38,3 +38,25 @@ fn reads_take_a_part_and_print_the_name() {
         cluster.cli(&format!("{read} invoices")).expect(code, "matches the job purge-old-invoices");
     }
 }
+
+#[test]
+fn no_hint_replaces_another_file_or_removes_live_jobs() {
+    let cluster = single("[bill]\n@yearly true");
+    cluster.write("new.cron", "@daily true\n");
+    let refused = cluster.cli("apply new.cron").expect(1, "--as new.cron");
+    assert!(!refused.stderr.contains("--as jobs.cron"), "{refused:?}");
+
+    let refused = cluster.cli("jobs --secret-file new.cron").expect(1, "a secret is one line");
+    assert!(!refused.stderr.contains("> new.cron"), "{refused:?}");
+
+    let start = |names: &[&str]| {
+        let job = |name: &&str| onecron_client::Job::new(name, "@yearly", |_| async { Ok(()) });
+        let program =
+            names.iter().map(job).fold(cluster.client().program("p"), |program, job| program.job(job));
+        block_on(program.start()).unwrap()
+    };
+    let _old = start(&["live"]);
+    block_on(start(&["live", "orphan"]).stop(std::time::Duration::ZERO));
+    let status = cluster.says("status", "app:p/orphan has no eligible node");
+    assert!(!status.contains("forget"), "{status}");
+}

@@ -111,7 +111,10 @@ impl Apply<'_> {
         if self.has_work_room(job, count as u64, count as u64) {
             return Ok(());
         }
-        let hint = format!("at most {} firings wait for one job; `onecron kill` drops them", limits::QUEUE);
+        let hint = format!(
+            "at most {} firings wait for one job: ask for fewer, or wait until some have run",
+            limits::QUEUE
+        );
         Err(Problem::new("too much work would be waiting", hint))
     }
 

@@ -144,7 +144,9 @@ impl View<'_> {
                 && let Some(why) = state.lacks_node(&spec).or(job.stranded.as_deref().map(str::to_owned))
             {
                 let hint = match spec.file().name.strip_prefix(onecron_schedule::PROGRAM_PREFIX) {
-                    Some(program) => format!("start the program, or run `onecron jobs forget {program}`"),
+                    Some(program) => {
+                        format!("start a process of {program} that has this job, or a new one without it")
+                    }
                     None => "start or resume a node that suits it, or change the job".into(),
                 };
                 unplaced.push(Problem::new(format!("job {} has no eligible node: {why}", job.name), hint));

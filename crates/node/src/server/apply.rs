@@ -81,10 +81,7 @@ fn changes(node: &Node, state: &State, upload: &Upload) -> Result<Vec<FileChange
     if !has_heading && !upload.may_be_new && !known.is_empty() && current(&upload.name).is_none() {
         return Err(vec![Problem::new(
             format!("the cluster has no file named `{}`; it has {}", upload.name, known.join(", ")),
-            format!(
-                "use `--as {}` to replace that one, or `--as {}` to add this beside it",
-                known[0], upload.name
-            ),
+            format!("to add it as a new file, use `--as {}`", upload.name),
         )]);
     }
     let empties = |file: &&Arc<onecron_schedule::CronFile>| {

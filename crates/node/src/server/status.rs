@@ -152,7 +152,7 @@ fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
                 "drift: {name}'s copy of {} differs from the cluster's, which is the one that runs",
                 report.drift.join(", ")
             ),
-            "update the node's file from `onecron export FILE`, or make it count with `onecron apply FILE`",
+            "`onecron apply FILE --dry-run` shows how they differ, and `onecron export FILE` prints the cluster's",
         ));
     }
     view.clock_offset_ms = report.clock_offset.map(|offset| (offset + offset.signum() * 500) / 1_000);
