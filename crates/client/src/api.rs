@@ -42,6 +42,9 @@ pub enum Call {
     Internal(Bytes),
 }
 
+/// The HTTP header with the name under which a change is recorded. It is the caller's own word.
+pub const BY_HEADER: &str = "onecron-by";
+
 /// How long a node holds a call that waits for something to happen.
 pub const POLL: Duration = Duration::from_secs(2);
 

@@ -60,3 +60,26 @@ fn no_hint_replaces_another_file_or_removes_live_jobs() {
     let status = cluster.says("status", "app:p/orphan has no eligible node");
     assert!(!status.contains("forget"), "{status}");
 }
+
+#[test]
+fn a_dashboard_action_is_recorded_under_its_user() {
+    use std::io::{Read, Write};
+
+    let cluster = single("[bill]\n@yearly true");
+    let mut ui = cluster.command("ui --no-open");
+    let mut ui = Background::of(ui.env("SUDO_USER", "operator").stdout(std::process::Stdio::piped()));
+    let address = ui.line();
+    let (host, key) = address.trim_start_matches("http://").split_once('/').unwrap();
+
+    let mut browser = std::net::TcpStream::connect(host).unwrap();
+    write!(browser, "POST /{key}v1/jobs/bill/run HTTP/1.0\r\nhost: {host}\r\ncontent-length: 0\r\n\r\n")
+        .unwrap();
+    browser.read_to_end(&mut Vec::new()).unwrap();
+
+    let changes = cluster.json("audit")["changes"].clone();
+    let last = changes.as_array().unwrap().last().unwrap();
+    assert!(
+        last["what"] == "started a run" && last["by"].as_str().unwrap().starts_with("operator@"),
+        "{last}"
+    );
+}

@@ -18,7 +18,11 @@ use axum::{
 };
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use onecron_client::{Client, Secret, api::Query, trust};
+use onecron_client::{
+    Client, Secret,
+    api::{BY_HEADER, Query},
+    trust,
+};
 use onecron_core::{Problem, view::Status};
 use tokio::{net::TcpListener, time::timeout};
 
@@ -39,6 +43,8 @@ pub struct Args {
 
 struct Door {
     client: Client,
+    /// Whom the dashboard's actions are recorded as made by.
+    operator: String,
     key: String,
     /// The browser is started with this instead of the key, since other users can read its arguments. It works once.
     ticket: String,
@@ -56,6 +62,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
     let random = || Secret::generate().map(|secret| secret.expose()[..32].to_owned());
     let door = Arc::new(Door {
         client,
+        operator: crate::connect::operator(),
         key: random()?,
         ticket: random()?,
         ticket_used: args.no_open.into(),
@@ -105,7 +112,8 @@ impl Door {
         let onward = Request::builder()
             .method(request.method())
             .uri(format!("/{rest}"))
-            .header(header::HOST, "onecron");
+            .header(header::HOST, "onecron")
+            .header(BY_HEADER, &self.operator);
         self.forward(onward, request.into_body()).await.unwrap_or_else(|error| {
             let body = serde_json::json!({ "error": { "code": "unavailable", "message": error.to_string(), "hint": "" } });
             (StatusCode::BAD_GATEWAY, Json(body)).into_response()

@@ -114,14 +114,14 @@ impl Drop for Unclaimed {
 }
 
 async fn acquire(asked: Asked, Acquire { lease, wait, min_interval }: Acquire) -> Answer<Held> {
-    let (Asked { node, caller, name, from, .. }, arrived) = (&asked, Uptime::now());
+    let (Asked { node, caller, name, label, .. }, arrived) = (&asked, Uptime::now());
     onecron_schedule::check_name("lock", name)?;
     let (term, wait) =
         (lease.map_or(Duration::from_secs(10), |term| term.0), wait.map_or(Duration::ZERO, |wait| wait.0));
     if wait > LONGEST_WAIT {
         return Err(Problem::new("the wait is too long", "wait for at most 1h, and ask again").into());
     }
-    let open = Open::new(Applicant::Client { label: format!("HTTP from {from}").into() }, term);
+    let open = Open::new(Applicant::Client { label: label.as_str().into() }, term);
     let lease = match leases::submit(node, caller, Request::Open(open)).await? {
         Response::Opened { lease, .. } => lease,
         Response::Rejected(problem) => return Err(problem.into()),

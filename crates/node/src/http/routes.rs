@@ -10,7 +10,10 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodFilter, on},
 };
-use onecron_client::{Error, api::Seen};
+use onecron_client::{
+    Error,
+    api::{BY_HEADER, Seen},
+};
 use onecron_core::{Problem, model::Scope};
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -37,15 +40,15 @@ pub(super) struct Asked {
     pub(super) caller: Caller,
     /// The one variable part of the path.
     pub(super) name: String,
-    /// The caller's address.
-    pub(super) from: String,
+    /// Who the caller says it is, or else where it calls from.
+    pub(super) label: String,
     /// The same for requests with one `Idempotency-Key`.
     pub(super) id: u64,
 }
 
 impl Asked {
     pub(super) fn by(&self) -> Arc<str> {
-        self.caller.signature(&format!("HTTP from {}", self.from))
+        self.caller.signature(&self.label)
     }
 }
 
@@ -282,8 +285,12 @@ async fn admit(
     caller.check(&node, scopes).map_err(|problem| Fault::new(Code::Forbidden, problem))?;
     let keyed = |key| onecron_schedule::digest((caller.owner(), head.uri.path(), key));
     let id = given("idempotency-key").map_or_else(|| fastrand::u64(..), keyed);
+    let label = match head.headers.get(BY_HEADER) {
+        Some(label) => String::from_utf8_lossy(label.as_bytes()).into_owned(),
+        None => format!("HTTP from {from}"),
+    };
     let name = head.extract::<Path<String>>().await.map(|Path(name)| name).unwrap_or_default();
-    Ok(Asked { node, caller, name, from, id })
+    Ok(Asked { node, caller, name, label, id })
 }
 
 async fn read_body(body: Body, (most, time): (usize, Duration)) -> Result<bytes::Bytes, Fault> {
