@@ -83,7 +83,7 @@ fn without_a_majority_only_a_run_that_another_could_overlap_is_killed() {
         ("rivalled", "placement=prefer:n1"),
         ("allowed", "overlap=allow placement=prefer:n1"),
         ("pinned", "tags=db"),
-        ("everywhere", "on=all"),
+        ("everywhere", "on=every-node"),
     ];
     let line = |(name, options)| format!("[{name} {options}]\n*/2 * * * * * {{mark}} $$; exec sleep 600\n");
     let mut cluster = Setup::each(&["--tag db"]).start(&jobs.map(line).concat());
