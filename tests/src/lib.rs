@@ -28,8 +28,10 @@ pub use relay::Relay;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-/// Generous, since it only decides how long a failure takes.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Generous, since it only decides how long a failure takes. `TEST_PATIENCE` sets other seconds.
+static PATIENCE: std::sync::LazyLock<Duration> = std::sync::LazyLock::new(|| {
+    Duration::from_secs(std::env::var("TEST_PATIENCE").map_or(60, |seconds| seconds.parse().unwrap()))
+});
 
 /// A schedule that no test lives to see, for jobs that are started by hand.
 pub const NEVER: &str = "0 0 0 1 1 ? 2099";
@@ -111,7 +113,7 @@ impl Ran {
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (pid, (ended, has_ended)) = (Pid::from_child(&child), mpsc::channel::<()>());
         std::thread::spawn(move || {
-            if has_ended.recv_timeout(PATIENCE * 2) == Err(mpsc::RecvTimeoutError::Timeout) {
+            if has_ended.recv_timeout(*PATIENCE * 2) == Err(mpsc::RecvTimeoutError::Timeout) {
                 let _ = kill_process(pid, Signal::KILL);
             }
         });
@@ -148,7 +150,7 @@ pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        assert!(start.elapsed() < *PATIENCE, "never happened: {what}");
         std::thread::sleep(
             (start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(100)),
         );
@@ -167,6 +169,11 @@ pub fn now() -> f64 {
 
 pub fn seconds(time: &str) -> i64 {
     chrono::DateTime::parse_from_rfc3339(time).unwrap().timestamp()
+}
+
+/// A schedule with one firing, at this Unix time.
+pub fn once_at(seconds: i64) -> String {
+    onecron_core::Time::from_secs(seconds).utc().format("%S %M %H %d %m ? %Y").to_string()
 }
 
 pub fn rfc3339(seconds: i64) -> String {

@@ -178,7 +178,7 @@ async fn start(
     controls: Arc<Controls>,
 ) -> Result<(Arc<Node>, TcpListener, mpsc::Receiver<Proposal>), Problem> {
     // A directory that is in use explains a port that is in use, so it is reported first.
-    let lock = || Dir::lock(&config.data, Some(&config.name));
+    let lock = || Dir::lock_for_node(&config.data, &config.name);
     let used = Dir::is_used(&config.data).then(lock).transpose()?;
     let cannot_listen = |error| {
         let hint = "give --listen an address of this machine and a free port, such as 0.0.0.0:7700";

@@ -6,19 +6,19 @@
 use std::{
     fs::{self, Metadata},
     io,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Component, Path, PathBuf},
 };
 
 use nix::unistd::{Uid, User};
 use onecron_core::Problem;
-use rustix::fs::StatVfsMountFlags;
+use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags};
 
 /// The bits of a mode that let the group and others write.
-pub const OTHERS_WRITE: u32 = 0o022;
+const OTHERS_WRITE: u32 = 0o022;
 
 /// In a directory with this bit, such as /tmp, only an entry's owner can replace it.
-pub const STICKY: u32 = 0o1000;
+const STICKY: u32 = 0o1000;
 
 const MOVE_IT: &str = "move it to a place that only root can write to, such as /etc/onecron";
 
@@ -81,6 +81,20 @@ pub fn check(path: &Path) -> Result<(), Problem> {
     let doubt = doubt_about(path)
         .unwrap_or_else(|error| Some(Problem::new(format!("cannot read it: {error}"), "check the path")));
     doubt.map_or(Ok(()), |doubt| Err(doubt.in_file(path.display())))
+}
+
+/// Kubernetes often leaves the top of a volume open to all, and sets that again at each mount. The
+/// sticky bit keeps others from replacing root's entries there. Any other directory is left as it is.
+pub(crate) fn guard_top_of_volume(directory: &Path) {
+    let Ok(found) = rustix::fs::statx(CWD, directory, AtFlags::empty(), StatxFlags::BASIC_STATS) else {
+        return;
+    };
+    let mode = u32::from(found.stx_mode);
+
+    let is_top = found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
+    if is_top && found.stx_uid == 0 && mode & OTHERS_WRITE != 0 {
+        drop(fs::set_permissions(directory, fs::Permissions::from_mode(mode | STICKY)));
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -38,10 +38,7 @@ fn many(count: usize, options: &str, line: &str) -> String {
 
 /// A schedule with one firing, this many seconds from now.
 fn once_in(seconds: i64) -> String {
-    onecron_core::Time::from_secs(onecron_tests::now() as i64 + seconds)
-        .utc()
-        .format("%S %M %H %d %m ? %Y")
-        .to_string()
+    onecron_tests::once_at(onecron_tests::now() as i64 + seconds)
 }
 
 const TICK: &str = "[tick]\n* * * * * * {mark}\n";

@@ -196,6 +196,11 @@ fn config(args: Args, target: &Target) -> Outcome<Config> {
             "a node has one value for each key; use two keys, as in --tag db --tag web",
         ));
     }
+    // A file that is missing is better explained by reading it.
+    let is_trusted = onecron_node::trusted::check(secret_file);
+    let secret = Secret::read(secret_file)?;
+    is_trusted?;
+
     Ok(Config {
         listen: args.listen.unwrap_or(everywhere),
         name,
@@ -203,7 +208,7 @@ fn config(args: Args, target: &Target) -> Outcome<Config> {
         seeds,
         worker: args.worker,
         data: args.data,
-        secret: Secret::read(secret_file)?,
+        secret,
         jobs: args.jobs,
         kind: args.shared.kind(),
         timezone: args.shared.timezone.map(|zone| zone.name().to_owned()),

@@ -9,6 +9,8 @@ use std::{
 
 use onecron_core::{FORMAT, NodeName, Problem};
 
+use crate::trusted;
+
 pub struct Dir {
     pub path: PathBuf,
     _lock: File,
@@ -34,6 +36,16 @@ impl Dir {
     /// Whether a node has run on a directory before.
     pub fn is_used(path: &Path) -> bool {
         path.join("store").exists()
+    }
+
+    /// Whoever can write to a node's directory can give it jobs, so root takes none that others can.
+    pub fn lock_for_node(path: &Path, name: &NodeName) -> Result<Self, Problem> {
+        // A directory that cannot be made is reported by `lock`.
+        if create_private(path).is_ok() {
+            trusted::guard_top_of_volume(&path.join(".."));
+            trusted::check(path)?;
+        }
+        Self::lock(path, Some(name))
     }
 
     /// Without a name, it is taken whatever node it belongs to.

@@ -31,7 +31,7 @@ type Hashes = BTreeMap<String, u64>;
 /// A node that has never run has no job set to fall back on, so a bad file stops it.
 pub(crate) fn check_at_first_start(config: &Config) -> Result<(), Vec<Problem>> {
     let Some(path) = config.jobs.as_ref().filter(|_| !config.worker) else { return Ok(()) };
-    let Listing { files, mut problems, .. } = read(path, config.kind, &LocalHost::default());
+    let Listing { files, mut problems, .. } = read::read_trusted(path, config.kind, &LocalHost::default());
     if problems.is_empty() {
         problems = check_links(files.iter().map(|source| &source.file));
     }
@@ -55,7 +55,7 @@ pub(crate) async fn keep_in_step(node: &Node) -> Result<(), Problem> {
                 () = watch.changed() => {}
                 () = node.controls.reload.notified() => { watch.forget(); continue }
             }
-            let listing = block_in_place(|| read(path, node.config.kind, &node.runner.host));
+            let listing = block_in_place(|| read::read_trusted(path, node.config.kind, &node.runner.host));
             node.admitted.cancelled().await;
             while !watch.has_moved_on() {
                 let Ok(report) = propose(node, path, &listing, &seen).await else {

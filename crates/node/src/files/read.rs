@@ -94,8 +94,27 @@ pub fn parse_text(
     if problems.is_empty() { Ok(files) } else { Err(problems) }
 }
 
+/// Reads files that are only to be looked at.
 pub fn read(path: &Path, kind: FileKind, host: &dyn Host) -> Listing {
+    read_vetted(path, kind, host, |_| Ok(()))
+}
+
+/// Reads files whose jobs are to run. Root takes none that another user could have written.
+pub(super) fn read_trusted(path: &Path, kind: FileKind, host: &dyn Host) -> Listing {
+    read_vetted(path, kind, host, crate::trusted::check)
+}
+
+fn read_vetted(
+    path: &Path,
+    kind: FileKind,
+    host: &dyn Host,
+    vet: fn(&Path) -> Result<(), Problem>,
+) -> Listing {
     let mut listing = Listing::default();
+    if let Err(problem) = vet(path) {
+        return Listing { problems: vec![problem], ..listing };
+    }
+
     let files;
     (files, listing.ignored) = match paths(path) {
         Ok(found) => found,
@@ -104,7 +123,8 @@ pub fn read(path: &Path, kind: FileKind, host: &dyn Host) -> Listing {
     };
     let mut total = 0;
     for path in files {
-        let parsed = read_bytes(&path).map_err(|problem| vec![problem]).and_then(|bytes| {
+        let bytes = vet(&path).and_then(|()| read_bytes(&path));
+        let parsed = bytes.map_err(|problem| vec![problem]).and_then(|bytes| {
             total += bytes.len();
             let unterminated = !bytes.ends_with(b"\n");
             let text = decode(&bytes).map_err(|problem| vec![problem]);

@@ -130,6 +130,10 @@ impl Watch {
             (path, metadata.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
         };
         crate::blocking(|| {
+            // Mending a directory's owner or mode changes none of the files, and yet they must be read again.
+            if crate::trusted::check(&self.path).is_err() {
+                return Fingerprint::new();
+            }
             paths(&self.path).map(|(files, _)| files).unwrap_or_default().into_iter().map(describe).collect()
         })
     }
