@@ -32,9 +32,9 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         // From sysexits.h: EX_UNAVAILABLE and EX_TEMPFAIL.
         let code = match error {
-            Error::Refused(_) | Error::NotFound(_) => 1,
             Error::Unavailable(_) => 69,
             Error::Held(_) => 75,
+            _ => 1,
         };
         Self { code, problems: error.problems().to_vec() }
     }

@@ -23,7 +23,7 @@ pub enum Call {
     /// [`Routed`] `Vec<(u64, News)>`: what comes after a serial number. Waits up to [`POLL`] for some.
     News { lease: LeaseId, after: u64 },
     /// `()`. Puts a program's jobs into the job set.
-    Register { id: u64, by: Arc<str>, program: String, jobs: Vec<ProgramJob> },
+    Register { by: Arc<str>, program: String, jobs: Vec<ProgramJob> },
     /// [`Offers`]. Waits up to [`POLL`] for some. The node keeps a scheduler for the lease until the connection ends.
     Offers(LeaseId),
     /// `()`. What became of the offers on this connection.

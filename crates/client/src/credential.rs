@@ -79,6 +79,12 @@ impl Secret {
         self.lines().map(|line| Ok(Authority::of(line)?.pem())).collect()
     }
 
+    /// Those of the authorities, one for each line.
+    #[doc(hidden)]
+    pub fn fingerprints(&self) -> Result<Vec<Fingerprint>, Problem> {
+        self.lines().map(|line| Ok(Authority::of(line)?.fingerprint)).collect()
+    }
+
     /// The API token for a request. A request that is sent again gets the same one.
     pub fn token_for(&self, request: &[u8]) -> Result<AccessToken, Problem> {
         let key = hmac::Key::new(hmac::HMAC_SHA256, self.expose().as_bytes());
@@ -108,7 +114,9 @@ impl FromStr for Secret {
 #[derive(Clone)]
 pub struct AccessToken {
     text: String,
-    pub(crate) authority: Fingerprint,
+    /// Of the line of the secret that it was made under.
+    #[doc(hidden)]
+    pub authority: Fingerprint,
 }
 
 impl AccessToken {

@@ -8,7 +8,7 @@ pub enum Error {
     /// No node, or no majority, could be reached. A change may or may not have been made.
     #[error("{0}")]
     Unavailable(Problem),
-    /// The request is wrong, or its sender is not trusted. Nothing was changed.
+    /// The request is wrong. Nothing was changed.
     #[error("{}", .0.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join("; "))]
     Refused(Vec<Problem>),
     /// What the request names is not there.
@@ -17,6 +17,15 @@ pub enum Error {
     /// A lock stood in the way.
     #[error("{0}")]
     Held(Problem),
+    /// The credential is missing, unknown or revoked, or is that of another cluster.
+    #[error("{0}")]
+    Unauthenticated(Problem),
+    /// The credential is good, and does not allow this.
+    #[error("{0}")]
+    Forbidden(Problem),
+    /// The other side's answer cannot be read. A change may or may not have been made.
+    #[error("{0}")]
+    Unreadable(Problem),
 }
 
 impl Error {
@@ -26,10 +35,21 @@ impl Error {
 
     pub fn problems(&self) -> &[Problem] {
         match self {
-            Self::Unavailable(problem) | Self::NotFound(problem) | Self::Held(problem) => {
-                std::slice::from_ref(problem)
-            }
             Self::Refused(problems) => problems,
+            Self::Unavailable(problem)
+            | Self::NotFound(problem)
+            | Self::Held(problem)
+            | Self::Unauthenticated(problem)
+            | Self::Forbidden(problem)
+            | Self::Unreadable(problem) => std::slice::from_ref(problem),
+        }
+    }
+
+    /// The problem, if asking again would only meet it again.
+    pub fn lasting_problem(&self) -> Option<&Problem> {
+        match self {
+            Self::Unavailable(_) | Self::NotFound(_) | Self::Held(_) => None,
+            _ => self.problems().first(),
         }
     }
 }

@@ -105,7 +105,7 @@ impl Nodes {
     pub(crate) async fn connect(&self, except: &[usize]) -> Result<(usize, Arc<Connection>), Error> {
         let mut order = self.order().into_iter().filter(|index| !except.contains(index));
         let mut opening = FuturesUnordered::new();
-        let mut failure = None;
+        let mut failure: Option<Error> = None;
         loop {
             let open = |index: usize| async move {
                 (index, Connection::as_client(&self.addresses[index], &self.dialer).await)
@@ -119,7 +119,7 @@ impl Nodes {
                 Ok(Some((index, Err(error)))) => {
                     self.note(index, false);
                     // A wrong secret says more than a node that is down.
-                    failure = failure.filter(|earlier| matches!(earlier, Error::Refused(_))).or(Some(error));
+                    failure = failure.filter(|earlier| earlier.lasting_problem().is_some()).or(Some(error));
                 }
                 Ok(None) => return Err(failure.unwrap_or_else(|| Error::unavailable("no node answered"))),
                 Err(_) => {}

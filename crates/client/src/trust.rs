@@ -37,7 +37,7 @@ const SERVER_NAME: &str = "onecron";
 pub const HTTP: &[u8] = b"http/1.1";
 
 /// Of an authority's public key, which unlike its certificate no library update can change.
-pub(crate) type Fingerprint = [u8; 32];
+pub type Fingerprint = [u8; 32];
 
 /// An Ed25519 public key is the end of its SubjectPublicKeyInfo. This is the rest, less the outer tag (RFC 8410).
 const KEY_INFO: &[u8] = b"\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";

@@ -183,17 +183,17 @@ impl Connection {
         let _forget = Forget(&self.waiting, call);
         self.outbox.send((call, body)).await.map_err(|_| closed())?;
         codec::decode::<Result<T, Error>>(&reply.await.map_err(|_| closed())?).map_err(|error| {
-            Problem::new(
+            Error::Unreadable(Problem::new(
                 format!("cannot read the reply from {}: {error}", self.address),
                 "use the same version of onecron on both",
-            )
+            ))
         })?
     }
 }
 
 pub fn explain(address: &str, error: &io::Error) -> Error {
     match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
-        Some(rustls::Error::InvalidCertificate(_)) => Error::from(Problem::new(
+        Some(rustls::Error::InvalidCertificate(_)) => Error::Unauthenticated(Problem::new(
             format!(
                 "refused: the secret is not the one that {address} has, or the token is not of its cluster"
             ),

@@ -116,8 +116,10 @@ pub async fn settle(node: &Node) -> Result<(), Problem> {
         let waiting = match step(node, started.elapsed()).await {
             Ok(true) => break,
             Ok(false) => None,
-            Err(Error::Refused(mut problems)) if !problems.is_empty() => return Err(problems.swap_remove(0)),
-            Err(error) => error.problems().first().cloned(),
+            Err(error) => match error.lasting_problem() {
+                Some(problem) => return Err(problem.clone()),
+                None => error.problems().first().cloned(),
+            },
         };
         // Nodes start in any order, so a peer that is not up yet is no news at first.
         if started.elapsed() > ANSWER_TIME

@@ -51,6 +51,8 @@ pub struct Node {
     pub starts: u64,
     /// Where other nodes reach it.
     pub address: String,
+    /// An API token counts only if it was made under one of these.
+    pub authorities: Vec<trust::Fingerprint>,
     pub disk: Arc<Disk>,
     pub peers: Arc<Peers>,
     pub consensus: Consensus,
@@ -216,6 +218,7 @@ async fn start(
         cluster,
     ));
     let consensus = Consensus::start(id, stored, peers.clone()).await?;
+    let authorities = config.secret.fingerprints()?;
     let (proposals, queue) = Proposals::new();
 
     let timezone = config.timezone.as_deref().unwrap_or(Zone::local().name()).into();
@@ -233,6 +236,7 @@ async fn start(
         id,
         starts,
         address,
+        authorities,
         peers,
         consensus,
         replica,

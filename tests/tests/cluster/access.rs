@@ -1,14 +1,6 @@
 //! Closed by default, and bad settings are refused with their cure.
 
-use onecron_client::{
-    AccessToken, Client, Error,
-    api::{Call, Control, Query},
-    wire::{Connection, Hello},
-};
-use onecron_core::{
-    model::LeaseId,
-    request::{Action, Batch, Command, Operation, Request},
-};
+use onecron_client::wire::{Connection, Hello};
 use onecron_tests::*;
 
 use crate::TICK;
@@ -48,47 +40,6 @@ fn only_the_probes_answer_without_a_credential() {
     cluster.kill(3);
     wait("it is not ready", || stranger.get("/readyz").body == "not ready: no majority\n");
     assert_eq!(stranger.get("/healthz").status, 200);
-}
-
-#[test]
-fn a_lock_token_cannot_touch_a_shell_job_or_speak_as_a_peer() {
-    let cluster = Cluster::start("[job]\n@yearly sleep 60");
-    cluster.ok("run job");
-    let held = cluster.run_with("job", "running")["token"].clone();
-    let token: AccessToken = cluster.token("lock").parse().unwrap();
-    let client = Client::new([cluster.address(1)], token).unwrap();
-    block_on(async {
-        let operation = Operation { id: 1, by: "me".into(), action: Action::Resume { job: None } };
-        for call in [
-            Call::Submit(Request::Operate(operation)),
-            Call::Submit(Request::Tick),
-            Call::Submit(Request::Batch(Batch {
-                lease: LeaseId(99),
-                number: 1,
-                heard: 0,
-                commands: vec![Command::Booted("x".repeat(1 << 20))],
-            })),
-            Call::Control {
-                id: 2,
-                by: "me".into(),
-                control: Control::Release { lock: "job".into(), force: true },
-            },
-            Call::Control { id: 3, by: "me".into(), control: Control::Run { job: "job".into() } },
-            Call::Query(Query::Export { file: None }),
-            Call::Query(Query::Backup),
-            Call::Internal(vec![1, 3].into()),
-        ] {
-            assert!(matches!(client.call::<()>(&call).await, Err(Error::Refused(_))), "{call:?}");
-        }
-        // The nodes' leases are among the first.
-        for lease in (1..=3).map(LeaseId) {
-            assert!(client.call::<()>(&Call::Submit(Request::Close(lease))).await.is_err());
-        }
-        // A program's lock of the same name is another lock.
-        client.try_lock("job", None).await.unwrap().unwrap().release().await;
-    });
-    assert_eq!(cluster.rows("locks job")[0]["token"], held);
-    assert_eq!(cluster.rows("runs job")[0]["outcome"], "running");
 }
 
 #[test]

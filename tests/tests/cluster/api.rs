@@ -4,43 +4,9 @@ use std::collections::BTreeSet;
 
 use onecron_tests::*;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{TICK, many};
-
-#[test]
-fn every_route_answers_only_the_scopes_that_it_names() {
-    let cluster = Cluster::start("");
-    let [read, lock, admin] = ["read", "lock", "admin"].map(|scope| cluster.api(1, &cluster.token(scope)));
-    let forged = cluster.api(1, cluster.secret().token_for(b"forged").unwrap().expose());
-    let document = admin.get("/v1/openapi.json").json();
-    let mut open_to = [BTreeSet::new(), BTreeSet::new()];
-    for (path, methods) in document["paths"].as_object().unwrap() {
-        for (method, operation) in methods.as_object().unwrap() {
-            let route = format!("{} {path}", method.to_uppercase());
-            let status = |api: &Api| {
-                let (head, mut line) = (api.head(&route.replace(['{', '}'], ""), 0), [0; 12]);
-                block_on(async { api.open(head.as_bytes()).await.read_exact(&mut line).await.unwrap() });
-                str::from_utf8(&line[9..]).unwrap().parse::<u16>().unwrap()
-            };
-            assert_eq!([status(&cluster.api(1, "")), status(&forged)], [401; 2], "{route}");
-            assert!(matches!(status(&admin), 200 | 400 | 404 | 409), "{route}");
-            for ((scope, api), open) in [("read", &read), ("lock", &lock)].into_iter().zip(&mut open_to) {
-                let named = operation["security"].as_array().unwrap().contains(&json!({ "token": [scope] }));
-                assert_eq!(status(api) != 403, named, "{route} with {scope}");
-                open.extend(named.then(|| route.clone()));
-            }
-        }
-    }
-    let [read, lock] = open_to;
-    let secret = ["GET /v1/export", "GET /v1/backup", "GET /v1/tokens"];
-    assert!(
-        read.len() > 10 && read.iter().all(|route| route.starts_with("GET") && !secret.contains(&&**route))
-    );
-    let only_lock =
-        ["DELETE /v1/leases/{lease}", "POST /v1/leases/{lease}/renew", "POST /v1/locks/{name}/acquire"];
-    assert_eq!(Vec::from_iter(lock.difference(&read)), only_lock);
-}
 
 #[test]
 fn jobs_are_applied_paged_run_and_explained() {

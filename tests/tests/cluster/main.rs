@@ -28,6 +28,7 @@ mod placement;
 mod policies;
 mod programs;
 mod repair;
+mod rights;
 mod scale;
 mod secrets;
 

@@ -154,14 +154,7 @@ impl Program {
             error = session.failure(true) => return Err(error),
             _ = standing.wait_for(|standing| standing.lease.is_some()) => {}
         }
-        client
-            .call::<()>(&Call::Register {
-                id: fastrand::u64(..),
-                by: client.label.clone(),
-                program,
-                jobs: specs,
-            })
-            .await?;
+        client.call::<()>(&Call::Register { by: client.label.clone(), program, jobs: specs }).await?;
 
         let abort = CancellationToken::new();
         let process =

@@ -89,13 +89,11 @@ impl<L: Link> Worker<L> {
 
     /// Returns the pause before the next attempt.
     fn fail(&self, error: Error) -> Duration {
-        match error {
-            Error::Refused(mut problems) if !problems.is_empty() => self.reject(problems.swap_remove(0)),
-            error => {
-                self.shared.unreachable.send_replace(Some(error));
-                RETRY_PAUSE
-            }
+        if let Some(problem) = error.lasting_problem() {
+            return self.reject(problem.clone());
         }
+        self.shared.unreachable.send_replace(Some(error));
+        RETRY_PAUSE
     }
 
     /// The leader counts from when it received the request, which is later than `sent`.

@@ -66,7 +66,9 @@ impl Fault {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let code = match error {
-            Error::Unavailable(_) => Code::Unavailable,
+            Error::Unavailable(_) | Error::Unreadable(_) => Code::Unavailable,
+            Error::Unauthenticated(_) => Code::Unauthenticated,
+            Error::Forbidden(_) => Code::Forbidden,
             Error::Refused(_) => Code::Invalid,
             Error::NotFound(_) => Code::NotFound,
             Error::Held(_) => Code::NotGranted,

@@ -81,14 +81,7 @@ async fn own_lease(asked: &Asked) -> Result<LeaseId, Fault> {
         .name
         .parse()
         .map_err(|_| Problem::new("a lease is a number", "pass the one that came with the lock"))?;
-    match asked.caller.holds(&asked.node, LeaseId(lease)).await {
-        Ok(true) => Ok(LeaseId(lease)),
-        Ok(false) => Err(ended()),
-        Err(Error::Refused(mut problems)) if !problems.is_empty() => {
-            Err(Fault::new(Code::Forbidden, problems.swap_remove(0)))
-        }
-        Err(error) => Err(error.into()),
-    }
+    if asked.caller.holds(&asked.node, LeaseId(lease)).await? { Ok(LeaseId(lease)) } else { Err(ended()) }
 }
 
 /// A lock that an operator has asked for is not renewed, and so runs out.
@@ -171,7 +164,7 @@ async fn turn(
         if let Some((_, News::Turn { result, .. })) = news.first() {
             return Ok(*result);
         }
-        caller.check(node, LOCK).map_err(|problem| Fault::new(Code::Unauthenticated, problem))?;
+        caller.check(node, LOCK)?;
         if node.renew(lease).await == Ok(false) {
             return Err(ended());
         }

@@ -275,14 +275,12 @@ async fn admit(
         _ => "",
     });
     let caller = Caller::identify(&node, has_certificate, token).await.map_err(|error| match error {
-        Error::Refused(mut problems) if !problems.is_empty() => {
-            Fault::new(Code::Unauthenticated, problems.swap_remove(0))
-        }
+        Error::Unauthenticated(_) => error,
         // Why there is no majority is not for a stranger to know.
-        _ => Error::unavailable("the token cannot be checked without a majority").into(),
+        _ => Error::unavailable("the token cannot be checked without a majority"),
     })?;
     stranger.welcome(&caller)?;
-    caller.check(&node, scopes).map_err(|problem| Fault::new(Code::Forbidden, problem))?;
+    caller.check(&node, scopes)?;
     let keyed = |key| onecron_schedule::digest((caller.owner(), head.uri.path(), key));
     let id = given("idempotency-key").map_or_else(|| fastrand::u64(..), keyed);
     let label = match head.headers.get(BY_HEADER) {

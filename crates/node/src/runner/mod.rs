@@ -147,12 +147,16 @@ pub fn start(node: &Arc<Node>, claim: Claim, guard: Guard) {
         let (outcome, exit_code) = (ending.outcome, ending.exit_code);
         let reason = ending.reason.as_ref().map(ToString::to_string);
         let took_ms = ending.going.map(|(from, to)| to.since(from).as_millis() as u64);
+        let was_handed_back = matches!(ending.reason, Some(Reason::HandedBack(_)));
         match &ending.reason {
             Some(Reason::CutOff) => tracing::warn!(job, token = token.0, "the run was killed: the lease could not be renewed, and another run could start"),
             Some(Reason::HandedBack(handicap)) => tracing::warn!(job, token = token.0, "the run is handed back: this node {handicap}"),
             _ => {}
         }
         drop(guard.finish(ending));
+        if was_handed_back {
+            return;
+        }
         tracing::info!(job, token = token.0, %outcome, exit_code, reason, took_ms, "run ended");
         if printed > 0 {
             mail::send_output(node, &claim, token, outcome).await;

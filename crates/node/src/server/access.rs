@@ -20,15 +20,19 @@ pub enum Caller {
     Token(TokenDigest, Arc<ApiToken>),
 }
 
-pub fn no_credential() -> Problem {
-    Problem::new("refused: this needs a credential", "`onecron token create` makes a token")
+fn unauthenticated(message: &str) -> Error {
+    Error::Unauthenticated(Problem::new(
+        format!("refused: {message}"),
+        "`onecron token create` makes a new token",
+    ))
 }
 
-fn unknown_token() -> Problem {
-    Problem::new(
-        "refused: the token is not known, or has been revoked",
-        "`onecron token create` makes a new one",
-    )
+fn unknown_token() -> Error {
+    unauthenticated("the token is not known, or has been revoked")
+}
+
+pub fn forbidden(message: &str, hint: &str) -> Error {
+    Error::Forbidden(Problem::new(format!("refused: {message}"), hint))
 }
 
 /// The scopes of which a call needs one.
@@ -55,9 +59,17 @@ pub fn scopes_for(call: &Call) -> &'static [Scope] {
 impl Caller {
     pub async fn identify(node: &Node, has_certificate: bool, token: Option<&str>) -> Result<Self, Error> {
         let Some(token) = token else {
-            return has_certificate.then_some(Self::Secret).ok_or_else(|| no_credential().into());
+            return has_certificate
+                .then_some(Self::Secret)
+                .ok_or_else(|| unauthenticated("this needs a credential"));
         };
-        let digest = token.parse::<AccessToken>()?.digest();
+        let token: AccessToken = token.parse().map_err(Error::Unauthenticated)?;
+        // A client such as curl trusts whatever it is told to, so only the node can tell.
+        if !node.authorities.contains(&token.authority) {
+            return Err(unauthenticated("the token was made under a secret that this node does not have"));
+        }
+
+        let digest = token.digest();
         let mut state = node.replica.state();
         // It may be so new that this replica does not have it yet.
         if state.api_token(&digest).is_none() {
@@ -74,16 +86,16 @@ impl Caller {
     }
 
     /// Made for every call, so that a revocation also ends connections that are open.
-    pub fn check(&self, node: &Node, scopes: &[Scope]) -> Result<(), Problem> {
+    pub fn check(&self, node: &Node, scopes: &[Scope]) -> Result<(), Error> {
         let Self::Token(digest, token) = self else { return Ok(()) };
         node.replica.state().api_token(digest).ok_or_else(unknown_token)?;
         if scopes.iter().any(|scope| token.allows(*scope)) {
             return Ok(());
         }
         let needed = Vec::from_iter(scopes.iter().map(Scope::to_string)).join(" or ");
-        Err(Problem::new(
-            format!("refused: this needs the scope {needed}, which the token {} does not have", token.name),
-            format!("make another with `onecron token create NAME --scope {}`", scopes[0]),
+        Err(forbidden(
+            &format!("this needs the scope {needed}, which the token {} does not have", token.name),
+            &format!("make another with `onecron token create NAME --scope {}`", scopes[0]),
         ))
     }
 
@@ -107,11 +119,9 @@ impl Caller {
             state = Box::pin(node.current()).await?;
         }
         match state.leases().get(&lease) {
-            Some(found) if found.owner != self.owner() => Err(Problem::new(
-                "refused: the lease was opened with another credential",
-                "use the one that opened it",
-            )
-            .into()),
+            Some(found) if found.owner != self.owner() => {
+                Err(forbidden("the lease was opened with another credential", "use the one that opened it"))
+            }
             found => Ok(found.is_some()),
         }
     }

@@ -17,15 +17,16 @@ use crate::{files, node::Node};
 pub(super) async fn register(
     node: &Node,
     caller: &Caller,
-    id: u64,
     label: &str,
     program: &str,
     jobs: &[ProgramJob],
 ) -> Result<(), Error> {
     let file = crate::blocking(|| CronFile::of_program(program, jobs)).map_err(Error::Refused)?;
     // They would have the nodes call any address that the nodes can reach.
-    if file.jobs().any(|job| job.options().notify.is_some() || job.options().ping.is_some()) {
-        caller.check(node, &[Scope::Admin]).map_err(|problem| problem.in_file("`notify` and `ping`"))?;
+    let calls_urls = file.jobs().any(|job| job.options().notify.is_some() || job.options().ping.is_some());
+    if calls_urls && !caller.has(Scope::Admin) {
+        let hint = "leave them out, or use a token with that scope";
+        return Err(super::access::forbidden("`notify` and `ping` need the scope admin", hint));
     }
     let state = node.current().await?;
     let current = state.file(&file.name).and_then(|file| file.source.as_ref());
@@ -38,7 +39,8 @@ pub(super) async fn register(
     }
     if current.is_none_or(|current| current.hash != file.hash) {
         let change = FileChange { name: file.name.clone(), file: Some(file), origin: Origin::Operator };
-        node.operate(id, caller.signature(label), Action::SetFiles(vec![change])).await?;
+        // Not an id of the caller's choice, with which it could make an operator's change pass for a repeat.
+        node.operate(fastrand::u64(..), caller.signature(label), Action::SetFiles(vec![change])).await?;
     }
     Ok(())
 }

@@ -27,8 +27,8 @@ pub(super) fn reply(result: Result<impl Serialize, Error>) -> Vec<u8> {
     codec::encode(&result)
 }
 
-fn refuse(problem: Problem) -> Vec<u8> {
-    reply(Err::<(), _>(problem.into()))
+fn refuse(error: impl Into<Error>) -> Vec<u8> {
+    reply(Err::<(), _>(error.into()))
 }
 
 pub(super) fn unreadable(error: &std::io::Error) -> Problem {
@@ -50,6 +50,9 @@ pub(super) async fn answer(node: &Arc<Node>, Line { caller, is_peer, agent }: &L
     if let Err(problem) = caller.check(node, access::scopes_for(&call)) {
         return refuse(problem);
     }
+    if matches!(call, Call::Internal(_)) && caller.owner().is_some() {
+        return refuse(access::forbidden("a token cannot speak as a node", "nodes use the secret"));
+    }
     match call {
         Call::Submit(request) => reply(routed(node, leases::submit(node, caller, request).await)),
         Call::Renew(lease) => reply(routed(node, leases::renew(node, caller, lease).await)),
@@ -65,8 +68,8 @@ pub(super) async fn answer(node: &Arc<Node>, Line { caller, is_peer, agent }: &L
             agent.take_answers(answers);
             reply(Ok(()))
         }
-        Call::Register { id, by, program, jobs } => {
-            reply(Box::pin(apply::register(node, caller, id, &by, &program, &jobs)).await)
+        Call::Register { by, program, jobs } => {
+            reply(Box::pin(apply::register(node, caller, &by, &program, &jobs)).await)
         }
         Call::Query(query) => Box::pin(queries::answer(node, caller, query)).await,
         Call::Control { id, by, control } => {
@@ -77,9 +80,6 @@ pub(super) async fn answer(node: &Arc<Node>, Line { caller, is_peer, agent }: &L
         }
         Call::Apply { id, by, upload } => {
             reply(Box::pin(apply::apply(node, id, caller.signature(&by), upload)).await)
-        }
-        Call::Internal(_) if caller.owner().is_some() => {
-            refuse(Problem::new("refused: a token cannot speak as a node", "nodes use the secret"))
         }
         Call::Output { node: name, token, offset } => {
             reply(Box::pin(fetch_output(node, &name, token, offset)).await)

@@ -2,7 +2,7 @@
 
 use onecron_client::{Error, api::Routed};
 use onecron_core::{
-    Problem, limits,
+    limits,
     model::{LeaseId, News},
     request::{Applicant, Command, Request, Response},
 };
@@ -14,7 +14,7 @@ use crate::node::Node;
 
 pub async fn submit(node: &Node, caller: &Caller, mut request: Request) -> Result<Response, Error> {
     let forbidden =
-        || Err(Problem::new("a client cannot submit this", "it is for nodes, or past a limit").into());
+        || Err(super::access::forbidden("a client cannot submit this", "it is for nodes, or past a limit"));
     let lease = match &mut request {
         Request::Open(open) => {
             match &mut open.applicant {

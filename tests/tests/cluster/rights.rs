@@ -1,0 +1,292 @@
+//! Every operation, on the wire and over HTTP, with every kind of credential.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use onecron_client::{
+    AccessToken, Error,
+    api::{Call, Control, Query, Routed, Upload},
+    codec,
+    trust::Dialer,
+    wire::{Connection, Hello},
+};
+use onecron_core::{
+    Time,
+    model::{Epoch, LeaseId, Profile, Scope, Settings, Token},
+    request::{Action, Applicant, Batch, Command, Open, Operation, Request, Response},
+};
+use onecron_schedule::ProgramJob;
+use onecron_tests::*;
+use tokio::io::AsyncReadExt;
+
+/// The scopes that may do something. This is written out here, apart from the product's own table.
+type Allowed = &'static [&'static str];
+
+const ANY: Allowed = &["read", "lock", "admin"];
+const READ: Allowed = &["read", "admin"];
+const LOCK: Allowed = &["lock", "admin"];
+const ADMIN: Allowed = &["admin"];
+const NO_TOKEN: Allowed = &[];
+
+/// `{x}` stands for something that does not exist, and `{lease}` for a lease of the operator's.
+const ROUTES: &[(&str, Allowed)] = &[
+    ("GET /", READ),
+    ("GET /main.js", READ),
+    ("GET /metrics", READ),
+    ("GET /v1/status", READ),
+    ("GET /v1/jobs", READ),
+    ("GET /v1/runs", READ),
+    ("GET /v1/jobs/{x}/why", READ),
+    ("GET /v1/jobs/{x}/output", READ),
+    ("GET /v1/audit", READ),
+    ("GET /v1/next", READ),
+    ("GET /v1/events", READ),
+    ("GET /v1/locks", ANY),
+    ("GET /v1/locks/{x}", ANY),
+    ("GET /v1/locks/{x}/fence", ANY),
+    ("GET /v1/scopes", ANY),
+    ("GET /v1/ca", ANY),
+    ("GET /v1/openapi.json", ANY),
+    ("GET /absent", ANY),
+    ("POST /v1/locks/{x}/acquire", LOCK),
+    ("POST /v1/leases/{x}/renew", LOCK),
+    ("DELETE /v1/leases/{x}", LOCK),
+    ("POST /v1/leases/{lease}/renew", NO_TOKEN),
+    ("DELETE /v1/leases/{lease}", NO_TOKEN),
+    ("GET /v1/export", ADMIN),
+    ("GET /v1/backup", ADMIN),
+    ("GET /v1/tokens", ADMIN),
+    ("POST /v1/tokens", ADMIN),
+    ("DELETE /v1/tokens/{x}", ADMIN),
+    ("POST /v1/apply", ADMIN),
+    ("POST /v1/pause", ADMIN),
+    ("POST /v1/resume", ADMIN),
+    ("POST /v1/jobs/{x}/run", ADMIN),
+    ("POST /v1/jobs/{x}/kill", ADMIN),
+    ("POST /v1/jobs/{x}/pause", ADMIN),
+    ("POST /v1/jobs/{x}/resume", ADMIN),
+    ("POST /v1/jobs/{x}/backfill", ADMIN),
+    ("POST /v1/locks/{x}/release", ADMIN),
+    ("POST /v1/locks/{x}/reset", ADMIN),
+    ("POST /v1/nodes/{x}/drain", ADMIN),
+    ("POST /v1/nodes/{x}/resume", ADMIN),
+    ("DELETE /v1/nodes/{x}", ADMIN),
+    ("DELETE /v1/programs/{x}", ADMIN),
+];
+
+/// `others` is a lease of the operator's.
+fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
+    let x = || "9999".to_owned();
+    let control = |control| (Call::Control { id: fastrand::u64(..), by: "me".into(), control }, ADMIN);
+    let query = |query, allowed| (Call::Query(query), allowed);
+    let batch =
+        |lease, commands| Call::Submit(Request::Batch(Batch { lease, number: 1, heard: 0, commands }));
+    let register = |options: &str| {
+        let job = ProgramJob {
+            name: "j".into(),
+            schedule: "@yearly".into(),
+            options: options.into(),
+            timezone: "".into(),
+        };
+        Call::Register { by: "me".into(), program: format!("p{}", fastrand::u32(..)), jobs: vec![job] }
+    };
+    let open = |applicant| Call::Submit(Request::Open(Open::new(applicant, Duration::from_secs(1))));
+    let node = Applicant::Node {
+        name: "n9".parse().unwrap(),
+        epoch: Epoch::default(),
+        profile: Profile::default(),
+        settings: Settings { timezone: "UTC".into(), dry_run: false },
+        format: onecron_core::FORMAT,
+    };
+    let upload = Upload {
+        path: x(),
+        name: x(),
+        may_be_new: true,
+        system: false,
+        text: String::new(),
+        allow_empty: false,
+        dry_run: true,
+    };
+    let operation = Operation { id: 1, by: "me".into(), action: Action::Resume { job: None } };
+    let absent = LeaseId(9_999);
+
+    vec![
+        query(Query::Status, READ),
+        query(Query::Jobs, READ),
+        query(Query::Runs { job: None, limit: 1 }, READ),
+        query(Query::Firing { job: x(), scheduled: Time::default() }, READ),
+        query(Query::Run { job: x(), token: None }, READ),
+        query(Query::Why { job: x(), time: None }, READ),
+        query(Query::Audit { since: Duration::ZERO }, READ),
+        query(Query::Backfill { job: x(), from: x(), to: x(), force: false }, READ),
+        (Call::Output { node: "n1".parse().unwrap(), token: Token(1), offset: 0 }, READ),
+        query(Query::Locks { name: None }, ANY),
+        query(Query::Search { text: x() }, ANY),
+        query(Query::Fence { name: x(), token: Token(1) }, ANY),
+        query(Query::Authority, ANY),
+        query(Query::Export { file: None }, ADMIN),
+        query(Query::Tokens, ADMIN),
+        query(Query::Backup, ADMIN),
+        control(Control::Run { job: x() }),
+        control(Control::Kill { job: x() }),
+        control(Control::Pause { job: Some(x()), period: None }),
+        control(Control::Resume { job: None }),
+        control(Control::Backfill { job: x(), from: x(), to: x(), force: false }),
+        control(Control::Release { lock: x(), force: true }),
+        control(Control::Reset { lock: x() }),
+        control(Control::Drain { node: x(), drained: true }),
+        control(Control::Remove { node: x() }),
+        control(Control::RevokeToken { name: x() }),
+        control(Control::Forget { program: x() }),
+        (Call::Apply { id: 2, by: "me".into(), upload }, ADMIN),
+        (Call::CreateToken { id: 3, by: "me".into(), name: "".into(), scopes: [Scope::Read].into() }, ADMIN),
+        (open(Applicant::Client { label: "me".into() }), LOCK),
+        (batch(absent, Vec::new()), LOCK),
+        (Call::Submit(Request::Close(absent)), LOCK),
+        (Call::Renew(absent), LOCK),
+        (Call::News { lease: absent, after: 0 }, LOCK),
+        (Call::Offers(absent), LOCK),
+        (Call::Answers(Vec::new()), LOCK),
+        (register(""), LOCK),
+        (register("notify=http://127.0.0.1:1"), ADMIN),
+        (register("ping=http://127.0.0.1:1"), ADMIN),
+        (batch(others, Vec::new()), NO_TOKEN),
+        (Call::Submit(Request::Close(others)), NO_TOKEN),
+        (Call::Renew(others), NO_TOKEN),
+        (Call::News { lease: others, after: 0 }, NO_TOKEN),
+        (Call::Offers(others), NO_TOKEN),
+        (batch(absent, vec![Command::Booted("x".repeat(5_000))]), NO_TOKEN),
+        (open(node), NO_TOKEN),
+        (Call::Submit(Request::Operate(operation)), NO_TOKEN),
+        (Call::Submit(Request::Expire(others)), NO_TOKEN),
+        (Call::Submit(Request::Tick), NO_TOKEN),
+        (Call::Submit(Request::Recovered { from: Time::default() }), NO_TOKEN),
+        (Call::Submit(Request::Delivered(Vec::new())), NO_TOKEN),
+        (Call::Internal(codec::encode(&4_u8).into()), NO_TOKEN),
+    ]
+}
+
+#[derive(Debug, PartialEq, Eq, Clone, Copy)]
+enum Verdict {
+    /// It got past the guards, and may then have failed for its input.
+    Admitted,
+    Forbidden,
+    Unauthenticated,
+}
+
+impl Verdict {
+    fn of_call<T>(result: Result<T, Error>) -> Self {
+        match result {
+            Err(Error::Unauthenticated(_)) => Self::Unauthenticated,
+            Err(Error::Forbidden(_)) => Self::Forbidden,
+            _ => Self::Admitted,
+        }
+    }
+
+    fn of_route(api: &Api, route: &str) -> Self {
+        // Only the status line is read, since a stream of events never ends.
+        let mut line = [0; 12];
+        block_on(async {
+            api.open(api.head(route, 0).as_bytes()).await.read_exact(&mut line).await.unwrap()
+        });
+        match &line[9..] {
+            b"401" => Self::Unauthenticated,
+            b"403" => Self::Forbidden,
+            _ => Self::Admitted,
+        }
+    }
+}
+
+/// Trusts the cluster as it is now, whatever the token says, as curl does.
+fn connect(api: &Api, token: &str) -> Result<Connection, Error> {
+    let hello = Hello::Client { token: Some(token.to_owned()).filter(|token| !token.is_empty()) };
+    block_on(Connection::open(&api.address, &api.dialer, hello))
+}
+
+/// Returns a cluster whose secret has been rotated as the manual says, and an admin token from before that.
+fn rotated_cluster() -> (Cluster, String) {
+    let mut cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
+    let token = cluster.ok("token create rotated --scope admin").trim().to_owned();
+    let (old, new) = (cluster.read("secret"), Ran::of(onecron().arg("secret")).stdout);
+
+    for (secret, status) in [(format!("{old}\n{new}"), 200), (new, 401)] {
+        cluster.stop_all();
+        cluster.write("secret", &secret);
+        cluster.start_all();
+        assert_eq!(cluster.api(1, &token).get("/v1/jobs").status, status);
+    }
+    (cluster, token)
+}
+
+#[test]
+fn every_operation_admits_exactly_the_credentials_that_it_should() {
+    let (cluster, rotated) = rotated_cluster();
+    let revoked = cluster.ok("token create revoked --scope admin").trim().to_owned();
+    let opened_before_revocation = connect(&cluster.api(1, ""), &revoked);
+    cluster.ok("token revoke revoked");
+    let forged = cluster.secret().token_for(b"forged").unwrap().expose().to_owned();
+
+    let open = Open::new(Applicant::Client { label: "operator".into() }, Duration::from_secs(3_600));
+    let opened: Routed<Response> =
+        block_on(cluster.client().call(&Call::Submit(Request::Open(open)))).unwrap();
+    let Response::Opened { lease, .. } = opened.reply else { panic!("{opened:?}") };
+
+    let good = ["read", "lock", "admin"].map(|scope| (scope, cluster.token(scope)));
+    let bad = [("none", String::new()), ("revoked", revoked), ("rotated", rotated), ("forged", forged)];
+    for (name, token) in good.iter().chain(&bad) {
+        let expected = |allowed: Allowed| match (ANY.contains(name), allowed.contains(name)) {
+            (false, _) => Verdict::Unauthenticated,
+            (true, false) => Verdict::Forbidden,
+            (true, true) => Verdict::Admitted,
+        };
+        let api = cluster.api(1, token);
+        for (route, allowed) in ROUTES {
+            let route = route.replace("{x}", "9999").replace("{lease}", &lease.to_string());
+            assert_eq!(Verdict::of_route(&api, &route), expected(allowed), "{route} with {name}");
+        }
+
+        let fresh = connect(&api, token);
+        assert_eq!(fresh.is_ok(), ANY.contains(name), "connecting with {name}");
+        let connection = if *name == "revoked" { &opened_before_revocation } else { &fresh };
+        for (call, allowed) in calls(lease) {
+            let result =
+                connection.as_ref().map_err(Error::clone).and_then(|open| block_on(open.call::<()>(&call)));
+            assert_eq!(Verdict::of_call(result), expected(allowed), "{call:?} with {name}");
+        }
+    }
+
+    let admin: AccessToken = good[2].1.parse().unwrap();
+    let hello =
+        Hello::Peer { cluster: 0, to: 0, to_name: "n1".parse().unwrap(), from_address: String::new() };
+    let as_peer = block_on(Connection::open(&cluster.address(1), &Dialer::new(admin.into()).unwrap(), hello));
+    assert_eq!(Verdict::of_call(as_peer), Verdict::Unauthenticated);
+
+    assert_table_has_every_route(&cluster.api(1, &good[2].1));
+}
+
+fn assert_table_has_every_route(admin: &Api) {
+    let document = admin.get("/v1/openapi.json").json();
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        let path =
+            Vec::from_iter(path.split('/').map(|part| if part.starts_with('{') { "{x}" } else { part }))
+                .join("/");
+        for (method, operation) in methods.as_object().unwrap() {
+            let route = format!("{} {path}", method.to_uppercase());
+            let (_, allowed) = ROUTES.iter().find(|(known, _)| *known == route).expect(&route);
+
+            let documented = operation["security"].as_array().unwrap().iter();
+            let documented = documented.map(|scopes| scopes["token"][0].as_str().unwrap()).chain(["admin"]);
+            assert_eq!(
+                BTreeSet::from_iter(documented),
+                BTreeSet::from_iter(allowed.iter().copied()),
+                "{route}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_reply_that_cannot_be_read_is_no_refusal() {
+    let cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
+    let misread = block_on(cluster.client().call::<()>(&Call::Query(Query::Status)));
+    assert!(matches!(misread, Err(Error::Unreadable(_))), "{misread:?}");
+}
