@@ -14,7 +14,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, pr
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Mark, Ran, children_of, is_suspended, marks, onecron, relay::Relay, until, wait};
+use crate::{Mark, Ran, children_of, is_alive, is_suspended, marks, onecron, relay::Relay, until, wait};
 
 /// Tests that load the machine, or judge timing, have it to themselves.
 static MACHINE: RwLock<()> = RwLock::new(());
@@ -267,7 +267,8 @@ impl Cluster {
     pub fn limit_descriptors(&self, pid: u32, count: Option<u64>) {
         let maximum = getrlimit(Resource::Nofile).maximum;
         let limit = Rlimit { current: count.or(maximum), maximum };
-        prlimit(Pid::from_raw(pid as i32), Resource::Nofile, limit).unwrap();
+        let result = prlimit(Pid::from_raw(pid as i32), Resource::Nofile, limit);
+        assert!(result.is_ok() || !is_alive(pid), "{result:?}");
     }
 
     /// Waits until `status` and the node's readiness probe both say why it takes no firings.

@@ -20,14 +20,13 @@ const ESCAPES: [(&str, &str); 7] = [
 /// This one needs root.
 const SU: (&str, &str) = ("su", "su nobody -s /bin/sh -c '{work}'; true");
 
-/// Notes its process id under a name, after noting which of the earlier ones are still alive.
-pub const WORK: &str = r#"#!/bin/sh
+const WORK: &str = r#"#!/bin/sh
 pids=$(dirname "$0")/pids
-for pid in $(cat "$pids/$1" 2>/dev/null); do
-    if grep -qs '^State:.[^Z]' /proc/$pid/status; then echo "$1 $pid" >> "$pids/overlaps"; fi
+for pid in $(tail -n 5 "$pids/$1"); do
+    if grep -aqs '^sleep.6000' /proc/$pid/cmdline; then echo "$1 $pid" >> "$pids/overlaps"; fi
 done
 echo $$ >> "$pids/$1"
-exec sleep 600
+exec sleep 6000
 "#;
 
 /// Which kind of containment is tried, and whether the test is root.
@@ -43,6 +42,21 @@ pub fn escapes(as_root: bool) -> impl Iterator<Item = (&'static str, &'static st
     ESCAPES.into_iter().chain(as_root.then_some(SU))
 }
 
+impl Cluster {
+    /// Makes `work NAME` a command for these names. It notes its processes in `pids/NAME`, and those
+    /// of earlier runs that it finds alive in `pids/overlaps`.
+    pub fn install_work<'a>(&self, names: impl IntoIterator<Item = &'a str>) {
+        if !self.path("work").exists() {
+            self.write_program("work", WORK);
+            self.open_to_all("pids");
+        }
+        for name in names {
+            self.write(&format!("pids/{name}"), "");
+            self.set_mode(&format!("pids/{name}"), 0o666);
+        }
+    }
+}
+
 /// A cluster, and all escapes to run on it.
 pub struct Escapes {
     pub cluster: Cluster,
@@ -56,8 +70,6 @@ impl Escapes {
             Trial::Session | Trial::SessionAsRoot => |_| "env ONECRON_NO_CGROUP=1".into(),
         };
         let cluster = Setup { wrapper: Some(wrapper), ..Setup::default() }.relayed().start("");
-        cluster.write_program("work", WORK);
-        cluster.open_to_all("pids");
         Self { cluster, trial }
     }
 
@@ -65,9 +77,7 @@ impl Escapes {
     fn commands(&self, stop: &str) -> Vec<(String, String)> {
         let command = |(escape, command): (&str, &str)| {
             let name = format!("{stop}-{escape}");
-            let pids = format!("pids/{name}");
-            self.cluster.write(&pids, "");
-            self.cluster.set_mode(&pids, 0o666);
+            self.cluster.install_work([name.as_str()]);
 
             let work = format!("{} {name}", self.cluster.path("work").display());
             (name, command.replace("{work}", &work))

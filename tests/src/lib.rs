@@ -20,7 +20,7 @@ use std::{
 
 pub use cluster::{Cluster, Setup};
 pub use disk::Disk;
-pub use escapes::{Escapes, Trial, WORK, escapes};
+pub use escapes::{Escapes, Trial, escapes};
 pub use http::{Answer, Api};
 pub use marks::{Mark, assert_each_once, shares};
 pub use mocks::{HttpRequest, HttpServer, SmtpServer};

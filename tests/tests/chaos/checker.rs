@@ -1,4 +1,4 @@
-//! Judges a run by what its jobs wrote. History is consulted only to explain the gaps.
+//! Judges a run by what its jobs wrote, and by which processes are alive. History is consulted only to explain the gaps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -68,5 +68,34 @@ pub fn check(cluster: &Cluster) -> String {
     assert_eq!(cluster.json("audit")["ok"], true);
     let locks = tokens.len() - runs.len();
     assert!(locks > 0, "the named lock was never granted");
-    format!("{firings} firings and {locks} named locks: no double, no overlap; gaps, all explained: {gaps:?}")
+    let escapers = check_processes(cluster);
+    format!(
+        "{firings} firings, {locks} named locks and {escapers} escaping processes: \
+         no double, no overlap, no survivor; gaps, all explained: {gaps:?}"
+    )
+}
+
+/// No run met a live process of an earlier one, and none is left once all runs are said to be over.
+/// Returns how many there were.
+fn check_processes(cluster: &Cluster) -> usize {
+    assert_eq!(cluster.read("pids/overlaps"), "", "a process outlived its lock");
+
+    cluster.ok("pause --all");
+    for job in cluster.rows("jobs") {
+        cluster.ok(&format!("kill {}", job["name"].as_str().unwrap()));
+    }
+    cluster.says("status", " 0 running");
+
+    let mut count = 0;
+    for (name, _) in escapes(true) {
+        let pids = cluster.read(&format!("pids/{name}"));
+        assert!(!pids.is_empty(), "{name} never ran");
+        count += pids.lines().count();
+
+        for pid in pids.lines() {
+            let command = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            assert_ne!(command, b"sleep\x006000\0", "process {pid} of {name} has survived");
+        }
+    }
+    count
 }

@@ -20,6 +20,10 @@ pub enum Fault {
     PowerCut,
     PowerCutOfAll,
     FullDisk,
+    StalledDisk,
+    /// The node, or its warden, can open nothing more.
+    NoDescriptors,
+    StuckWarden,
     /// A fourth voter joins, or is removed.
     Membership,
     Wipe,
@@ -27,7 +31,7 @@ pub enum Fault {
 
 use Fault::*;
 
-const ALL: [Fault; 13] = [
+const ALL: [Fault; 16] = [
     Kill,
     Freeze,
     Partition,
@@ -39,13 +43,17 @@ const ALL: [Fault; 13] = [
     PowerCut,
     PowerCutOfAll,
     FullDisk,
+    StalledDisk,
+    NoDescriptors,
+    StuckWarden,
     Membership,
     Wipe,
 ];
 
 pub struct Chaos {
-    pub cluster: Cluster,
+    /// They come first, so that they are thawed before the nodes are killed.
     pub disks: Vec<Disk>,
+    pub cluster: Cluster,
     pub random: fastrand::Rng,
     pub struck: BTreeMap<Fault, u64>,
 }
@@ -72,11 +80,25 @@ impl Chaos {
 
     fn strike(&mut self, fault: Fault, node: usize) {
         let (cluster, others) = (&mut self.cluster, (1..=4).filter(|other| *other != node));
+        // A process that waits for a frozen disk does not die, and neither does the disk fill.
+        if matches!(fault, Kill | PowerCut | PowerCutOfAll | FullDisk) {
+            self.disks.iter().for_each(Disk::thaw);
+        }
         let is_up = cluster.running().contains(&node);
         match fault {
             Kill if is_up => cluster.kill(node),
             Freeze if is_up => cluster.signal(cluster.pid(node), Signal::STOP),
-            Kill | Freeze => {}
+            NoDescriptors if is_up => {
+                let victims = [cluster.pid(node)].into_iter().chain(children_of(cluster.pid(node)));
+                cluster.limit_descriptors(self.random.choice(Vec::from_iter(victims)).unwrap(), Some(3));
+            }
+            StuckWarden if is_up => {
+                for warden in children_of(cluster.pid(node)) {
+                    cluster.signal_if_alive(warden, Signal::STOP);
+                }
+            }
+            Kill | Freeze | NoDescriptors | StuckWarden => {}
+            StalledDisk => self.disks[node - 1].freeze(),
             Partition | LeaderAlone => others.for_each(|other| {
                 [(node, other), (other, node)].into_iter().for_each(|(from, to)| network::lose(from, to, 1.0))
             }),
@@ -106,6 +128,7 @@ impl Chaos {
 
     fn heal(&mut self) {
         network::heal();
+        self.disks.iter().for_each(Disk::thaw);
         self.disks.iter().for_each(Disk::make_room);
         let cluster = &mut self.cluster;
         let members = if cluster.path("disk4/data").exists() { 4 } else { 3 };
@@ -113,9 +136,13 @@ impl Chaos {
         wait("the cluster is whole again", || {
             let running = cluster.running();
             for node in 1..=members {
-                match running.contains(&node) {
-                    true => cluster.signal(cluster.pid(node), Signal::CONT),
-                    false => cluster.spawn(node, cluster.serve(node)),
+                if !running.contains(&node) {
+                    cluster.spawn(node, cluster.serve(node));
+                    continue;
+                }
+                for pid in [cluster.pid(node)].into_iter().chain(children_of(cluster.pid(node))) {
+                    cluster.signal_if_alive(pid, Signal::CONT);
+                    cluster.limit_descriptors(pid, None);
                 }
             }
             let status = cluster.cli("status --json");

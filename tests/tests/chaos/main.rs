@@ -26,7 +26,15 @@ fn jobs(quick: u64) -> String {
     let slow_jobs = slow_jobs.map(|(name, period, options, steps)| {
         format!("[{name} {options}]\n@every {period}s {}\n", slow(steps))
     });
-    (0..quick).map(|n| format!("[quick{n}]\n@every 1s {WRITE}\n")).chain(slow_jobs).collect()
+    // These never end by themselves. Each run looks for live processes of the runs before it.
+    let escaping = escapes(true).zip(["timeout=2s", "overlap=replace"].iter().cycle());
+    let escaping = escaping.map(|((name, command), options)| {
+        let command = command.replace("{work}", &format!("{{dir}}/work {name}"));
+        format!("[{name} {options}]\n@every 4s {WRITE}; {command}\n")
+    });
+
+    let quick_jobs = (0..quick).map(|n| format!("[quick{n}]\n@every 1s {WRITE}\n"));
+    quick_jobs.chain(slow_jobs).chain(escaping).collect()
 }
 
 #[test]
@@ -39,10 +47,16 @@ fn no_fault_doubles_overlaps_or_hides_a_firing() {
     let setup = Setup {
         network: Some(network::PREFIX),
         wrapper: Some(network::inside),
-        ..Setup::each(&["--data disk1/data", "--data disk2/data", "--data disk3/data", "--data disk4/data"])
+        ..Setup::each(&[
+            "--data disk1/data",
+            "--data disk2/data --no-cgroup",
+            "--data disk3/data",
+            "--data disk4/data --no-cgroup",
+        ])
     };
     let mut cluster = setup.prepare(&jobs(setting("CHAOS_JOBS", 20)));
     let disks = (1..=4).map(|node| Disk::mounted_at(cluster.path(&format!("disk{node}")))).collect();
+    cluster.install_work(escapes(true).map(|(name, _)| name));
     cluster.start_all();
     // Three programs compete for one lock all the while.
     let caller = "while :; do onecron lock x --lease 2s --wait 5s -- sh -c \

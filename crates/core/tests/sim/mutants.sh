@@ -29,3 +29,5 @@ mutant "a new leader that does not wait out the leases" together src/deadlines.r
     's/or_insert(Deadline::At(now + lease.term))/or_insert(Deadline::At(now + lease.term \/ 4))/'
 mutant "a lock freed while its cut-off run may go on" together src/state/leases.rs 's/ && run.stop_by <= now)/)/'
 mutant "a claim without its request id" 'silent|stuck' src/state/leases.rs 's/if batch.number > lease.batch {/if true {/'
+mutant "a run that is handed back and forgotten" silent src/state/endings.rs \
+    's/return self.enqueue(run.task, self.now, Some(run.node));/return;/'

@@ -55,6 +55,8 @@ pub struct Node {
     epoch: Epoch,
     pub agreed: Option<Agreed>,
     pub replica: State,
+    /// Until then it is alive, and cannot start a run.
+    pub unfit_until: Time,
     scheduler: Scheduler,
     lease: Option<LeaseId>,
     safe_until: Time,
@@ -66,20 +68,24 @@ pub struct Node {
     holds: BTreeMap<Token, Hold>,
 }
 
-struct Machine<'a>(&'a BTreeMap<Token, Hold>, Agreed);
+struct Machine<'a> {
+    holds: &'a BTreeMap<Token, Hold>,
+    agreed: Agreed,
+    knows_it_is_unfit: bool,
+}
 
 impl Host for Machine<'_> {
     fn cannot_run(&self, _: &onecron_schedule::Job) -> Option<String> {
-        None
+        self.knows_it_is_unfit.then(|| Handicap::StalledDisk.to_string())
     }
 
     fn guesses_time(&self) -> bool {
-        !self.1.by_majority
+        !self.agreed.by_majority
     }
 
     fn going_since(&self, token: Token) -> Option<Time> {
-        let Phase::Going { since, .. } = self.0.get(&token)?.phase else { return None };
-        Some(Time::from_micros(since.micros() + self.1.lead))
+        let Phase::Going { since, .. } = self.holds.get(&token)?.phase else { return None };
+        Some(Time::from_micros(since.micros() + self.agreed.lead))
     }
 }
 
@@ -94,6 +100,7 @@ impl Node {
             epoch: Epoch { store: index as u64, start, lease: 0 },
             agreed: None,
             replica,
+            unfit_until: Time::MIN,
             scheduler,
             lease: None,
             safe_until: Time::MIN,
@@ -160,7 +167,10 @@ impl Node {
             .get(&self.name)
             .is_some_and(|own| own.lease.is_some() && own.lease == self.lease);
         if let Some((now, agreed)) = self.cluster_time(env.now).zip(self.agreed).filter(|_| current) {
-            let orders = self.scheduler.poll(&self.replica, now, &Machine(&self.holds, agreed));
+            // Its probes lag behind, so it still makes some claims that it must hand back.
+            let knows_it_is_unfit = env.now < self.unfit_until && env.chance(0.7);
+            let machine = Machine { holds: &self.holds, agreed, knows_it_is_unfit };
+            let orders = self.scheduler.poll(&self.replica, now, &machine);
             self.queue.extend(orders.into_iter().map(|order| Pending {
                 command: order.command,
                 key: Some(order.key),
@@ -195,6 +205,9 @@ impl Node {
             hold.revoked |= hold.claim.is_some() && self.replica.is_revoked(token);
             if hold.phase == Phase::Granted && hold.revoked {
                 self.end(token, Ending::new(Outcome::Killed, Some(Reason::Replaced)));
+            } else if hold.phase == Phase::Granted && hold.claim.is_some() && env.now < self.unfit_until {
+                env.tell(format_args!("{} hands run {token} back", self.name));
+                self.end(token, Ending::handed_back(Handicap::StalledDisk));
             } else if hold.phase == Phase::Granted && self.lease.is_some() && env.now < self.safe_until {
                 let (job, task) = match &hold.claim {
                     Some(claim) => (&*claim.name, claim.task.clone()),

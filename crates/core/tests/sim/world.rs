@@ -154,13 +154,17 @@ impl World {
     fn strike(&mut self, tick: u32) {
         let random = &mut self.env.random;
         let (node, until) = (random.usize(..3), self.env.now + TICK * random.u32(1..160));
-        let (victims, fault) = match random.u8(..10) {
+        let (victims, fault) = match random.u8(..11) {
             0 | 1 => (node..node + 1, Fault::Down),
             2 => (0..3, Fault::Down),
             3 => (node..node + 1, Fault::Frozen),
             4 | 5 => (node..node + 1, Fault::CutOff),
             6 => (node..node + 1, Fault::Deaf),
             7 => return self.leader = None,
+            8 => {
+                self.nodes[node].unfit_until = until.min(START + TICK * TROUBLE);
+                return self.env.tell(format_args!("n{node} is unfit until {until:?}"));
+            }
             _ => {
                 self.errors = [0; 3];
                 self.errors[node] = [2, -2, -4, 30, -30, 86_400, -86_400][random.usize(..7)] * 1_000_000;
