@@ -23,7 +23,7 @@ fn a_job_sees_crons_environment_and_the_assignments_above_it() {
     let (one, two) = (environment(&cluster, "one"), environment(&cluster, "two"));
     let names: Vec<_> =
         one.keys().map(String::as_str).filter(|name| !["_", "SHLVL", "OLDPWD"].contains(name)).collect();
-    let expected = "A B HOME LOGNAME MAILTO MARKS ONECRON_ATTEMPT ONECRON_FENCE ONECRON_JOB ONECRON_NODE ONECRON_SCHEDULED PATH PWD SHELL USER";
+    let expected = "A B HOME LOGNAME MAILTO MARKS ONECRON_ATTEMPT ONECRON_FENCE ONECRON_JOB ONECRON_KEEPER ONECRON_NODE ONECRON_SCHEDULED PATH PWD SHELL USER";
     assert_eq!(names.join(" "), expected);
     assert_eq!(
         [&one["A"], &one["B"], &one["PATH"], &one["SHELL"], &two["A"]],

@@ -123,7 +123,7 @@ fn the_same_file_under_another_name_does_not_double_its_jobs() {
     cluster.set_flags(4, "--jobs copy.cron");
     cluster.up([4]);
     cluster.says("status", "drift: n4's copy of copy.cron");
-    cluster.cli("apply copy.cron").expect(1, "--as jobs.cron");
+    cluster.cli("apply copy.cron").expect(1, "no file named `copy.cron`; it has jobs.cron");
     assert_eq!(cluster.rows("jobs").len(), 1);
 }
 
@@ -131,7 +131,7 @@ fn the_same_file_under_another_name_does_not_double_its_jobs() {
 fn an_edit_keeps_the_lock_and_history_and_creates_no_past_firing() {
     let line = |schedule, word| format!("{schedule} {{mark}} {word}; until [ -e go ]; do sleep 0.1; done");
     let cluster = Cluster::start(&line(NEVER, "old"));
-    cluster.ok("run sleep");
+    cluster.ok(&format!("run {}", cluster.rows("jobs")[0]["name"].as_str().unwrap()));
     let token = cluster.run_with("sleep", "running")["token"].clone();
     cluster.set_jobs(&line(NEVER, "new"));
     let edited = now() as i64;

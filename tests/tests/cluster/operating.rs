@@ -5,13 +5,15 @@ use onecron_tests::*;
 use crate::TICK;
 
 #[test]
-fn a_job_is_found_by_any_unique_part_of_its_name_or_command() {
+fn a_job_to_look_at_is_found_by_any_unique_part_of_its_name_or_command() {
     let cluster = Cluster::start(&format!(
         "[backup-db]\n{NEVER} echo pg_dump\n[backup-files]\n{NEVER} echo rsync; exit 7"
     ));
-    assert_eq!(cluster.ok("run PG_DUMP --wait"), "pg_dump\n");
-    cluster.cli("run files --wait").expect(7, "rsync");
-    cluster.cli("run backup").expect(1, "name one: backup-db, backup-files");
+    cluster.ok("run backup-db --wait");
+    cluster.cli("run backup-files --wait").expect(7, "rsync");
+    assert_eq!(cluster.ok("logs PG_DUMP"), "pg_dump\n");
+    assert_eq!(cluster.ok("logs files"), "rsync\n");
+    cluster.cli("logs backup").expect(1, "name one: backup-db, backup-files");
     cluster.cli("why bakup-db").expect(1, "did you mean `backup-db`");
 }
 

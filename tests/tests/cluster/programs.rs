@@ -90,14 +90,14 @@ fn a_panic_an_error_a_timeout_and_a_kill_are_on_record() {
         .into_iter()
         .fold(cluster.client().program("p"), |program, (name, options)| program.job(job(name, options)));
     let running = block_on(program.start()).unwrap();
-    jobs[..4].iter().for_each(|(name, _)| drop(cluster.ok(&format!("run {name}"))));
+    jobs[..4].iter().for_each(|(name, _)| drop(cluster.ok(&format!("run app:p/{name}"))));
     assert_eq!(cluster.run_with("panics", "failed")["reason"], "it panicked: out of cheese");
     assert_eq!(cluster.run_with("flaky", "failed")["reason"], "the bank is closed");
     assert_eq!(cluster.run_with("flaky", "succeeded")["attempt"], 2);
     cluster.run_with("next", "succeeded");
     cluster.run_with("slow", "timed-out");
     cluster.run_with("stuck", "running");
-    cluster.ok("kill stuck");
+    cluster.ok("kill app:p/stuck");
     cluster.run_with("stuck", "killed");
 
     block_on(running.stop(GRACE));
@@ -128,7 +128,7 @@ fn a_replica_bounds_its_runs_and_the_rest_wait() {
         .max_running(3)
         .job(Job::new("list", "@yearly", work).options("each=item"));
     let _running = block_on(program.start()).unwrap();
-    cluster.ok("run list --wait");
+    cluster.ok("run app:p/list --wait");
     assert_eq!((done.load(SeqCst), most.load(SeqCst)), (20, 3));
 }
 
