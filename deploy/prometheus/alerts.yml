@@ -26,6 +26,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is down or cut off"
+      - alert: OnecronNodeUnfit
+        expr: onecron_unfit == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} takes no firings; `onecron status` says why"
       - alert: OnecronClockOff
         expr: abs(onecron_clock_offset_seconds) > 0.5
         for: 5m

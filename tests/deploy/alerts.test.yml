@@ -8,6 +8,7 @@ tests:
       - {series: 'up{job="onecron",instance="b"}', values: 1x10 0x20}
       - {series: 'onecron_is_leader{job="onecron",instance="a"}', values: 1x10 0x20}
       - {series: 'onecron_has_leader{job="onecron",instance="a"}', values: 1x30}
+      - {series: 'onecron_unfit{job="onecron",instance="a"}', values: 0x10 1x20}
       - {series: 'onecron_clock_offset_seconds{job="onecron",instance="a"}', values: 0.01x10 -30x20}
       - {series: 'onecron_job_failing{job="onecron",instance="a",name="backup"}', values: 0x10 1x20}
       - {series: 'onecron_job_overdue_seconds{job="onecron",instance="a",name="backup"}', values: 0x10 60+60x20}
@@ -21,3 +22,4 @@ tests:
           - {labels: '{alertname="OnecronNoLeader"}', value: 1}
           - {labels: '{alertname="OnecronNodeDown"}', value: 1}
           - {labels: '{alertname="OnecronClockOff"}', value: 1}
+          - {labels: '{alertname="OnecronNodeUnfit"}', value: 1}
