@@ -1,9 +1,7 @@
 //! HTTP written out by hand, so that a test can also get it wrong.
 
-use onecron_client::{
-    Secret,
-    trust::{self, Dialer},
-};
+use onecron_client::Secret;
+use onecron_link::trust::{self, Dialer};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 

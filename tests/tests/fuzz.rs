@@ -4,9 +4,11 @@
 
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
 
-use onecron_client::{api::Call, codec, wire::Frames};
+use onecron_client::api::Call;
 use onecron_core::{State, Time, model::*, request::*, scheduler::*, view::View};
+use onecron_link::wire::Frames;
 use onecron_node::backup;
+use onecron_protocol::codec;
 use onecron_schedule::{
     CronFile, FileKind, NoHost, ProgramJob, Schedule, Zone, advise, decode, parse_env_file, sections,
 };

@@ -5,11 +5,13 @@ use std::{cell::OnceCell, path::PathBuf};
 use clap::builder::BoolishValueParser;
 use nix::unistd::{Uid, User};
 use onecron_client::{
-    Client, Credential, Error, Secret,
+    Client,
     api::{Control, Done, Query, Seen},
     parse_address,
 };
 use onecron_core::{JobName, Problem, request::Effect};
+use onecron_link::{Credential, Secret};
+use onecron_protocol::Error;
 use serde::de::DeserializeOwned;
 
 use crate::{

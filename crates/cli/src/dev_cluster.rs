@@ -8,7 +8,7 @@ use std::{
 };
 
 use nix::unistd::Uid;
-use onecron_client::Secret;
+use onecron_link::Secret;
 use tempfile::TempDir;
 
 /// Locked for as long as its cluster runs.

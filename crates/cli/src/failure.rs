@@ -2,8 +2,8 @@
 
 use std::{io, process::ExitCode};
 
-use onecron_client::Error;
 use onecron_core::Problem;
+use onecron_protocol::Error;
 
 use crate::print;
 

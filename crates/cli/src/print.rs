@@ -7,8 +7,9 @@ use std::{
     time::Duration,
 };
 
-use onecron_client::{Error, api::Seen};
+use onecron_client::api::Seen;
 use onecron_core::Time;
+use onecron_protocol::Error;
 use onecron_schedule::Zone;
 use serde::Serialize;
 use tabwriter::TabWriter;
@@ -136,7 +137,7 @@ pub fn fresh<T>(seen: &Seen<T>) -> Outcome {
 /// In this machine's zone.
 pub fn time(at: Time) -> String {
     static ZONE: LazyLock<Zone> = LazyLock::new(Zone::local);
-    at.in_zone(&ZONE)
+    onecron_core::view::in_zone(at, &ZONE)
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use onecron_core::{Problem, model::Scope, view::Preview};
+use onecron_link::trust::Dialer;
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -14,7 +15,6 @@ use crate::{
     api::{Call, Control, Done, Query, Seen, Upload},
     nodes::{Nodes, parse_address},
     session::Session,
-    trust::Dialer,
 };
 
 /// How long a call may take. A node gives up on a majority well before that, and says why.

@@ -39,25 +39,14 @@
 
 pub mod api;
 mod client;
-#[doc(hidden)]
-pub mod codec;
-mod credential;
-mod error;
 mod guard;
 mod lock;
 mod nodes;
 mod program;
 #[doc(hidden)]
 pub mod session;
-#[doc(hidden)]
-pub mod trust;
-mod uptime;
-#[doc(hidden)]
-pub mod wire;
 
 pub use client::Client;
-pub use credential::{AccessToken, Credential, Secret};
-pub use error::Error;
 pub use guard::Guard;
 pub use lock::NotGranted;
 pub use nodes::parse_address;
@@ -65,5 +54,6 @@ pub use onecron_core::{
     Problem, Time,
     model::{Scope, Token},
 };
+pub use onecron_link::{AccessToken, Credential, Secret, Uptime};
+pub use onecron_protocol::Error;
 pub use program::{Job, JobError, Program, Run, Running};
-pub use uptime::Uptime;

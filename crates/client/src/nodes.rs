@@ -9,6 +9,7 @@ use onecron_core::{
     model::{LeaseId, News},
     request::{Request, Response},
 };
+use onecron_link::{trust::Dialer, wire::Connection};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
@@ -17,8 +18,6 @@ use crate::{
     Error, Uptime,
     api::{Call, POLL, Routed},
     session::Link,
-    trust::Dialer,
-    wire::Connection,
 };
 
 /// How long one node has to accept a connection before the next is tried beside it.
@@ -214,7 +213,7 @@ impl Link for ClientLink {
         self.nodes
             .call_leader(
                 Call::Submit(request.clone()),
-                self.patience + crate::wire::time_for(request.bytes()),
+                self.patience + onecron_link::wire::time_for(request.bytes()),
             )
             .await
     }

@@ -11,19 +11,16 @@ pub mod balance;
 pub mod clock;
 pub mod deadlines;
 pub mod fitness;
-pub mod limits;
 pub mod model;
 mod placement;
 pub mod request;
 pub mod scheduler;
 mod state;
-mod time;
 mod timeline;
 pub mod view;
 
-pub use onecron_schedule::{JobName, NodeName, Problem};
+pub use onecron_protocol::{JobName, NodeName, Problem, Time, limits, span};
 pub use state::{Event, State};
-pub use time::{Time, span};
 pub use timeline::Calendars;
 
 /// The newest format of the store, snapshots, backups and messages that this release reads and writes.

@@ -7,11 +7,11 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use onecron_client::Uptime;
 use onecron_core::{
     model::{Alert, AlertKind, Part},
     request::Request,
 };
+use onecron_link::Uptime;
 use reqwest::{StatusCode, header::CONTENT_TYPE};
 use serde_json::json;
 use tokio::time::sleep;

@@ -6,8 +6,8 @@
 
 use std::{path::Path, sync::Arc};
 
-use onecron_client::codec;
 use onecron_core::{FORMAT, Problem, State, Time};
+use onecron_protocol::codec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{disk::Dir, raft::Stored};

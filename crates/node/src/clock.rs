@@ -7,12 +7,12 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use onecron_client::Uptime;
 use onecron_core::{
     Time,
     clock::{Agreed, Bounds, agree},
     limits::CLOCK_TOLERANCE,
 };
+use onecron_link::Uptime;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;

@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use onecron_client::{Secret, parse_address};
+use onecron_client::parse_address;
 use onecron_core::{NodeName, Problem, model::Profile};
+use onecron_link::Secret;
 use onecron_schedule::FileKind;
 
 use crate::Smtp;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use onecron_client::{Client, Error};
+use onecron_client::Client;
 use onecron_core::Problem;
+use onecron_protocol::Error;
 use tokio::sync::oneshot;
 
 use crate::{Config, Controls, Ended, serve};

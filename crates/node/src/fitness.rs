@@ -2,11 +2,11 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt, path::Path, sync::Arc, time::Duration};
 
-use onecron_client::Uptime;
 use onecron_core::{
     fitness::{Findings, Part},
     model::Handicap,
 };
+use onecron_link::Uptime;
 use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::sleep};
 

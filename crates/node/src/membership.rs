@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::future::join_all;
-use onecron_client::Error;
 use onecron_core::{NodeName, Problem, limits, model::Settings};
+use onecron_protocol::Error;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -111,7 +111,7 @@ fn other_cluster() -> Problem {
 
 /// Makes this node a member, with its present address. An error means that it never can be.
 pub async fn settle(node: &Node) -> Result<(), Problem> {
-    let started = onecron_client::Uptime::now();
+    let started = onecron_link::Uptime::now();
     loop {
         let waiting = match step(node, started.elapsed()).await {
             Ok(true) => break,

@@ -2,16 +2,14 @@
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
-use onecron_client::{
-    session::Session,
-    trust::{self, Dialer},
-};
+use onecron_client::session::Session;
 use onecron_core::{
     FORMAT, Problem,
     deadlines::Deadlines,
     model::{Epoch, Settings},
     request::Applicant,
 };
+use onecron_link::trust::{self, Dialer};
 use onecron_schedule::Zone;
 use parking_lot::Mutex;
 use tokio::{

@@ -2,16 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use onecron_client::{
-    Error,
-    api::Call,
-    codec,
+use onecron_client::api::Call;
+use onecron_core::{NodeName, model::Token};
+use onecron_link::{
     trust::Dialer,
     wire::{Connection, Hello},
 };
-use onecron_core::{NodeName, model::Token};
+use onecron_protocol::{Error, codec};
 use parking_lot::Mutex;
-
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
 

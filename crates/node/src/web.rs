@@ -18,7 +18,7 @@ pub struct Web(OnceLock<Result<Client, String>>);
 impl Web {
     pub fn client(&self) -> Result<&Client, String> {
         let build = || {
-            drop(Arc::unwrap_or_clone(onecron_client::trust::provider()).install_default());
+            drop(Arc::unwrap_or_clone(onecron_link::trust::provider()).install_default());
             let builder = || {
                 Client::builder()
                     .user_agent(concat!("onecron/", env!("CARGO_PKG_VERSION")))

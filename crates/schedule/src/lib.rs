@@ -8,8 +8,7 @@ mod digest;
 mod expr;
 mod file;
 pub mod limits;
-mod name;
-mod problem;
+mod spelling;
 mod zone;
 
 pub use digest::digest;
@@ -19,6 +18,6 @@ pub use file::{
     Overlap, PROGRAM_PREFIX, Parsed, Placement, ProgramJob, Script, Section, advise, check_links, decode,
     parse_env_file, parse_tag, sections,
 };
-pub use name::{JobName, NodeName, check_name};
-pub use problem::{Problem, nearest, parse_duration};
+pub use onecron_protocol::{JobName, NodeName, Problem, check_name, parse_duration};
+pub use spelling::nearest;
 pub use zone::Zone;

@@ -1,6 +1,6 @@
 //! How large a cron file and its parts may be.
 
-use std::time::Duration;
+pub use onecron_protocol::limits::{DURATION, NAME_BYTES};
 
 /// Bytes of cron files in one cluster. A change travels as one Raft entry, which every node holds in memory.
 pub const FILE_BYTES: usize = 32 << 20;
@@ -14,9 +14,6 @@ pub const LINE_BYTES: usize = 64 << 10;
 /// Bytes of the variables that one job sees. Linux allows arguments and environment 2 MiB together.
 pub const ENV_BYTES: usize = 1 << 20;
 
-/// Bytes in the name of a job, node, lock, group or tag. Names are printed in tables and logs.
-pub const NAME_BYTES: usize = 128;
-
 /// Parts of one firing. All become rows of the work table at once.
 pub const SHARDS: u32 = 10_000;
 
@@ -25,9 +22,6 @@ pub const RETRIES: u32 = 1_000;
 
 /// Upstreams of one HTTP job. The cluster tracks the health of each.
 pub const UPSTREAMS: usize = 64;
-
-/// Any duration. Keeps arithmetic on instants far from overflow.
-pub const DURATION: Duration = Duration::from_secs(3_660 * 86_400);
 
 /// The `cron` crate walks no further.
 pub const LAST_YEAR: u32 = 2100;

@@ -1,6 +1,6 @@
 //! Closed by default, and bad settings are refused with their cure.
 
-use onecron_client::wire::{Connection, Hello};
+use onecron_link::wire::{Connection, Hello};
 use onecron_tests::*;
 
 use crate::TICK;

@@ -1,7 +1,7 @@
 //! What a released build stored must open in every later one. `tests/fixtures` has a directory for each format.
 
-use onecron_client::codec;
 use onecron_core::{Time, model::*, request::*};
+use onecron_protocol::codec;
 use onecron_tests::*;
 
 /// What `make.sh` put into the fixtures.

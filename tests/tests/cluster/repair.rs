@@ -100,7 +100,7 @@ fn a_newer_peer_settles_on_the_newest_protocol_that_both_have() {
     assert_eq!(stream.get_ref().1.alpn_protocol().unwrap(), b"onecron/1");
     let error = block_on(dialer.dial(&address, &[b"onecron/200"])).unwrap_err();
     assert!(
-        onecron_client::wire::explain(&address, &error)
+        onecron_link::wire::explain(&address, &error)
             .to_string()
             .contains("no version of the protocol in common")
     );

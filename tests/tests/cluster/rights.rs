@@ -5,15 +5,17 @@ use std::{collections::BTreeSet, time::Duration};
 use onecron_client::{
     AccessToken, Error,
     api::{Call, Control, Query, Routed, Upload},
-    codec,
-    trust::Dialer,
-    wire::{Connection, Hello},
 };
 use onecron_core::{
     Time,
     model::{Epoch, LeaseId, Profile, Scope, Settings, Token},
     request::{Action, Applicant, Batch, Command, Open, Operation, Request, Response},
 };
+use onecron_link::{
+    trust::Dialer,
+    wire::{Connection, Hello},
+};
+use onecron_protocol::codec;
 use onecron_schedule::ProgramJob;
 use onecron_tests::*;
 use tokio::io::AsyncReadExt;

@@ -7,11 +7,9 @@ use std::{
 };
 
 use axum::body::Bytes;
-use onecron_client::{
-    api::{Query, Seen},
-    wire::FRAME_BYTES,
-};
+use onecron_client::api::{Query, Seen};
 use onecron_core::{Problem, State};
+use onecron_link::wire::FRAME_BYTES;
 use onecron_node::backup;
 
 use crate::{

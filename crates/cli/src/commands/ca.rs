@@ -1,6 +1,7 @@
 //! `onecron ca`
 
-use onecron_client::{Secret, api::Query};
+use onecron_client::api::Query;
+use onecron_link::Secret;
 
 use crate::{connect::Target, failure::Outcome, print};
 

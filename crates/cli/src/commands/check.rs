@@ -139,7 +139,7 @@ fn timing(job: &Job, default_zone: &Zone) -> Result<Timing, Problem> {
             .after
             .as_ref()
             .map_or_else(|| schedule.in_words(), |first| format!("when {first} succeeds")),
-        shown: next.iter().map(|at| at.in_zone(&zone)).collect::<Vec<_>>().join("  "),
+        shown: next.iter().map(|at| onecron_core::view::in_zone(*at, &zone)).collect::<Vec<_>>().join("  "),
         is_over: schedule.is_timed() && next.is_empty(),
         next,
     })

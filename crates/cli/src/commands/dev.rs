@@ -9,8 +9,8 @@ use std::{
 };
 
 use futures_util::StreamExt;
-use onecron_client::Secret;
 use onecron_core::{Problem, span};
+use onecron_link::Secret;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tokio::{

@@ -4,9 +4,11 @@ use std::{ffi::OsString, pin::pin, time::Duration};
 
 use clap::builder::BoolishValueParser;
 use futures_util::{Stream, StreamExt};
-use onecron_client::{Error, Guard, Uptime};
+use onecron_client::Guard;
 use onecron_core::Problem;
+use onecron_link::Uptime;
 use onecron_node::keeper::{self, Exit, Keeper, Launch, Newborn, Order, Program, Report, Role, Status, Task};
+use onecron_protocol::Error;
 use onecron_schedule::parse_duration;
 use rustix::process::{Signal, kill_process, kill_process_group};
 

@@ -61,7 +61,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
 /// The lock of this name, or else that of the job which the text means.
 async fn search(target: &Target, text: String) -> Outcome<Seen<Vec<LockView>>> {
     let exact = target.client()?.query(Query::Locks { name: Some(text.clone()) }).await;
-    if let Err(onecron_client::Error::NotFound(_)) = exact {
+    if let Err(onecron_protocol::Error::NotFound(_)) = exact {
         return target.query(Query::Locks { name: Some(target.search_job(text).await?) }).await;
     }
     Ok(exact?)
@@ -82,7 +82,7 @@ fn row(lock: &LockView) -> [String; 6] {
 async fn look(target: &Target, name: &str) -> Outcome<Option<LockView>> {
     match target.client()?.query::<Vec<LockView>>(Query::Locks { name: Some(name.to_owned()) }).await {
         Ok(mut seen) => print::fresh(&seen).map(|()| seen.data.pop()),
-        Err(onecron_client::Error::NotFound(_)) => Ok(None),
+        Err(onecron_protocol::Error::NotFound(_)) => Ok(None),
         Err(error) => Err(error.into()),
     }
 }

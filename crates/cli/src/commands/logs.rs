@@ -6,10 +6,11 @@ use std::{
 };
 
 use onecron_client::{
-    Client, Error,
+    Client,
     api::{Call, FoundRun, Output, Query, Seen},
 };
 use onecron_core::{Problem, model::Token, view::RunView};
+use onecron_protocol::Error;
 
 use crate::{connect::Target, failure::Outcome, print};
 

@@ -31,8 +31,16 @@ pub fn run(args: &Args, json: bool) -> Outcome {
     let firings = schedule.firings(&zone, after.secs()).take(args.count as usize);
     let firings: Vec<_> = firings.map(|firing| Time::from_secs(firing.at)).collect();
     if firings.is_empty() {
-        let message = format!("`{}` has no firing after {}", args.expression, after.in_zone(&zone));
+        let message = format!(
+            "`{}` has no firing after {}",
+            args.expression,
+            onecron_core::view::in_zone(after, &zone)
+        );
         return Err(Problem::new(message, format!("it fires {}", schedule.in_words())).into());
     }
-    if json { print::json(&firings) } else { print::lines(firings.iter().map(|at| at.in_zone(&zone))) }
+    if json {
+        print::json(&firings)
+    } else {
+        print::lines(firings.iter().map(|at| onecron_core::view::in_zone(*at, &zone)))
+    }
 }

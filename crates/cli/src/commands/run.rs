@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use onecron_client::{
-    Client, Error,
+    Client,
     api::{Control, Done, Firing, Query, Seen},
 };
 use onecron_core::{JobName, Time, model::Outcome as RunOutcome, request::Effect, view::RunView};
+use onecron_protocol::Error;
 
 use super::logs;
 use crate::{

@@ -1,6 +1,6 @@
 //! `onecron secret`
 
-use onecron_client::Secret;
+use onecron_link::Secret;
 
 use crate::{failure::Outcome, print};
 

@@ -19,11 +19,11 @@ use axum::{
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use onecron_client::{
-    Client, Secret,
+    Client,
     api::{BY_HEADER, Query},
-    trust,
 };
 use onecron_core::{Problem, view::Status};
+use onecron_link::{Secret, trust};
 use tokio::{net::TcpListener, time::timeout};
 
 use crate::{connect::Target, failure::Outcome, print};

@@ -7,6 +7,7 @@ use onecron_core::{
     model::{LeaseId, Reason},
     request::Command,
 };
+use onecron_link::wire::Connection;
 use tokio_util::sync::CancellationToken;
 
 use super::{Process, run};
@@ -14,7 +15,6 @@ use crate::{
     Uptime,
     api::{Answered, Call, Offer, Offers, POLL},
     session::Answer,
-    wire::Connection,
 };
 
 /// A node that takes this much longer than it may is left for another.

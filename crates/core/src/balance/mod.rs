@@ -23,8 +23,9 @@ mod track;
 
 use std::time::Duration;
 
+pub use onecron_protocol::lease::Call;
 pub use rules::{Hash, LeastBusy, Prefer, Random, ResponseTime, RoundRobin, Weighted, key};
-pub use track::{Call, Track, note_call, note_probe};
+pub use track::{Track, note_call, note_probe};
 
 /// A node or an upstream.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Candidate, key};
+use super::{Call, Candidate, key};
 use crate::{Time, limits};
 
 /// Failures in a row that open the breaker.
@@ -12,15 +12,6 @@ const STRIKES: u32 = 3;
 
 /// How long it stays open at first. Each failed probe doubles it.
 const SIDELINE: Duration = Duration::from_secs(30);
-
-/// The result of one use of a candidate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Call {
-    /// The [`key`] of its name.
-    pub key: u64,
-    pub ok: bool,
-    pub took: Duration,
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Track {

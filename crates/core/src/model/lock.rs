@@ -4,11 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LeaseId, Reason, Token};
-use crate::{
-    Time,
-    request::{Grant, Refusal},
-};
+use super::{LeaseId, Token};
+use crate::Time;
 
 /// A program's lock. Its name is apart from those of jobs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,13 +25,4 @@ pub struct Waiter {
     /// The number that its lease gave this wait.
     pub ticket: u64,
     pub min_interval: Option<Duration>,
-}
-
-/// What a client is told unasked. It is kept until one of the client's batches acknowledges it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum News {
-    /// A wait is over.
-    Turn { ticket: u64, result: Result<Grant, Refusal> },
-    /// The holder should stop, or no longer holds.
-    Revoked { token: Token, reason: Reason },
 }

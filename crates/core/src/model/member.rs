@@ -1,77 +1,11 @@
 //! Those who run jobs, which are nodes and the processes of programs, and their leases.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::LeaseId;
-use crate::{JobName, NodeName, Problem, Time, request::Reply};
-
-/// What is fixed when a cluster forms.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Settings {
-    pub timezone: Arc<str>,
-    pub dry_run: bool,
-}
-
-impl Settings {
-    /// A dry node among real ones would swallow the firings that it claims.
-    pub fn mixed_modes() -> Problem {
-        Problem::new(
-            "a cluster never mixes --dry-run nodes and real ones",
-            "give all nodes the same mode; to change it, start all of them with new --data directories",
-        )
-    }
-}
-
-/// What a node says about itself.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Profile {
-    pub tags: BTreeMap<String, String>,
-    pub zone: Option<String>,
-    pub weight: u32,
-    /// Zero for a node that only votes.
-    pub max_running: u32,
-}
-
-impl Default for Profile {
-    fn default() -> Self {
-        Self { tags: BTreeMap::new(), zone: None, weight: 1, max_running: 256 }
-    }
-}
-
-/// The in-process jobs that a program's process has code for.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Serves {
-    /// The program's file in the job set, and the hash of the version that this process registered.
-    pub file: String,
-    pub hash: u64,
-    pub jobs: BTreeSet<JobName>,
-}
-
-impl Profile {
-    /// A wanted tag without a value matches any value.
-    pub fn has_tags(&self, wanted: &[(String, String)]) -> bool {
-        wanted
-            .iter()
-            .all(|(key, value)| self.tags.get(key).is_some_and(|own| value.is_empty() || own == value))
-    }
-}
-
-/// Orders the leases of one node, so that a delayed request cannot displace a newer lease.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Epoch {
-    /// The node's data directory.
-    pub store: u64,
-    /// Processes started on it.
-    pub start: u64,
-    /// Leases opened by this process.
-    pub lease: u64,
-}
+use super::{Epoch, LeaseId, Profile, Serves};
+use crate::{NodeName, Time, request::Reply};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {

@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+pub use onecron_protocol::lease::Key;
 use onecron_schedule as schedule;
 use plan::{Act, Planner, Resource, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -36,24 +37,6 @@ pub trait Host {
 
     /// Since when a run's command has been going, if it still is.
     fn going_since(&self, token: Token) -> Option<Time>;
-}
-
-/// Something that has a timer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-pub enum Key {
-    /// The next firing behind a job's fence.
-    Fence(JobId),
-    /// The head of a job's queue.
-    Queue(JobId),
-    /// A shard or item.
-    Part(JobId, WorkId),
-}
-
-impl Key {
-    fn job(self) -> JobId {
-        let (Self::Fence(job) | Self::Queue(job) | Self::Part(job, _)) = self;
-        job
-    }
 }
 
 /// A command to send. Its key rests until [`Scheduler::answered`] is called for it.

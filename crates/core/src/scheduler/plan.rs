@@ -7,7 +7,7 @@ use onecron_schedule::{self as schedule, Group, Missed, Overlap};
 use super::{Claim, Host, Key};
 use crate::{
     NodeName, State, Time, limits,
-    model::{Job, JobId, Outcome, Part, Pick, Reason, Task, Token, Trigger, Work, WorkId},
+    model::{Job, JobId, Outcome, Part, Pick, Reason, Task, Token, Trigger, Work, WorkId, splits},
     placement::Tally,
     request::{AtFence, Command, Terms},
     timeline::{self, Calendars, Timeline},
@@ -192,7 +192,7 @@ impl Planner<'_> {
             wall: next.wall,
             due,
             terms,
-            wait: wait && !task.splits(spec),
+            wait: wait && !splits(&task, spec),
         })
     }
 
@@ -276,7 +276,7 @@ impl Planner<'_> {
         {
             return IDLE;
         }
-        let needs_room = !task.splits(spec);
+        let needs_room = !splits(&task, spec);
         let full = |group: &&Group| needs_room && self.state.group_room(group) == 0;
         if let Some(group) = options.group.as_ref().filter(full) {
             return Step::Park { on: Resource::Group(group.name.clone()), priority: (false, row), until };
@@ -327,7 +327,7 @@ impl Planner<'_> {
         let terms =
             |pick| Terms { good_until, next_firing: self.first_rival(job, spec, timeline, task), pick };
         let nodes = self.state.order(job, spec, task, avoid, self.tally, self.now);
-        if task.splits(spec) && !nodes.nodes.is_empty() {
+        if splits(&task, spec) && !nodes.nodes.is_empty() {
             return bookkeeping(
                 subject,
                 self.state.clerk_place(job, spec, self.me),

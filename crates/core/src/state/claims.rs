@@ -145,7 +145,7 @@ impl Apply<'_> {
 
     /// Whether the claimant may run a task, and there is room for it.
     fn admits(&self, by: Claimant, spec: &schedule::Job, task: &Task) -> Result<(), Refusal> {
-        if task.splits(spec) {
+        if splits(&task, spec) {
             return Ok(());
         }
         let member = self.state.members.get(by.node).ok_or(Refusal::NotEligible)?;
@@ -168,7 +168,7 @@ impl Apply<'_> {
                 job.last_exec = job.last_exec.max(Some(task.scheduled));
             }
         });
-        if task.splits(spec) {
+        if splits(&task, spec) {
             match options.shards {
                 Some(of) => self.spread(&task, now, (0..of).map(|index| Part::Shard { index, of }).collect()),
                 None => self.copy_to_nodes(spec, &task),

@@ -2,45 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::View;
+use super::{Audit, Finding, View};
 use crate::{
-    JobName, Time, limits,
-    model::{Change, Job, JobId, Outage, Outcome, Record, Trigger},
+    Time, limits,
+    model::{Job, JobId, Outcome, Record, Trigger},
     span,
     timeline::{self, Timeline},
 };
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Audit {
-    /// No doubles and no gaps.
-    pub ok: bool,
-    pub since: Time,
-    pub until: Time,
-    pub jobs: usize,
-    /// Records by outcome. A stretch of skips is one record.
-    pub records: BTreeMap<String, u64>,
-    /// Firings that were granted twice without a retry or an operator's override.
-    pub doubles: Vec<Finding>,
-    /// Firings with no verdict.
-    pub gaps: Vec<Finding>,
-    /// Firings that were missed or lost, for a reason that is on record. At most 1,000.
-    pub explained: Vec<Finding>,
-    /// Parts of the period that could not be checked. At most 1,000.
-    pub unchecked: Vec<Finding>,
-    pub outages: Vec<Outage>,
-    pub changes: Vec<Change>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Finding {
-    pub job: JobName,
-    pub from: Time,
-    pub through: Time,
-    pub detail: String,
-}
 
 fn note(list: &mut Vec<Finding>, job: &Job, from: Time, through: Time, detail: String) {
     if list.len() < 1_000 {

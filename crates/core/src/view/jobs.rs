@@ -3,40 +3,12 @@
 use std::{ops::Bound, sync::Arc};
 
 use onecron_schedule::{self as schedule, Section};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::{Edge, View, parse_moment};
+use super::{Edge, JobView, Recent, View, parse_moment};
 use crate::{
-    JobName, Problem, Time, limits,
-    model::{Job, JobId, Outcome, Record},
+    Problem, Time, limits,
+    model::{Job, JobId, Record},
 };
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct JobView {
-    pub name: JobName,
-    pub schedule: String,
-    pub timezone: String,
-    pub command: String,
-    pub user: Option<String>,
-    pub file: String,
-    pub line: u32,
-    pub paused: bool,
-    pub paused_by: Option<String>,
-    pub paused_until: Option<Time>,
-    pub next: Option<Time>,
-    pub running: u32,
-    pub last_scheduled: Option<Time>,
-    pub last_outcome: Option<Outcome>,
-}
-
-/// One of a job's last records.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Recent {
-    pub scheduled: Time,
-    pub outcome: Outcome,
-    pub took_ms: Option<u64>,
-}
 
 impl View<'_> {
     pub fn jobs(&mut self) -> Vec<JobView> {

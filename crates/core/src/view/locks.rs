@@ -2,32 +2,11 @@
 
 use std::{ops::Bound, sync::Arc};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{LockTarget, View};
+use super::{LockTarget, LockView, View};
 use crate::{
-    Problem, Time,
-    model::{Holder, Job, NamedLock, Token},
+    Problem,
+    model::{Holder, Job, NamedLock},
 };
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct LockView {
-    pub name: String,
-    /// `job` or `lock`.
-    pub kind: String,
-    pub holder: Option<String>,
-    /// The holder's, or when it is free the last one granted.
-    pub token: Option<Token>,
-    pub last_exec: Option<Time>,
-    pub held_since: Option<Time>,
-    /// `free`, `held`, `stopping` or `unreachable`.
-    pub state: String,
-    /// When an unreachable holder loses it.
-    pub free_at: Option<Time>,
-    /// Callers in its queue.
-    pub waiting: usize,
-}
 
 impl View<'_> {
     pub fn locks(&self, name: Option<&str>) -> Result<Vec<LockView>, Problem> {

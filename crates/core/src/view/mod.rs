@@ -1,4 +1,4 @@
-//! The state as people and scripts read it. Field names here are those of `--json`.
+//! Making the views that people and scripts read from the state.
 
 mod audit;
 mod find;
@@ -11,16 +11,12 @@ mod runs;
 mod status;
 mod why;
 
-pub use audit::{Audit, Finding};
 pub use find::{LockTarget, Search};
 pub use health::JobHealth;
-pub use jobs::{JobView, Recent};
-pub use locks::LockView;
-pub use moment::{Edge, parse_moment};
-pub use preview::{JobChange, Preview};
-pub use runs::{Cursor, Progress, RunView};
-pub use status::{Containment, NodeView, Notice, ProgramView, Status};
-pub use why::Why;
+pub use moment::{Edge, in_zone, parse_moment};
+pub use onecron_protocol::view::*;
+pub use runs::Cursor;
+pub use status::node_view;
 
 use crate::{Calendars, State, Time};
 

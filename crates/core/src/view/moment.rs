@@ -27,7 +27,7 @@ pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Ti
     if let Ok(ago) = parse_duration(lower.trim_end_matches("ago")) {
         return Ok(now - ago);
     }
-    let today = now.local(zone).date_naive();
+    let today = local(now, zone).date_naive();
     let date = |word: &str| match word {
         "today" => Some(today),
         "yesterday" => today.checked_sub_days(Days::new(1)),
@@ -61,16 +61,14 @@ pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Ti
         })
 }
 
-impl Time {
-    fn local(self, zone: &Zone) -> DateTime<FixedOffset> {
-        let offset = FixedOffset::east_opt(zone.offset_at(self.secs()) as i32);
-        offset.map_or(self.utc().fixed_offset(), |offset| self.utc().with_timezone(&offset))
-    }
+fn local(time: Time, zone: &Zone) -> DateTime<FixedOffset> {
+    let offset = FixedOffset::east_opt(zone.offset_at(time.secs()) as i32);
+    offset.map_or(time.utc().fixed_offset(), |offset| time.utc().with_timezone(&offset))
+}
 
-    /// RFC 3339 with the zone's offset, to the second. Any command takes it back as one argument.
-    pub fn in_zone(self, zone: &Zone) -> String {
-        self.local(zone).to_rfc3339_opts(SecondsFormat::Secs, true)
-    }
+/// RFC 3339 with the zone's offset, to the second. Any command takes it back as one argument.
+pub fn in_zone(time: Time, zone: &Zone) -> String {
+    local(time, zone).to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
 #[cfg(test)]

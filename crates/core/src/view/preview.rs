@@ -1,33 +1,11 @@
 //! What a change of files would do, found by making it on a copy of the state.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Notice, View};
+use super::{JobChange, Preview, View};
 use crate::{
-    JobName, Problem, Time,
+    Problem,
     model::Job,
     request::{Denial, Request, Response},
 };
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Preview {
-    pub added: Vec<JobChange>,
-    pub changed: Vec<JobChange>,
-    pub removed: Vec<JobChange>,
-    pub unchanged: usize,
-    pub warnings: Vec<Notice>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct JobChange {
-    pub name: JobName,
-    pub schedule: String,
-    /// For a removed job, the firing that will now not come.
-    pub next: Option<Time>,
-    /// What differs, for a changed job.
-    pub differences: Vec<String>,
-}
 
 impl View<'_> {
     pub fn preview(&mut self, request: &Request) -> Result<Preview, Denial> {

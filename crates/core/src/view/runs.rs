@@ -2,42 +2,11 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::View;
+use super::{Progress, RunView, View};
 use crate::{
-    JobName, NodeName, Time, balance,
-    model::{JobId, Outcome, Part, Record, Token},
+    Time, balance,
+    model::{JobId, Part, Record, Token},
 };
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct RunView {
-    pub job: JobName,
-    pub scheduled: Time,
-    /// The last firing of a stretch that did not run.
-    pub through: Option<Time>,
-    pub node: Option<NodeName>,
-    pub token: Option<Token>,
-    pub attempt: u32,
-    pub outcome: Outcome,
-    pub exit_code: Option<i32>,
-    pub reason: Option<String>,
-    pub trigger: String,
-    pub shard: Option<u32>,
-    pub item: Option<Arc<str>>,
-    pub started: Option<Time>,
-    pub ended: Option<Time>,
-    /// Of the firing that it is a part of, while that is open.
-    pub progress: Option<Progress>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Progress {
-    pub parts: u32,
-    pub succeeded: u32,
-    pub failed: u32,
-}
 
 /// A record's place in the history: its last firing, its token, its job, and what tells parts apart.
 pub type Cursor = [u64; 4];

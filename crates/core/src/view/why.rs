@@ -3,27 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use onecron_schedule::{self as schedule, Missed, Zone};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::{Edge, RunView, View};
+use super::{Edge, View, Why};
 use crate::{
-    JobName, Problem, Time, limits,
+    Problem, Time, limits,
     model::{Job, JobId, Outcome, Part, PickRule, Reason, Record, Task, Trigger},
     span,
     timeline::{self, Timeline},
 };
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Why {
-    pub job: JobName,
-    pub scheduled: Option<Time>,
-    /// An outcome, or `waiting`, `upcoming`, `forgotten` or `none`.
-    pub verdict: String,
-    pub explanation: Vec<String>,
-    pub runs: Vec<RunView>,
-    pub next: Option<Time>,
-}
 
 /// Runs of one firing that are spelled out.
 const TOLD: usize = 12;
@@ -88,7 +75,7 @@ impl Story<'_> {
     }
 
     fn time(&self, at: Time) -> String {
-        at.in_zone(&self.zone)
+        super::in_zone(at, &self.zone)
     }
 
     fn due(&self, at: Time) -> Time {

@@ -6,7 +6,7 @@
 
 use std::{io, path::Path};
 
-use onecron_client::codec;
+use onecron_protocol::codec;
 use serde::{Deserialize, Serialize};
 
 use super::sealed;

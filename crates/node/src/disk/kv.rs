@@ -7,7 +7,7 @@
 use std::{fs::File, io, ops::Range, path::Path};
 
 use bytes::Bytes;
-use onecron_client::codec;
+use onecron_protocol::codec;
 use parking_lot::Mutex;
 
 use super::journal::Journal;

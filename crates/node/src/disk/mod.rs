@@ -22,7 +22,7 @@ use std::{io, ops::Deref, sync::Arc};
 pub use anchor::Anchor;
 pub use dir::Dir;
 use kv::{Batch, Kv, Table};
-use onecron_client::codec;
+use onecron_protocol::codec;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The single values in the store.

@@ -5,17 +5,17 @@ mod watch;
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use onecron_client::Error;
 use onecron_core::{
     Problem, State,
     model::File,
     request::{Action, Command, FileChange, Origin},
 };
+use onecron_protocol::Error;
 use onecron_schedule::check_links;
-pub use read::{Listing, NAMING_RULE, Source, name_of, parse_text, read, read_bytes};
 use tokio::{task::block_in_place, time::sleep};
 
 use crate::{Config, LocalHost, disk::Meta, host, node::Node};
+pub use read::{Listing, NAMING_RULE, Source, name_of, parse_text, read, read_bytes};
 
 /// What `status` is told about a node's files.
 #[derive(Default)]
@@ -101,7 +101,7 @@ async fn propose(node: &Node, path: &Path, listing: &Listing, seen: &Hashes) -> 
     // When all nodes get a new file at once, one copy in the log is enough: the leader's.
     if node.consensus.leading().is_none() {
         let bytes = listing.files.iter().map(|source| source.file.text.len()).sum::<usize>();
-        sleep(Duration::from_millis(50) + onecron_client::wire::time_for(bytes) / 2).await;
+        sleep(Duration::from_millis(50) + onecron_link::wire::time_for(bytes) / 2).await;
     }
     let state = node.current().await?;
     let ignored = listing.ignored.iter().map(|path| path.display().to_string()).collect();

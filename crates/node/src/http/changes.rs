@@ -115,7 +115,7 @@ fn order<I>(
 async fn perform(asked: Asked, order: Control) -> Answer<Changed> {
     // A task of its own: a change of members must not be left half made because its caller has gone.
     let task = tokio::spawn(async move { control::perform(&asked.node, asked.id, asked.by(), order).await });
-    let Done { job, effect } = task.await.map_err(onecron_client::Error::unavailable)??;
+    let Done { job, effect } = task.await.map_err(onecron_protocol::Error::unavailable)??;
     Ok(Reply::of(match effect {
         Effect::Count(count) => Changed { job, count, scheduled: None },
         Effect::Started(at) => Changed { job, count: 1, scheduled: Some(at) },

@@ -5,8 +5,8 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use onecron_client::Error;
 use onecron_core::Problem;
+use onecron_protocol::Error;
 use schemars::JsonSchema;
 use serde::Serialize;
 

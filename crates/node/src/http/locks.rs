@@ -2,13 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use onecron_client::{Error, NotGranted, Uptime};
+use onecron_client::NotGranted;
 use onecron_core::{
     Problem,
     deadlines::margin,
     model::{LeaseId, News, Token},
     request::{self, Applicant, Batch, Command, Grant, Open, Refusal, Request, Response},
 };
+use onecron_link::Uptime;
+use onecron_protocol::Error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};

@@ -1,8 +1,8 @@
 //! `/healthz` and `/readyz`: all that answers without a credential.
 
 use axum::{Extension, Router, http::StatusCode, routing::get};
-use onecron_client::Uptime;
 use onecron_core::model::Handicap;
+use onecron_link::Uptime;
 
 use super::Visit;
 

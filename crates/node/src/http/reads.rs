@@ -1,14 +1,12 @@
 //! The routes that change nothing.
 
-use onecron_client::{
-    Error,
-    api::{FoundRun, Seen},
-};
+use onecron_client::api::{FoundRun, Seen};
 use onecron_core::{
     Problem, Time,
     model::{Scope, Token},
     view::{Cursor, Edge, JobView, LockView, Recent, RunView, View, parse_moment},
 };
+use onecron_protocol::Error;
 use onecron_schedule::{Schedule, Zone};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -10,11 +10,9 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodFilter, on},
 };
-use onecron_client::{
-    Error,
-    api::{BY_HEADER, Seen},
-};
+use onecron_client::api::{BY_HEADER, Seen};
 use onecron_core::{Problem, model::Scope};
+use onecron_protocol::Error;
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};

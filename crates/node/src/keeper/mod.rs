@@ -20,7 +20,7 @@ mod watch;
 use std::{io, os::unix::net::UnixStream, path::PathBuf};
 
 pub use cgroup::own_cgroup;
-use onecron_client::wire::Frames;
+use onecron_link::wire::Frames;
 pub use process::is_ignored;
 pub use protocol::{Cause, Exit, Ids, Launch, Order, Place, Program, Report, Status, Task};
 pub use remains::Remains;

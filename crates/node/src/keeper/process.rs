@@ -15,7 +15,7 @@ use nix::{
         signalfd::{SfdFlags, SignalFd},
     },
 };
-use onecron_client::Uptime;
+use onecron_link::Uptime;
 use rustix::process::{self, Resource, Rlimit};
 
 use super::{

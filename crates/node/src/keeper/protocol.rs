@@ -8,11 +8,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use onecron_client::{
-    Uptime, codec,
+use onecron_core::model::Handicap;
+use onecron_link::{
+    Uptime,
     wire::{self, Frames},
 };
-use onecron_core::model::Handicap;
+use onecron_protocol::codec;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::OwnedReadHalf;

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use onecron_client::codec;
+use onecron_protocol::codec;
 use procfs::process::{Process, Stat, all_processes};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use onecron_client::Uptime;
+use onecron_link::Uptime;
 use rustix::{
     event::{PollFd, PollFlags},
     process::{self, Pid, WaitOptions},

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use onecron_client::Uptime;
 use onecron_core::request::Request;
+use onecron_link::Uptime;
 
 use super::MAJORITY_TIME;
 use crate::node::Node;

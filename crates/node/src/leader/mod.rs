@@ -8,15 +8,15 @@ use std::{
     time::Duration,
 };
 
-pub use duties::attend;
 use futures_util::FutureExt;
-use onecron_client::{Error, Uptime, session::Link, wire::time_for};
+use onecron_client::session::Link;
 use onecron_core::{
     NodeName, Problem, State, Time,
     model::{LeaseId, News},
     request::{Action, Applicant, Command, Effect, Open, Operation, Request, Response},
 };
-pub use proposals::{Proposal, Proposals, write_entries};
+use onecron_link::{Uptime, wire::time_for};
+use onecron_protocol::Error;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -25,6 +25,8 @@ use crate::{
     node::Node,
     peers::{Internal, Lane},
 };
+pub use duties::attend;
+pub use proposals::{Proposal, Proposals, write_entries};
 
 /// How long a node looks for a majority before it says that there is none. Several elections fit in.
 const MAJORITY_TIME: Duration = Duration::from_secs(2);

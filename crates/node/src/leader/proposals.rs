@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use onecron_client::{Error, wire::time_for};
 use onecron_core::request::{Request, Response};
+use onecron_link::wire::time_for;
+use onecron_protocol::Error;
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,

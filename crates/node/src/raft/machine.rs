@@ -6,8 +6,8 @@ use std::{io, path::PathBuf, sync::Arc};
 
 use bytes::{Buf, Bytes};
 use futures_util::{Stream, TryStreamExt};
-use onecron_client::codec;
 use onecron_core::{Event, State, request::Response};
+use onecron_protocol::codec;
 use openraft::{
     EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership,
     storage::{EntryResponder, RaftStateMachine},

@@ -14,23 +14,23 @@ use std::{
     time::Duration,
 };
 
-pub use network::RaftCall;
-use onecron_client::Error;
 use onecron_core::{
     Problem, Time,
     request::{Request, Response},
 };
+use onecron_protocol::Error;
 use openraft::{
     ChangeMembers, Config, EntryPayload, Instant, Raft, ReadPolicy, SnapshotPolicy,
     async_runtime::WatchReceiver, type_config::alias::EntryOf,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-pub use stored::Stored;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::peers::{Peer, Peers};
+pub use network::RaftCall;
+pub use stored::Stored;
 
 openraft::declare_raft_types!(pub Types: D = Stamped, R = Vec<Response>, Node = Peer);
 

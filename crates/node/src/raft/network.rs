@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::BoxFuture, stream::BoxStream};
-use onecron_client::{Error, codec, wire::time_for};
+use onecron_link::wire::time_for;
+use onecron_protocol::{Error, codec};
 use openraft::{
     RaftNetworkFactory, RaftNetworkV2, Snapshot,
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},

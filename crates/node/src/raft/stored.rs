@@ -2,8 +2,8 @@
 
 use std::{io, sync::Arc};
 
-use onecron_client::codec;
 use onecron_core::{Problem, State};
+use onecron_protocol::codec;
 use openraft::{
     Membership, RaftLogReader, StoredMembership, Vote,
     type_config::alias::{LogIdOf, SnapshotMetaOf, VoteOf},

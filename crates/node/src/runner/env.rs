@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, ffi::OsString};
 
-use onecron_client::Secret;
 use onecron_core::{Problem, model::Part, request::Ending};
+use onecron_link::Secret;
 use onecron_schedule::{limits, parse_env_file};
 
 use super::Run;

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use onecron_client::Uptime;
 use onecron_core::{
     balance::{self, Call, Candidate, Choice},
     limits,
     model::{Handicap, Outcome, Part, Reason},
     request::Ending,
 };
+use onecron_link::Uptime;
 use onecron_schedule::HttpCall;
 use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder, Url};

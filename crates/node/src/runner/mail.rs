@@ -6,12 +6,12 @@ use lettre::{
     Address, AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor,
     message::header::{ContentType, HeaderName, HeaderValue},
 };
-use onecron_client::Uptime;
 use onecron_core::{
     Problem,
     model::{Outcome, Token},
     scheduler::Claim,
 };
+use onecron_link::Uptime;
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{

@@ -10,12 +10,13 @@ mod shell;
 use std::{collections::BTreeMap, ffi::OsString, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use onecron_client::{Guard, Uptime};
+use onecron_client::Guard;
 use onecron_core::{
     model::{Outcome, Part, Reason, Token},
     request::Ending,
     scheduler::Claim,
 };
+use onecron_link::Uptime;
 use onecron_schedule::JobType;
 use parking_lot::Mutex;
 use tokio_util::{

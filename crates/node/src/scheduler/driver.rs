@@ -3,13 +3,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use onecron_client::Uptime;
 use onecron_core::{
     Event, NodeName, State, Time,
     clock::Agreed,
     model::LeaseId,
     scheduler::{Host, Order, Scheduler},
 };
+use onecron_link::Uptime;
 use tokio::{sync::watch, time::sleep};
 
 use crate::{node::Node, replica::Feed};

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use onecron_client::{
-    AccessToken, Error,
-    api::{Call, Query},
-};
+use onecron_client::api::{Call, Query};
 use onecron_core::{
     Problem,
     model::{ApiToken, LeaseId, Scope, TokenDigest},
 };
+use onecron_link::AccessToken;
+use onecron_protocol::Error;
 
 use crate::node::Node;
 

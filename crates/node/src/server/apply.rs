@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use super::Caller;
-use onecron_client::{Error, api::Upload};
+use onecron_client::api::Upload;
 use onecron_core::{
     Problem, State,
     model::Scope,
     request::{Action, FileChange, Operation, Origin, Request, Response},
     view::{Preview, View},
 };
+use onecron_protocol::Error;
 use onecron_schedule::{CronFile, FileKind, ProgramJob, sections};
 
+use super::Caller;
 use crate::{files, node::Node};
 
 pub(super) async fn register(

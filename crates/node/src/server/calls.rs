@@ -3,12 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use onecron_client::{
-    Error,
-    api::{Call, Output},
-    codec,
-};
+use onecron_client::api::{Call, Output};
 use onecron_core::{NodeName, Problem, model::Token};
+use onecron_protocol::{Error, codec};
 use serde::Serialize;
 
 use super::{

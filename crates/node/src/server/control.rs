@@ -2,16 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use onecron_client::{
-    Error,
-    api::{Control, Done},
-};
+use onecron_client::api::{Control, Done};
 use onecron_core::{
     Problem,
     model::Scope,
     request::{Action, FileChange, Origin},
     view::{LockTarget, View},
 };
+use onecron_protocol::Error;
 
 use crate::{leader::LeaderCall, node::Node};
 

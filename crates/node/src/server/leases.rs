@@ -1,11 +1,12 @@
 //! A client's lease: what it may submit, and the news that it waits for.
 
-use onecron_client::{Error, api::Routed};
+use onecron_client::api::Routed;
 use onecron_core::{
     limits,
     model::{LeaseId, News},
     request::{Applicant, Command, Request, Response},
 };
+use onecron_protocol::Error;
 use onecron_schedule::check_name;
 use tokio::time::timeout;
 

@@ -11,16 +11,12 @@ mod strangers;
 
 use std::{sync::Arc, time::Duration};
 
-pub use access::Caller;
 use calls::Line;
-use onecron_client::{
-    Error, codec,
-    wire::{self, Frames, Hello},
-};
 use onecron_core::{limits, model::Scope};
+use onecron_link::wire::{self, Frames, Hello};
+use onecron_protocol::{Error, codec};
 use rustix::process::{Resource, getrlimit};
 use rustls::ServerConfig;
-pub use strangers::Stranger;
 use strangers::{Limits, Strangers};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -31,6 +27,8 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use crate::{http, node::Node};
+pub use access::Caller;
+pub use strangers::Stranger;
 
 /// Peers and lease holders speak every few seconds. A connection that is silent for this long is dead or idle.
 const SILENCE: Duration = Duration::from_secs(900);

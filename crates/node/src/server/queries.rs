@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use onecron_client::{
-    Error,
-    api::{Firing, FoundRun, Query, Seen},
-};
+use onecron_client::api::{Firing, FoundRun, Query, Seen};
 use onecron_core::{
     Problem, State,
     model::{JobId, Scope, Token},
     view::{Search, Status, View},
 };
+use onecron_protocol::Error;
 
 use super::{Caller, status};
 use crate::{backup, node::Node};

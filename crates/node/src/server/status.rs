@@ -89,7 +89,8 @@ pub(super) fn assemble(
     let mut problems = Vec::new();
     for (name, id, peer) in members {
         let report = reports.get(&id);
-        let mut view = NodeView::new(name.clone(), state.members().get(&name), report.is_some());
+        let mut view =
+            onecron_core::view::node_view(name.clone(), state.members().get(&name), report.is_some());
         view.address = Some(node.peers.address_of(id, peer));
         if leader == Some(id) {
             (view.role, status.leader) = ("leader".into(), Some(name.clone()));

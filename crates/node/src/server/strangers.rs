@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use onecron_client::Error;
 use onecron_core::Problem;
+use onecron_protocol::Error;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 

@@ -18,14 +18,14 @@ use std::{
     time::Duration,
 };
 
-use onecron_client::{
-    Uptime, codec,
-    session::Standing,
+use onecron_client::session::Standing;
+use onecron_core::{Problem, fitness::Part, model::Handicap, view::Containment};
+use onecron_link::{
+    Uptime,
     wire::{self, Frames},
 };
-use onecron_core::{Problem, fitness::Part, model::Handicap, view::Containment};
+use onecron_protocol::codec;
 use parking_lot::Mutex;
-pub use process::main;
 use protocol::{Order, Report, Setup};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
@@ -39,6 +39,7 @@ use crate::{
     fitness::{Fitness, PROBE_PAUSE},
     keeper::{self, Exit, Launch, Status},
 };
+pub use process::main;
 
 /// A warden that has been silent for longer is pinged before it is given a launch. If it is stuck,
 /// the run then has certainly not started, and can be handed back.

@@ -9,8 +9,8 @@ use std::{
 };
 
 use nix::unistd::ForkResult;
-use onecron_client::Uptime;
 use onecron_core::{model::Handicap, view::Containment};
+use onecron_link::Uptime;
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::protocol::Setup;

@@ -8,10 +8,11 @@ use std::{
     rc::Rc,
 };
 
-use onecron_client::{
-    Uptime, codec,
+use onecron_link::{
+    Uptime,
     wire::{self, Frames},
 };
+use onecron_protocol::codec;
 use rustix::process::{self, Signal, WaitOptions};
 use tokio::{
     signal::unix::{SignalKind, signal},

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use onecron_client::Uptime;
 use onecron_core::{model::Handicap, view::Containment};
+use onecron_link::Uptime;
 use serde::{Deserialize, Serialize};
 
 use crate::keeper::{Exit, Launch};

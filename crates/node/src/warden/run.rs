@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use onecron_client::Uptime;
 use onecron_core::model::Handicap;
+use onecron_link::Uptime;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 

@@ -1,6 +1,8 @@
 //! One field of an expression: lists, ranges, steps and names.
 
-use crate::{Problem, limits, problem::excerpt};
+use onecron_protocol::excerpt;
+
+use crate::{Problem, limits};
 
 /// Which cron an expression is written for. They disagree about days.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

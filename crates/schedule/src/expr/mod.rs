@@ -9,8 +9,9 @@ mod words;
 use std::str::FromStr;
 
 use calendar::Calendar;
+use onecron_protocol::excerpt;
 
-use crate::{Problem, Zone, nearest, parse_duration, problem::excerpt};
+use crate::{Problem, Zone, nearest, parse_duration};
 
 /// One moment at which a schedule fires.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,8 +1,9 @@
 //! The command of a `type=http` job.
 
+use onecron_protocol::excerpt;
 use url::Url;
 
-use crate::{Problem, limits, problem::excerpt};
+use crate::{Problem, limits};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 

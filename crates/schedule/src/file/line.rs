@@ -1,10 +1,11 @@
 //! Telling the kinds of line apart, and finding where a schedule ends.
 
+use onecron_protocol::excerpt;
+
 use crate::{
     Problem, Schedule,
     expr::field::{WEEKDAYS, find_name},
     parse_duration,
-    problem::excerpt,
 };
 
 /// The first word and what follows it.

@@ -2,13 +2,14 @@
 
 use std::{fmt, time::Duration};
 
+use onecron_protocol::excerpt;
 use serde::{Deserialize, Serialize};
 
 use super::{
     http::{parse_header, parse_url},
     user_column::is_user_name,
 };
-use crate::{JobName, NodeName, Problem, check_name, limits, nearest, parse_duration, problem::excerpt};
+use crate::{JobName, NodeName, Problem, check_name, limits, nearest, parse_duration};
 
 /// What happens to a firing while an earlier run is still going.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

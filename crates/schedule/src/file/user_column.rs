@@ -1,7 +1,9 @@
 //! The user column of a system crontab, and noticing a file that is read with the wrong kind.
 
+use onecron_protocol::excerpt;
+
 use super::{FileKind, line::split_word};
-use crate::{Problem, problem::excerpt};
+use crate::Problem;
 
 /// What the machine that reads a file knows about a word.
 pub trait Host {

@@ -17,7 +17,7 @@ use std::{
     },
 };
 
-use onecron_client::codec;
+use onecron_protocol::codec;
 use openraft::{
     LogState, RaftLogReader,
     storage::{IOFlushed, RaftLogStorage},

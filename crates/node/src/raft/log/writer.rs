@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use onecron_client::codec;
+use onecron_protocol::codec;
 use parking_lot::Mutex;
 
 use super::{Durable, LogId, Memory, PAYLOAD_BYTES, Write, pack};

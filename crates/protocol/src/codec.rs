@@ -7,7 +7,7 @@ use std::io;
 use bincode::config;
 use serde::{Serialize, de::DeserializeOwned};
 
-pub const VERSION: u8 = onecron_core::FORMAT;
+pub const VERSION: u8 = 1;
 
 /// Without a limit, nine bytes can ask for a terabyte and abort the process.
 const DECODED_BYTES: usize = 2_000 << 20;

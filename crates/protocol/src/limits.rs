@@ -2,6 +2,12 @@
 
 use std::time::Duration;
 
+/// Bytes in the name of a job, node, lock, group or tag. Names are printed in tables and logs.
+pub const NAME_BYTES: usize = 128;
+
+/// Any duration. Keeps arithmetic on instants far from overflow.
+pub const DURATION: Duration = Duration::from_secs(3_660 * 86_400);
+
 /// How long each node waits for the one before it in a firing's order. Far above a healthy claim's
 /// few milliseconds, so that a healthy cluster makes one claim per firing.
 pub const TAKEOVER_STEP: Duration = Duration::from_millis(200);

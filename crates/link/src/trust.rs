@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use onecron_core::Problem;
+use onecron_protocol::Problem;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
     PKCS_ED25519,

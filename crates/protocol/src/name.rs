@@ -4,7 +4,7 @@ use std::{borrow::Borrow, fmt, ops::Deref, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Problem, limits, problem::excerpt};
+use crate::{Problem, excerpt, limits};
 
 /// Checks a name that a user chose. `what` says what it names.
 pub fn check_name(what: &str, name: &str) -> Result<(), Problem> {
@@ -28,10 +28,9 @@ pub fn check_name(what: &str, name: &str) -> Result<(), Problem> {
 macro_rules! name {
     ($type:ident, $what:literal) => {
         #[doc = concat!("The name of a ", $what, ".")]
-        #[derive(
-            Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
-        )]
-        #[schemars(inline)]
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[cfg_attr(feature = "schema", schemars(inline))]
         pub struct $type(Arc<str>);
 
         impl FromStr for $type {
@@ -69,7 +68,7 @@ name!(NodeName, "node");
 
 impl JobName {
     /// The name of a job that was given none: its program, and a hash of what it runs and when.
-    pub(crate) fn derived(program: &str, hash: u64) -> Self {
+    pub fn derived(program: &str, hash: u64) -> Self {
         let kept = |c: &char| c.is_ascii_alphanumeric() || "-_.".contains(*c);
         let stem: String = program.chars().filter(kept).take(24).collect();
         let stem = stem.trim_matches(['-', '.']);

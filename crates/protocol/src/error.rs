@@ -1,7 +1,8 @@
 //! Why a call did not do what was asked.
 
-use onecron_core::{Problem, request::Denial};
 use serde::{Deserialize, Serialize};
+
+use crate::{Problem, lease::Denial};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Error {

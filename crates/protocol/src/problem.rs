@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::limits;
 
 /// A fault in something a user wrote.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[error("{message}")]
 pub struct Problem {
     /// The line of the file, counted from 1, if the fault has one.
@@ -35,17 +36,6 @@ impl Problem {
     }
 }
 
-/// The known word that `word` is most likely a misspelling of.
-pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.to_lowercase();
-    known
-        .into_iter()
-        .map(|candidate| (strsim::jaro_winkler(&word, &candidate.to_lowercase()), candidate))
-        .filter(|(score, _)| *score > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, candidate)| candidate)
-}
-
 /// Reads a duration such as `90s` or `1h30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, Problem> {
     // humantime reads `5M` as five months, which is never what someone who typed it meant.
@@ -60,7 +50,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, Problem> {
 }
 
 /// The start of `text`, short enough to quote in a message. It stops at a URL, which may hold a password.
-pub(crate) fn excerpt(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     let too_long = text.char_indices().nth(40).map(|(index, _)| index);
     let url = text.find("://").map(|index| index + "://".len());
 

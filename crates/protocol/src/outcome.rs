@@ -4,10 +4,10 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Handicap, Token};
-use crate::{NodeName, limits};
+use crate::{Handicap, NodeName, Token, limits};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Running,
@@ -100,7 +100,7 @@ impl Reason {
         Self::Error(text[..text.floor_char_boundary(limits::TEXT_BYTES)].into())
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         match self {
             Self::Paused { by: text }
             | Self::Killed { by: text }

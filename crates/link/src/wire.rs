@@ -7,9 +7,8 @@ use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::StreamExt;
-use onecron_core::{NodeName, Problem};
+use onecron_protocol::{Error, NodeName, Problem, codec};
 use parking_lot::Mutex;
-
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -20,7 +19,7 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-use crate::{Error, codec, trust::Dialer};
+use crate::trust::Dialer;
 
 /// The versions of this protocol, newest first. The TLS handshake picks the newest that both sides have.
 pub const PROTOCOLS: &[&[u8]] = &[b"onecron/1"];

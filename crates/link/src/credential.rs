@@ -3,7 +3,7 @@
 use std::{fs::File, io::Read, path::Path, str::FromStr};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use onecron_core::{Problem, model::TokenDigest};
+use onecron_protocol::{Problem, TokenDigest};
 use ring::{digest, hmac, rand::SecureRandom};
 
 use crate::trust::{Authority, Fingerprint};

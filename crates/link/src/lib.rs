@@ -1,0 +1,11 @@
+//! TLS, frames and connections: how nodes and clients reach each other.
+//!
+//! Nothing here crosses the network in the clear, and nothing here knows the state machine or a cron file.
+
+mod credential;
+pub mod trust;
+mod uptime;
+pub mod wire;
+
+pub use credential::{AccessToken, Credential, Secret};
+pub use uptime::Uptime;

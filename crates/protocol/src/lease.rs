@@ -1,0 +1,344 @@
+//! What the holder of a lease sends, and what it is told.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Epoch, Handicap, JobId, LeaseId, NodeName, Outcome, Pick, Problem, Profile, Reason, Serves, Settings,
+    Time, Token, WorkId, limits,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Open {
+    pub applicant: Applicant,
+    pub term: Duration,
+    /// Grants from an earlier lease that are still going, or whose result is on its way.
+    pub held: Vec<Token>,
+    /// The API token that asks. The node fills it in.
+    pub owner: Option<u64>,
+}
+
+impl Open {
+    pub fn new(applicant: Applicant, term: Duration) -> Self {
+        Self { applicant, term, held: Vec::new(), owner: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Applicant {
+    Node { name: NodeName, epoch: Epoch, profile: Profile, settings: Settings, format: u8 },
+    Client { label: Arc<str> },
+    Program { name: NodeName, epoch: Epoch, profile: Profile, serves: Arc<Serves> },
+}
+
+/// Commands that were ready together. A lease has one batch in flight, and numbers them from 1.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub lease: LeaseId,
+    pub number: u64,
+    /// The lease's news up to this one has arrived.
+    pub heard: u64,
+    pub commands: Vec<Command>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// Claims the firing that follows the fence.
+    Fire {
+        firing: AtFence,
+        wall: Option<i64>,
+        due: Time,
+        terms: Terms,
+        wait: bool,
+    },
+    /// Claims a row of the work table.
+    Take {
+        job: JobId,
+        version: u32,
+        work: WorkId,
+        terms: Terms,
+    },
+    /// Records that the firings from the fence up to `through` will not run.
+    Pass {
+        firing: AtFence,
+        through: Time,
+        outcome: Outcome,
+        reason: Reason,
+    },
+    /// Records that a row will not run.
+    Discard {
+        job: JobId,
+        work: WorkId,
+        outcome: Outcome,
+        reason: Reason,
+    },
+    /// The sender's run was going when the firing came, and the job has `overlap=replace`.
+    Replace {
+        firing: AtFence,
+    },
+    /// Something of the job is due and nobody claims it.
+    Stranded {
+        job: JobId,
+        fence: Time,
+        turn: u64,
+        scheduled: Time,
+        why: Arc<str>,
+    },
+    Finish {
+        job: JobId,
+        token: Token,
+        ending: Box<Ending>,
+    },
+    /// With a ticket, it joins the queue of a lock that is held, and the result comes as news.
+    Acquire {
+        name: Arc<str>,
+        min_interval: Option<Duration>,
+        ticket: Option<u64>,
+    },
+    /// Leaves a lock's queue.
+    Withdraw(u64),
+    Release(Token),
+    /// The sender takes no new work.
+    Stopping,
+    /// The sender's machine is in this boot.
+    Booted(String),
+}
+
+impl Command {
+    /// The job that it concerns.
+    pub fn job(&self) -> Option<JobId> {
+        match self {
+            Self::Fire { firing, .. } | Self::Pass { firing, .. } | Self::Replace { firing } => {
+                Some(firing.job)
+            }
+            Self::Take { job, .. }
+            | Self::Discard { job, .. }
+            | Self::Stranded { job, .. }
+            | Self::Finish { job, .. } => Some(*job),
+            _ => None,
+        }
+    }
+
+    /// Whether it is within the limits for a client, which is not trusted to keep the state small.
+    pub fn is_bounded(&self) -> bool {
+        let fits = match self {
+            Self::Finish { ending, .. } => {
+                let sizes = || ending.items.iter().map(|item| item.len());
+                let items = sizes().count() <= limits::ITEMS
+                    && sizes().all(|size| size <= limits::ITEM_BYTES)
+                    && sizes().sum::<usize>() <= limits::ITEMS_BYTES;
+                items && !ending.outcome.is_open() && ending.tail.is_none() && ending.calls.is_empty()
+            }
+            _ => true,
+        };
+        fits && self.text_bytes() <= limits::TEXT_BYTES
+    }
+
+    fn text_bytes(&self) -> usize {
+        match self {
+            Self::Fire { terms, .. } | Self::Take { terms, .. } => {
+                terms.pick.instead_of.as_ref().map_or(0, |name| name.len())
+            }
+            Self::Pass { reason, .. } | Self::Discard { reason, .. } => reason.bytes(),
+            Self::Stranded { why: text, .. } | Self::Acquire { name: text, .. } => text.len(),
+            Self::Finish { ending, .. } => ending.reason.as_ref().map_or(0, Reason::bytes),
+            Self::Booted(boot) => boot.len(),
+            Self::Replace { .. } | Self::Withdraw(_) | Self::Release(_) | Self::Stopping => 0,
+        }
+    }
+
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        let fixed = 128 + self.text_bytes();
+        let Self::Finish { ending, .. } = self else { return fixed };
+        fixed
+            + ending.tail.as_ref().map_or(0, |tail| tail.len())
+            + ending.items.iter().map(|item| item.len() + 4).sum::<usize>()
+    }
+}
+
+/// The firing after a job's fence, as a node's replica shows it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AtFence {
+    pub job: JobId,
+    pub version: u32,
+    pub follows: Time,
+    pub at: Time,
+}
+
+/// What a claimant worked out from the schedule, which the state machine cannot evaluate.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// The run must not start after this. A claim can spend a whole outage in flight.
+    pub good_until: Time,
+    /// When a run that must not overlap this one could first start, if ever.
+    pub next_firing: Option<Time>,
+    pub pick: Pick,
+}
+
+/// A run's result.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub reason: Option<Reason>,
+    pub exit_code: Option<i32>,
+    /// When the command was really going.
+    pub going: Option<(Time, Time)>,
+    pub tail: Option<Arc<str>>,
+    /// What an `each` job printed.
+    pub items: Vec<Arc<str>>,
+    /// The upstreams that an HTTP job tried.
+    pub calls: Vec<Call>,
+    pub load: Option<u16>,
+}
+
+impl Ending {
+    pub fn new(outcome: Outcome, reason: Option<Reason>) -> Self {
+        Self {
+            outcome,
+            reason,
+            exit_code: None,
+            going: None,
+            tail: None,
+            items: Vec::new(),
+            calls: Vec::new(),
+            load: None,
+        }
+    }
+
+    /// The result of a run that was certainly not started, and so may be granted again.
+    pub fn handed_back(handicap: Handicap) -> Self {
+        Self::new(Outcome::Missed, Some(Reason::HandedBack(handicap)))
+    }
+
+    /// A failure with an explanation and no exit code.
+    pub fn error(error: impl ToString) -> Self {
+        Self::new(Outcome::Failed, Some(Reason::error(error)))
+    }
+}
+
+/// The result of one use of a candidate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    /// The key of its name.
+    pub key: u64,
+    pub ok: bool,
+    pub took: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Response {
+    Done,
+    /// `kept` are the tokens from the holder's earlier lease that still hold.
+    Opened {
+        lease: LeaseId,
+        kept: Vec<Token>,
+    },
+    /// `revision` tells when a replica has caught up with the batch.
+    Replies {
+        revision: u64,
+        replies: Vec<Reply>,
+    },
+    LeaseEnded,
+    Operated(Result<Effect, Denial>),
+    /// It cannot be done now, but may be later.
+    NotYet(Problem),
+    Rejected(Problem),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Granted(Grant),
+    /// Losing is an ordinary result.
+    Refused(Refusal),
+    /// Applied, with nothing for the sender to run yet.
+    Done,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub token: Token,
+    pub at: Time,
+    /// Without a lease, the holder must have stopped by then.
+    pub stop_by: Time,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Refusal {
+    /// The fence has passed the firing, or the row is gone.
+    AlreadyRan,
+    /// It is not yet due in cluster time.
+    Early,
+    /// The claim took too long to arrive.
+    Expired,
+    /// The job was edited, paused or removed, or its fence is elsewhere.
+    Outdated,
+    Held,
+    /// The last grant was less than the minimum interval ago.
+    TooSoon,
+    /// The node, the group or the lock map has no room.
+    Full,
+    /// The sender may not run it.
+    NotEligible,
+    /// It was granted, but the token no longer holds.
+    Revoked,
+    InvalidName,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    /// How many jobs, runs or firings it touched.
+    Count(u32),
+    /// A manual run, known by this instant.
+    Started(Time),
+    /// The files that were not taken, because their sender is behind.
+    Files { drifted: Vec<String> },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Denial {
+    /// The lock is held, and the job's overlap policy does not wait.
+    Held(Problem),
+    Invalid(Vec<Problem>),
+}
+
+impl From<Problem> for Denial {
+    fn from(problem: Problem) -> Self {
+        Self::Invalid(vec![problem])
+    }
+}
+
+/// What a client is told unasked. It is kept until one of the client's batches acknowledges it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum News {
+    /// A wait is over.
+    Turn { ticket: u64, result: Result<Grant, Refusal> },
+    /// The holder should stop, or no longer holds.
+    Revoked { token: Token, reason: Reason },
+}
+
+/// Something that has a timer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+pub enum Key {
+    /// The next firing behind a job's fence.
+    Fence(JobId),
+    /// The head of a job's queue.
+    Queue(JobId),
+    /// A shard or item.
+    Part(JobId, WorkId),
+}
+
+impl Key {
+    pub fn job(self) -> JobId {
+        let (Self::Fence(job) | Self::Queue(job) | Self::Part(job, _)) = self;
+        job
+    }
+}

@@ -1,0 +1,29 @@
+//! What nodes and clients say to each other: names, times, commands, views and errors, and their encoding.
+//!
+//! Nothing here does I/O, reads a clock or draws a random number.
+
+mod access;
+pub mod codec;
+mod error;
+mod handicap;
+mod ids;
+pub mod lease;
+pub mod limits;
+mod member;
+mod name;
+mod outcome;
+mod problem;
+mod task;
+mod time;
+pub mod view;
+
+pub use access::{ApiToken, Scope, TokenDigest};
+pub use error::Error;
+pub use handicap::Handicap;
+pub use ids::{JobId, LeaseId, Token, WorkId};
+pub use member::{Epoch, Profile, Serves, Settings};
+pub use name::{JobName, NodeName, check_name};
+pub use outcome::{Outcome, Reason};
+pub use problem::{Problem, excerpt, parse_duration};
+pub use task::{Part, Pick, PickRule, Task, Trigger};
+pub use time::{Time, span};

@@ -1,0 +1,140 @@
+//! What is run: one attempt at one part of a firing.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, JobName, NodeName, Time};
+
+/// What started a firing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Trigger {
+    Schedule,
+    Manual { by: Arc<str> },
+    Backfill { by: Arc<str>, forced: bool },
+    After(JobName),
+    Reboot,
+}
+
+impl Trigger {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Schedule => "schedule",
+            Self::Manual { .. } => "manual",
+            Self::Backfill { .. } => "backfill",
+            Self::After(_) => "after",
+            Self::Reboot => "reboot",
+        }
+    }
+
+    /// An operator asked for it, so a pause does not hold it back.
+    pub fn by_operator(&self) -> bool {
+        matches!(self, Self::Manual { .. } | Self::Backfill { .. })
+    }
+
+    pub fn is_backfill(&self) -> bool {
+        matches!(self, Self::Backfill { .. })
+    }
+
+    /// It stands for an instant of the job's schedule.
+    pub fn is_scheduled(&self) -> bool {
+        matches!(self, Self::Schedule | Self::Backfill { .. })
+    }
+}
+
+/// Which part of a firing a run does.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Part {
+    /// All of it, or, with `each`, listing its items.
+    Whole,
+    Shard {
+        index: u32,
+        of: u32,
+    },
+    Item {
+        index: u32,
+        text: Arc<str>,
+    },
+    /// This node's copy.
+    Node(NodeName),
+}
+
+impl Part {
+    pub fn index(&self) -> u32 {
+        match self {
+            Self::Shard { index, .. } | Self::Item { index, .. } => *index,
+            Self::Whole | Self::Node(_) => 0,
+        }
+    }
+
+    pub fn node(&self) -> Option<&NodeName> {
+        if let Self::Node(node) = self { Some(node) } else { None }
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Whole => Ok(()),
+            Self::Shard { index, of } => write!(f, "shard {index} of {of}"),
+            Self::Item { text, .. } => write!(f, "item {text}"),
+            Self::Node(node) => write!(f, "node {node}"),
+        }
+    }
+}
+
+/// One attempt at one part of one firing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub job: JobId,
+    pub scheduled: Time,
+    pub trigger: Trigger,
+    pub part: Part,
+    /// Counted from 1.
+    pub attempt: u32,
+    /// How many of the earlier attempts were lost. They do not use up `retries`.
+    pub losses: u32,
+    /// The [`Spread`](super::Spread) that a shard or item belongs to.
+    pub spread: Option<u64>,
+}
+
+impl Task {
+    pub fn new(job: JobId, scheduled: Time, trigger: Trigger) -> Self {
+        Self { job, scheduled, trigger, part: Part::Whole, attempt: 1, losses: 0, spread: None }
+    }
+
+    /// Whether the overlap policy applies to firings that come while it runs. They wait for a
+    /// backfill, and a node's copy is judged when the next one is made.
+    pub fn costs_firings(&self) -> bool {
+        !self.trigger.is_backfill() && self.part.node().is_none()
+    }
+
+    /// The first attempt at a firing that the clock started. Only that has a deadline.
+    pub fn is_fresh_firing(&self) -> bool {
+        self.trigger == Trigger::Schedule && self.attempt == 1 && self.spread.is_none()
+    }
+}
+
+/// Why a run went to its node, as that node saw it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pick {
+    pub rule: PickRule,
+    /// Nodes in the order.
+    pub among: u16,
+    /// Nodes that a filter moved to the back of it.
+    pub demoted: u16,
+    /// The node that came first and did not claim.
+    pub instead_of: Option<NodeName>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PickRule {
+    #[default]
+    RoundRobin,
+    Random,
+    Weighted,
+    ResponseTime,
+    LeastBusy,
+    Hash,
+    Prefer,
+}

@@ -1,0 +1,100 @@
+//! Runs, and what became of firings.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{JobName, NodeName, Outcome, Time, Token};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct RunView {
+    pub job: JobName,
+    pub scheduled: Time,
+    /// The last firing of a stretch that did not run.
+    pub through: Option<Time>,
+    pub node: Option<NodeName>,
+    pub token: Option<Token>,
+    pub attempt: u32,
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    pub reason: Option<String>,
+    pub trigger: String,
+    pub shard: Option<u32>,
+    pub item: Option<Arc<str>>,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    /// Of the firing that it is a part of, while that is open.
+    pub progress: Option<Progress>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Progress {
+    pub parts: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Why {
+    pub job: JobName,
+    pub scheduled: Option<Time>,
+    /// An outcome, or `waiting`, `upcoming`, `forgotten` or `none`.
+    pub verdict: String,
+    pub explanation: Vec<String>,
+    pub runs: Vec<RunView>,
+    pub next: Option<Time>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Audit {
+    /// No doubles and no gaps.
+    pub ok: bool,
+    pub since: Time,
+    pub until: Time,
+    pub jobs: usize,
+    /// Records by outcome. A stretch of skips is one record.
+    pub records: BTreeMap<String, u64>,
+    /// Firings that were granted twice without a retry or an operator's override.
+    pub doubles: Vec<Finding>,
+    /// Firings with no verdict.
+    pub gaps: Vec<Finding>,
+    /// Firings that were missed or lost, for a reason that is on record. At most 1,000.
+    pub explained: Vec<Finding>,
+    /// Parts of the period that could not be checked. At most 1,000.
+    pub unchecked: Vec<Finding>,
+    pub outages: Vec<Outage>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Finding {
+    pub job: JobName,
+    pub from: Time,
+    pub through: Time,
+    pub detail: String,
+}
+
+/// Something that an operator, or a node's cron file, changed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Change {
+    pub at: Time,
+    pub by: String,
+
+    pub job: Option<JobName>,
+    pub what: String,
+}
+
+/// A time in which the cluster had no majority.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Outage {
+    /// The last moment at which it is known to have had one.
+    pub from: Time,
+    pub to: Time,
+}

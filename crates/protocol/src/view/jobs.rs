@@ -1,0 +1,74 @@
+//! Jobs, their locks, and what a change would do to them.
+
+use serde::{Deserialize, Serialize};
+
+use super::Notice;
+use crate::{JobName, Outcome, Time, Token};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct JobView {
+    pub name: JobName,
+    pub schedule: String,
+    pub timezone: String,
+    pub command: String,
+    pub user: Option<String>,
+    pub file: String,
+    pub line: u32,
+    pub paused: bool,
+    pub paused_by: Option<String>,
+    pub paused_until: Option<Time>,
+    pub next: Option<Time>,
+    pub running: u32,
+    pub last_scheduled: Option<Time>,
+    pub last_outcome: Option<Outcome>,
+}
+
+/// One of a job's last records.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Recent {
+    pub scheduled: Time,
+    pub outcome: Outcome,
+    pub took_ms: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct LockView {
+    pub name: String,
+    /// `job` or `lock`.
+    pub kind: String,
+    pub holder: Option<String>,
+    /// The holder's, or when it is free the last one granted.
+    pub token: Option<Token>,
+    pub last_exec: Option<Time>,
+    pub held_since: Option<Time>,
+    /// `free`, `held`, `stopping` or `unreachable`.
+    pub state: String,
+    /// When an unreachable holder loses it.
+    pub free_at: Option<Time>,
+    /// Callers in its queue.
+    pub waiting: usize,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Preview {
+    pub added: Vec<JobChange>,
+    pub changed: Vec<JobChange>,
+    pub removed: Vec<JobChange>,
+    pub unchanged: usize,
+    pub warnings: Vec<Notice>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct JobChange {
+    pub name: JobName,
+    pub schedule: String,
+    /// For a removed job, the firing that will now not come.
+    pub next: Option<Time>,
+    /// What differs, for a changed job.
+    pub differences: Vec<String>,
+}
