@@ -4,8 +4,8 @@
 //! argument. [`State::apply`] never evaluates a time zone, so nodes with different zone data still
 //! reach the same state.
 //!
-//! The types in [`model`] and [`request`] are stored and sent without field names. Add enum variants
-//! at the end; any other change needs a new format version.
+//! The types in [`model`] and [`request`] are stored, so they change only as `onecron_protocol::codec`
+//! allows. The state holds no sentences and uses no Unicode tables, since those differ between builds.
 
 pub mod balance;
 pub mod clock;
@@ -16,12 +16,10 @@ mod placement;
 pub mod request;
 pub mod scheduler;
 mod state;
+pub mod stored;
 mod timeline;
 pub mod view;
 
-pub use onecron_protocol::{JobName, NodeName, Problem, Time, limits, span};
+pub use onecron_protocol::{FORMAT, JobName, NodeName, Problem, Time, limits, span};
 pub use state::{Event, State};
 pub use timeline::Calendars;
-
-/// The newest format of the store, snapshots, backups and messages that this release reads and writes.
-pub const FORMAT: u8 = 1;

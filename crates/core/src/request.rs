@@ -1,14 +1,12 @@
 //! What goes into the Raft log, and what comes back.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    NodeName, Time,
-    model::{JobId, LeaseId, Scope, TokenDigest},
-};
+pub use crate::state::Action;
+use crate::{Time, model::LeaseId};
 pub use onecron_protocol::lease::{
     Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, Open, Refusal, Reply, Response, Terms,
 };
@@ -57,48 +55,6 @@ pub struct Operation {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Action {
-    SetFiles(Vec<FileChange>),
-    Run(JobId),
-    Backfill {
-        job: JobId,
-        firings: Vec<Time>,
-        force: bool,
-    },
-    Kill(JobId),
-    /// No job means all.
-    Pause {
-        job: Option<JobId>,
-        period: Option<Duration>,
-    },
-    Resume {
-        job: Option<JobId>,
-    },
-    Release {
-        job: JobId,
-        force: bool,
-    },
-    Reset(JobId),
-    ReleaseNamed {
-        name: Arc<str>,
-        force: bool,
-    },
-    ResetNamed(Arc<str>),
-    Drain {
-        node: NodeName,
-        drained: bool,
-    },
-    /// The node has left the Raft membership.
-    Forget(NodeName),
-    CreateToken {
-        name: String,
-        scopes: BTreeSet<Scope>,
-        digest: TokenDigest,
-    },
-    RevokeToken(String),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileChange {
     pub name: String,
     /// `None` removes the file.
@@ -112,5 +68,9 @@ pub enum Origin {
     /// A node's own file, which had the hash `old` when it last agreed with the cluster.
     Disk {
         old: Option<u64>,
+    },
+    /// A program's registration, with the id of its API token unless it has the secret.
+    Program {
+        token: Option<u64>,
     },
 }

@@ -3,10 +3,10 @@
 use std::{fs::File, io::Read, path::Path, str::FromStr};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use onecron_protocol::{Problem, TokenDigest};
+use onecron_protocol::{Fingerprint, Problem, TokenDigest};
 use ring::{digest, hmac, rand::SecureRandom};
 
-use crate::trust::{Authority, Fingerprint};
+use crate::trust::Authority;
 
 #[derive(Clone)]
 pub enum Credential {

@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use onecron_protocol::Problem;
+use onecron_protocol::{Fingerprint, Problem};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
     PKCS_ED25519,
@@ -35,9 +35,6 @@ use crate::{AccessToken, Credential, Secret, credential::sha256, wire};
 /// A name in every node's certificate. Nodes are told apart by their ids, not by their addresses.
 const SERVER_NAME: &str = "onecron";
 pub const HTTP: &[u8] = b"http/1.1";
-
-/// Of an authority's public key, which unlike its certificate no library update can change.
-pub type Fingerprint = [u8; 32];
 
 /// An Ed25519 public key is the end of its SubjectPublicKeyInfo. This is the rest, less the outer tag (RFC 8410).
 const KEY_INFO: &[u8] = b"\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";

@@ -22,7 +22,7 @@ use tokio_util::{
 use crate::trust::Dialer;
 
 /// The versions of this protocol, newest first. The TLS handshake picks the newest that both sides have.
-pub const PROTOCOLS: &[&[u8]] = &[b"onecron/1"];
+pub const PROTOCOLS: &[&[u8]] = &[b"onecron/2"];
 
 /// Room for the largest job set, which travels as text and parsed.
 pub const FRAME_BYTES: usize = 192 << 20;

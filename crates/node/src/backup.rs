@@ -1,22 +1,23 @@
 //! Backups: the whole replicated state in one checked file, and the way from one to a new cluster.
 //!
 //! ```text
-//! "onecron backup\n"   the format version, one byte   the state   XXH3-64 of all that, big-endian
+//! "onecron backup\n"   the state, behind the byte that names its layout   XXH3-64 of all that, big-endian
 //! ```
 
 use std::{path::Path, sync::Arc};
 
-use onecron_core::{FORMAT, Problem, State, Time};
-use onecron_protocol::codec;
-use xxhash_rust::xxh3::xxh3_64;
+use onecron_core::{FORMAT, Problem, State, Time, stored};
 
-use crate::{disk::Dir, raft::Stored};
+use crate::{
+    disk::{Dir, sealed},
+    raft::Stored,
+};
 
 const MAGIC: &[u8] = b"onecron backup\n";
 
 pub fn encode(state: &State) -> Vec<u8> {
-    let mut bytes = [MAGIC, &codec::encode(state)].concat();
-    bytes.extend(xxh3_64(&bytes).to_be_bytes());
+    let mut bytes = [MAGIC, &stored::encode(state)].concat();
+    bytes.extend(sealed::seal_of(&[&bytes]));
     bytes
 }
 
@@ -25,15 +26,18 @@ pub fn decode(bytes: &[u8]) -> Result<State, Problem> {
     if !bytes.starts_with(MAGIC) {
         return Err(Problem::new("this is not a onecron backup", "make one with `onecron backup FILE`"));
     }
-    let checked = bytes.split_last_chunk().filter(|(body, sum)| xxh3_64(body) == u64::from_be_bytes(**sum));
-    let state = checked
-        .and_then(|(body, _)| body.get(MAGIC.len()..))
+    let state = sealed::unseal(bytes)
+        .and_then(|body| body.get(MAGIC.len()..))
         .ok_or_else(|| damaged("its checksum is wrong"))?;
-    if let Some(format) = state.first().filter(|format| **format > FORMAT) {
-        let message = format!("the backup has format {format}, and this release reads up to {FORMAT}");
-        return Err(Problem::new(message, "restore it with the newer release that made it"));
+
+    let hint = "restore it with the newer release that made it";
+    let state: State = stored::decode(state).map_err(|error| Problem::new(error.to_string(), hint))?;
+    if state.format() > FORMAT {
+        let message =
+            format!("the backup has format {}, and this release reads up to {FORMAT}", state.format());
+        return Err(Problem::new(message, hint));
     }
-    codec::decode(state).map_err(|error| damaged(&error.to_string()))
+    Ok(state)
 }
 
 /// The state in a stopped node's directory.

@@ -10,6 +10,7 @@ mod alerts;
 pub mod backup;
 mod clock;
 mod config;
+mod digests;
 mod disk;
 mod embedded;
 pub mod files;

@@ -37,6 +37,8 @@ pub struct Card {
     founders: Vec<NodeName>,
     /// It is empty only because its store was unfit.
     lost_store: bool,
+    /// The newest that it reads.
+    format: u8,
 }
 
 impl Node {
@@ -50,6 +52,7 @@ impl Node {
             cluster: self.peers.cluster.lock().filter(|_| !self.consensus.roster().nodes.is_empty()),
             founders: self.config.seeds.peers().into_keys().collect(),
             lost_store: !self.former_peers.is_empty(),
+            format: onecron_core::FORMAT,
         }
     }
 
@@ -266,6 +269,9 @@ pub async fn admit(node: &Node, card: &Card) -> Result<(), Error> {
     if card.dry_run != node.config.dry_run {
         return Err(Settings::mixed_modes().into());
     }
+    // It would be sent entries that it cannot read.
+    node.replica.state().check_format_of_node(card.format)?;
+
     let _one_at_a_time = node.changing_members.lock().await;
     // A node that was restored from a backup has no name or address yet, and a new member must reach it.
     if node.consensus.roster().nodes.get(&node.id) == Some(&Peer::default()) {

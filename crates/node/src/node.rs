@@ -50,7 +50,7 @@ pub struct Node {
     /// Where other nodes reach it.
     pub address: String,
     /// An API token counts only if it was made under one of these.
-    pub authorities: Vec<trust::Fingerprint>,
+    pub authorities: Vec<onecron_protocol::Fingerprint>,
     pub disk: Arc<Disk>,
     pub peers: Arc<Peers>,
     pub consensus: Consensus,
@@ -128,6 +128,7 @@ pub async fn serve(config: Config, controls: &Arc<Controls>) -> Result<Ended, Ve
             forever(scheduler::drive(&node)).await,
             forever(alerts::deliver(&node)).await,
             forever(node.outputs.tidy()).await,
+            forever(node.replica.digests.keep_taking()).await,
             node.fitness.watch(&node.disk.path).await.map_err(|error| node.disk.failed(error)),
             forever(follow_roster(&node)).await
         );
@@ -222,12 +223,14 @@ async fn start(
     let timezone = config.timezone.as_deref().unwrap_or(Zone::local().name()).into();
     let (name, profile, settings) =
         (config.name.clone(), config.profile.clone(), Settings { timezone, dry_run: config.dry_run });
+    let own_authorities = authorities.clone();
     let applicant = move |lease| Applicant::Node {
         name: name.clone(),
         epoch: Epoch { store: id, start: starts, lease },
         profile: profile.clone(),
         settings: settings.clone(),
         format: FORMAT,
+        authorities: own_authorities.clone(),
     };
     tracing::info!(node = %config.name, address, data = %disk.path.display(), dry_run = config.dry_run, "started");
     let node = Arc::new_cyclic(|node| Node {

@@ -12,6 +12,8 @@ use tokio::sync::{
     oneshot, watch,
 };
 
+use crate::digests::Digests;
+
 /// Updates that may wait for a slow reader. Past this it is told to look at everything anew.
 const UPDATES: usize = 4_096;
 
@@ -19,6 +21,7 @@ const UPDATES: usize = 4_096;
 pub type Events = Arc<Vec<Event>>;
 
 pub struct Replica {
+    pub digests: Digests,
     state: watch::Sender<Arc<State>>,
     events: broadcast::Sender<Events>,
     /// Those who wait for a lease's news. Waking only them keeps a thousand idle clients free.
@@ -28,6 +31,7 @@ pub struct Replica {
 impl Default for Replica {
     fn default() -> Self {
         Self {
+            digests: Digests::default(),
             state: watch::Sender::default(),
             events: broadcast::Sender::new(UPDATES),
             listeners: Mutex::default(),

@@ -1,10 +1,10 @@
 //! API tokens, and what each may do.
 
-use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Problem, Time};
+use crate::Problem;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -38,19 +38,6 @@ impl FromStr for Scope {
 /// The SHA-256 of an API token. The token itself is stored nowhere.
 pub type TokenDigest = [u8; 32];
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct ApiToken {
-    /// Never used again, even for a token of the same name.
-    pub id: u64,
-    pub name: String,
-    pub scopes: BTreeSet<Scope>,
-    pub created: Time,
-    pub created_by: Arc<str>,
-}
-
-impl ApiToken {
-    pub fn allows(&self, scope: Scope) -> bool {
-        self.scopes.contains(&scope) || self.scopes.contains(&Scope::Admin)
-    }
-}
+/// Stands for one line of a cluster's secret: the SHA-256 of the public key of the authority that comes
+/// from it. Unlike a certificate, no library update can change that.
+pub type Fingerprint = [u8; 32];

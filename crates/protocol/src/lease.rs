@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Epoch, Handicap, JobId, LeaseId, NodeName, Outcome, Pick, Problem, Profile, Reason, Serves, Settings,
-    Time, Token, WorkId, limits,
+    Epoch, Fingerprint, Handicap, JobId, LeaseId, NodeName, Outcome, Pick, Problem, Profile, Reason, Serves,
+    Settings, Time, Token, WorkId, limits,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,9 +27,26 @@ impl Open {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Applicant {
-    Node { name: NodeName, epoch: Epoch, profile: Profile, settings: Settings, format: u8 },
-    Client { label: Arc<str> },
-    Program { name: NodeName, epoch: Epoch, profile: Profile, serves: Arc<Serves> },
+    Node {
+        name: NodeName,
+        epoch: Epoch,
+        profile: Profile,
+        settings: Settings,
+        /// The newest that it reads.
+        format: u8,
+        /// Those of its secret.
+        #[serde(default)]
+        authorities: Vec<Fingerprint>,
+    },
+    Client {
+        label: Arc<str>,
+    },
+    Program {
+        name: NodeName,
+        epoch: Epoch,
+        profile: Profile,
+        serves: Arc<Serves>,
+    },
 }
 
 /// Commands that were ready together. A lease has one batch in flight, and numbers them from 1.
@@ -130,6 +147,7 @@ impl Command {
                     && sizes().sum::<usize>() <= limits::ITEMS_BYTES;
                 items && !ending.outcome.is_open() && ending.tail.is_none() && ending.calls.is_empty()
             }
+            Self::Acquire { name, .. } => crate::check_name("lock", name).is_ok(),
             _ => true,
         };
         fits && self.text_bytes() <= limits::TEXT_BYTES

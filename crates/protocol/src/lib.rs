@@ -17,7 +17,7 @@ mod task;
 mod time;
 pub mod view;
 
-pub use access::{ApiToken, Scope, TokenDigest};
+pub use access::{Fingerprint, Scope, TokenDigest};
 pub use error::Error;
 pub use handicap::Handicap;
 pub use ids::{JobId, LeaseId, Token, WorkId};
@@ -27,3 +27,8 @@ pub use outcome::{Outcome, Reason};
 pub use problem::{Problem, excerpt, parse_duration};
 pub use task::{Part, Pick, PickRule, Task, Trigger};
 pub use time::{Time, span};
+
+/// The newest format that this release reads. It rises with each release that stores something new.
+///
+/// A cluster's own format is the lowest among its nodes, and nothing newer than that enters its log.
+pub const FORMAT: u8 = 2;

@@ -91,6 +91,11 @@ pub enum Reason {
     Unknown,
     /// Its node was granted it, and certainly did not start it.
     HandedBack(Handicap),
+    /// The verdict on a firing that ran in shards or items.
+    PartsFailed {
+        failed: u32,
+        parts: u32,
+    },
 }
 
 impl Reason {
@@ -152,6 +157,7 @@ impl fmt::Display for Reason {
             Self::GuardDropped => f.write_str("its guard was dropped without a result"),
             Self::Error(error) => f.write_str(error),
             Self::HandedBack(handicap) => write!(f, "it was not started, because its node {handicap}"),
+            Self::PartsFailed { failed, parts } => write!(f, "{failed} of {parts} parts did not succeed"),
             Self::Unknown => f.write_str("unknown: it may have run between the backup and the restore"),
         }
     }

@@ -74,7 +74,7 @@ fn a_damaged_or_newer_backup_and_a_newer_store_are_refused() {
         (&flipped[..], "is damaged"),
         (&good[..good.len() - 1], "is damaged"),
         (b"", "not a onecron backup"),
-        (&newer, "has format 200"),
+        (&newer, "the newer release that made it"),
     ] {
         fs::write(cluster.path("bad"), bytes).unwrap();
         cluster.cli("restore bad --data new").expect(1, words);

@@ -1,7 +1,6 @@
 //! What a released build stored must open in every later one. `tests/fixtures` has a directory for each format.
 
-use onecron_core::{Time, model::*, request::*};
-use onecron_protocol::codec;
+use onecron_core::{Time, model::*, request::*, stored};
 use onecron_tests::*;
 
 /// What `make.sh` put into the fixtures.
@@ -29,9 +28,9 @@ fn a_data_directory_and_a_backup_of_format_1_open_whole() {
     }
 }
 
-/// A field or variant that moves changes these bytes, and what an older node would make of them.
+/// A field or variant that moves changes these bytes, and what another release would make of them.
 #[test]
-fn a_claim_and_a_result_have_the_bytes_of_format_1() {
+fn a_claim_and_a_result_keep_their_bytes_in_both_layouts() {
     let firing =
         AtFence { job: JobId(7), version: 2, follows: Time::from_micros(10), at: Time::from_micros(20) };
     let terms = Terms {
@@ -48,7 +47,15 @@ fn a_claim_and_a_result_have_the_bytes_of_format_1() {
         },
         Command::Booted("b".into()),
     ];
-    let bytes = codec::encode(&Request::Batch(Batch { lease: LeaseId(5), number: 6, heard: 8, commands }));
+    let request = Request::Batch(Batch { lease: LeaseId(5), number: 6, heard: 8, commands });
+
     let (batch, fire) = ([1, 1, 5, 6, 8, 3], [0, 7, 2, 20, 40, 1, 8, 40, 60, 0, 0, 3, 0, 0, 1]);
-    assert_eq!(bytes, [&batch[..], &fire, &[6, 7, 9, 6, 1, 27, 0, 0, 0, 0, 0, 0], &[11, 1, b'b']].concat());
+    let format_1 = [&batch[..], &fire, &[6, 7, 9, 6, 1, 27, 0, 0, 0, 0, 0, 0], &[11, 1, b'b']].concat();
+    assert_eq!(stored::decode::<Request>(&format_1).unwrap(), request);
+
+    let (batch, fire) =
+        ([2, 1, 40, 5, 6, 8, 3], [0, 17, 4, 7, 2, 20, 40, 1, 8, 40, 7, 60, 0, 4, 0, 3, 0, 0, 1]);
+    let format_2 =
+        [&batch[..], &fire, &[6, 12, 7, 9, 9, 6, 1, 27, 0, 0, 0, 0, 0, 0], &[11, 1, b'b']].concat();
+    assert_eq!(stored::encode(&request), format_2);
 }

@@ -20,6 +20,7 @@ mod lock_map;
 mod locks;
 mod manual;
 mod members;
+mod migration;
 mod names;
 mod operating;
 mod outages;

@@ -96,8 +96,8 @@ fn rolling_restarts_rotate_the_secret_miss_no_firing_and_kill_no_run() {
 fn a_newer_peer_settles_on_the_newest_protocol_that_both_have() {
     let cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
     let Api { dialer, address, .. } = cluster.api(1, "");
-    let stream = block_on(dialer.dial(&address, &[b"onecron/200", b"onecron/1"])).unwrap();
-    assert_eq!(stream.get_ref().1.alpn_protocol().unwrap(), b"onecron/1");
+    let stream = block_on(dialer.dial(&address, &[b"onecron/200", b"onecron/2"])).unwrap();
+    assert_eq!(stream.get_ref().1.alpn_protocol().unwrap(), b"onecron/2");
     let error = block_on(dialer.dial(&address, &[b"onecron/200"])).unwrap_err();
     assert!(
         onecron_link::wire::explain(&address, &error)

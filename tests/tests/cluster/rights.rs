@@ -98,6 +98,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         profile: Profile::default(),
         settings: Settings { timezone: "UTC".into(), dry_run: false },
         format: onecron_core::FORMAT,
+        authorities: Vec::new(),
     };
     let upload = Upload {
         path: x(),
@@ -215,7 +216,9 @@ fn rotated_cluster() -> (Cluster, String) {
         cluster.write("secret", &secret);
         cluster.start_all();
         assert_eq!(cluster.api(1, &token).get("/v1/jobs").status, status);
+        assert_eq!(cluster.rows("token list")[0]["valid"], status == 200);
     }
+    cluster.cli("token list").expect(0, "dead");
     (cluster, token)
 }
 
@@ -291,4 +294,32 @@ fn a_reply_that_cannot_be_read_is_no_refusal() {
     let cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
     let misread = block_on(cluster.client().call::<()>(&Call::Query(Query::Status)));
     assert!(matches!(misread, Err(Error::Unreadable(_))), "{misread:?}");
+}
+
+#[test]
+fn a_program_belongs_to_the_name_of_the_token_that_registered_it() {
+    let cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
+    let client = |name: &str| {
+        let token: AccessToken = cluster.ok(&format!("token create {name} --scope lock")).parse().unwrap();
+        onecron_client::Client::new([cluster.address(1)], token).unwrap()
+    };
+    let start = |client: &onecron_client::Client, job: &str| {
+        let job = onecron_client::Job::new(job, "* * * * * *", |_| async { Ok(()) });
+        block_on(client.program("billing").job(job).start())
+    };
+
+    let (owner, other) = (client("owner"), client("other"));
+    let running = start(&owner, "bill").unwrap();
+    for job in ["bill", "steal"] {
+        let refusal = start(&other, job).err().expect("another token has started the program");
+        assert!(refusal.to_string().contains("belongs to another credential"), "{refusal}");
+    }
+    assert_eq!(cluster.rows("jobs")[0]["name"], "app:billing/bill");
+
+    block_on(running.stop(Duration::ZERO));
+    cluster.ok("token revoke owner");
+    block_on(start(&client("owner"), "bill").unwrap().stop(Duration::ZERO));
+
+    cluster.ok("jobs forget billing");
+    assert!(start(&other, "steal").is_ok());
 }

@@ -1,7 +1,7 @@
 //! `onecron token`
 
 use onecron_client::api::{Control, Query, Seen};
-use onecron_core::model::{ApiToken, Scope};
+use onecron_core::{model::Scope, view::TokenView};
 
 use crate::{
     connect::{Target, explained},
@@ -35,9 +35,9 @@ pub async fn run(action: Action, target: &Target) -> Outcome {
             }
         }
         Action::List => {
-            let seen: Seen<Vec<ApiToken>> = target.query(Query::Tokens).await?;
+            let seen: Seen<Vec<TokenView>> = target.query(Query::Tokens).await?;
             print::answer(&seen, target.json, |tokens| {
-                print::table(["TOKEN", "SCOPES", "CREATED", "BY"], tokens.iter().map(row))
+                print::table(["TOKEN", "SCOPES", "STATE", "CREATED", "BY"], tokens.iter().map(row))
             })
         }
         Action::Revoke { name } => {
@@ -48,7 +48,8 @@ pub async fn run(action: Action, target: &Target) -> Outcome {
     }
 }
 
-fn row(token: &ApiToken) -> [String; 4] {
+fn row(token: &TokenView) -> [String; 5] {
     let scopes = Vec::from_iter(token.scopes.iter().map(Scope::to_string)).join(",");
-    [token.name.clone(), scopes, print::time(token.created), token.created_by.to_string()]
+    let state = if token.valid { "valid" } else { "dead: its secret was rotated out" };
+    [token.name.clone(), scopes, state.into(), print::time(token.created), token.created_by.to_string()]
 }

@@ -17,6 +17,18 @@ pub struct File {
     pub disk_hash: Option<u64>,
     /// The job of each of its lines.
     pub jobs: Arc<[JobId]>,
+    /// Of a program's file.
+    #[serde(default)]
+    pub owner: Option<Owner>,
+}
+
+/// Whom a program belongs to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Owner {
+    /// Whoever has the secret or an `admin` token. They may also run any other program.
+    Operators,
+    /// The API token of this name, so that it can be revoked and made anew.
+    Token(String),
 }
 
 impl File {

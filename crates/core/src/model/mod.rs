@@ -1,5 +1,6 @@
 //! What the state is made of.
 
+mod access;
 mod alert;
 mod history;
 mod job;
@@ -7,16 +8,15 @@ mod lock;
 mod member;
 mod run;
 
+pub use access::ApiToken;
 pub use alert::{Alert, AlertKind};
 pub use history::{History, Record};
-pub use job::{Busy, Era, File, Job, Pause, Spread};
+pub use job::{Busy, Era, File, Job, Owner, Pause, Spread};
 pub use lock::{NamedLock, Waiter};
 pub use member::{Holder, Lease, Member};
 pub use onecron_protocol::{
-    ApiToken, Epoch, Handicap, JobId, LeaseId, Outcome, Part, Pick, PickRule, Profile, Reason, Scope, Serves,
-    Settings, Task, Token, TokenDigest, Trigger, WorkId,
-    lease::News,
-    view::{Change, Outage},
+    Epoch, Handicap, JobId, LeaseId, Outcome, Part, Pick, PickRule, Profile, Reason, Scope, Serves, Settings,
+    Task, Token, TokenDigest, Trigger, WorkId, lease::News, view::Outage,
 };
 pub(crate) use run::splits;
 pub use run::{Run, Work};

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use onecron_schedule::check_name;
+use onecron_protocol::Fingerprint;
 
 use super::{Apply, State};
 use crate::{
     Problem, limits,
     model::{ApiToken, Scope, TokenDigest},
+    view::TokenView,
 };
 
 impl State {
@@ -15,9 +16,17 @@ impl State {
         self.api_tokens.get(digest)
     }
 
-    /// By name.
-    pub fn api_tokens(&self) -> Vec<ApiToken> {
-        let mut all: Vec<_> = self.api_tokens.values().cloned().collect();
+    /// By name. `authorities` are those of the asking node's secret.
+    pub fn api_tokens(&self, authorities: &[Fingerprint]) -> Vec<TokenView> {
+        let view = |token: &ApiToken| TokenView {
+            id: token.id,
+            name: token.name.clone(),
+            scopes: token.scopes.clone(),
+            created: token.created,
+            created_by: token.created_by.clone(),
+            valid: token.authorities.iter().any(|authority| authorities.contains(authority)),
+        };
+        let mut all: Vec<_> = self.api_tokens.values().map(view).collect();
         all.sort_by(|a, b| a.name.cmp(&b.name));
         all
     }
@@ -34,8 +43,11 @@ impl Apply<'_> {
         name: &str,
         scopes: &BTreeSet<Scope>,
         digest: TokenDigest,
+        authority: Option<Fingerprint>,
     ) -> Result<(), Problem> {
-        check_name("token", name)?;
+        if self.state.was_name_refused(name) {
+            return Err(Problem::new("the token's name is not valid", "choose another"));
+        }
         if scopes.is_empty() {
             return Err(Problem::new("a token needs a scope", "give it read, lock or admin"));
         }
@@ -54,6 +66,7 @@ impl Apply<'_> {
             scopes: scopes.clone(),
             created: self.now,
             created_by: by.clone(),
+            authorities: authority.into_iter().collect(),
         };
         self.state.api_tokens.insert(digest, token);
         Ok(())

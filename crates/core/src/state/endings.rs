@@ -166,10 +166,7 @@ impl Apply<'_> {
         })??;
         let (outcome, reason) = match spread.failed {
             0 => (Outcome::Succeeded, None),
-            failed => (
-                Outcome::Failed,
-                Some(Reason::Error(format!("{failed} of {} parts did not succeed", spread.parts).into())),
-            ),
+            failed => (Outcome::Failed, Some(Reason::PartsFailed { failed, parts: spread.parts })),
         };
         Some(Arc::new(Record::unrun(
             &Task::new(task.job, spread.scheduled, spread.trigger),

@@ -19,11 +19,16 @@ impl FileChange {
         self.file.as_ref().map_or(File::ABSENT, |file| file.hash)
     }
 
+    pub(super) fn needs_format(&self) -> u8 {
+        let of_origin = if matches!(self.origin, Origin::Program { .. }) { 2 } else { 1 };
+        self.file.as_ref().map_or(1, |file| file.needs_format).max(of_origin)
+    }
+
     /// Whether it may replace the cluster's version. A node's file must have changed from a version
     /// that is still the latest, or a stale, slow, new or restarted node would roll the jobs back.
     pub fn follows(&self, current: Option<&File>) -> bool {
         match (self.origin, current) {
-            (Origin::Operator, _) | (_, None) => true,
+            (Origin::Operator | Origin::Program { .. }, _) | (_, None) => true,
             (Origin::Disk { old }, Some(current)) => old.is_some_and(|old| {
                 old != self.hash() && (Some(old) == current.disk_hash || old == current.hash())
             }),
@@ -36,6 +41,9 @@ impl Apply<'_> {
         let (mut taken, mut drifted) = (BTreeMap::new(), Vec::new());
         let mentioned: BTreeSet<_> = changes.iter().map(|change| digest(&change.name)).collect();
         for change in changes {
+            if let Origin::Program { token } = change.origin {
+                self.state.may_run_program(&change.name, token)?;
+            }
             let current = self.state.file(&change.name);
             if change.follows(current) && !self.is_copy_of_another(change, &mentioned) {
                 taken.insert(digest(&change.name), change);
@@ -64,11 +72,15 @@ impl Apply<'_> {
                 changed.push(change.name.clone());
             }
             let disk_hash = match change.origin {
-                Origin::Operator => current.and_then(|file| file.disk_hash),
+                Origin::Operator | Origin::Program { .. } => current.and_then(|file| file.disk_hash),
                 Origin::Disk { .. } => Some(change.hash()),
             };
             let jobs = ids.by_ref().take(change.file.as_ref().map_or(0, |file| file.lines().len())).collect();
-            self.state.files.insert(key, File { source: change.file.clone(), disk_hash, jobs });
+            let owner = self.state.owner_after(change);
+            self.state.files.insert(key, File { source: change.file.clone(), disk_hash, jobs, owner });
+            if matches!(change.origin, Origin::Program { .. }) {
+                self.shut_out_strangers(&change.name);
+            }
         }
         self.events.push(Event::Files);
         Ok((Effect::Files { drifted }, changed))

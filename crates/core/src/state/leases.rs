@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     Apply, Event, State,
     claims::{Claimant, Claimed},
+    format1,
     members::Application,
 };
 use crate::{
@@ -50,9 +51,12 @@ impl Apply<'_> {
             },
             Applicant::Program { name, epoch, profile, serves } => self
                 .admit(&Application { name, epoch: *epoch, profile, serves: Some(serves), format: 0 }, open),
-            Applicant::Node { name, epoch, profile, settings, format } => {
+            Applicant::Node { name, epoch, profile, settings, format, authorities } => {
                 if self.state.settings.get_or_insert_with(|| settings.clone()).dry_run != settings.dry_run {
                     return Response::Rejected(Settings::mixed_modes());
+                }
+                if self.state.format < format1::NEXT_FORMAT && *format >= format1::NEXT_FORMAT {
+                    self.leave_format_1(authorities);
                 }
                 self.admit(&Application { name, epoch: *epoch, profile, serves: None, format: *format }, open)
             }

@@ -26,15 +26,23 @@ impl State {
         self.members.iter().filter(|(_, member)| member.serves.is_none())
     }
 
+    /// Refuses a node that reads only up to `format`, if the cluster has gone beyond that.
+    pub fn check_format_of_node(&self, format: u8) -> Result<(), Problem> {
+        if format >= self.format {
+            return Ok(());
+        }
+        let message =
+            format!("the cluster uses format {}, and this release reads up to {format}", self.format);
+        Err(Problem::new(message, "upgrade this node"))
+    }
+
     fn admission(&self, Application { name, serves, format, .. }: &Application) -> Result<(), Problem> {
         if name.starts_with(PROGRAM_PREFIX) != serves.is_some() {
             let message = format!("names that start with `{PROGRAM_PREFIX}` are those of programs");
             return Err(Problem::new(message, "choose another name"));
         }
-        if serves.is_none() && *format < self.format {
-            let message =
-                format!("the cluster uses format {}, and this release reads up to {format}", self.format);
-            return Err(Problem::new(message, "upgrade this node"));
+        if serves.is_none() {
+            self.check_format_of_node(*format)?;
         }
         let (most, kind) = match serves {
             Some(_) => (limits::PROGRAM_MEMBERS, "processes that run in-process jobs"),
@@ -55,6 +63,11 @@ impl Apply<'_> {
             return Response::Rejected(problem);
         }
         let &Application { name, epoch, profile, serves, format } = application;
+        if let Some(Err(problem)) = serves.map(|serves| self.state.may_run_program(&serves.file, open.owner))
+        {
+            return Response::Rejected(problem);
+        }
+
         let known = self.state.members.get(name).cloned();
         let same_store = known.as_ref().is_some_and(|member| member.epoch.store == epoch.store);
         match &known {

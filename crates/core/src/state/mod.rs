@@ -3,15 +3,18 @@
 //! A firing is claimed in [`claims`], and its run ends in [`endings`].
 
 mod access;
+mod actions;
 mod alerts;
 mod claims;
 mod endings;
+pub(crate) mod format1;
 mod job_set;
 mod leases;
 mod matching;
 mod members;
 mod named_locks;
 mod operator;
+mod programs;
 mod restore;
 mod work;
 
@@ -22,10 +25,11 @@ use onecron_schedule::{self as schedule, CronFile, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    JobName, NodeName, Time, limits,
+    JobName, NodeName, Problem, Time, limits,
     model::*,
     request::{Denial, Effect, Request, Response},
 };
+pub use actions::{Action, ChangeRecord, Deed};
 
 /// Everything that the nodes agree on.
 ///
@@ -94,7 +98,7 @@ pub struct State {
     #[serde(deserialize_with = "collected")]
     alerts: OrdMap<u64, Alert>,
     #[serde(deserialize_with = "collected")]
-    pub(crate) changes: Vector<Change>,
+    pub(crate) changes: Vector<ChangeRecord>,
     #[serde(deserialize_with = "collected")]
     pub(crate) outages: Vector<Outage>,
     #[serde(deserialize_with = "collected")]
@@ -158,13 +162,20 @@ impl State {
         request.bytes() / 4 + touched * 32
     }
 
-    /// How many programs have jobs.
-    pub fn programs(&self) -> usize {
-        self.files
-            .values()
-            .flat_map(|file| &file.source)
-            .filter(|file| file.kind == schedule::FileKind::Program)
-            .count()
+    /// Whether every node can read a request. If not, it must not enter the log.
+    pub fn can_store(&self, request: &Request) -> Result<(), Problem> {
+        let Request::Operate(operation) = request else { return Ok(()) };
+        let needed = operation.action.needs_format();
+        if needed <= self.format.max(format1::NEXT_FORMAT) {
+            return Ok(());
+        }
+
+        let behind: Vec<_> =
+            self.nodes().filter(|(_, node)| node.format < needed).map(|(name, _)| &**name).collect();
+        Err(Problem::new(
+            format!("this is new in format {needed}, which not all nodes read yet"),
+            format!("upgrade {} first", behind.join(", ")),
+        ))
     }
 
     pub fn revision(&self) -> u64 {

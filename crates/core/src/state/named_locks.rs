@@ -2,8 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use onecron_schedule::check_name;
-
 use super::{Apply, State, claims::Claimed};
 use crate::{
     Time, limits,
@@ -45,7 +43,9 @@ impl Apply<'_> {
         min_interval: Option<Duration>,
         ticket: Option<u64>,
     ) -> Claimed {
-        check_name("lock", name).map_err(|_| Refusal::InvalidName)?;
+        if self.state.was_name_refused(name) {
+            return Err(Refusal::InvalidName);
+        }
         match (self.grant_lock(lease, name, min_interval), ticket) {
             (Err(Refusal::Held), Some(ticket)) => {
                 if self.state.waiters.len() + self.state.news.len() >= limits::WAITERS {

@@ -1,106 +1,13 @@
-//! What operators do to jobs, locks and nodes. Each change is recorded with who made it.
+//! What operators do to jobs, locks and nodes.
 
 use std::{sync::Arc, time::Duration};
 
 use onecron_schedule::{self as schedule, Overlap};
 
-use super::{Apply, Event, remember};
-use crate::{
-    NodeName, Problem, Time, limits,
-    model::*,
-    request::{Action, Denial, Effect, Operation},
-    span,
-};
+use super::Apply;
+use crate::{NodeName, Problem, Time, limits, model::*, request::Denial};
 
 impl Apply<'_> {
-    pub(super) fn operate(&mut self, operation: &Operation) -> Result<Effect, Denial> {
-        if let Some((_, answer)) = self.state.answers.iter().find(|(id, _)| *id == operation.id) {
-            return answer.clone();
-        }
-        let answer = self.act(&operation.by, &operation.action);
-        remember(&mut self.state.answers, (operation.id, answer.clone()));
-        answer
-    }
-
-    fn act(&mut self, by: &Arc<str>, action: &Action) -> Result<Effect, Denial> {
-        let forced = |force: bool| if force { " by force" } else { "" };
-        let (job, what, effect) = match action {
-            Action::SetFiles(changes) => match self.set_files(changes)? {
-                (effect, changed) if changed.is_empty() => return Ok(effect),
-                (effect, changed) => {
-                    let what = if let [file] = &changed[..] {
-                        file.clone()
-                    } else {
-                        format!("{} files", changed.len())
-                    };
-                    (None, format!("applied {what}"), effect)
-                }
-            },
-            Action::Run(job) => {
-                (Some(*job), "started a run".into(), Effect::Started(self.run_now(by, *job)?))
-            }
-            Action::Backfill { job, firings, force } => {
-                let count = self.backfill(by, *job, firings, *force)?;
-                (Some(*job), format!("backfilled {count} firings{}", forced(*force)), Effect::Count(count))
-            }
-            Action::Kill(job) => {
-                let reason = Reason::Killed { by: by.clone() };
-                let count = self.stop_job(*job, &reason) + self.discard_all(*job, &reason, |_| true);
-                (Some(*job), "killed its runs".into(), Effect::Count(count))
-            }
-            Action::Pause { job, period } => {
-                let what = if job.is_some() { "paused" } else { "paused all jobs" };
-                let period_words = period.map(|period| format!(" for {}", span(period))).unwrap_or_default();
-                (*job, format!("{what}{period_words}"), Effect::Count(self.pause(by, *job, *period)))
-            }
-            Action::Resume { job } => (
-                *job,
-                if job.is_some() { "resumed" } else { "resumed all jobs" }.into(),
-                Effect::Count(self.resume(*job)),
-            ),
-            Action::Release { job, force } => (
-                Some(*job),
-                format!("released the lock{}", forced(*force)),
-                Effect::Count(self.release_job(by, *job, *force)),
-            ),
-            Action::Reset(job) => {
-                (Some(*job), "reset the fence".into(), Effect::Count(self.reset(*job).into()))
-            }
-            Action::ReleaseNamed { name, force } => (
-                None,
-                format!("released the lock {name}{}", forced(*force)),
-                Effect::Count(self.revoke(by, name, *force).into()),
-            ),
-            Action::ResetNamed(name) => {
-                self.reset_lock(name);
-                (None, format!("reset the lock {name}"), Effect::Count(1))
-            }
-            Action::Drain { node, drained } => {
-                self.edit_member(node, |member| member.drained_by = drained.then(|| by.clone()));
-                self.events.push(Event::Members);
-                (
-                    None,
-                    format!("{} node {node}", if *drained { "drained" } else { "resumed" }),
-                    Effect::Count(1),
-                )
-            }
-            Action::CreateToken { name, scopes, digest } => {
-                self.create_token(by, name, scopes, *digest)?;
-                (None, format!("created the token {name}"), Effect::Count(1))
-            }
-            Action::RevokeToken(name) => {
-                self.revoke_token(name)?;
-                (None, format!("revoked the token {name}"), Effect::Count(1))
-            }
-            Action::Forget(node) => {
-                (None, format!("removed node {node}"), Effect::Count(self.forget_node(node)?))
-            }
-        };
-        let job = job.and_then(|id| self.state.job(id)).map(|job| job.name.clone());
-        remember(&mut self.state.changes, Change { at: self.now, by: by.to_string(), job, what });
-        Ok(effect)
-    }
-
     fn existing(&self, id: JobId) -> Result<(&Job, schedule::Job), Problem> {
         self.state
             .live(id)
@@ -119,7 +26,7 @@ impl Apply<'_> {
     }
 
     /// A manual run stays clear of the fence.
-    fn run_now(&mut self, by: &Arc<str>, id: JobId) -> Result<Time, Denial> {
+    pub(super) fn run_now(&mut self, by: &Arc<str>, id: JobId) -> Result<Time, Denial> {
         let (job, spec) = self.existing(id)?;
         self.room_for(id, 1)?;
         // Whole milliseconds survive being printed, and an odd one is never an instant of a schedule.
@@ -157,7 +64,13 @@ impl Apply<'_> {
     }
 
     /// Whether a firing has run is judged here, so that two operators cannot both backfill it.
-    fn backfill(&mut self, by: &Arc<str>, id: JobId, firings: &[Time], force: bool) -> Result<u32, Denial> {
+    pub(super) fn backfill(
+        &mut self,
+        by: &Arc<str>,
+        id: JobId,
+        firings: &[Time],
+        force: bool,
+    ) -> Result<u32, Denial> {
         self.existing(id)?;
         let wanted = self.state.backfillable(id, firings, force);
         self.room_for(id, wanted.len())?;
@@ -171,7 +84,7 @@ impl Apply<'_> {
         Ok(wanted.len() as u32)
     }
 
-    fn pause(&mut self, by: &Arc<str>, job: Option<JobId>, period: Option<Duration>) -> u32 {
+    pub(super) fn pause(&mut self, by: &Arc<str>, job: Option<JobId>, period: Option<Duration>) -> u32 {
         let (now, until) = (self.now, period.map_or(Time::MAX, |period| self.now + period));
         let pause = Arc::new(Pause { by: by.clone(), since: now, until, all: job.is_none() });
         if job.is_none() {
@@ -185,7 +98,7 @@ impl Apply<'_> {
         jobs.len() as u32
     }
 
-    fn resume(&mut self, job: Option<JobId>) -> u32 {
+    pub(super) fn resume(&mut self, job: Option<JobId>) -> u32 {
         let now = self.now;
         if job.is_none() {
             self.state.pause_all = None;
@@ -207,7 +120,7 @@ impl Apply<'_> {
         }
     }
 
-    fn release_job(&mut self, by: &Arc<str>, id: JobId, force: bool) -> u32 {
+    pub(super) fn release_job(&mut self, by: &Arc<str>, id: JobId, force: bool) -> u32 {
         let count = self.stop_job(id, &Reason::Killed { by: by.clone() });
         let runs = self.state.job(id).filter(|_| force).into_iter().flat_map(|job| self.state.runs_of(job));
         let runs: Vec<_> = runs.map(|(token, run)| (token, run.lease.is_some())).collect();
@@ -222,7 +135,7 @@ impl Apply<'_> {
     }
 
     /// Brings a fence that lies in the future back to now. Returns whether it did lie there.
-    fn reset(&mut self, id: JobId) -> bool {
+    pub(super) fn reset(&mut self, id: JobId) -> bool {
         let now = self.now;
         let lifted = self.edit(id, |job| {
             let ahead = job.fence > now;
@@ -243,7 +156,7 @@ impl Apply<'_> {
         lifted.unwrap_or(false)
     }
 
-    fn forget_node(&mut self, node: &NodeName) -> Result<u32, Problem> {
+    pub(super) fn forget_node(&mut self, node: &NodeName) -> Result<u32, Problem> {
         let Some(member) = self.state.members.get(node) else { return Ok(0) };
         self.state.may_forget(node)?;
         if let Some(lease) = member.lease {

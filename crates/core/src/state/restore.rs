@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Apply, State, remember};
+use super::{Apply, ChangeRecord, Deed, State, remember};
 use crate::{Calendars, Time, model::*};
 
 impl State {
@@ -24,8 +24,7 @@ impl State {
             apply.restart_interval(&name);
         }
         self.alerts.clear();
-        let what = format!("restored the backup of {backed_up}");
-        remember(&mut self.changes, Change { at: now, by: by.into(), job: None, what });
+        remember(&mut self.changes, ChangeRecord::new(now, by, None, Deed::Restored(backed_up)));
     }
 }
 

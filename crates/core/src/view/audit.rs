@@ -2,13 +2,18 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Audit, Finding, View};
+use super::{Audit, Change, Finding, View};
 use crate::{
     Time, limits,
     model::{Job, JobId, Outcome, Record, Trigger},
     span,
+    state::ChangeRecord,
     timeline::{self, Timeline},
 };
+
+fn change_view(change: &ChangeRecord) -> Change {
+    Change { at: change.at, by: change.by.clone(), job: change.job.clone(), what: change.what() }
+}
 
 fn note(list: &mut Vec<Finding>, job: &Job, from: Time, through: Time, detail: String) {
     if list.len() < 1_000 {
@@ -23,7 +28,7 @@ impl View<'_> {
             since,
             until: self.now,
             outages: state.outages.iter().filter(|outage| outage.to >= since).copied().collect(),
-            changes: state.changes.iter().filter(|change| change.at >= since).cloned().collect(),
+            changes: state.changes.iter().filter(|change| change.at >= since).map(change_view).collect(),
             ..Audit::default()
         };
         for (id, job) in state.jobs.iter().filter(|(_, job)| job.source.is_some() || job.fence >= since) {

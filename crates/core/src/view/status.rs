@@ -33,6 +33,7 @@ pub fn node_view(name: NodeName, member: Option<&Member>, up: bool) -> NodeView 
         late_claims: count(|member| member.late),
         drift: Vec::new(),
         containment: None,
+        replica: None,
     }
 }
 

@@ -3,5 +3,6 @@
 mod history;
 mod job_set;
 mod lock_map;
+mod programs;
 mod rig;
 mod scheduling;

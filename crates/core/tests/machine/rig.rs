@@ -45,6 +45,7 @@ impl Rig {
             profile: Profile { tags: Default::default(), zone: None, weight: 1, max_running: 256 },
             settings: Settings { timezone: "UTC".into(), dry_run: false },
             format: onecron_core::FORMAT,
+            authorities: Vec::new(),
         };
         let response = self.apply(Request::Open(Open {
             held: held.to_vec(),

@@ -233,6 +233,7 @@ impl Node {
                 profile: Profile { max_running: 3, ..Profile::default() },
                 settings: Settings { timezone: "UTC".into(), dry_run: false },
                 format: FORMAT,
+                authorities: Vec::new(),
             };
             return Some(Request::Open(Open {
                 held: self.holds.keys().copied().collect(),

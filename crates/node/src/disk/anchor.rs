@@ -6,7 +6,7 @@
 
 use std::{io, path::Path};
 
-use onecron_protocol::codec;
+use onecron_core::stored;
 use serde::{Deserialize, Serialize};
 
 use super::sealed;
@@ -27,7 +27,7 @@ impl Anchor {
     /// A damaged anchor says nothing, and is written anew.
     pub fn read(dir: &Path) -> io::Result<Option<Self>> {
         match sealed::read(&dir.join("anchor"))
-            .and_then(|bytes| bytes.map(|bytes| codec::decode(&bytes)).transpose())
+            .and_then(|bytes| bytes.map(|bytes| stored::decode(&bytes)).transpose())
         {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),
             read => read,
@@ -35,6 +35,6 @@ impl Anchor {
     }
 
     pub fn write(&self, dir: &Path) -> io::Result<()> {
-        sealed::write(&dir.join("anchor"), &[&codec::encode(self)])
+        sealed::write(&dir.join("anchor"), &[&stored::encode(self)])
     }
 }

@@ -92,6 +92,16 @@ impl Dir {
         Ok(Self { path, _lock: lock })
     }
 
+    /// Must come before anything is written in this release's format. An earlier release then refuses the
+    /// directory, where it would take the new records for damage and set the store aside.
+    pub fn raise_format(&self) -> io::Result<()> {
+        let (path, format) = (self.path.join("format"), FORMAT.to_string());
+        if fs::read_to_string(&path)? == format {
+            return Ok(());
+        }
+        super::sealed::replace(&path, &[format.as_bytes()])
+    }
+
     /// Moves the store and the snapshot into `damaged`, in place of what an earlier time left there.
     pub fn set_store_aside(&self) -> io::Result<()> {
         let aside = self.path.join("damaged");

@@ -7,7 +7,7 @@
 use std::{fs::File, io, ops::Range, path::Path};
 
 use bytes::Bytes;
-use onecron_protocol::codec;
+use onecron_core::stored;
 use parking_lot::Mutex;
 
 use super::journal::Journal;
@@ -80,7 +80,7 @@ impl Kv {
         let ((journal, records), mut recovered) =
             (Journal::open(&dir.join("journal"), seed)?, Batch::default());
         for record in records {
-            recovered.put_all(&codec::decode::<Vec<Put>>(&record)?);
+            recovered.put_all(&stored::decode::<Vec<Put>>(&record)?);
         }
         let kv = Self { db, file: File::open(dir.join("db"))?, journal: Mutex::new((journal, recovered)) };
         kv.settle()?;
@@ -151,7 +151,7 @@ impl Kv {
         held.put_all(&puts);
         // Each takes at most 19 bytes beside its value, and the list 10.
         if journal.has_room(10 + puts.iter().map(|(.., value): &Put| 19 + value.len()).sum::<usize>()) {
-            return journal.append(&codec::encode(&puts)).map(|()| false);
+            return journal.append(&stored::encode(&puts)).map(|()| false);
         }
         drop(locked);
         self.settle().map(|()| true)

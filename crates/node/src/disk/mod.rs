@@ -22,7 +22,7 @@ use std::{io, ops::Deref, sync::Arc};
 pub use anchor::Anchor;
 pub use dir::Dir;
 use kv::{Batch, Kv, Table};
-use onecron_protocol::codec;
+use onecron_core::stored;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The single values in the store.
@@ -83,13 +83,13 @@ impl Disk {
     }
 
     pub fn get<T: DeserializeOwned>(&self, meta: Meta) -> io::Result<Option<T>> {
-        self.kv.get(Table::Meta, meta as u64)?.map(|bytes| codec::decode(&bytes)).transpose()
+        self.kv.get(Table::Meta, meta as u64)?.map(|bytes| stored::decode(&bytes)).transpose()
     }
 
     pub fn stage(&self, batch: &mut Batch, meta: Meta, value: &impl Serialize) -> io::Result<()> {
         let id = meta as u64;
         self.kv.remove(batch, Table::Meta, id..id + 1, usize::MAX)?;
-        batch.put(Table::Meta, id, &codec::encode(value));
+        batch.put(Table::Meta, id, &stored::encode(value));
         Ok(())
     }
 

@@ -9,22 +9,37 @@ use std::{
 };
 
 use bytes::Bytes;
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::Xxh3;
 
 const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(50);
 
+/// The checksum that ends a sealed file.
+pub fn seal_of(parts: &[&[u8]]) -> [u8; 8] {
+    let mut sum = Xxh3::new();
+    parts.iter().for_each(|part| sum.update(part));
+    sum.digest().to_be_bytes()
+}
+
+/// The bytes without their checksum, if that is right.
+pub fn unseal(bytes: &[u8]) -> Option<&[u8]> {
+    let (body, seal) = bytes.split_last_chunk()?;
+    (seal_of(&[body]) == *seal).then_some(body)
+}
+
 /// Writes the parts and their checksum. Durable when it returns.
 pub fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
+    replace(path, &[parts, &[&seal_of(parts)]].concat())
+}
+
+/// Replaces a file whole or not at all. Durable when it returns.
+pub fn replace(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     let draft = path.with_extension("new");
     // A snapshot holds the jobs' variables.
     let create = || File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
     let mut file = when_a_descriptor_is_free(create)?;
-    let mut sum = Xxh3::new();
     for part in parts {
-        sum.update(part);
         file.write_all(part)?;
     }
-    file.write_all(&sum.digest().to_be_bytes())?;
     file.sync_all()?;
     drop(file);
 
@@ -48,8 +63,8 @@ pub fn read(path: &Path) -> io::Result<Option<Bytes>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => Bytes::from(read?),
     };
-    match bytes.split_last_chunk() {
-        Some((body, sum)) if xxh3_64(body) == u64::from_be_bytes(*sum) => Ok(Some(bytes.slice(..body.len()))),
-        _ => Err(io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged", path.display()))),
+    match unseal(&bytes) {
+        Some(body) => Ok(Some(bytes.slice_ref(body))),
+        None => Err(io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged", path.display()))),
     }
 }

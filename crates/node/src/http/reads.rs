@@ -66,7 +66,7 @@ pub(super) fn add(routes: &mut Routes) {
         Ok(look(&asked.node, |view| view.export(file.as_deref()).map_err(Error::NotFound)).await?.into())
     });
     routes.json("GET /v1/tokens", ADMIN, "The API tokens", |asked: Asked, Nothing {}| async move {
-        Ok(look(&asked.node, |view| Ok(view.state().api_tokens())).await?.into())
+        Ok(look(&asked.node, |view| Ok(view.state().api_tokens(&asked.node.authorities))).await?.into())
     });
     routes.raw("GET /v1/backup", ADMIN, "A backup file", "application/octet-stream", |asked| async move {
         let Seen { data, stale } = look(&asked.node, |view| Ok(backup::encode(view.state()))).await?;

@@ -138,6 +138,7 @@ impl Node {
 
     /// Commits a request, unless it is from a node that was removed.
     async fn propose(&self, request: Arc<Request>) -> Result<Response, Error> {
+        self.replica.state().can_store(&request)?;
         match &*request {
             Request::Open(Open { applicant: Applicant::Node { name, epoch, .. }, .. })
                 if self.consensus.roster().find(name).is_none_or(|(id, _)| id != epoch.store) =>

@@ -6,8 +6,7 @@ use std::{io, path::PathBuf, sync::Arc};
 
 use bytes::{Buf, Bytes};
 use futures_util::{Stream, TryStreamExt};
-use onecron_core::{Event, State, request::Response};
-use onecron_protocol::codec;
+use onecron_core::{Event, State, request::Response, stored};
 use openraft::{
     EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership,
     storage::{EntryResponder, RaftStateMachine},
@@ -33,7 +32,7 @@ impl SnapshotFile {
         let (mut saved, index) = (self.index.lock(), meta.last_log_id.map(|id| id.index));
         // One that was being built must not replace a newer one that has arrived meanwhile.
         if index >= *saved {
-            let meta = codec::encode(meta);
+            let meta = stored::encode(meta);
             sealed::write(&self.path, &[&(meta.len() as u32).to_be_bytes(), &meta, state])?;
             *saved = index;
         }
@@ -43,7 +42,7 @@ impl SnapshotFile {
     fn load(&self) -> io::Result<Option<SnapshotOf<Types, Bytes>>> {
         let Some(mut bytes) = sealed::read(&self.path)? else { return Ok(None) };
         let length = (bytes.try_get_u32()? as usize).min(bytes.len());
-        Ok(Some(Snapshot { meta: codec::decode(&bytes.split_to(length))?, snapshot: bytes }))
+        Ok(Some(Snapshot { meta: stored::decode(&bytes.split_to(length))?, snapshot: bytes }))
     }
 }
 
@@ -61,7 +60,7 @@ impl Machine {
         let mut machine = Self { state: State::default(), applied: Meta::default(), file, replica };
         if let Some(Snapshot { meta, snapshot }) = machine.file.load()? {
             *machine.file.index.lock() = meta.last_log_id.map(|id| id.index);
-            machine.reset(meta, codec::decode(&snapshot)?);
+            machine.reset(meta, stored::decode(&snapshot)?);
         }
         Ok(machine)
     }
@@ -83,13 +82,18 @@ impl Machine {
         self.applied.last_log_id = Some(entry.log_id);
         match &entry.payload {
             EntryPayload::Normal(stamped) => {
+                let is_checkpoint = stamped.is_checkpoint(self.state.last_stamp());
                 let apply = |(term, request): &(Option<u64>, Arc<_>)| match term
                     .is_none_or(|term| term == entry.log_id.leader_id.term)
                 {
                     true => self.state.apply(stamped.now, request, events),
                     false => Response::Done,
                 };
-                return stamped.requests.iter().map(apply).collect();
+                let responses = stamped.requests.iter().map(apply).collect();
+                if is_checkpoint {
+                    self.replica.digests.offer(&self.state);
+                }
+                return responses;
             }
             EntryPayload::Membership(members) => {
                 self.applied.last_membership = StoredMembership::new(Some(entry.log_id), members.clone());
@@ -145,7 +149,7 @@ impl RaftStateMachine<Types> for Machine {
     async fn install_snapshot(&mut self, meta: &Meta, snapshot: Bytes) -> io::Result<()> {
         let (file, saved_meta) = (self.file.clone(), meta.clone());
         let install = move || {
-            let state = codec::decode(&snapshot)?;
+            let state = stored::decode(&snapshot)?;
             file.save(&saved_meta, &snapshot).map(|()| state)
         };
         let state = spawn_blocking(install).await??;
@@ -165,7 +169,7 @@ impl RaftSnapshotBuilder<Types> for Machine {
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Bytes>> {
         let Self { state, applied: meta, file, .. } = self.clone();
         let build = move || {
-            let snapshot = Bytes::from(codec::encode(&state));
+            let snapshot = Bytes::from(stored::encode(&state));
             file.save(&meta, &snapshot).map(|()| Snapshot { meta, snapshot })
         };
         spawn_blocking(build).await?

@@ -16,7 +16,7 @@ use std::{
 
 use onecron_core::{
     Problem, Time,
-    request::{Request, Response},
+    request::{Applicant, Open, Request, Response},
 };
 use onecron_protocol::Error;
 use openraft::{
@@ -41,6 +41,17 @@ pub struct Stamped {
     /// One that has a term counts only in an entry of that term. What a leader decided from its own
     /// memory is void once another has led in between.
     requests: Vec<(Option<u64>, Arc<Request>)>,
+}
+
+impl Stamped {
+    /// Whether replicas take a digest after this entry: once an hour, and when a node gets a lease.
+    fn is_checkpoint(&self, last_stamp: Time) -> bool {
+        let hour = |time: Time| time.secs() / 3_600;
+        let admits_node = |(_, request): &(_, Arc<Request>)| {
+            matches!(&**request, Request::Open(Open { applicant: Applicant::Node { .. }, .. }))
+        };
+        hour(self.now) != hour(last_stamp) || self.requests.iter().any(admits_node)
+    }
 }
 
 impl fmt::Display for Stamped {

@@ -2,8 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use onecron_core::{Problem, State};
-use onecron_protocol::codec;
+use onecron_core::{Problem, State, stored};
 use openraft::{
     Membership, RaftLogReader, StoredMembership, Vote,
     type_config::alias::{LogIdOf, SnapshotMetaOf, VoteOf},
@@ -34,10 +33,18 @@ fn unfit<T>(why: &str) -> io::Result<T> {
 impl Stored {
     /// A store that is damaged, or has lost something, is set aside: the node starts empty and under a new id.
     pub fn open_or_renew(dir: Arc<Dir>) -> Result<Self, Problem> {
-        use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+        use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof, Unsupported};
         let error = match Self::open(dir.clone()) {
             Err(error) if matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) => error,
-            opened => return opened.map_err(|error| dir.failed(error)),
+            Err(error) if error.kind() == Unsupported => {
+                let hint = "nothing was changed; run the release that wrote this directory, or a later one";
+                return Err(Problem::new(error.to_string(), hint).in_file(dir.path.display()));
+            }
+            opened => {
+                return opened
+                    .and_then(|opened| dir.raise_format().map(|()| opened))
+                    .map_err(|error| dir.failed(error));
+            }
         };
         let others = Anchor::read(&dir.path).map_err(|error| dir.failed(error))?.unwrap_or_default().others;
         if others.is_empty() {
@@ -48,6 +55,7 @@ impl Stored {
         }
         tracing::error!(%error, "the store is damaged or has gone back; it is set aside, and the node rejoins as a new member");
         let renew = || {
+            dir.raise_format()?;
             Anchor { others, ..Anchor::default() }.write(&dir.path)?;
             dir.set_store_aside()?;
             Self::open(dir.clone())
@@ -108,7 +116,8 @@ impl Stored {
             last_log_id: last,
             last_membership: StoredMembership::new(last, members.map_err(io::Error::other)?),
         };
-        self.machine.save(&meta, &codec::encode(state))?;
+        self.disk.raise_format()?;
+        self.machine.save(&meta, &stored::encode(state))?;
         self.disk.set(Meta::Vote, &vote)?;
         self.disk.set(Meta::Identity, &identity)
     }

@@ -38,8 +38,11 @@ pub(super) async fn register(
         )
         .into());
     }
-    if current.is_none_or(|current| current.hash != file.hash) {
-        let change = FileChange { name: file.name.clone(), file: Some(file), origin: Origin::Operator };
+    state.may_run_program(&file.name, caller.owner()).map_err(Error::Forbidden)?;
+    let has_owner = state.file(&file.name).is_some_and(|file| file.owner.is_some());
+    if !has_owner || current.is_none_or(|current| current.hash != file.hash) {
+        let origin = Origin::Program { token: caller.owner() };
+        let change = FileChange { name: file.name.clone(), file: Some(file), origin };
         // Not an id of the caller's choice, with which it could make an operator's change pass for a repeat.
         node.operate(fastrand::u64(..), caller.signature(label), Action::SetFiles(vec![change])).await?;
     }

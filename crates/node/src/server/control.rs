@@ -21,8 +21,19 @@ pub async fn create_token(
     name: String,
     scopes: BTreeSet<Scope>,
 ) -> Result<String, Error> {
+    onecron_protocol::check_name("token", &name)?;
     let token = node.config.secret.token_for(format!("{id} {name}").as_bytes())?;
-    node.operate(id, by, Action::CreateToken { name: name.clone(), scopes, digest: token.digest() }).await?;
+    node.operate(
+        id,
+        by,
+        Action::CreateToken {
+            name: name.clone(),
+            scopes,
+            digest: token.digest(),
+            authority: Some(token.authority),
+        },
+    )
+    .await?;
     // A first attempt may have gone through a node with another secret.
     match node.current().await?.api_token(&token.digest()) {
         Some(_) => Ok(token.expose().to_owned()),

@@ -32,7 +32,10 @@ pub async fn submit(node: &Node, caller: &Caller, mut request: Request) -> Resul
                     texts.chain(names).try_for_each(|text| check_name("job, tag or zone", text))?;
                     // Beside its runs, it may hold those whose results are on their way.
                     let runs = (profile.max_running as usize).max(open.held.len() / 2);
-                    if profile.tags.len() > 256
+                    // Under the name of another program's process, it could report results for that one's runs.
+                    let is_named_after_program = name.starts_with(&format!("{}/", serves.file));
+                    if !is_named_after_program
+                        || profile.tags.len() > 256
                         || serves.jobs.len() > onecron_schedule::limits::JOBS
                         || runs > limits::RUNNING as usize
                         || profile.weight > limits::WEIGHT

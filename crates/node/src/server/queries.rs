@@ -54,7 +54,7 @@ pub(super) async fn answer(node: &Node, caller: &Caller, query: Query) -> Vec<u8
             let search = if caller.has(Scope::Read) { Search::NamesAndCommands } else { Search::Names };
             reply(look(node, |view| view.state().search_job(&text, search).map_err(Error::NotFound)).await)
         }
-        Query::Tokens => reply(look(node, |view| Ok(view.state().api_tokens())).await),
+        Query::Tokens => reply(look(node, |view| Ok(view.state().api_tokens(&node.authorities))).await),
         Query::Authority => reply(node.config.secret.authorities().map(fresh).map_err(Error::from)),
         Query::Backup => reply(look(node, |view| Ok(Bytes::from(backup::encode(view.state())))).await),
     }

@@ -13,9 +13,11 @@ use onecron_core::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    digests::Digest,
     files, host,
     node::Node,
     peers::{Internal, Lane},
+    raft::Roster,
 };
 
 /// A node that takes longer to answer counts as down.
@@ -30,6 +32,7 @@ pub struct Report {
     containment: Option<Containment>,
     drift: Vec<String>,
     problems: Vec<Problem>,
+    digests: Vec<Digest>,
 }
 
 impl Report {
@@ -50,6 +53,7 @@ impl Report {
             containment: node.warden.containment(),
             drift: files.hashes.iter().filter(drifts).take(100).map(|(name, _)| name.clone()).collect(),
             problems: files.problems.iter().cloned().chain(lacking).chain(ignored).take(10).collect(),
+            digests: node.replica.digests.latest(),
         }
     }
 }
@@ -108,6 +112,7 @@ pub(super) fn assemble(
         }
         status.nodes.push(view);
     }
+    problems.extend(divergence(&roster, reports));
     if reports.values().any(|report| report.clock_is_guess) {
         let message =
             "the voters' clocks disagree and no majority of them settles it, so cluster time is a guess";
@@ -131,6 +136,7 @@ fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
         problems.insert(0, Problem::new(format!("{name} takes no firings: it {handicap}"), handicap.hint()));
         view.state = "unfit".into();
     }
+    view.replica = report.digests.last().map(|digest| format!("{}:{:016x}", digest.revision, digest.value));
     view.containment = report.containment;
 
     let offset = report.clock_offset.unwrap_or(0);
@@ -160,4 +166,20 @@ fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
     view.load = Some(f64::from(report.load) / 100.0);
     view.drift.clone_from(&report.drift);
     problems
+}
+
+/// Names two nodes whose replicas were not equal after the same requests, if there are any.
+fn divergence(roster: &Roster, reports: &BTreeMap<u64, Report>) -> Option<Problem> {
+    let digests: Vec<_> = (reports.iter())
+        .filter_map(|(id, report)| Some((&roster.nodes.get(id)?.name, report.digests.iter())))
+        .flat_map(|(name, digests)| digests.map(move |digest| (name, digest)))
+        .collect();
+
+    digests.iter().find_map(|(name, digest)| {
+        let (other, _) = digests.iter().find(|(_, other)| digest.contradicts(other))?;
+        Some(Problem::new(
+            format!("the replicas of {name} and {other} differ at revision {}", digest.revision),
+            "this is a bug in onecron; `onecron backup` each node's state, and please report it",
+        ))
+    })
 }

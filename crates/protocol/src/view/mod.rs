@@ -1,9 +1,11 @@
 //! The state as people and scripts read it. Field names here are those of `--json` and of the HTTP API.
 
+mod access;
 mod history;
 mod jobs;
 mod status;
 
+pub use access::TokenView;
 pub use history::{Audit, Change, Finding, Outage, Progress, RunView, Why};
 pub use jobs::{JobChange, JobView, LockView, Preview, Recent};
 pub use status::{Containment, NodeView, Notice, ProgramView, Status};

@@ -64,6 +64,8 @@ pub struct NodeView {
     pub drift: Vec<String>,
     /// `None` for a node that is down, or runs no commands.
     pub containment: Option<Containment>,
+    /// A revision, and the digest that its replica had then. It is the same on all nodes of one release.
+    pub replica: Option<String>,
 }
 
 /// How a node keeps hold of a run's processes.

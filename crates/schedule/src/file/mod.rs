@@ -50,6 +50,9 @@ pub struct CronFile {
     assignments: Vec<(String, String)>,
     options: Vec<Options>,
     lines: Vec<JobLine>,
+    /// The first format that has all the options that it uses.
+    #[serde(default)]
+    pub needs_format: u8,
 }
 
 /// What one job line says.

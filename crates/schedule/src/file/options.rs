@@ -95,33 +95,39 @@ pub struct Options {
     pub ping: Option<String>,
 }
 
-pub(crate) const KEYS: [&str; 25] = [
-    "name",
-    "overlap",
-    "missed",
-    "deadline",
-    "min-interval",
-    "timeout",
-    "jitter",
-    "retries",
-    "backoff",
-    "on-lost",
-    "placement",
-    "tags",
-    "zone",
-    "group",
-    "shards",
-    "each",
-    "on",
-    "after",
-    "type",
-    "header",
-    "body",
-    "user",
-    "env-file",
-    "notify",
-    "ping",
+/// Each option, with the first format that has it. A file that uses one waits until all nodes read that.
+const KEYS: &[(&str, u8)] = &[
+    ("name", 1),
+    ("overlap", 1),
+    ("missed", 1),
+    ("deadline", 1),
+    ("min-interval", 1),
+    ("timeout", 1),
+    ("jitter", 1),
+    ("retries", 1),
+    ("backoff", 1),
+    ("on-lost", 1),
+    ("placement", 1),
+    ("tags", 1),
+    ("zone", 1),
+    ("group", 1),
+    ("shards", 1),
+    ("each", 1),
+    ("on", 1),
+    ("after", 1),
+    ("type", 1),
+    ("header", 1),
+    ("body", 1),
+    ("user", 1),
+    ("env-file", 1),
+    ("notify", 1),
+    ("ping", 1),
 ];
+
+/// `None` if there is no such option.
+pub(crate) fn first_format_with(key: &str) -> Option<u8> {
+    KEYS.iter().find(|(known, _)| *known == key).map(|(_, format)| *format)
+}
 
 /// One `key=value`, with the key in lower case.
 pub(crate) type Setting = (String, String);
@@ -158,7 +164,7 @@ impl Options {
         let period =
             || Ok::<_, Problem>(given.map(parse_duration).transpose()?.filter(|period| !period.is_zero()));
         let url = || given.map(|url| parse_url(url).map(String::from)).transpose();
-        if value.is_empty() && KEYS.contains(&key) {
+        if value.is_empty() && first_format_with(key).is_some() {
             return Err(Problem::new(
                 format!("`{key}` has no value"),
                 format!("write it right after `{key}=`"),
@@ -224,7 +230,10 @@ impl Options {
             }
             "notify" => self.notify = url()?,
             "ping" => self.ping = url()?,
-            _ => return Err(unknown(&format!("option `{}`", excerpt(key)), key, &KEYS)),
+            _ => {
+                let known: Vec<_> = KEYS.iter().map(|(known, _)| *known).collect();
+                return Err(unknown(&format!("option `{}`", excerpt(key)), key, &known));
+            }
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::{
     CronFile, FileKind, Host, HttpCall, JobLine, JobType, Options, Section,
     command::main_program,
     line::{after_marker, any_directive, assignment, split_schedule},
-    options::{KEYS, Setting, settings},
+    options::{Setting, first_format_with, settings},
     program, user_column,
 };
 use crate::{JobName, Problem, Schedule, Zone, digest, expr::tilde, limits, nearest};
@@ -30,6 +30,7 @@ impl Section<'_> {
                 assignments: Vec::new(),
                 options: Vec::new(),
                 lines: Vec::new(),
+                needs_format: 0,
             },
             self.kind.is_some(),
             host,
@@ -127,7 +128,9 @@ impl<'a> Parser<'a> {
 
     fn comment(&mut self, line: &str) -> Result<(), Problem> {
         let first_key = after_marker(line).and_then(|rest| rest.split_once('=')).map(|(key, _)| key.trim());
-        if first_key.is_some_and(|key| KEYS.contains(&key.trim_start_matches("defaults").trim_start())) {
+        if first_key
+            .is_some_and(|key| first_format_with(key.trim_start_matches("defaults").trim_start()).is_some())
+        {
             return Err(Problem::new(
                 "these options lack their colon",
                 "write `# onecron:` or `# onecron defaults:`",
@@ -151,6 +154,9 @@ impl<'a> Parser<'a> {
             };
         }
         for setting in settings(text)? {
+            if let Some(format) = setting.as_ref().ok().and_then(|(key, _)| first_format_with(key)) {
+                self.file.needs_format = self.file.needs_format.max(format);
+            }
             let taken = setting.and_then(|setting| match kind {
                 "" => self.job_setting(setting, number),
                 _ => self.default_setting(setting),

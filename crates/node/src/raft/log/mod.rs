@@ -17,7 +17,7 @@ use std::{
     },
 };
 
-use onecron_protocol::codec;
+use onecron_core::stored;
 use openraft::{
     LogState, RaftLogReader,
     storage::{IOFlushed, RaftLogStorage},
@@ -83,10 +83,10 @@ fn pack(entry: Vec<u8>) -> Vec<u8> {
     }
 }
 
-fn unpack(stored: &[u8]) -> io::Result<Entry> {
-    let Some(packed) = stored.strip_prefix(&[PACKED]) else { return codec::decode(stored) };
+fn unpack(bytes: &[u8]) -> io::Result<Entry> {
+    let Some(packed) = bytes.strip_prefix(&[PACKED]) else { return stored::decode(bytes) };
     let entry = lz4_flex::decompress_size_prepended(packed);
-    codec::decode(&entry.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?)
+    stored::decode(&entry.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?)
 }
 
 /// A vote's place in the order of votes.

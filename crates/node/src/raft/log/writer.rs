@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use onecron_protocol::codec;
+use onecron_core::stored;
 use parking_lot::Mutex;
 
 use super::{Durable, LogId, Memory, PAYLOAD_BYTES, Write, pack};
@@ -73,7 +73,7 @@ impl Writer {
             match write {
                 Write::Append(entries) => {
                     for entry in entries {
-                        let bytes = codec::encode(&entry);
+                        let bytes = stored::encode(&entry);
                         self.bytes.fetch_add(bytes.len(), Ordering::Relaxed);
                         values.push((Table::Log, entry.log_id.index, pack(bytes)));
                         self.newest = Some(entry.log_id.index);
@@ -93,7 +93,7 @@ impl Writer {
         // The others may have committed entries that this node has yet to write.
         let committed = self.memory.lock().committed.filter(|committed| Some(committed.index) <= self.newest);
         if let Some(index) = committed.filter(|_| committed != self.committed) {
-            values.push((Table::Meta, Meta::Committed as u64, codec::encode(&index)));
+            values.push((Table::Meta, Meta::Committed as u64, stored::encode(&index)));
             self.committed = committed;
         }
         let readable = !values.is_empty() && self.disk.kv.append(values)?;

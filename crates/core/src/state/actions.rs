@@ -1,0 +1,257 @@
+//! An operator's actions: what each is, where it is carried out, and how it is recorded.
+
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+
+use onecron_protocol::Fingerprint;
+use serde::{Deserialize, Serialize};
+
+use super::{Apply, Event, remember};
+use crate::{
+    JobName, NodeName, Problem, Time,
+    model::{JobId, Reason, Scope, TokenDigest},
+    request::{Denial, Effect, FileChange, Operation},
+    span,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    SetFiles(Vec<FileChange>),
+    Run(JobId),
+    Backfill {
+        job: JobId,
+        firings: Vec<Time>,
+        force: bool,
+    },
+    Kill(JobId),
+    /// No job means all.
+    Pause {
+        job: Option<JobId>,
+        period: Option<Duration>,
+    },
+    Resume {
+        job: Option<JobId>,
+    },
+    Release {
+        job: JobId,
+        force: bool,
+    },
+    Reset(JobId),
+    ReleaseNamed {
+        name: Arc<str>,
+        force: bool,
+    },
+    ResetNamed(Arc<str>),
+    Drain {
+        node: NodeName,
+        drained: bool,
+    },
+    /// The node has left the Raft membership.
+    Forget(NodeName),
+    CreateToken {
+        name: String,
+        scopes: BTreeSet<Scope>,
+        digest: TokenDigest,
+        #[serde(default)]
+        authority: Option<Fingerprint>,
+    },
+    RevokeToken(String),
+}
+
+impl Action {
+    /// The first format that has all that it holds.
+    pub(super) fn needs_format(&self) -> u8 {
+        match self {
+            Self::SetFiles(changes) => changes.iter().map(FileChange::needs_format).max().unwrap_or(1),
+            Self::CreateToken { .. } => 2,
+            Self::Run(_)
+            | Self::Backfill { .. }
+            | Self::Kill(_)
+            | Self::Pause { .. }
+            | Self::Resume { .. }
+            | Self::Release { .. }
+            | Self::Reset(_)
+            | Self::ReleaseNamed { .. }
+            | Self::ResetNamed(_)
+            | Self::Drain { .. }
+            | Self::Forget(_)
+            | Self::RevokeToken(_) => 1,
+        }
+    }
+
+    fn job(&self) -> Option<JobId> {
+        match self {
+            Self::Run(job) | Self::Kill(job) | Self::Reset(job) => Some(*job),
+            Self::Backfill { job, .. } | Self::Release { job, .. } => Some(*job),
+            Self::Pause { job, .. } | Self::Resume { job } => *job,
+            _ => None,
+        }
+    }
+}
+
+/// Something that an operator, or a node's cron file, changed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangeRecord {
+    pub at: Time,
+    pub by: String,
+    pub job: Option<JobName>,
+    /// Only a change from format 1 has these, in place of a deed.
+    pub(super) words: String,
+    #[serde(default)]
+    pub(super) deed: Option<Deed>,
+}
+
+impl ChangeRecord {
+    pub(super) fn new(at: Time, by: &str, job: Option<JobName>, deed: Deed) -> Self {
+        Self { at, by: by.into(), job, words: String::new(), deed: Some(deed) }
+    }
+
+    pub fn what(&self) -> String {
+        self.deed.as_ref().map_or_else(|| self.words.clone(), Deed::to_string)
+    }
+}
+
+/// What an action did.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Deed {
+    AppliedFile(String),
+    AppliedFiles(usize),
+    StartedRun,
+    Backfilled { firings: u32, force: bool },
+    Killed,
+    Paused { all: bool, period: Option<Duration> },
+    Resumed { all: bool },
+    Released { force: bool },
+    ResetFence,
+    ReleasedNamed { name: Arc<str>, force: bool },
+    ResetNamed(Arc<str>),
+    Drained(NodeName),
+    ResumedNode(NodeName),
+    RemovedNode(NodeName),
+    CreatedToken(String),
+    RevokedToken(String),
+    Restored(Time),
+}
+
+impl fmt::Display for Deed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let by_force = |force: &bool| if *force { " by force" } else { "" };
+        let all_jobs = |all: &bool| if *all { " all jobs" } else { "" };
+
+        match self {
+            Self::AppliedFile(name) => write!(f, "applied {name}"),
+            Self::AppliedFiles(count) => write!(f, "applied {count} files"),
+            Self::StartedRun => f.write_str("started a run"),
+            Self::Backfilled { firings, force } => {
+                write!(f, "backfilled {firings} firings{}", by_force(force))
+            }
+            Self::Killed => f.write_str("killed its runs"),
+            Self::Paused { all, period: None } => write!(f, "paused{}", all_jobs(all)),
+            Self::Paused { all, period: Some(period) } => {
+                write!(f, "paused{} for {}", all_jobs(all), span(*period))
+            }
+            Self::Resumed { all } => write!(f, "resumed{}", all_jobs(all)),
+            Self::Released { force } => write!(f, "released the lock{}", by_force(force)),
+            Self::ResetFence => f.write_str("reset the fence"),
+            Self::ReleasedNamed { name, force } => write!(f, "released the lock {name}{}", by_force(force)),
+            Self::ResetNamed(name) => write!(f, "reset the lock {name}"),
+            Self::Drained(node) => write!(f, "drained node {node}"),
+            Self::ResumedNode(node) => write!(f, "resumed node {node}"),
+            Self::RemovedNode(node) => write!(f, "removed node {node}"),
+            Self::CreatedToken(name) => write!(f, "created the token {name}"),
+            Self::RevokedToken(name) => write!(f, "revoked the token {name}"),
+            Self::Restored(backed_up) => write!(f, "restored the backup of {backed_up}"),
+        }
+    }
+}
+
+/// An answer as it is remembered. The words of a denial may differ between builds.
+pub(super) fn without_words(answer: &Result<Effect, Denial>) -> Result<Effect, Denial> {
+    answer.clone().map_err(|_| Denial::Invalid(Vec::new()))
+}
+
+impl Apply<'_> {
+    pub(super) fn operate(&mut self, operation: &Operation) -> Result<Effect, Denial> {
+        match self.state.answers.iter().find(|(id, _)| *id == operation.id) {
+            Some((_, Ok(effect))) => return Ok(effect.clone()),
+            Some((_, Err(_))) => return Err(self.deny_again(operation)),
+            None => {}
+        }
+
+        let answer = self.act(operation);
+        remember(&mut self.state.answers, (operation.id, without_words(&answer)));
+        answer
+    }
+
+    /// Finds the words for a denial by trying the operation on a copy of the state.
+    fn deny_again(&self, operation: &Operation) -> Denial {
+        let mut trial = Apply { state: &mut self.state.clone(), events: &mut Vec::new(), now: self.now };
+        let no_longer = || Problem::new("it was refused when it was first sent", "send it anew").into();
+        trial.act(operation).err().unwrap_or_else(no_longer)
+    }
+
+    fn act(&mut self, Operation { by, action, .. }: &Operation) -> Result<Effect, Denial> {
+        let (effect, deed) = self.carry_out(by, action)?;
+        if let Some(deed) = deed {
+            let job = action.job().and_then(|id| self.state.job(id)).map(|job| job.name.clone());
+            remember(&mut self.state.changes, ChangeRecord::new(self.now, by, job, deed));
+        }
+        Ok(effect)
+    }
+
+    /// There is no deed if nothing was changed.
+    fn carry_out(&mut self, by: &Arc<str>, action: &Action) -> Result<(Effect, Option<Deed>), Denial> {
+        let (count, deed) = match action {
+            Action::SetFiles(changes) => {
+                let (effect, changed) = self.set_files(changes)?;
+                let deed = match &changed[..] {
+                    [] => None,
+                    [name] => Some(Deed::AppliedFile(name.clone())),
+                    names => Some(Deed::AppliedFiles(names.len())),
+                };
+                return Ok((effect, deed));
+            }
+            Action::Run(job) => {
+                return Ok((Effect::Started(self.run_now(by, *job)?), Some(Deed::StartedRun)));
+            }
+            Action::Backfill { job, firings, force } => {
+                let count = self.backfill(by, *job, firings, *force)?;
+                (count, Deed::Backfilled { firings: count, force: *force })
+            }
+            Action::Kill(job) => {
+                let reason = Reason::Killed { by: by.clone() };
+                (self.stop_job(*job, &reason) + self.discard_all(*job, &reason, |_| true), Deed::Killed)
+            }
+            Action::Pause { job, period } => {
+                (self.pause(by, *job, *period), Deed::Paused { all: job.is_none(), period: *period })
+            }
+            Action::Resume { job } => (self.resume(*job), Deed::Resumed { all: job.is_none() }),
+            Action::Release { job, force } => {
+                (self.release_job(by, *job, *force), Deed::Released { force: *force })
+            }
+            Action::Reset(job) => (self.reset(*job).into(), Deed::ResetFence),
+            Action::ReleaseNamed { name, force } => (
+                self.revoke(by, name, *force).into(),
+                Deed::ReleasedNamed { name: name.clone(), force: *force },
+            ),
+            Action::ResetNamed(name) => {
+                self.reset_lock(name);
+                (1, Deed::ResetNamed(name.clone()))
+            }
+            Action::Drain { node, drained } => {
+                self.edit_member(node, |member| member.drained_by = drained.then(|| by.clone()));
+                self.events.push(Event::Members);
+                (1, if *drained { Deed::Drained(node.clone()) } else { Deed::ResumedNode(node.clone()) })
+            }
+            Action::Forget(node) => (self.forget_node(node)?, Deed::RemovedNode(node.clone())),
+            Action::CreateToken { name, scopes, digest, authority } => {
+                self.create_token(by, name, scopes, *digest, *authority)?;
+                (1, Deed::CreatedToken(name.clone()))
+            }
+            Action::RevokeToken(name) => {
+                self.revoke_token(name)?;
+                (1, Deed::RevokedToken(name.clone()))
+            }
+        };
+        Ok((Effect::Count(count), Some(deed)))
+    }
+}
