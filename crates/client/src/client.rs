@@ -7,18 +7,15 @@ use std::{
 };
 
 use onecron_core::{Problem, model::Scope, view::Preview};
-use onecron_link::trust::Dialer;
+use onecron_link::{session::Session, trust::Dialer, wire::CALL_TIME};
 use serde::de::DeserializeOwned;
 
 use crate::{
     AccessToken, Credential, Error, Secret,
     api::{Call, Control, Done, Query, Seen, Upload},
     nodes::{Nodes, parse_address},
-    session::Session,
 };
 
-/// How long a call may take. A node gives up on a majority well before that, and says why.
-pub(crate) const CALL_TIME: Duration = Duration::from_secs(10);
 /// The same, for a call that carries or returns a whole job set.
 const BULK_TIME: Duration = Duration::from_secs(120);
 

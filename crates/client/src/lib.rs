@@ -39,21 +39,18 @@
 
 pub mod api;
 mod client;
-mod guard;
 mod lock;
 mod nodes;
 mod program;
-#[doc(hidden)]
-pub mod session;
 
 pub use client::Client;
-pub use guard::Guard;
-pub use lock::NotGranted;
 pub use nodes::parse_address;
 pub use onecron_core::{
     Problem, Time,
     model::{Scope, Token},
 };
+pub use onecron_link::session::Guard;
 pub use onecron_link::{AccessToken, Credential, Secret, Uptime};
 pub use onecron_protocol::Error;
+pub use onecron_protocol::lease::NotGranted;
 pub use program::{Job, JobError, Program, Run, Running};

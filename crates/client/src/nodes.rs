@@ -7,9 +7,10 @@ use onecron_core::{
     Problem, Time,
     balance::{self, Candidate, Choice, RoundRobin, Track},
     model::{LeaseId, News},
-    request::{Request, Response},
+    request::Response,
 };
-use onecron_link::{trust::Dialer, wire::Connection};
+use onecron_link::{session::Link, trust::Dialer, wire::Connection};
+use onecron_protocol::lease::LeaseRequest;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
@@ -17,7 +18,6 @@ use tokio::time::{sleep, timeout};
 use crate::{
     Error, Uptime,
     api::{Call, POLL, Routed},
-    session::Link,
 };
 
 /// How long one node has to accept a connection before the next is tried beside it.
@@ -209,10 +209,10 @@ impl ClientLink {
 }
 
 impl Link for ClientLink {
-    async fn submit(&self, request: &Request) -> Result<Response, Error> {
+    async fn submit(&self, request: &LeaseRequest) -> Result<Response, Error> {
         self.nodes
             .call_leader(
-                Call::Submit(request.clone()),
+                Call::Submit(request.clone().into()),
                 self.patience + onecron_link::wire::time_for(request.bytes()),
             )
             .await

@@ -17,11 +17,6 @@ pub struct Deadlines {
     leases: BTreeMap<LeaseId, Deadline>,
 }
 
-/// The holder gives up this long before the leader does: time to stop what it was doing.
-pub fn margin(term: Duration) -> Duration {
-    (term / 5).min(Duration::from_secs(1))
-}
-
 impl Deadlines {
     /// A new term starts empty: another leader may have renewed any lease, so each gets a full one.
     fn enter(&mut self, term: u64) -> bool {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 pub use crate::state::Action;
 use crate::{Time, model::LeaseId};
 pub use onecron_protocol::lease::{
-    Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, Open, Refusal, Reply, Response, Terms,
+    Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, LeaseRequest, Open, Refusal, Reply,
+    Response, Terms,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,17 +31,25 @@ pub enum Request {
     Delivered(Vec<u64>),
 }
 
+impl From<LeaseRequest> for Request {
+    fn from(request: LeaseRequest) -> Self {
+        match request {
+            LeaseRequest::Open(open) => Self::Open(open),
+            LeaseRequest::Batch(batch) => Self::Batch(batch),
+            LeaseRequest::Close(lease) => Self::Close(lease),
+        }
+    }
+}
+
 impl Request {
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Batch(batch) => batch.commands.iter().map(Command::bytes).sum(),
+            Self::Batch(batch) => batch.bytes(),
             Self::Operate(Operation { action: Action::SetFiles(changes), .. }) => {
                 changes.iter().filter_map(|change| change.file.as_ref()).map(|file| 3 * file.text.len()).sum()
             }
-            Self::Open(Open { applicant: Applicant::Program { serves, .. }, held, .. }) => {
-                128 + held.len() * 9 + serves.jobs.iter().map(|job| job.len()).sum::<usize>()
-            }
+            Self::Open(open) => open.bytes(),
             _ => 128,
         }
     }

@@ -3,6 +3,7 @@
 //! Nothing here crosses the network in the clear, and nothing here knows the state machine or a cron file.
 
 mod credential;
+pub mod session;
 pub mod trust;
 mod uptime;
 pub mod wire;

@@ -30,6 +30,9 @@ pub const FRAME_BYTES: usize = 192 << 20;
 /// Calls in flight on one connection.
 pub const CALLS: usize = 1_024;
 
+/// How long a call may take. A node gives up on a majority well before that, and says why.
+pub const CALL_TIME: Duration = Duration::from_secs(10);
+
 /// A node that has to ask the leader about a token may take two seconds of this.
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 

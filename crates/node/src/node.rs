@@ -2,14 +2,16 @@
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
-use onecron_client::session::Session;
 use onecron_core::{
     FORMAT, Problem,
     deadlines::Deadlines,
     model::{Epoch, Settings},
     request::Applicant,
 };
-use onecron_link::trust::{self, Dialer};
+use onecron_link::{
+    session::Session,
+    trust::{self, Dialer},
+};
 use onecron_schedule::Zone;
 use parking_lot::Mutex;
 use tokio::{
@@ -221,16 +223,13 @@ async fn start(
     let (proposals, queue) = Proposals::new();
 
     let timezone = config.timezone.as_deref().unwrap_or(Zone::local().name()).into();
-    let (name, profile, settings) =
-        (config.name.clone(), config.profile.clone(), Settings { timezone, dry_run: config.dry_run });
-    let own_authorities = authorities.clone();
-    let applicant = move |lease| Applicant::Node {
-        name: name.clone(),
-        epoch: Epoch { store: id, start: starts, lease },
-        profile: profile.clone(),
-        settings: settings.clone(),
+    let applicant = Applicant::Node {
+        name: config.name.clone(),
+        epoch: Epoch { store: id, start: starts, lease: 0 },
+        profile: config.profile.clone(),
+        settings: Settings { timezone, dry_run: config.dry_run },
         format: FORMAT,
-        authorities: own_authorities.clone(),
+        authorities: authorities.clone(),
     };
     tracing::info!(node = %config.name, address, data = %disk.path.display(), dry_run = config.dry_run, "started");
     let node = Arc::new_cyclic(|node| Node {
@@ -276,15 +275,12 @@ fn advertised(config: &Config, bound: SocketAddr) -> String {
 
 /// Resolves when the cluster refuses this node a lease.
 async fn rejection(node: &Node) -> Problem {
-    let mut standing = node.session.standing();
-    loop {
-        if let Some(problem) = standing.borrow_and_update().rejected.clone() {
-            return problem;
-        }
-        if standing.changed().await.is_err() {
-            return Problem::new("the node's lease is gone", "start the node again");
-        }
-    }
+    let error = node.session.failure(false).await;
+    error
+        .problems()
+        .first()
+        .cloned()
+        .unwrap_or_else(|| Problem::new("the node's lease is gone", "start it again"))
 }
 
 /// Passes changes of the membership on to the connections and the log.

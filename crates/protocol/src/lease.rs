@@ -5,9 +5,41 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Epoch, Fingerprint, Handicap, JobId, LeaseId, NodeName, Outcome, Pick, Problem, Profile, Reason, Serves,
-    Settings, Time, Token, WorkId, limits,
+    Epoch, Error, Fingerprint, Handicap, JobId, LeaseId, NodeName, Outcome, Pick, Problem, Profile, Reason,
+    Serves, Settings, Time, Token, WorkId, limits,
 };
+
+/// The holder gives up this long before the leader does: time to stop what it was doing.
+pub fn margin(term: Duration) -> Duration {
+    (term / 5).min(Duration::from_secs(1))
+}
+
+/// All that a holder can ask of the state machine.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LeaseRequest {
+    Open(Open),
+    Batch(Batch),
+    /// The holder is leaving, and none of its runs is still going.
+    Close(LeaseId),
+}
+
+impl LeaseRequest {
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Open(open) => open.bytes(),
+            Self::Batch(batch) => batch.bytes(),
+            Self::Close(_) => 128,
+        }
+    }
+}
+
+impl Batch {
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        self.commands.iter().map(Command::bytes).sum()
+    }
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Open {
@@ -20,6 +52,12 @@ pub struct Open {
 }
 
 impl Open {
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        let Applicant::Program { serves, .. } = &self.applicant else { return 128 };
+        128 + self.held.len() * 9 + serves.jobs.iter().map(|job| job.len()).sum::<usize>()
+    }
+
     pub fn new(applicant: Applicant, term: Duration) -> Self {
         Self { applicant, term, held: Vec::new(), owner: None }
     }
@@ -230,6 +268,15 @@ impl Ending {
         Self::new(Outcome::Missed, Some(Reason::HandedBack(handicap)))
     }
 
+    pub fn timed_out() -> Self {
+        Self::new(Outcome::TimedOut, Some(Reason::Timeout))
+    }
+
+    /// The result of a run that its holder stopped for want of a lease.
+    pub fn cut_off() -> Self {
+        Self::new(Outcome::Lost, Some(Reason::CutOff))
+    }
+
     /// A failure with an explanation and no exit code.
     pub fn error(error: impl ToString) -> Self {
         Self::new(Outcome::Failed, Some(Reason::error(error)))
@@ -359,4 +406,49 @@ impl Key {
         let (Self::Fence(job) | Self::Queue(job) | Self::Part(job, _)) = self;
         job
     }
+}
+
+/// Why a lock was not granted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NotGranted {
+    /// Someone else held it for as long as the caller would wait.
+    Held,
+    /// It was last granted less than the minimum interval ago.
+    TooSoon,
+}
+
+impl NotGranted {
+    /// Tells losing, which is ordinary, from a refusal that is an error.
+    #[doc(hidden)]
+    pub fn of(refusal: Refusal) -> Result<Self, Error> {
+        match refusal {
+            Refusal::Held => Ok(Self::Held),
+            Refusal::TooSoon => Ok(Self::TooSoon),
+            Refusal::Full => {
+                Err(Problem::new("too many locks are held or waited for", "release some").into())
+            }
+            _ => Err(taken_away()),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn problem(self, name: &str) -> Problem {
+        match self {
+            Self::Held => Problem::new(
+                format!("the lock {name} is held"),
+                format!("`onecron locks lock:{name}` shows by whom"),
+            ),
+            Self::TooSoon => {
+                Problem::new(format!("the lock {name} was granted less than the minimum interval ago"), "")
+            }
+        }
+    }
+}
+
+pub fn taken_away() -> Error {
+    Error::Unavailable(Problem::new(
+        "the lease ended, or the lock was taken away, before it could be used",
+        "ask again",
+    ))
 }

@@ -13,6 +13,7 @@ mod member;
 mod name;
 mod outcome;
 mod problem;
+pub mod session;
 mod task;
 mod time;
 pub mod view;

@@ -11,21 +11,16 @@ use onecron_core::{
     model::{Epoch, Profile, Serves},
     request::{Applicant, Command},
 };
+use onecron_link::{session::Session, wire::CALL_TIME};
 use onecron_schedule::{self as schedule, CronFile, ProgramJob};
-pub use run::Run;
 use tokio::time::timeout;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
 };
 
-use crate::{
-    Client, Error,
-    api::Call,
-    client::{CALL_TIME, process_name},
-    nodes::ClientLink,
-    session::Session,
-};
+use crate::{Client, Error, api::Call, client::process_name, nodes::ClientLink};
+pub use run::Run;
 
 /// Whatever made a run fail. Its text is recorded.
 pub type JobError = Box<dyn std::error::Error + Send + Sync>;
@@ -136,13 +131,8 @@ impl Program {
         });
         // Containers share process ids, and may share a host name.
         let name: NodeName = format!("{}/{}-{:04x}", file.name, process_name(), fastrand::u16(..)).parse()?;
-        let store = fastrand::u64(..);
-        let applicant = move |lease| Applicant::Program {
-            name: name.clone(),
-            epoch: Epoch { store, start: 0, lease },
-            profile: profile.clone(),
-            serves: serves.clone(),
-        };
+        let epoch = Epoch { store: fastrand::u64(..), ..Epoch::default() };
+        let applicant = Applicant::Program { name, epoch, profile, serves };
         let session = Session::start(
             ClientLink::new(client.nodes.clone(), client.lease),
             client.lease,

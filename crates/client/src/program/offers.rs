@@ -7,14 +7,13 @@ use onecron_core::{
     model::{LeaseId, Reason},
     request::Command,
 };
-use onecron_link::wire::Connection;
+use onecron_link::{session::Answer, wire::Connection};
 use tokio_util::sync::CancellationToken;
 
 use super::{Process, run};
 use crate::{
     Uptime,
     api::{Answered, Call, Offer, Offers, POLL},
-    session::Answer,
 };
 
 /// A node that takes this much longer than it may is left for another.

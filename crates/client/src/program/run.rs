@@ -5,9 +5,10 @@ use std::{any::Any, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration
 use futures_util::FutureExt;
 use onecron_core::{
     JobName, Time, limits,
-    model::{Outcome, Part, Reason, Task, Token},
+    model::{Outcome, Part, Task, Token},
     request::Ending,
 };
+use onecron_link::session::Attempt;
 use parking_lot::Mutex;
 
 use super::{JobError, Process, offers::ClusterClock};
@@ -67,25 +68,15 @@ async fn attempt(
     guard: &Guard,
     clock: ClusterClock,
 ) -> Ending {
-    let stopped = || {
-        let own = if process.abort.is_cancelled() {
-            Reason::NodeStopped
-        } else {
-            Reason::error("its lock was taken away")
-        };
-        Ending::new(Outcome::Killed, Some(process.session.revocation(guard.token()).unwrap_or(own)))
-    };
     let Some((spec, handler)) = process.jobs.get(&job) else {
         return Ending::error("this process has no code for it");
     };
-    if process.abort.run_until_cancelled(guard.confirmed()).await != Some(true) {
-        return stopped();
-    }
-    let from = clock.now();
-    if from > good_until + Duration::from_secs(1) {
-        return Ending::new(Outcome::Missed, Some(Reason::Deadline));
+    let attempt = Attempt { guard, abort: &process.abort };
+    if let Err(ending) = attempt.may_start(|| clock.now(), good_until).await {
+        return ending;
     }
 
+    let from = clock.now();
     let listed = (spec.options().each.is_some() && task.part == Part::Whole).then(Items::default);
     let (shard, item) = match task.part {
         Part::Shard { index, of } => (Some((index, of)), None),
@@ -108,18 +99,7 @@ async fn attempt(
     // Many jobs are done at the first poll, and need no timers.
     let ending = match work.as_mut().now_or_never() {
         Some(ending) => ending,
-        None => {
-            Box::pin(async {
-                tokio::select! {
-                    biased;
-                    _ = process.abort.run_until_cancelled(guard.revoked()) => stopped(),
-                    () = guard.lost() => Ending::new(Outcome::Lost, Some(Reason::CutOff)),
-                    () = timeout.reached() => Ending::new(Outcome::TimedOut, Some(Reason::Timeout)),
-                    ending = work => ending,
-                }
-            })
-            .await
-        }
+        None => Box::pin(attempt.watch_over(timeout, work)).await,
     };
     Ending { going: Some((from, clock.now())), ..ending }
 }

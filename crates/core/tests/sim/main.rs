@@ -1,7 +1,7 @@
 //! A seeded simulation of three nodes under faults.
 //!
-//! The state machine, the scheduler, the leader's lease table and the choice of cluster time are the
-//! real ones. Raft is modelled as one log that needs a majority, and a node as its session and warden.
+//! The state machine, the scheduler, the session, the leader's lease table and the choice of cluster time
+//! are the real ones. Raft is modelled as one log that needs a majority, and the warden as a deadline.
 //!
 //! `just sim` runs more seeds, and `just sim 4127` replays one and prints what happens.
 

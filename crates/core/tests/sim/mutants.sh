@@ -31,3 +31,5 @@ mutant "a lock freed while its cut-off run may go on" together src/state/leases.
 mutant "a claim without its request id" 'silent|stuck' src/state/leases.rs 's/if batch.number > lease.batch {/if true {/'
 mutant "a run that is handed back and forgotten" silent src/state/endings.rs \
     's/return self.enqueue(run.task, self.now, Some(run.node));/return;/'
+mutant "a session that trusts its lease for too long" together ../protocol/src/session.rs \
+    's/self.confirmed_at.max(sent);/self.confirmed_at.max(sent + self.term);/'

@@ -16,15 +16,22 @@ const START: Time = Time::from_secs(1_800_000_000);
 const TROUBLE: u32 = 600;
 const CALM: u32 = 500;
 
+#[derive(Clone, Copy)]
+pub struct RequestId {
+    /// Of the node that sent it.
+    pub start: u64,
+    pub number: u64,
+}
+
 /// Between a node and whoever leads.
 #[derive(Clone)]
 pub enum Message {
-    Submit(u64, Request),
+    Submit(RequestId, Request),
     Renew {
         lease: LeaseId,
         sent: Time,
     },
-    Answer(u64, Response),
+    Answer(RequestId, Response),
     Renewed {
         lease: LeaseId,
         sent: Time,
@@ -252,7 +259,9 @@ impl World {
         }
         match (message, self.leading()) {
             (Message::Answer(id, response), _) => self.nodes[node].answered(id, response, self.env.now),
-            (Message::Renewed { lease, sent, goes_on }, _) => self.nodes[node].renewed(lease, sent, goes_on),
+            (Message::Renewed { lease, sent, goes_on }, _) => {
+                self.nodes[node].renewed(lease, sent, goes_on, self.env.now)
+            }
             (Message::Submit(id, request), Some((_, now))) => {
                 let response = self.commit(now, request);
                 self.env.send(node, Message::Answer(id, response));

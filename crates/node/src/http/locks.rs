@@ -5,12 +5,11 @@ use std::{sync::Arc, time::Duration};
 use onecron_client::NotGranted;
 use onecron_core::{
     Problem,
-    deadlines::margin,
     model::{LeaseId, News, Token},
     request::{self, Applicant, Batch, Command, Grant, Open, Refusal, Request, Response},
 };
 use onecron_link::Uptime;
-use onecron_protocol::Error;
+use onecron_protocol::{Error, lease::margin};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};

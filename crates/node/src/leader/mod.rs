@@ -9,13 +9,12 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use onecron_client::session::Link;
 use onecron_core::{
     NodeName, Problem, State, Time,
     model::{LeaseId, News},
-    request::{Action, Applicant, Command, Effect, Open, Operation, Request, Response},
+    request::{Action, Applicant, Command, Effect, LeaseRequest, Open, Operation, Request, Response},
 };
-use onecron_link::{Uptime, wire::time_for};
+use onecron_link::{Uptime, session::Link, wire::time_for};
 use onecron_protocol::Error;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -249,9 +248,9 @@ impl OwnLink {
 }
 
 impl Link for OwnLink {
-    async fn submit(&self, request: &Request) -> Result<Response, Error> {
+    async fn submit(&self, request: &LeaseRequest) -> Result<Response, Error> {
         // Boxed, or an optimised build of any program that embeds a node overflows rustc's depth limit.
-        self.node()?.submit(request.clone().into()).boxed().await
+        self.node()?.submit(Arc::new(request.clone().into())).boxed().await
     }
 
     async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {

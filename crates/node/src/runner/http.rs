@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use onecron_core::{
     balance::{self, Call, Candidate, Choice},
     limits,
-    model::{Handicap, Outcome, Part, Reason},
+    model::{Handicap, Outcome, Part},
     request::Ending,
 };
 use onecron_link::Uptime;
@@ -46,13 +46,10 @@ impl Drop for Using<'_> {
 pub(super) async fn call(run: &Run<'_>, variables: &Variables) -> Executed {
     let (started, recorder) = (Uptime::now(), Recorder::new(run.node.outputs.path(run.guard.token())));
     let mut exchange = Exchange { run, variables, recorder, calls: Vec::new(), listing: Vec::new() };
-    let ending = tokio::select! {
-            biased;
-            () = run.stop_wanted() => run.stopped(),
-            () = run.guard.lost() => Ending::new(Outcome::Lost, Some(Reason::CutOff)),
-            () = run.timeout_at.reached() => Ending::new(Outcome::TimedOut, Some(Reason::Timeout)),
-            result = exchange.try_upstreams() => result.err().unwrap_or(Ending::new(Outcome::Succeeded, None)),
-    };
+    let request =
+        async { exchange.try_upstreams().await.err().unwrap_or(Ending::new(Outcome::Succeeded, None)) };
+    let ending = run.attempt().watch_over(run.timeout_at, request).await;
+
     let recording = exchange.recorder.finish();
     let (printed, tail) = (recording.printed, recording.tail.clone().into());
     if printed > 0 {

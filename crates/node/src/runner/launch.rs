@@ -26,7 +26,7 @@ impl Run<'_> {
                 stop_by: self.guard.stop_by(),
             };
 
-            let exit = self.node.warden.run(launch, self.stop_wanted()).await;
+            let exit = self.node.warden.run(launch, self.attempt().stop_wanted()).await;
             match exit.status {
                 Status::NoLease => tokio::time::sleep(RETRY_PAUSE).await,
                 Status::Unable(handicap) => {
@@ -42,9 +42,9 @@ impl Run<'_> {
     pub(super) fn interruption(&self, exit: &Exit) -> Option<Ending> {
         let lost = |why| Ending::new(Outcome::Lost, Some(Reason::error(why)));
         match (exit.stopped, &exit.status) {
-            (Some(Cause::Asked), _) => Some(self.stopped()),
-            (Some(Cause::Timeout), _) => Some(Ending::new(Outcome::TimedOut, Some(Reason::Timeout))),
-            (Some(Cause::LeaseEnded), _) => Some(Ending::new(Outcome::Lost, Some(Reason::CutOff))),
+            (Some(Cause::Asked), _) => Some(self.attempt().stopped()),
+            (Some(Cause::Timeout), _) => Some(Ending::timed_out()),
+            (Some(Cause::LeaseEnded), _) => Some(Ending::cut_off()),
             (None, Status::WardenDied) => Some(lost("its node's warden died")),
             (None, Status::KeeperDied) => Some(lost("its keeper was killed, so it was stopped")),
             (None, _) => None,

@@ -10,13 +10,16 @@ mod shell;
 use std::{collections::BTreeMap, ffi::OsString, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use onecron_client::Guard;
 use onecron_core::{
+    State,
     model::{Outcome, Part, Reason, Token},
     request::Ending,
     scheduler::Claim,
 };
-use onecron_link::Uptime;
+use onecron_link::{
+    Uptime,
+    session::{Attempt, Guard, Session},
+};
 use onecron_schedule::JobType;
 use parking_lot::Mutex;
 use tokio_util::{
@@ -116,14 +119,19 @@ impl From<Ending> for Executed {
     }
 }
 
+/// Tells a run's guard to stop, if the state says that it must.
+pub fn revoke_if_stopped(session: &Session, state: &State, token: Token) {
+    if state.is_revoked(token) {
+        session.revoke(token, state.runs().get(&token).and_then(|run| run.stop.clone()));
+    }
+}
+
 pub fn start(node: &Arc<Node>, claim: Claim, guard: Guard) {
     let owner = node.clone();
     node.runner.tasks.spawn(async move {
         let (node, token) = (&*owner, guard.token());
         // The order to stop it may have come before its guard did.
-        if node.replica.state().is_revoked(token) {
-            node.session.revoke(token);
-        }
+        revoke_if_stopped(&node.session, &node.replica.state(), token);
         let (job, scheduled, attempt) = (&*claim.name, claim.task.scheduled, claim.task.attempt);
         let part = (claim.task.part != Part::Whole).then(|| claim.task.part.to_string());
         tracing::info!(job, scheduled = %format_args!("{scheduled:#}"), token = token.0, attempt, part, "run started");
@@ -189,35 +197,16 @@ impl Run<'_> {
         shell::run(self, variables).await
     }
 
-    /// A grant may arrive after an outage, when the lease has yet to be renewed.
+    fn attempt(&self) -> Attempt<'_> {
+        Attempt { guard: self.guard, abort: &self.node.runner.abort }
+    }
+
     async fn wait_for_lease(&self) -> Result<(), Ending> {
-        if self.node.runner.abort.run_until_cancelled(self.guard.confirmed()).await != Some(true) {
-            return Err(self.stopped());
-        }
-        if self.node.clock.now() > self.claim.good_until + Duration::from_secs(1) {
-            return Err(Ending::new(Outcome::Missed, Some(Reason::Deadline)));
-        }
-        Ok(())
+        self.attempt().may_start(|| self.node.clock.now(), self.claim.good_until).await
     }
 
     fn lists_items(&self) -> bool {
         self.claim.spec.options().each.is_some() && self.claim.task.part == Part::Whole
-    }
-
-    /// Resolves when an operator, a newer run or the node's own stop wants the run ended.
-    async fn stop_wanted(&self) {
-        self.node.runner.abort.run_until_cancelled(self.guard.revoked()).await;
-    }
-
-    /// The result of a run that was ended that way.
-    fn stopped(&self) -> Ending {
-        match self.node.replica.state().runs().get(&self.guard.token()).and_then(|run| run.stop.clone()) {
-            Some(reason) => Ending::new(Outcome::Killed, Some(reason)),
-            None if self.node.runner.abort.is_cancelled() => {
-                Ending::new(Outcome::Killed, Some(Reason::NodeStopped))
-            }
-            None => Ending::new(Outcome::Killed, Some(Reason::Error("its lock was taken away".into()))),
-        }
     }
 
     /// Adds when the run was going and, if it succeeded in listing items, what they are.

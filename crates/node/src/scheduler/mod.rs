@@ -5,19 +5,19 @@ mod driver;
 
 use std::sync::Arc;
 
-pub use agent::Agent;
 use driver::Driver;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
-use onecron_client::session::Answer;
 use onecron_core::{
     Event, State, Time,
     model::Token,
     request::Command,
     scheduler::{Claim, Host, Key, Order, Scheduler},
 };
+use onecron_link::session::Answer;
 use onecron_schedule as schedule;
 
 use crate::{node::Node, runner};
+pub use agent::Agent;
 
 impl Host for Node {
     fn cannot_run(&self, spec: &schedule::Job) -> Option<String> {
@@ -96,7 +96,9 @@ fn revoke(node: &Node, state: &State, event: &Event) {
         Event::Reset => node.session.held(),
         _ => return,
     };
-    tokens.into_iter().filter(|token| state.is_revoked(*token)).for_each(|token| node.session.revoke(token));
+    for token in tokens {
+        runner::revoke_if_stopped(&node.session, state, token);
+    }
 }
 
 fn announce(node: &Node, state: &State) {

@@ -18,10 +18,10 @@ use std::{
     time::Duration,
 };
 
-use onecron_client::session::Standing;
 use onecron_core::{Problem, fitness::Part, model::Handicap, view::Containment};
 use onecron_link::{
     Uptime,
+    session::Standing,
     wire::{self, Frames},
 };
 use onecron_protocol::codec;

@@ -1,13 +1,11 @@
 //! Proof that a lock is held.
 
 use futures_util::{Stream, stream};
-use onecron_core::{
-    model::{Outcome, Reason, Token},
-    request::{Ending, Grant},
-};
+use onecron_protocol::{LeaseId, Outcome, Reason, Token, lease::Ending, session::Granted};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Uptime, session::Session};
+use super::Session;
+use crate::Uptime;
 
 /// Holds a lock until it is released or dropped.
 ///
@@ -16,26 +14,24 @@ use crate::{Uptime, session::Session};
 #[must_use = "dropping the guard releases the lock"]
 pub struct Guard {
     session: Session,
-    grant: Grant,
-    /// When the claim was first sent. The grant came later than that.
-    sent: Uptime,
+    granted: Granted,
     revoked: CancellationToken,
     ended: bool,
 }
 
 impl Guard {
-    pub(crate) fn new(session: Session, grant: Grant, sent: Uptime, revoked: CancellationToken) -> Self {
-        Self { session, grant, sent, revoked, ended: false }
+    pub(super) fn new(session: Session, granted: Granted, revoked: CancellationToken) -> Self {
+        Self { session, granted, revoked, ended: false }
     }
 
     /// The fencing token: above that of every earlier grant. Pass it to what the lock protects.
     pub fn token(&self) -> Token {
-        self.grant.token
+        self.granted.token
     }
 
     /// Until when the lock is safe even without a lease. For a program's lock that is already past.
     pub fn stop_by(&self) -> Uptime {
-        self.sent + self.grant.stop_by.since(self.grant.at) - self.session.margin()
+        Uptime(self.granted.stop_by)
     }
 
     /// The moment at which the holder must have stopped, as it moves on with each renewal.
@@ -84,6 +80,23 @@ impl Guard {
         }
     }
 
+    /// Why the cluster asked for the lock back, if it said so.
+    pub fn why_revoked(&self) -> Option<Reason> {
+        self.session.shared.inner.lock().machine.why_revoked(self.token()).cloned()
+    }
+
+    /// Ends the session, and leaves the lock and its lease to a caller who renews that by other means.
+    pub fn hand_over(mut self) -> Option<LeaseId> {
+        self.ended = true;
+        self.session.shared.step(|machine| {
+            let lease = machine.lease();
+            // The request that would free the lock is not sent.
+            machine.close();
+            self.session.shared.stop.cancel();
+            lease
+        })
+    }
+
     /// Releases the lock, and waits until the cluster has committed that.
     pub async fn release(self) {
         self.finish(Ending::new(Outcome::Succeeded, None)).await;
@@ -92,7 +105,8 @@ impl Guard {
     /// Releases a run's lock with its result. The release is queued at once, awaited or not.
     pub fn finish(mut self, ending: Ending) -> impl Future<Output = ()> + use<> {
         self.ended = true;
-        let (session, committed) = (self.session.clone(), self.session.end(self.token(), ending));
+        let (session, committed) =
+            (self.session.clone(), self.session.end(self.token(), ending, self.granted.is_run));
         async move { drop((committed.await, session)) }
     }
 }
@@ -100,7 +114,8 @@ impl Guard {
 impl Drop for Guard {
     fn drop(&mut self) {
         if !self.ended {
-            drop(self.session.end(self.token(), Ending::new(Outcome::Failed, Some(Reason::GuardDropped))));
+            let ending = Ending::new(Outcome::Failed, Some(Reason::GuardDropped));
+            drop(self.session.end(self.token(), ending, self.granted.is_run));
         }
     }
 }
