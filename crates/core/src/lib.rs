@@ -10,7 +10,9 @@
 pub mod balance;
 pub mod clock;
 pub mod deadlines;
+pub mod files;
 pub mod fitness;
+pub mod membership;
 pub mod model;
 mod placement;
 pub mod request;

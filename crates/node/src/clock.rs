@@ -1,7 +1,7 @@
 //! Cluster time: measured against the voters' clocks, and carried forward on the monotonic clock.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     path::PathBuf,
     time::{Duration, SystemTime},
 };
@@ -9,12 +9,11 @@ use std::{
 use futures_util::future::join_all;
 use onecron_core::{
     Time,
-    clock::{Agreed, Bounds, agree},
+    clock::{Agreed, Exchange, Reading, Round, Timekeeper},
     limits::CLOCK_TOLERANCE,
 };
 use onecron_link::Uptime;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::{
@@ -23,21 +22,6 @@ use crate::{
 };
 
 const ROUND: Duration = Duration::from_millis(500);
-
-/// Rounds for which a jump must persist. While a wrong clock is put right and another goes wrong,
-/// one round can see the two agree.
-const ROUNDS_BEFORE_JUMP: u32 = 3;
-
-/// How long a cold start waits for the other voters before it guesses between clocks that disagree.
-const PATIENCE: Duration = Duration::from_secs(3);
-
-/// What a node's clocks show.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Reading {
-    wall: i64,
-    /// Its cluster time, if that goes back to a majority.
-    agreed: Option<i64>,
-}
 
 pub struct Clock {
     agreed: watch::Sender<Option<Agreed>>,
@@ -107,59 +91,53 @@ impl Clock {
 /// Measures the voters' clocks for as long as the node runs.
 pub async fn keep_time(node: &Node) {
     let clock = &node.clock;
-    let mut bounds: BTreeMap<u64, Bounds> = BTreeMap::new();
-    let (mut jumping, mut guessing_since, mut flagged) = (0, None, false);
+    let (mut timekeeper, mut was_off) = (Timekeeper::default(), false);
     for round in 0_u64.. {
-        let roster = node.consensus.roster();
-        let others = roster.nodes.iter().filter(|(id, _)| roster.voters.contains(id) && **id != node.id);
-        let readings = join_all(others.map(|(id, peer)| async move {
-            let sent = Uptime::now().micros();
-            let reading: Reading =
-                node.peers.call(*id, peer, Lane::Control, ROUND * 2, &Internal::Clock).await.ok()?;
-            Some((*id, Bounds::new(sent, reading.wall, Uptime::now().micros()), reading))
-        }));
-        let readings: Vec<_> = readings.await.into_iter().flatten().collect();
+        let measured = measure(node).await;
+        let own_lead = measured.own_lead;
 
-        let own = clock.own_lead();
-        let mut leads: BTreeMap<_, _> =
-            roster.voters.get(&node.id).map(|id| (*id, own)).into_iter().collect();
-        let mut theirs = None;
-        for (id, measured, reading) in readings {
-            let lead = bounds
-                .entry(id)
-                .and_modify(|known| *known = known.narrowed(measured))
-                .or_insert(measured)
-                .estimate(own);
-            leads.insert(id, lead);
-            theirs = theirs.or(reading
-                .agreed
-                .map(|agreed| Agreed { lead: lead + agreed - reading.wall, by_majority: true }));
-        }
-        *clock.reachable.lock() = leads.keys().copied().collect();
-
-        let current = *clock.agreed.borrow();
-        let settled = current.filter(|current| current.by_majority);
-        let floor = node.replica.state().last_stamp().micros() - Uptime::now().micros();
-        let found =
-            agree(leads.into_values().collect(), roster.voters.len(), settled.or(theirs).or(current), floor);
-        let tolerance = CLOCK_TOLERANCE.as_micros() as i64;
-        let jumps =
-            found.zip(settled).is_some_and(|(found, settled)| (found.lead - settled.lead).abs() > tolerance);
-        jumping = if jumps { jumping + 1 } else { 0 };
-        let guess = found.is_some_and(|found| !found.by_majority);
-        let too_soon = (jumps && jumping < ROUNDS_BEFORE_JUMP)
-            || (guess && guessing_since.get_or_insert_with(Uptime::now).elapsed() < PATIENCE);
-        if let Some(found) = found.filter(|_| !too_soon) {
+        if let Some(found) = timekeeper.conclude(measured) {
+            // Those who wait are woken only for a change that matters to a timer.
             clock.agreed.send_if_modified(|agreed| {
-                agreed.replace(found).is_none_or(|old| (old.lead - found.lead).abs() > 1_000)
+                let old = agreed.replace(found);
+                old.is_none_or(|old| (old.lead - found.lead).abs() > 1_000)
             });
-            let offset_ms = (own - found.lead) / 1_000;
-            if !std::mem::replace(&mut flagged, (own - found.lead).abs() > tolerance) && flagged {
+
+            let is_off = (own_lead - found.lead).abs() > CLOCK_TOLERANCE.as_micros() as i64;
+            if is_off && !was_off {
+                let offset_ms = (own_lead - found.lead) / 1_000;
                 tracing::warn!(offset_ms, "this node's clock is off; it keeps to the cluster's time");
             }
+            was_off = is_off;
         }
+
         // Quick rounds at first, since nothing is claimed before the time is known.
         let hurry = clock.agreed_now().is_none() || round < 10;
         tokio::time::sleep(if hurry { ROUND / 10 } else { ROUND }).await;
+    }
+}
+
+/// Reads the other voters' clocks, and notes which of them answered.
+async fn measure(node: &Node) -> Round {
+    let roster = node.consensus.roster();
+    let exchange = |(voter, peer)| async move {
+        let sent = Uptime::now().micros();
+        let reading = node.peers.call(voter, peer, Lane::Control, ROUND * 2, &Internal::Clock).await.ok()?;
+        Some(Exchange { voter, sent, reading, received: Uptime::now().micros() })
+    };
+    let exchanges: Vec<_> =
+        join_all(roster.other_voters(node.id).map(exchange)).await.into_iter().flatten().collect();
+
+    let is_voter = roster.voters.contains(&node.id);
+    let answered = exchanges.iter().map(|exchange| exchange.voter);
+    *node.clock.reachable.lock() = answered.chain(is_voter.then_some(node.id)).collect();
+
+    Round {
+        now: Uptime::now().micros(),
+        own_lead: node.clock.own_lead(),
+        is_voter,
+        voters: roster.voters.len(),
+        exchanges,
+        last_stamp: node.replica.state().last_stamp(),
     }
 }

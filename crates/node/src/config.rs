@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use onecron_client::parse_address;
-use onecron_core::{NodeName, Problem, model::Profile};
+use onecron_core::{NodeName, Problem, membership::Seeds, model::Profile};
 use onecron_link::Secret;
 use onecron_schedule::FileKind;
 
@@ -79,21 +79,5 @@ impl Config {
             mail_owner: false,
             clock_offset_file: None,
         })
-    }
-}
-
-/// How a node finds its cluster.
-pub enum Seeds {
-    /// It is a cluster of one, which can grow.
-    Alone,
-    /// The founding voters, itself among them. These addresses go before the stored ones.
-    Peers(BTreeMap<NodeName, String>),
-    /// Nodes of a cluster that exists.
-    Join(Vec<String>),
-}
-
-impl Seeds {
-    pub(crate) fn peers(&self) -> BTreeMap<NodeName, String> {
-        if let Self::Peers(peers) = self { peers.clone() } else { BTreeMap::new() }
     }
 }

@@ -34,10 +34,11 @@ pub mod trusted;
 pub mod warden;
 mod web;
 
-pub use config::{Config, Seeds};
+pub use config::Config;
 pub use embedded::Embedded;
 pub use host::{LocalHost, hostname};
 pub use node::{Ended, serve};
+pub use onecron_core::membership::Seeds;
 pub use runner::mail::Smtp;
 pub use shutdown::Controls;
 

@@ -275,12 +275,7 @@ fn advertised(config: &Config, bound: SocketAddr) -> String {
 
 /// Resolves when the cluster refuses this node a lease.
 async fn rejection(node: &Node) -> Problem {
-    let error = node.session.failure(false).await;
-    error
-        .problems()
-        .first()
-        .cloned()
-        .unwrap_or_else(|| Problem::new("the node's lease is gone", "start it again"))
+    node.session.failure(false).await.problem()
 }
 
 /// Passes changes of the membership on to the connections and the log.

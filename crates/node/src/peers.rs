@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use onecron_client::api::Call;
-use onecron_core::{NodeName, model::Token};
+use onecron_core::{NodeName, membership::Peer, model::Token};
 use onecron_link::{
     trust::Dialer,
     wire::{Connection, Hello},
@@ -14,13 +14,6 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
 
 use crate::{heavy, leader::LeaderCall, raft::RaftCall};
-
-/// A member, as Raft stores it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Peer {
-    pub name: String,
-    pub address: String,
-}
 
 /// Each variant names the type of its reply.
 #[derive(Debug, Serialize, Deserialize)]

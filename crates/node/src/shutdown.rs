@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use onecron_core::{Problem, request::Command};
+use onecron_core::{
+    Problem,
+    membership::{Absence, Peer, can_spare},
+    request::Command,
+};
 use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
@@ -93,18 +97,17 @@ async fn wind_down(node: &Node) -> Result<(), Problem> {
 /// Whether other nodes are finishing their runs, and would have no majority to report them to.
 fn is_needed(node: &Node) -> bool {
     let (roster, state, reachable) = (node.consensus.roster(), node.replica.state(), node.clock.reachable());
-    let others = roster
-        .nodes
-        .iter()
-        .filter(|(id, _)| **id != node.id && (reachable.contains(id) || !roster.voters.contains(id)));
-    let staying: Vec<_> = others
-        .filter_map(|(id, peer)| Some((id, state.members().get(peer.name.as_str())?)))
-        .filter(|(_, member)| member.lease.is_some())
-        .collect();
-    let votes = staying.iter().filter(|(id, _)| roster.voters.contains(id)).count();
-    roster.voters.contains(&node.id)
-        && votes <= roster.voters.len() / 2
-        && staying.iter().any(|(_, member)| member.stopping)
+    // One that has a lease, and that answers if it is a voter.
+    let member = |id: u64, peer: &Peer| {
+        let is_silent = roster.voters.contains(&id) && !reachable.contains(&id);
+        state.members().get(peer.name.as_str()).filter(|member| member.lease.is_some() && !is_silent)
+    };
+
+    let mut others = roster.nodes.iter().filter(|(id, _)| **id != node.id);
+    let is_another_stopping =
+        others.any(|(id, peer)| member(*id, peer).is_some_and(|member| member.stopping));
+    let staying = roster.other_voters(node.id).map(|(id, peer)| member(id, peer).is_some());
+    roster.voters.contains(&node.id) && is_another_stopping && !can_spare(staying, Absence::ForAWhile)
 }
 
 /// A transfer takes a few milliseconds, where an election takes half a second.

@@ -46,6 +46,11 @@ impl Error {
         }
     }
 
+    /// The first of its problems.
+    pub fn problem(&self) -> Problem {
+        self.problems().first().cloned().unwrap_or_else(|| Problem::new("it was refused", ""))
+    }
+
     /// The problem, if asking again would only meet it again.
     pub fn lasting_problem(&self) -> Option<&Problem> {
         match self {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use onecron_client::api::{Control, Query, Seen};
-use onecron_core::view::{NodeView, Status};
+use onecron_core::{
+    membership::{Absence, can_spare},
+    view::{NodeView, Status},
+};
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -80,17 +83,13 @@ async fn wait_until_spare(target: &Target, name: &str) -> Outcome {
         let seen: Seen<Status> = client.query(Query::Status).await?;
         let (it, others): (Vec<_>, Vec<_>) = seen.data.nodes.iter().partition(|node| &*node.name == name);
         let votes = |node: &&&NodeView| node.role != "worker";
-        let voters = it.iter().chain(&others).filter(votes).count();
-        let staying = others
-            .iter()
-            .filter(votes)
-            .filter(|node| node.up && !matches!(&*node.state, "stopping" | "starting"))
-            .count();
+        let stays = |node: &&NodeView| node.up && !matches!(&*node.state, "stopping" | "starting");
+        let is_spare = can_spare(others.iter().filter(votes).map(stays), Absence::ForAWhile);
         let running = it.first().map_or(0, |node| node.running as usize);
         let obstacle = match &seen.stale {
             Some(why) => why.message.clone(),
             None if running > 0 => format!("it has {}", print::count(running, "run")),
-            None if it.iter().any(|node| votes(&node)) && staying <= voters / 2 => {
+            None if it.iter().any(|node| votes(&node)) && !is_spare => {
                 "the others are no majority without it".into()
             }
             None => {

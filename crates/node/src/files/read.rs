@@ -7,30 +7,16 @@ use std::{
     sync::Arc,
 };
 
-use onecron_core::Problem;
+use onecron_core::{
+    Problem,
+    files::{Listing, Source},
+};
 use onecron_schedule::{CronFile, FileKind, Host, decode, limits, sections};
 
 /// Files in a directory. Each is looked at every few seconds.
 const FILES: usize = 10_000;
 
 pub const NAMING_RULE: &str = "name a cron file with letters, digits, _ and - only, or end it in .cron";
-
-/// What a path holds.
-#[derive(Default)]
-pub struct Listing {
-    pub files: Vec<Source>,
-    /// Each names its place.
-    pub problems: Vec<Problem>,
-    /// Entries of a directory that are not taken for cron files.
-    pub ignored: Vec<PathBuf>,
-}
-
-pub struct Source {
-    pub path: PathBuf,
-    pub file: Arc<CronFile>,
-    /// Its last line had no newline.
-    pub unterminated: bool,
-}
 
 /// The cron files at a path, and the entries that are not.
 pub(super) fn paths(path: &Path) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {

@@ -11,6 +11,7 @@ use std::{
 use futures_util::FutureExt;
 use onecron_core::{
     NodeName, Problem, State, Time,
+    membership::Card,
     model::{LeaseId, News},
     request::{Action, Applicant, Command, Effect, LeaseRequest, Open, Operation, Request, Response},
 };
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    membership::{self, Card},
+    membership,
     node::Node,
     peers::{Internal, Lane},
 };

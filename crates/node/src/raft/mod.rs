@@ -7,15 +7,11 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use onecron_core::{
     Problem, Time,
+    membership::{Peer, Roster},
     request::{Applicant, Open, Request, Response},
 };
 use onecron_protocol::Error;
@@ -28,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::peers::{Peer, Peers};
+use crate::peers::Peers;
 pub use network::RaftCall;
 pub use stored::Stored;
 
@@ -71,22 +67,6 @@ const SNAPSHOT_BYTES: usize = 64 << 20;
 
 /// A leader that has heard from no majority for this long takes no writes: they would only pile up.
 const QUORUM_SILENCE: Duration = Duration::from_secs(1);
-
-/// Who is in the cluster and who leads it, as far as this node knows.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Roster {
-    /// A leader that is cut off goes on naming itself.
-    pub leader: Option<u64>,
-    pub term: u64,
-    pub nodes: BTreeMap<u64, Peer>,
-    pub voters: BTreeSet<u64>,
-}
-
-impl Roster {
-    pub fn find(&self, name: &str) -> Option<(u64, &Peer)> {
-        self.nodes.iter().find(|(_, peer)| peer.name == name).map(|(id, peer)| (*id, peer))
-    }
-}
 
 pub struct Consensus {
     raft: Raft<Types, machine::Machine>,
@@ -152,9 +132,8 @@ impl Consensus {
 
     async fn update_anchor(&self) -> std::io::Result<()> {
         let roster = self.roster();
-        let others =
-            roster.nodes.iter().filter(|(id, _)| roster.voters.contains(id) && *id != self.raft.node_id());
-        let others = others.map(|(id, peer)| self.peers.address_of(*id, peer)).collect();
+        let others = roster.other_voters(*self.raft.node_id());
+        let others = others.map(|(id, peer)| self.peers.address_of(id, peer)).collect();
         self.log.update_anchor((!roster.nodes.is_empty()).then_some(others)).await
     }
 

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::BoxFuture, stream::BoxStream};
+use onecron_core::membership::Peer;
 use onecron_link::wire::time_for;
 use onecron_protocol::{Error, codec};
 use openraft::{
@@ -20,7 +21,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Consensus, Types, size_of_entry};
-use crate::peers::{Internal, Lane, Peer, Peers};
+use crate::peers::{Internal, Lane, Peers};
 
 const SNAPSHOT_CHUNK: usize = 1 << 20;
 

@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use onecron_core::{Problem, State, stored};
+use onecron_core::{Problem, State, membership::Peer, stored};
 use openraft::{
     Membership, RaftLogReader, StoredMembership, Vote,
     type_config::alias::{LogIdOf, SnapshotMetaOf, VoteOf},
@@ -11,7 +11,6 @@ use openraft::{
 use super::{Types, log::Log, machine::Machine};
 use crate::{
     disk::{Anchor, Dir, Disk, Identity, Meta},
-    peers::Peer,
     replica::Replica,
 };
 

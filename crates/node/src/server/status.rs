@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use onecron_core::{
     NodeName, Problem, State,
     limits::CLOCK_TOLERANCE,
+    membership::Roster,
     model::{File, Handicap},
     span,
     view::{Containment, NodeView, Status},
@@ -17,7 +18,6 @@ use crate::{
     files, host,
     node::Node,
     peers::{Internal, Lane},
-    raft::Roster,
 };
 
 /// A node that takes longer to answer counts as down.

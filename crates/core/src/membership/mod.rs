@@ -1,0 +1,106 @@
+//! Who is in a cluster, and the decisions on founding one, joining it and leaving it.
+
+mod admission;
+mod joining;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use admission::{Greeting, Host};
+pub use joining::{Newcomer, Step};
+use serde::{Deserialize, Serialize};
+
+use crate::{NodeName, Problem};
+
+/// A member, as Raft stores it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peer {
+    pub name: String,
+    pub address: String,
+}
+
+/// Who is in the cluster and who leads it, as far as this node knows.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Roster {
+    /// A leader that is cut off goes on naming itself.
+    pub leader: Option<u64>,
+    pub term: u64,
+    pub nodes: BTreeMap<u64, Peer>,
+    pub voters: BTreeSet<u64>,
+}
+
+impl Roster {
+    /// The voters beside one node.
+    pub fn other_voters(&self, own: u64) -> impl Iterator<Item = (u64, &Peer)> {
+        let nodes = self.nodes.iter().map(|(id, peer)| (*id, peer));
+        nodes.filter(move |(id, _)| *id != own && self.voters.contains(id))
+    }
+
+    pub fn find(&self, name: &str) -> Option<(u64, &Peer)> {
+        self.nodes.iter().find(|(_, peer)| peer.name == name).map(|(id, peer)| (*id, peer))
+    }
+}
+
+/// How a node finds its cluster.
+#[derive(Debug, Clone)]
+pub enum Seeds {
+    /// It is a cluster of one, which can grow.
+    Alone,
+    /// The founding voters, itself among them. These addresses go before the stored ones.
+    Peers(BTreeMap<NodeName, String>),
+    /// Nodes of a cluster that exists.
+    Join(Vec<String>),
+}
+
+impl Seeds {
+    pub fn peers(&self) -> BTreeMap<NodeName, String> {
+        if let Self::Peers(peers) = self { peers.clone() } else { BTreeMap::new() }
+    }
+}
+
+/// How a node introduces itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Card {
+    pub id: u64,
+    pub name: NodeName,
+    pub address: String,
+    pub votes: bool,
+    pub dry_run: bool,
+    /// `None` while it is empty.
+    pub cluster: Option<u64>,
+    /// The names in its `--peers`.
+    pub founders: Vec<NodeName>,
+    /// It is empty only because its store was unfit.
+    pub lost_store: bool,
+    /// The newest that it reads.
+    pub format: u8,
+}
+
+impl Card {
+    pub fn peer(&self) -> Peer {
+        Peer { name: self.name.to_string(), address: self.address.clone() }
+    }
+}
+
+fn other_cluster() -> Problem {
+    Problem::new(
+        "the node's data directory belongs to another cluster",
+        "correct --peers or --join; to move the node, give it an empty --data",
+    )
+}
+
+/// For how long a voter goes away.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Absence {
+    /// It still counts among the voters, as when it is stopped.
+    ForAWhile,
+    /// It is removed.
+    ForGood,
+}
+
+/// Whether the majority can spare a voter. `others` says of each other voter whether it stays.
+pub fn can_spare(others: impl IntoIterator<Item = bool>, absence: Absence) -> bool {
+    let others: Vec<_> = others.into_iter().collect();
+    let staying = others.iter().filter(|stays| **stays).count();
+    let voters = others.len() + usize::from(absence == Absence::ForAWhile);
+    staying > voters / 2
+}
