@@ -49,9 +49,9 @@ impl Embedded {
         let controls = StopOnDrop(Arc::default());
         let ((end, mut ended), shared) = (oneshot::channel(), controls.0.clone());
         let run = move || {
-            let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-            let result =
-                runtime.map_err(no_thread).and_then(|runtime| runtime.block_on(serve(config, &shared)));
+            let result = crate::runtime()
+                .map_err(no_thread)
+                .and_then(|runtime| runtime.block_on(serve(config, &shared)));
             drop(end.send(result));
         };
         std::thread::Builder::new()

@@ -5,53 +5,28 @@
 //! probe to someone without a credential.
 //!
 //! A service becomes a node itself with [`Embedded`].
+//!
+//! The folders are layers, and each uses only those before it: `base`, `cluster`, `exec`, `api`. Only
+//! `app` puts them together.
 
-mod alerts;
-pub mod backup;
-mod clock;
-mod config;
-mod digests;
-mod disk;
+mod api;
+mod app;
+mod base;
+mod cluster;
 mod embedded;
-pub mod files;
-mod fitness;
-mod host;
-mod http;
-pub mod keeper;
-mod leader;
-mod membership;
-mod metrics;
-mod node;
-mod output;
-mod peers;
-mod raft;
-mod replica;
-mod runner;
-mod scheduler;
-mod server;
+mod exec;
 mod shutdown;
-pub mod trusted;
-pub mod warden;
-mod web;
 
-pub use config::Config;
+pub use app::{Ended, serve};
+pub use base::{
+    config::Config,
+    controls::Controls,
+    host::{LocalHost, hostname},
+    runtime,
+    smtp::Smtp,
+    trusted,
+};
+pub use cluster::backup;
 pub use embedded::Embedded;
-pub use host::{LocalHost, hostname};
-pub use node::{Ended, serve};
+pub use exec::{files, keeper, warden};
 pub use onecron_core::membership::Seeds;
-pub use runner::mail::Smtp;
-pub use shutdown::Controls;
-
-/// Does work that is proportional to `bytes`. If it may take long, the thread's other tasks move
-/// elsewhere first: a heartbeat that waited behind a large job set would cause an election.
-fn heavy<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-    if bytes > 256 << 10 { blocking(work) } else { work() }
-}
-
-/// The same, for work that may always take long. Outside a node it is simply done.
-fn blocking<T>(work: impl FnOnce() -> T) -> T {
-    match tokio::runtime::Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-        Ok(tokio::runtime::RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
-        _ => work(),
-    }
-}

@@ -234,9 +234,7 @@ pub fn run(args: Args, target: &Target) -> Outcome {
     }
     crate::memory::return_when_idle();
     let log = logging::start(args.log_format, args.log_level);
-    // A commit passes through a dozen tasks. On one thread they need not wake each other, which
-    // costs more than all their work. What takes long moves to other threads.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let runtime = onecron_node::runtime()?;
     let ended = runtime.block_on(async {
         let controls = Arc::<Controls>::default();
         tokio::spawn(steer(controls.clone())?);

@@ -1,0 +1,44 @@
+//! What a node answers: clients and peers on the framed protocol, and HTTP.
+
+mod http;
+mod metrics;
+mod server;
+
+use std::sync::Arc;
+
+use metrics::Metrics;
+use onecron_core::Problem;
+use onecron_protocol::Fingerprint;
+pub use server::accept;
+use tokio::sync::Semaphore;
+
+use crate::{base::config::Config, cluster::Cluster, exec::Executor};
+
+/// The node, as those who call it see it.
+pub struct Node {
+    cluster: Arc<Cluster>,
+    exec: Arc<Executor>,
+    config: Arc<Config>,
+    /// An API token counts only if it was made under one of these.
+    authorities: Vec<Fingerprint>,
+    metrics: Metrics,
+    /// Queries that are worked on at once, so that they never take all the cores from the firings.
+    readers: Semaphore,
+}
+
+impl Node {
+    pub fn new(exec: Arc<Executor>) -> Result<Self, Problem> {
+        Ok(Self {
+            cluster: exec.cluster.clone(),
+            config: exec.config.clone(),
+            authorities: exec.config.secret.fingerprints()?,
+            metrics: Metrics::default(),
+            readers: Semaphore::new(2),
+            exec,
+        })
+    }
+
+    pub async fn count_runs(&self) {
+        self.metrics.follow(self).await;
+    }
+}

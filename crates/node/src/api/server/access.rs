@@ -1,0 +1,127 @@
+//! Who is calling, and whether they may.
+
+use std::sync::Arc;
+
+use onecron_client::api::{Call, Query};
+use onecron_core::{
+    Problem,
+    model::{ApiToken, LeaseId, Scope, TokenDigest},
+};
+use onecron_link::AccessToken;
+use onecron_protocol::Error;
+
+use crate::api::Node;
+
+#[derive(Clone)]
+pub enum Caller {
+    /// It has shown a certificate from the cluster secret.
+    Secret,
+    Token(TokenDigest, Arc<ApiToken>),
+}
+
+fn unauthenticated(message: &str) -> Error {
+    Error::Unauthenticated(Problem::new(
+        format!("refused: {message}"),
+        "`onecron token create` makes a new token",
+    ))
+}
+
+fn unknown_token() -> Error {
+    unauthenticated("the token is not known, or has been revoked")
+}
+
+pub fn forbidden(message: &str, hint: &str) -> Error {
+    Error::Forbidden(Problem::new(format!("refused: {message}"), hint))
+}
+
+/// The scopes of which a call needs one.
+pub fn scopes_for(call: &Call) -> &'static [Scope] {
+    match call {
+        Call::Submit(_)
+        | Call::Renew(_)
+        | Call::News { .. }
+        | Call::Register { .. }
+        | Call::Offers(_)
+        | Call::Answers(_) => &[Scope::Lock],
+        Call::Query(Query::Fence { .. } | Query::Locks { .. } | Query::Search { .. } | Query::Authority) => {
+            &[Scope::Read, Scope::Lock]
+        }
+        // These have the jobs' variables, headers and webhooks.
+        Call::Query(Query::Export { .. } | Query::Backup | Query::Tokens) => &[Scope::Admin],
+        Call::Query(_) | Call::Output { .. } => &[Scope::Read],
+        Call::Control { .. } | Call::Apply { .. } | Call::CreateToken { .. } | Call::Internal(_) => {
+            &[Scope::Admin]
+        }
+    }
+}
+
+impl Caller {
+    pub async fn identify(node: &Node, has_certificate: bool, token: Option<&str>) -> Result<Self, Error> {
+        let Some(token) = token else {
+            return has_certificate
+                .then_some(Self::Secret)
+                .ok_or_else(|| unauthenticated("this needs a credential"));
+        };
+        let token: AccessToken = token.parse().map_err(Error::Unauthenticated)?;
+        // A client such as curl trusts whatever it is told to, so only the node can tell.
+        if !node.authorities.contains(&token.authority) {
+            return Err(unauthenticated("the token was made under a secret that this node does not have"));
+        }
+
+        let digest = token.digest();
+        let mut state = node.cluster.replica.state();
+        // It may be so new that this replica does not have it yet.
+        if state.api_token(&digest).is_none() {
+            state = node.cluster.current().await?;
+        }
+        Ok(Self::Token(digest, state.api_token(&digest).ok_or_else(unknown_token)?.clone().into()))
+    }
+
+    pub fn has(&self, scope: Scope) -> bool {
+        match self {
+            Self::Secret => true,
+            Self::Token(_, token) => token.allows(scope),
+        }
+    }
+
+    /// Made for every call, so that a revocation also ends connections that are open.
+    pub fn check(&self, node: &Node, scopes: &[Scope]) -> Result<(), Error> {
+        let Self::Token(digest, token) = self else { return Ok(()) };
+        node.cluster.replica.state().api_token(digest).ok_or_else(unknown_token)?;
+        if scopes.iter().any(|scope| token.allows(*scope)) {
+            return Ok(());
+        }
+        let needed = Vec::from_iter(scopes.iter().map(Scope::to_string)).join(" or ");
+        Err(forbidden(
+            &format!("this needs the scope {needed}, which the token {} does not have", token.name),
+            &format!("make another with `onecron token create NAME --scope {}`", scopes[0]),
+        ))
+    }
+
+    pub fn owner(&self) -> Option<u64> {
+        if let Self::Token(_, token) = self { Some(token.id) } else { None }
+    }
+
+    /// Who a change is recorded as made by. A label is the caller's own word, and a token's name is not.
+    pub fn signature(&self, label: &str) -> Arc<str> {
+        let label = &label[..label.floor_char_boundary(onecron_schedule::limits::NAME_BYTES)];
+        match self {
+            Self::Secret => label.into(),
+            Self::Token(_, token) => format!("token {} ({label})", token.name).into(),
+        }
+    }
+
+    /// Whether a lease is open. It is an error if it is someone else's.
+    pub async fn holds(&self, node: &Node, lease: LeaseId) -> Result<bool, Error> {
+        let mut state = node.cluster.replica.state();
+        if !state.leases().contains_key(&lease) {
+            state = Box::pin(node.cluster.current()).await?;
+        }
+        match state.leases().get(&lease) {
+            Some(found) if found.owner != self.owner() => {
+                Err(forbidden("the lease was opened with another credential", "use the one that opened it"))
+            }
+            found => Ok(found.is_some()),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Replacing files of the job set: an operator's `apply`, and a program's registration.
+
+use std::sync::Arc;
+
+use onecron_client::api::Upload;
+use onecron_core::{
+    Problem, State,
+    model::Scope,
+    request::{Action, FileChange, Operation, Origin, Request, Response},
+    view::{Preview, View},
+};
+use onecron_protocol::Error;
+use onecron_schedule::{CronFile, FileKind, ProgramJob, sections};
+
+use super::Caller;
+use crate::{api::Node, base::blocking, exec::files};
+
+pub(super) async fn register(
+    node: &Node,
+    caller: &Caller,
+    label: &str,
+    program: &str,
+    jobs: &[ProgramJob],
+) -> Result<(), Error> {
+    let file = blocking(|| CronFile::of_program(program, jobs)).map_err(Error::Refused)?;
+    // They would have the nodes call any address that the nodes can reach.
+    let calls_urls = file.jobs().any(|job| job.options().notify.is_some() || job.options().ping.is_some());
+    if calls_urls && !caller.has(Scope::Admin) {
+        let hint = "leave them out, or use a token with that scope";
+        return Err(super::access::forbidden("`notify` and `ping` need the scope admin", hint));
+    }
+    let state = node.cluster.current().await?;
+    let current = state.file(&file.name).and_then(|file| file.source.as_ref());
+    if current.is_none() && state.programs() >= onecron_core::limits::PROGRAMS {
+        return Err(Problem::new(
+            "too many programs have jobs",
+            "`onecron jobs forget` removes those that are gone",
+        )
+        .into());
+    }
+    state.may_run_program(&file.name, caller.owner()).map_err(Error::Forbidden)?;
+    let has_owner = state.file(&file.name).is_some_and(|file| file.owner.is_some());
+    if !has_owner || current.is_none_or(|current| current.hash != file.hash) {
+        let origin = Origin::Program { token: caller.owner() };
+        let change = FileChange { name: file.name.clone(), file: Some(file), origin };
+        // Not an id of the caller's choice, with which it could make an operator's change pass for a repeat.
+        node.cluster
+            .operate(fastrand::u64(..), caller.signature(label), Action::SetFiles(vec![change]))
+            .await?;
+    }
+    Ok(())
+}
+
+pub async fn apply(node: &Node, id: u64, by: Arc<str>, upload: Upload) -> Result<Preview, Error> {
+    let state = node.cluster.current().await?;
+    let (request, preview) = blocking(|| {
+        let action = Action::SetFiles(changes(node, &state, &upload).map_err(Error::Refused)?);
+        let request = Request::Operate(Operation { id, by, action });
+        let preview = View::new(&state, node.cluster.clock.now()).preview(&request)?;
+        Ok::<_, Error>((request, preview))
+    })?;
+    drop(state);
+    if !upload.dry_run
+        && let Response::Operated(Err(denial)) = node.cluster.submit(request.into()).await?
+    {
+        return Err(denial.into());
+    }
+    Ok(preview)
+}
+
+fn changes(node: &Node, state: &State, upload: &Upload) -> Result<Vec<FileChange>, Vec<Problem>> {
+    let current = |name: &str| state.file(name).and_then(|file| file.source.as_ref());
+    let kind = |name: &str| {
+        if upload.system {
+            FileKind::System
+        } else {
+            current(name).map_or(node.config.kind, |file| file.kind)
+        }
+    };
+    let placed = |problems: Vec<Problem>| {
+        problems.into_iter().map(|problem| problem.in_file(&upload.path)).collect::<Vec<_>>()
+    };
+    let parsed =
+        files::parse_text(&upload.text, &upload.name, kind, &node.exec.runner.host).map_err(placed)?;
+
+    // A copy under another name would double every job in it.
+    let known: Vec<_> = state.files().iter().take(8).map(|file| file.name.as_str()).collect();
+    let has_heading =
+        sections(&upload.text).is_ok_and(|sections| sections.iter().all(|section| section.name.is_some()));
+    if !has_heading && !upload.may_be_new && !known.is_empty() && current(&upload.name).is_none() {
+        return Err(vec![Problem::new(
+            format!("the cluster has no file named `{}`; it has {}", upload.name, known.join(", ")),
+            format!("to add it as a new file, use `--as {}`", upload.name),
+        )]);
+    }
+    let empties = |file: &&Arc<onecron_schedule::CronFile>| {
+        file.lines().is_empty() && current(&file.name).is_some_and(|old| !old.lines().is_empty())
+    };
+    if let Some(file) = parsed.iter().find(empties).filter(|_| !upload.allow_empty && !upload.dry_run) {
+        let message = format!("it has no jobs, and would remove all of `{}`", file.name);
+        return Err(placed(vec![Problem::new(message, "pass --allow-empty if that is meant")]));
+    }
+    let change = |file: Arc<onecron_schedule::CronFile>| FileChange {
+        name: file.name.clone(),
+        file: Some(file).filter(|file| !file.text.trim().is_empty()),
+        origin: Origin::Operator,
+    };
+    Ok(parsed.into_iter().map(change).collect())
+}

@@ -1,0 +1,83 @@
+//! How a node is set up.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use onecron_client::parse_address;
+use onecron_core::{NodeName, Problem, membership::Seeds, model::Profile};
+use onecron_link::Secret;
+use onecron_schedule::FileKind;
+
+use crate::base::smtp::Smtp;
+
+pub struct Config {
+    pub name: NodeName,
+    pub listen: String,
+    /// Where other nodes reach it. By default its entry among the peers, or else what it listens on.
+    pub advertise: Option<String>,
+    pub seeds: Seeds,
+    pub worker: bool,
+    pub data: PathBuf,
+    pub secret: Secret,
+    /// A cron file, or a directory of them.
+    pub jobs: Option<PathBuf>,
+    pub kind: FileKind,
+    /// For a cluster that forms now. By default the machine's.
+    pub timezone: Option<String>,
+    pub profile: Profile,
+    pub lease: Duration,
+    pub grace: Duration,
+    pub dry_run: bool,
+    pub log_output: bool,
+    /// The most disk space that the output of runs may take.
+    pub output_bytes: u64,
+    /// Whether each run gets a cgroup, where the node may make one.
+    pub use_cgroups: bool,
+    pub inherit_env: bool,
+    /// Whom jobs that name no user run as. By default the node's own user, who can read the secret.
+    pub user: Option<String>,
+    pub smtp: Option<Smtp>,
+    /// Whether output goes to the job's user when there is no `MAILTO`, as under cron.
+    pub mail_owner: bool,
+    /// A file with seconds to add to the wall clock, for tests of a wrong clock.
+    pub clock_offset_file: Option<PathBuf>,
+}
+
+impl Config {
+    /// A node that votes and runs no commands, as a service that embeds one wants it. `peers` has
+    /// each founding node's name and `host:port`, this one's included.
+    pub fn voter(
+        name: &str,
+        peers: &[(&str, &str)],
+        data: impl Into<PathBuf>,
+        secret: Secret,
+    ) -> Result<Self, Problem> {
+        let name: NodeName = name.parse()?;
+        let peers = peers.iter().map(|(name, address)| Ok((name.parse()?, parse_address(address)?)));
+        let peers = peers.collect::<Result<BTreeMap<_, _>, Problem>>()?;
+        let unlisted = || Problem::new(format!("this node, {name}, is not among the peers"), "list it too");
+        Ok(Self {
+            listen: peers.get(&name).ok_or_else(unlisted)?.clone(),
+            name,
+            advertise: None,
+            seeds: Seeds::Peers(peers),
+            worker: false,
+            data: data.into(),
+            secret,
+            jobs: None,
+            kind: FileKind::User,
+            timezone: None,
+            profile: Profile { max_running: 0, ..Profile::default() },
+            lease: Duration::from_secs(10),
+            grace: Duration::from_secs(10),
+            dry_run: false,
+            log_output: false,
+            output_bytes: 0,
+            use_cgroups: false,
+            inherit_env: false,
+            user: None,
+            smtp: None,
+            mail_owner: false,
+            clock_offset_file: None,
+        })
+    }
+}

@@ -1,0 +1,10 @@
+//! What every part of a node may use: its settings, and the machine that it runs on.
+
+pub mod config;
+pub mod controls;
+pub mod host;
+pub mod smtp;
+mod threads;
+pub mod trusted;
+
+pub use threads::{blocking, heavy, runtime};

@@ -1,0 +1,157 @@
+//! Connections to the other nodes, and what nodes say to each other.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use onecron_client::api::Call;
+use onecron_core::{NodeName, membership::Peer, model::Token};
+use onecron_link::{
+    trust::Dialer,
+    wire::{Connection, Hello},
+};
+use onecron_protocol::{Error, codec};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::time::timeout;
+
+use crate::{
+    base::heavy,
+    cluster::{leader::LeaderCall, raft::RaftCall},
+};
+
+/// Each variant names the type of its reply.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Internal {
+    Raft(RaftCall),
+    /// For the leader. With `forward`, a node that does not lead passes it on.
+    Lead {
+        call: LeaderCall,
+        forward: bool,
+    },
+    /// `clock::Reading`.
+    Clock,
+    /// `server::Report`.
+    Report,
+    /// `membership::Card`.
+    Introduce,
+    /// `Output`.
+    Output {
+        token: Token,
+        offset: u64,
+    },
+}
+
+impl Internal {
+    fn encoded(&self) -> Call {
+        let bytes = match self {
+            Self::Raft(call) => call.bytes(),
+            Self::Lead { call, .. } => call.bytes(),
+            _ => 0,
+        };
+        Call::Internal(heavy(bytes, || codec::encode(self)).into())
+    }
+}
+
+/// Each lane is a connection, so that small urgent messages never queue behind large ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Control,
+    Log,
+    Bulk,
+}
+
+type Slot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
+
+pub struct Peers {
+    dialer: Dialer,
+    own_address: String,
+    /// From `--peers`. They win over stored addresses, so that a whole cluster can move.
+    overrides: BTreeMap<NodeName, String>,
+    pub cluster: Mutex<Option<u64>>,
+    slots: Mutex<BTreeMap<(u64, Lane), Slot>>,
+    /// The latest from the Raft membership.
+    known: Mutex<BTreeMap<u64, Peer>>,
+}
+
+impl Peers {
+    pub fn new(
+        dialer: Dialer,
+        own_address: String,
+        overrides: BTreeMap<NodeName, String>,
+        cluster: Option<u64>,
+    ) -> Self {
+        Self {
+            dialer,
+            own_address,
+            overrides,
+            cluster: Mutex::new(cluster),
+            slots: Mutex::default(),
+            known: Mutex::default(),
+        }
+    }
+
+    /// Takes the present members, and hangs up on the others.
+    pub fn update(&self, members: &BTreeMap<u64, Peer>) {
+        self.slots.lock().retain(|(id, _), _| members.contains_key(id));
+        self.known.lock().clone_from(members);
+    }
+
+    pub fn address_of(&self, id: u64, peer: &Peer) -> String {
+        let given = self.overrides.get(peer.name.as_str()).cloned();
+        given.unwrap_or_else(|| self.known.lock().get(&id).unwrap_or(peer).address.clone())
+    }
+
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        id: u64,
+        peer: &Peer,
+        lane: Lane,
+        time: Duration,
+        message: &Internal,
+    ) -> Result<T, Error> {
+        let slot = self.slots.lock().entry((id, lane)).or_default().clone();
+        let mut used = None;
+        let call =
+            async { used.insert(self.connect(slot.clone(), id, peer).await?).call(&message.encoded()).await };
+        let result = timeout(time, call).await;
+        if let (Err(_), Some(used), Ok(mut slot)) = (&result, used, slot.try_lock())
+            && time >= Duration::from_secs(1)
+        {
+            // After a partition TCP would take its time to try again. A new connection does not.
+            slot.take_if(|current| Arc::ptr_eq(current, &used));
+        }
+        result.unwrap_or_else(|_| Err(Error::unavailable(format!("{} did not answer in time", peer.name))))
+    }
+
+    async fn connect(&self, slot: Slot, id: u64, peer: &Peer) -> Result<Arc<Connection>, Error> {
+        let mut slot = slot.lock_owned().await;
+        if let Some(open) = slot.clone().filter(|open| !open.is_broken()) {
+            return Ok(open);
+        }
+        let cluster =
+            (*self.cluster.lock()).ok_or_else(|| Error::unavailable("this node is in no cluster yet"))?;
+        let hello = Hello::Peer {
+            cluster,
+            to: id,
+            to_name: peer.name.parse()?,
+            from_address: self.own_address.clone(),
+        };
+        let (address, dialer) = (self.address_of(id, peer), self.dialer.clone());
+        // A task of its own, since a handshake may take longer than any one heartbeat waits.
+        let open = async move {
+            // Whatever a peer's reason to refuse, to the caller it is a node that cannot be reached.
+            let connection = Connection::open(&address, &dialer, hello).await.map_err(Error::unavailable)?;
+            Ok(slot.insert(Arc::new(connection)).clone())
+        };
+        tokio::spawn(open).await.map_err(Error::unavailable)?
+    }
+
+    /// One call to whichever node has an address, member or not.
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        address: &str,
+        time: Duration,
+        message: &Internal,
+    ) -> Result<T, Error> {
+        Connection::as_client(address, &self.dialer).await?.call_within(time, &message.encoded()).await
+    }
+}

@@ -1,0 +1,250 @@
+//! Raft's messages between nodes.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, future::BoxFuture, stream::BoxStream};
+use onecron_core::membership::Peer;
+use onecron_link::wire::time_for;
+use onecron_protocol::{Error, codec};
+use openraft::{
+    RaftNetworkFactory, RaftNetworkV2, Snapshot,
+    errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
+    network::RPCOption,
+    raft::{
+        AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+        TransferLeaderResponse, VoteRequest, VoteResponse,
+    },
+    type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf},
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{Consensus, Types, size_of_entry};
+use crate::cluster::peers::{Internal, Lane, Peers};
+
+const SNAPSHOT_CHUNK: usize = 1 << 20;
+
+/// How long a small message may take. A node that has stopped answering gets a new connection after it.
+const MESSAGE_TIME: Duration = Duration::from_secs(2);
+
+/// Storing and decoding the largest snapshot.
+pub(super) const INSTALL_TIME: Duration = Duration::from_secs(600);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RaftCall {
+    /// With a committed index that the recipient has acknowledged, and so must still have.
+    Append(AppendEntriesRequest<Types>, Option<u64>),
+    Vote(VoteRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    Transfer(TransferLeaderRequest<Types>),
+    /// `transfer` tells the pieces of one snapshot from those of another.
+    SnapshotChunk {
+        transfer: u64,
+        offset: u64,
+        bytes: Bytes,
+    },
+    SnapshotEnd {
+        transfer: u64,
+        vote: VoteOf<Types>,
+        meta: SnapshotMetaOf<Types>,
+    },
+}
+
+impl RaftCall {
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        if let Self::Append(request, _) = self { request.entries.iter().map(size_of_entry).sum() } else { 0 }
+    }
+}
+
+/// A committed index that a node has acknowledged.
+type Floor = Arc<Mutex<Option<u64>>>;
+
+pub(super) struct Network {
+    peers: Arc<Peers>,
+    floors: BTreeMap<u64, Floor>,
+}
+
+impl Network {
+    pub(super) fn new(peers: Arc<Peers>) -> Self {
+        Self { peers, floors: BTreeMap::new() }
+    }
+}
+
+pub(super) struct Link {
+    floor: Floor,
+    peers: Arc<Peers>,
+    id: u64,
+    peer: Peer,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Link;
+
+    async fn new_client(&mut self, id: u64, peer: &Peer) -> Link {
+        Link {
+            floor: self.floors.entry(id).or_default().clone(),
+            peers: self.peers.clone(),
+            id,
+            peer: peer.clone(),
+        }
+    }
+}
+
+impl Link {
+    async fn call<T: DeserializeOwned>(
+        &self,
+        lane: Lane,
+        time: Duration,
+        call: RaftCall,
+    ) -> Result<T, Unreachable<Types>> {
+        self.peers
+            .call(self.id, &self.peer, lane, time, &Internal::Raft(call))
+            .await
+            .map_err(|error| Unreachable::new(&error))
+    }
+}
+
+/// Halves the messages of a busy cluster, and delays none in a quiet one: after a streak of entries,
+/// news of a commit waits a moment for the next entry to carry it.
+fn without_needless_commits(
+    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+) -> impl Stream<Item = AppendEntriesRequest<Types>> {
+    const STREAK: u32 = 8;
+    const MOMENT: Duration = Duration::from_millis(2);
+    futures_util::stream::unfold((requests.fuse(), 0_u32), |(mut requests, streak)| async move {
+        let asked = std::time::Instant::now();
+        let mut request = requests.next().await?;
+        let carrier = async {
+            while request.entries.is_empty()
+                && let Some(next) = requests.next().await
+            {
+                request = next;
+            }
+        };
+        let busy = asked.elapsed() < MOMENT
+            && (streak < STREAK || tokio::time::timeout(MOMENT, carrier).await.is_ok());
+        let streak = if busy { streak.saturating_add(u32::from(!request.entries.is_empty())) } else { 0 };
+        Some((request, (requests, streak)))
+    })
+}
+
+impl RaftNetworkV2<Types> for Link {
+    type SnapshotData = Bytes;
+
+    fn stream_append<'s, S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static>(
+        &'s mut self,
+        requests: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
+    {
+        openraft::network::stream_append_sequential(self, without_needless_commits(requests).boxed(), option)
+    }
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        // Heartbeats have a connection of their own, so that a large entry does not cause an election.
+        let lane = if request.entries.is_empty() { Lane::Control } else { Lane::Log };
+        let committed = request.leader_commit.filter(|_| lane == Lane::Log);
+        let call = RaftCall::Append(request, *self.floor.lock());
+        let result: StreamAppendResult<Types> =
+            self.call(lane, MESSAGE_TIME + time_for(call.bytes()), call).await?;
+        if let Ok(matching) = &result {
+            let mut floor = self.floor.lock();
+            *floor = (*floor).max(matching.map(|id| id.index).min(committed.map(|id| id.index)));
+        }
+        Ok(result.map_err(Into::into))
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(self.call(Lane::Control, MESSAGE_TIME, RaftCall::Vote(request)).await?)
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(self.call(Lane::Control, MESSAGE_TIME, RaftCall::PreVote(request)).await?)
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        Ok(self.call(Lane::Control, MESSAGE_TIME, RaftCall::Transfer(request)).await?)
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: VoteOf<Types>,
+        Snapshot { meta, snapshot }: SnapshotOf<Types, Bytes>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let transfer = fastrand::u64(..);
+        let send = async {
+            for (chunk, offset) in snapshot.chunks(SNAPSHOT_CHUNK).zip((0..).step_by(SNAPSHOT_CHUNK)) {
+                let call = RaftCall::SnapshotChunk { transfer, offset, bytes: snapshot.slice_ref(chunk) };
+                self.call::<()>(Lane::Bulk, MESSAGE_TIME * 5, call).await?;
+            }
+            let time = (MESSAGE_TIME * 5 + time_for(snapshot.len())).min(INSTALL_TIME);
+            self.call(Lane::Bulk, time, RaftCall::SnapshotEnd { transfer, vote, meta }).await
+        };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            sent = send => Ok(sent?),
+        }
+    }
+}
+
+impl Consensus {
+    /// The encoded reply to a peer's message.
+    pub async fn answer(&self, call: RaftCall) -> Vec<u8> {
+        fn reply(result: Result<impl Serialize, impl ToString>) -> Vec<u8> {
+            codec::encode(&result.map_err(Error::unavailable))
+        }
+        let raft = &self.raft;
+        match call {
+            RaftCall::Append(_, floor) if self.log.is_short_of(floor) => {
+                self.went_back.cancel();
+                reply(Err::<(), _>("its log has gone back"))
+            }
+            _ if self.went_back.is_cancelled() => reply(Err::<(), _>("its log has gone back")),
+            RaftCall::Append(request, _) => reply(
+                raft.append_entries(request)
+                    .await
+                    .map(|result| -> StreamAppendResult<Types> { result.map_err(Into::into) }),
+            ),
+            RaftCall::Vote(request) => reply(raft.vote(request).await),
+            RaftCall::PreVote(request) => reply(raft.pre_vote(request).await),
+            RaftCall::Transfer(request) => reply(raft.handle_transfer_leader(request).await),
+            RaftCall::SnapshotChunk { transfer, offset, bytes } => {
+                let mut incoming = self.incoming.lock();
+                if offset == 0 {
+                    *incoming = (transfer, Vec::new());
+                }
+                let fits = (incoming.0, incoming.1.len() as u64) == (transfer, offset);
+                reply(
+                    fits.then(|| incoming.1.extend_from_slice(&bytes)).ok_or("another snapshot is arriving"),
+                )
+            }
+            RaftCall::SnapshotEnd { transfer, vote, meta } => {
+                let (arrived, bytes) = std::mem::take(&mut *self.incoming.lock());
+                if arrived != transfer {
+                    return reply(Err::<(), _>("another snapshot is arriving"));
+                }
+                reply(raft.install_full_snapshot(vote, Snapshot { meta, snapshot: bytes.into() }).await)
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The variables that a job itself brings, and those that tell it about its run.
+
+use std::{collections::BTreeMap, ffi::OsString};
+
+use onecron_core::{Problem, model::Part, request::Ending};
+use onecron_link::Secret;
+use onecron_schedule::{limits, parse_env_file};
+
+use super::Run;
+use crate::exec::keeper::{Status, Task};
+
+pub type Variables = BTreeMap<String, String>;
+
+/// The node's own environment, without onecron's settings or anything that holds the secret.
+pub fn inheritable(secret: &Secret) -> Vec<(OsString, OsString)> {
+    let private = |name: &OsString, value: &OsString| {
+        name.to_string_lossy().starts_with("ONECRON_")
+            || secret.lines().any(|line| value.to_string_lossy().contains(line))
+    };
+    std::env::vars_os().filter(|(name, value)| !private(name, value)).collect()
+}
+
+/// The assignments above the job's line, then its `env-file`, then `ONECRON_*`. Later ones win.
+pub(super) async fn variables(run: &Run<'_>) -> Result<Variables, Ending> {
+    let Run { exec, claim, guard, .. } = run;
+    let mut all: Variables =
+        claim.spec.env().into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+    if let Some(path) = &claim.spec.options().env_file {
+        all.extend(read_env_file(run, path).await?);
+    }
+
+    let mut set = |name: &str, value: String| drop(all.insert(format!("ONECRON_{name}"), value));
+    set("JOB", claim.name.to_string());
+    set("SCHEDULED", format!("{:#}", claim.task.scheduled));
+    set("FENCE", guard.token().to_string());
+    set("NODE", exec.config.name.to_string());
+    set("ATTEMPT", claim.task.attempt.to_string());
+    match &claim.task.part {
+        Part::Shard { index, of } => {
+            set("SHARD", index.to_string());
+            set("SHARDS", of.to_string());
+        }
+        Part::Item { text, .. } => set("ITEM", text.to_string()),
+        Part::Whole | Part::Node(_) => {}
+    }
+    Ok(all)
+}
+
+async fn read_env_file(run: &Run<'_>, path: &str) -> Result<Vec<(String, String)>, Ending> {
+    let failed = |problem: Problem| {
+        let problem = problem.in_file(format!("env-file {path}"));
+        Ending::error(format!("{problem}; {}", problem.hint))
+    };
+    // An HTTP job needs no account. Without one, a root node reads only a file that is root's alone.
+    let account = run.exec.runner.host.account(run.claim.spec.user.as_deref()).ok();
+    let user = account.and_then(|account| account.switch.clone());
+
+    let read = Task::Read { path: path.into(), bytes: limits::ENV_BYTES as u64 + 1 };
+    let exit = run.launch(read, user).await?;
+    if let Some(ending) = run.interruption(&exit) {
+        return Err(run.completed(ending, exit.started, exit.ended, &[]));
+    }
+    if let Status::CannotStart { error, .. } = exit.status {
+        let hint = "it must be on every node that may run the job, and be root's alone or readable by the job's user";
+        return Err(failed(Problem::new(format!("cannot read it: {error}"), hint)));
+    }
+    parse_env_file(&exit.returned).map_err(failed)
+}
