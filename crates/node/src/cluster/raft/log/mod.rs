@@ -79,13 +79,13 @@ fn pack(entry: Vec<u8>) -> Vec<u8> {
     if entry.len() < 16 << 10 {
         entry
     } else {
-        [&[PACKED], &*lz4_flex::compress_prepend_size(&entry)].concat()
+        [&[PACKED], &*lz4_flex::block::compress_prepend_size(&entry)].concat()
     }
 }
 
 fn unpack(bytes: &[u8]) -> io::Result<Entry> {
     let Some(packed) = bytes.strip_prefix(&[PACKED]) else { return stored::decode(bytes) };
-    let entry = lz4_flex::decompress_size_prepended(packed);
+    let entry = lz4_flex::block::decompress_size_prepended(packed);
     stored::decode(&entry.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?)
 }
 
@@ -198,7 +198,7 @@ impl Log {
     /// Whether this much has been appended since it last returned true.
     pub fn has_grown_by(&self, bytes: usize) -> bool {
         self.bytes
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |grown| (grown >= bytes).then_some(0))
+            .try_update(Ordering::Relaxed, Ordering::Relaxed, |grown| (grown >= bytes).then_some(0))
             .is_ok()
     }
 
