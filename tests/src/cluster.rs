@@ -10,6 +10,7 @@ use std::{
 };
 
 use onecron_client::{Client, Secret};
+use onecron_link::Remote;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -398,6 +399,10 @@ impl Cluster {
 
     pub fn client(&self) -> Client {
         Client::new(self.running_addresses(), &self.secret()).unwrap()
+    }
+
+    pub fn remote(&self) -> Remote {
+        Remote::new(self.running_addresses(), (&self.secret()).into()).unwrap()
     }
 
     /// A new API token, named after its scope.

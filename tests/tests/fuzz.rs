@@ -4,13 +4,16 @@
 
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
 
-use onecron_client::api::Call;
 use onecron_core::{State, Time, model::*, request::*, scheduler::*, view::View};
 use onecron_link::wire::Frames;
 use onecron_node::backup;
-use onecron_protocol::codec;
+use onecron_protocol::{
+    codec,
+    lease::LeaseRequest,
+    operation::{Call, ProgramJob, Submit},
+};
 use onecron_schedule::{
-    CronFile, FileKind, NoHost, ProgramJob, Schedule, Zone, advise, decode, parse_env_file, sections,
+    CronFile, FileKind, NoHost, Schedule, Zone, advise, decode, parse_env_file, sections,
 };
 use onecron_tests::{block_on, source};
 
@@ -246,7 +249,7 @@ fn look_at(state: &State) {
         view.status(),
         view.jobs(),
         view.runs(None, 100),
-        view.locks(None),
+        view.locks_after("").count(),
         view.audit(Duration::from_secs(60)),
         plan(state),
     ));
@@ -258,7 +261,13 @@ fn look_at(state: &State) {
 fn frames_and_what_they_ask_of_the_state_machine() {
     let (start, requests) = program_at_work();
     let frame = |request: &Request| {
-        let body = codec::encode(&Call::Submit(request.clone()));
+        let request = match request.clone() {
+            Request::Open(open) => LeaseRequest::Open(open),
+            Request::Batch(batch) => LeaseRequest::Batch(batch),
+            Request::Close(lease) => LeaseRequest::Close(lease),
+            other => panic!("a client cannot send {other:?}"),
+        };
+        let body = codec::encode(&Call::of(&Submit { request }));
         [&(body.len() as u32 + 8).to_be_bytes()[..], &[0; 8], &body].concat()
     };
     fuzz(requests.iter().map(frame).collect(), |input| {
@@ -266,11 +275,9 @@ fn frames_and_what_they_ask_of_the_state_machine() {
         frames.limit(16 << 10);
         let as_framed = block_on(frames.next()).map(|(_, body)| body);
         // Most mutations spoil the length, and would never get further.
-        let Ok(Call::Submit(request)) =
-            codec::decode(as_framed.as_deref().unwrap_or(input.get(12..).unwrap_or_default()))
-        else {
-            return false;
-        };
+        let call = codec::decode::<Call>(as_framed.as_deref().unwrap_or(input.get(12..).unwrap_or_default()));
+        let Ok(Submit { request }) = call.and_then(|call| codec::decode(&call.request)) else { return false };
+        let request = Request::from(request);
         let place = match &request {
             Request::Batch(batch) if batch.commands.iter().all(Command::is_bounded) => {
                 (batch.number as usize).min(requests.len())

@@ -4,15 +4,12 @@ use std::{cell::OnceCell, path::PathBuf};
 
 use clap::builder::BoolishValueParser;
 use nix::unistd::{Uid, User};
-use onecron_client::{
-    Client,
-    api::{Control, Done, Query, Seen},
-    parse_address,
+use onecron_core::Problem;
+use onecron_link::{Credential, Remote, Secret, parse_address};
+use onecron_protocol::{
+    Error,
+    operation::{Changed, Operation, SearchJob, Seen},
 };
-use onecron_core::{JobName, Problem, request::Effect};
-use onecron_link::{Credential, Secret};
-use onecron_protocol::Error;
-use serde::de::DeserializeOwned;
 
 use crate::{
     dev_cluster,
@@ -33,7 +30,7 @@ pub struct Target {
     pub json: bool,
     /// All of a command's calls share one connection.
     #[arg(skip)]
-    client: OnceCell<Client>,
+    client: OnceCell<Remote>,
 }
 
 /// Makes a parser's hint part of what clap prints.
@@ -44,7 +41,7 @@ pub fn explained<T>(parse: fn(&str) -> Result<T, Problem>) -> impl Fn(&str) -> R
 }
 
 impl Target {
-    pub fn client(&self) -> Outcome<Client> {
+    pub fn client(&self) -> Outcome<Remote> {
         if let Some(client) = self.client.get() {
             return Ok(client.clone());
         }
@@ -52,7 +49,7 @@ impl Target {
         Ok(self.client.get_or_init(|| client).clone())
     }
 
-    fn new_client(&self) -> Outcome<Client> {
+    fn new_client(&self) -> Outcome<Remote> {
         let token = std::env::var("ONECRON_TOKEN").ok().filter(|token| !token.is_empty());
         let (addresses, secret_file) = match (&self.addr[..], &self.secret_file) {
             ([_, ..], secret_file) => (self.addr.clone(), secret_file.clone()),
@@ -83,17 +80,32 @@ impl Target {
                 .into());
             }
         };
-        Ok(Client::new(addresses, credential)?.labelled(&operator()))
+        Ok(Remote::new(addresses, credential)?.labelled(&operator()))
     }
 
-    pub async fn query<T: DeserializeOwned>(&self, query: Query) -> Outcome<Seen<T>> {
-        Ok(crate::print::progress("asking the cluster", self.client()?.query(query)).await?)
+    pub async fn ask<O: Operation>(&self, request: O) -> Outcome<Seen<O::Reply>> {
+        Ok(crate::print::progress("asking the cluster", self.client()?.ask(request)).await?)
+    }
+
+    /// All pages of a list. `page` makes the request for what comes after a cursor.
+    pub async fn list<T, O: Operation<Reply = Vec<T>>>(
+        &self,
+        page: impl Fn(Option<String>) -> O,
+    ) -> Outcome<Seen<Vec<T>>> {
+        let mut all = self.ask(page(None)).await?;
+        while all.next.is_some() {
+            let more = self.ask(page(all.next)).await?;
+            all.data.extend(more.data);
+            all.next = more.next;
+            all.stale = all.stale.or(more.stale);
+        }
+        Ok(all)
     }
 
     /// The name of the job that some text means, for a command that changes nothing. The user is told a
     /// name that they did not type.
     pub async fn search_job(&self, text: String) -> Outcome<String> {
-        let name = self.query::<JobName>(Query::Search { text: text.clone() }).await?.data.to_string();
+        let name = self.ask(SearchJob { text: text.clone() }).await?.data.to_string();
         if name != text {
             crate::print::note(format_args!("`{text}` matches the job {name}"));
         }
@@ -101,14 +113,12 @@ impl Target {
     }
 
     /// Returns the name of the job that was meant, if any, and how many things were touched.
-    pub async fn control(&self, control: Control) -> Outcome<(String, usize)> {
-        let Done { job, effect } =
-            crate::print::progress("asking the cluster", self.client()?.control(control)).await?;
-        let count = if let Effect::Count(count) = effect { count as usize } else { 0 };
+    pub async fn change(&self, request: impl Operation<Reply = Changed>) -> Outcome<(String, usize)> {
+        let Changed { job, count, .. } = self.ask(request).await?.data;
         if self.json {
             crate::print::json(&serde_json::json!({ "job": job, "count": count }))?;
         }
-        Ok((job.map(|job| job.to_string()).unwrap_or_default(), count))
+        Ok((job.map(|job| job.to_string()).unwrap_or_default(), count as usize))
     }
 }
 

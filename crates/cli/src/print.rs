@@ -7,9 +7,8 @@ use std::{
     time::Duration,
 };
 
-use onecron_client::api::Seen;
 use onecron_core::Time;
-use onecron_protocol::Error;
+use onecron_protocol::{Error, operation::Seen};
 use onecron_schedule::Zone;
 use serde::Serialize;
 use tabwriter::TabWriter;

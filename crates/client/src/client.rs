@@ -1,31 +1,20 @@
-//! A client of one cluster: its settings, and the calls that need no lease.
+//! A client of one cluster, and its settings.
 
 use std::{
-    collections::BTreeSet,
+    fmt,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
-use onecron_core::{Problem, model::Scope, view::Preview};
-use onecron_link::{session::Session, trust::Dialer, wire::CALL_TIME};
-use serde::de::DeserializeOwned;
+use onecron_link::{Remote, session::Session};
 
-use crate::{
-    AccessToken, Credential, Error, Secret,
-    api::{Call, Control, Done, Query, Seen, Upload},
-    nodes::{Nodes, parse_address},
-};
-
-/// The same, for a call that carries or returns a whole job set.
-const BULK_TIME: Duration = Duration::from_secs(120);
+use crate::{Credential, Error, Problem, Secret};
 
 /// A client of one cluster. Its clones share a connection and a lease.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) nodes: Arc<Nodes>,
+    pub(crate) remote: Remote,
     pub(crate) session: Arc<OnceLock<Session>>,
-    /// Who changes are recorded as made by, and locks as held by.
-    pub(crate) label: Arc<str>,
     pub(crate) lease: Duration,
 }
 
@@ -35,19 +24,8 @@ impl Client {
         addresses: impl IntoIterator<Item = impl AsRef<str>>,
         credential: impl Into<Credential>,
     ) -> Result<Self, Error> {
-        let addresses = addresses
-            .into_iter()
-            .map(|address| parse_address(address.as_ref()))
-            .collect::<Result<Vec<_>, _>>()?;
-        if addresses.is_empty() {
-            return Err(Problem::new("no node's address was given", "give at least one, as host:port").into());
-        }
-        Ok(Self {
-            nodes: Nodes::new(addresses, Dialer::new(credential.into())?).into(),
-            session: Arc::default(),
-            label: process_name().into(),
-            lease: Duration::from_secs(10),
-        })
+        let remote = Remote::new(addresses, credential.into())?.labelled(&process_name());
+        Ok(Self { remote, session: Arc::default(), lease: Duration::from_secs(10) })
     }
 
     /// Reads `ONECRON_ADDR`, and `ONECRON_TOKEN` or else `ONECRON_SECRET_FILE`.
@@ -70,53 +48,21 @@ impl Client {
 
     /// Sets the name under which the cluster records what this client does.
     pub fn labelled(self, label: &str) -> Self {
-        Self {
-            label: label[..label.floor_char_boundary(onecron_schedule::limits::NAME_BYTES)].into(),
-            ..self
-        }
+        Self { remote: self.remote.labelled(label), ..self }
     }
 
     /// Sets how long its locks outlive it if it dies or is cut off: 1 s to 1 h, and 10 s by default.
     pub fn with_lease(self, lease: Duration) -> Self {
         Self { lease, session: Arc::default(), ..self }
     }
+}
 
-    /// The nodes that it was given, and what opens a connection to one.
-    pub fn endpoints(&self) -> (&[String], &Dialer) {
-        (&self.nodes.addresses, &self.nodes.dialer)
-    }
-
-    /// `T` is the type that the query names.
-    pub async fn query<T: DeserializeOwned>(&self, query: Query) -> Result<Seen<T>, Error> {
-        let call = Call::Query(query);
-        let mut seen: Seen<T> = self.call(&call).await?;
-        // A node that is cut off must not speak for a cluster that is well.
-        for _ in 1..self.nodes.addresses.len() {
-            if seen.stale.is_none() || !self.nodes.try_another().await {
-                break;
-            }
-            seen = self.call(&call).await.unwrap_or(seen);
-        }
-        Ok(seen)
-    }
-
-    pub async fn control(&self, control: Control) -> Result<Done, Error> {
-        self.call(&Call::Control { id: fastrand::u64(..), by: self.label.clone(), control }).await
-    }
-
-    pub async fn apply(&self, upload: Upload) -> Result<Preview, Error> {
-        self.call(&Call::Apply { id: fastrand::u64(..), by: self.label.clone(), upload }).await
-    }
-
-    pub async fn create_token(&self, name: &str, scopes: BTreeSet<Scope>) -> Result<AccessToken, Error> {
-        let call =
-            Call::CreateToken { id: fastrand::u64(..), by: self.label.clone(), name: name.into(), scopes };
-        Ok(self.call::<String>(&call).await?.parse()?)
-    }
-
-    pub async fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Error> {
-        let bulk = matches!(call, Call::Apply { .. } | Call::Register { .. } | Call::Query(Query::Backup));
-        self.nodes.call(call, if bulk { BULK_TIME } else { CALL_TIME }).await
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("remote", &self.remote)
+            .field("lease", &self.lease)
+            .finish_non_exhaustive()
     }
 }
 

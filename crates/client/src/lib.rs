@@ -37,20 +37,15 @@
 //! # }
 //! ```
 
-pub mod api;
+#![warn(missing_debug_implementations)]
+
 mod client;
+mod guard;
 mod lock;
-mod nodes;
 mod program;
 
 pub use client::Client;
-pub use nodes::parse_address;
-pub use onecron_core::{
-    Problem, Time,
-    model::{Scope, Token},
-};
-pub use onecron_link::session::Guard;
-pub use onecron_link::{AccessToken, Credential, Secret, Uptime};
-pub use onecron_protocol::Error;
-pub use onecron_protocol::lease::NotGranted;
+pub use guard::Guard;
+pub use onecron_link::{AccessToken, Credential, Secret};
+pub use onecron_protocol::{Error, JobName, Problem, Time, Token, lease::NotGranted};
 pub use program::{Job, JobError, Program, Run, Running};

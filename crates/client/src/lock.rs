@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use onecron_core::{model::Token, request::Applicant};
 use onecron_link::session::Session;
+use onecron_protocol::operation::CheckFence;
 
-use crate::{Client, Error, Guard, NotGranted, api::Query, nodes::ClientLink};
+use crate::{Client, Error, Guard, NotGranted, Token};
 
 impl Client {
     /// Takes a lock if it is free, and was last granted at least `min_interval` ago.
@@ -35,13 +35,12 @@ impl Client {
         wait: Duration,
         min_interval: Option<Duration>,
     ) -> Result<Result<Guard, NotGranted>, Error> {
-        self.session().acquire(name, wait, min_interval).await
+        Ok(self.session().acquire(name, wait, min_interval).await?.map(Guard))
     }
 
     /// Whether a token holds a lock, be it a program's or a job's, as a majority confirms now.
     pub async fn fence(&self, name: &str, token: Token) -> Result<bool, Error> {
-        let seen = self.query(Query::Fence { name: name.into(), token }).await?;
-        seen.stale.map_or(Ok(seen.data), |why| Err(Error::Unavailable(why)))
+        self.remote.ask(CheckFence { name: name.into(), token: token.0 }).await?.confirmed()
     }
 
     /// Frees all locks of this client and its clones at once, which can then take no more.
@@ -54,9 +53,6 @@ impl Client {
     }
 
     fn session(&self) -> &Session {
-        self.session.get_or_init(|| {
-            let (link, label) = (ClientLink::new(self.nodes.clone(), self.lease), self.label.clone());
-            Session::start(link, self.lease, Applicant::Client { label }, Vec::new())
-        })
+        self.session.get_or_init(|| self.remote.session_for_locks(self.lease))
     }
 }

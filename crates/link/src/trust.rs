@@ -227,7 +227,12 @@ pub fn server(secret: &Secret, hosts: &[String]) -> Result<Arc<ServerConfig>, Pr
         .map_err(tls_problem)?
         .with_client_cert_verifier(verifier.allow_unauthenticated().build().map_err(tls_problem)?)
         .with_cert_resolver(Arc::new(identities));
-    config.alpn_protocols = wire::PROTOCOLS.iter().chain([&HTTP]).map(|protocol| protocol.to_vec()).collect();
+    config.alpn_protocols = wire::CLIENT_PROTOCOLS
+        .iter()
+        .chain(wire::PEER_PROTOCOLS)
+        .chain([&HTTP])
+        .map(|protocol| protocol.to_vec())
+        .collect();
     config.send_tls13_tickets = 0;
     Ok(Arc::new(config))
 }

@@ -7,7 +7,10 @@ use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::StreamExt;
-use onecron_protocol::{Error, NodeName, Problem, codec};
+use onecron_protocol::{
+    Error, NodeName, Problem, codec,
+    operation::{Call, Operation, Seen},
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -21,17 +24,17 @@ use tokio_util::{
 
 use crate::trust::Dialer;
 
-/// The versions of this protocol, newest first. The TLS handshake picks the newest that both sides have.
-pub const PROTOCOLS: &[&[u8]] = &[b"onecron/2"];
+/// The versions of what clients say, newest first. The TLS handshake picks the newest that both sides have.
+pub const CLIENT_PROTOCOLS: &[&[u8]] = &[b"onecron/2"];
+
+/// The same for what nodes say to each other.
+pub const PEER_PROTOCOLS: &[&[u8]] = &[b"onecron-peer/2"];
 
 /// Room for the largest job set, which travels as text and parsed.
 pub const FRAME_BYTES: usize = 192 << 20;
 
 /// Calls in flight on one connection.
 pub const CALLS: usize = 1_024;
-
-/// How long a call may take. A node gives up on a majority well before that, and says why.
-pub const CALL_TIME: Duration = Duration::from_secs(10);
 
 /// A node that has to ask the leader about a token may take two seconds of this.
 const CONNECT_TIME: Duration = Duration::from_secs(3);
@@ -44,10 +47,21 @@ pub fn time_for(bytes: usize) -> Duration {
 /// Who is calling, and whom they mean to reach.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hello {
-    /// An administrator, a program, or a node that is not a member yet. Without a token it has shown a certificate.
+    /// An administrator or a program. Without a token it has shown a certificate.
     Client { token: Option<String> },
     /// An address may have passed to another node, or another cluster, since it was stored.
     Peer { cluster: u64, to: u64, to_name: NodeName, from_address: String },
+    /// A node that is not a member yet.
+    Newcomer,
+}
+
+impl Hello {
+    pub fn protocols(&self) -> &'static [&'static [u8]] {
+        match self {
+            Self::Client { .. } => CLIENT_PROTOCOLS,
+            Self::Peer { .. } | Self::Newcomer => PEER_PROTOCOLS,
+        }
+    }
 }
 
 /// The frames that arrive on a stream.
@@ -118,16 +132,17 @@ impl Connection {
 
     pub async fn open(address: &str, dialer: &Dialer, hello: Hello) -> Result<Self, Error> {
         let opening = async {
-            let connection =
-                Self::handshake(address, dialer).await.map_err(|error| explain(address, &error))?;
+            let connection = Self::handshake(address, dialer, hello.protocols())
+                .await
+                .map_err(|error| explain(address, &error))?;
             connection.call::<()>(&hello).await.map(|()| connection)
         };
         let timed_out = |_| explain(address, &io::ErrorKind::TimedOut.into());
         tokio::time::timeout(CONNECT_TIME, opening).await.map_err(timed_out)?
     }
 
-    async fn handshake(address: &str, dialer: &Dialer) -> io::Result<Self> {
-        let (reader, writer) = tokio::io::split(dialer.dial(address, PROTOCOLS).await?);
+    async fn handshake(address: &str, dialer: &Dialer, protocols: &[&[u8]]) -> io::Result<Self> {
+        let (reader, writer) = tokio::io::split(dialer.dial(address, protocols).await?);
         let (outbox, queue) = mpsc::channel(CALLS);
         let waiting: Waiting = Arc::new(Mutex::new(Some(Default::default())));
         let callers = waiting.clone();
@@ -152,6 +167,12 @@ impl Connection {
         self.waiting.lock().is_none()
     }
 
+    /// For an operation that needs no id and no name.
+    pub async fn ask<O: Operation>(&self, time: Duration, request: &O) -> Result<O::Reply, Error> {
+        let seen: Seen<O::Reply> = self.call_within(time, &Call::of(request)).await?;
+        Ok(seen.data)
+    }
+
     pub async fn call_within<T: DeserializeOwned>(
         &self,
         time: Duration,
@@ -163,6 +184,10 @@ impl Connection {
 
     /// Has no time limit of its own. Dropping it forgets the call.
     pub async fn call<T: DeserializeOwned>(&self, request: &impl Serialize) -> Result<T, Error> {
+        self.call_encoded(codec::encode(request)).await
+    }
+
+    pub async fn call_encoded<T: DeserializeOwned>(&self, body: Vec<u8>) -> Result<T, Error> {
         struct Forget<'a>(&'a Waiting, u64);
         impl Drop for Forget<'_> {
             fn drop(&mut self) {
@@ -170,7 +195,6 @@ impl Connection {
             }
         }
 
-        let body = codec::encode(request);
         if body.len() + 8 > FRAME_BYTES {
             return Err(Problem::new("the request is too large", "split it").into());
         }

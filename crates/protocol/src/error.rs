@@ -1,33 +1,40 @@
 //! Why a call did not do what was asked.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Problem, lease::Denial};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Error {
     /// No node, or no majority, could be reached. A change may or may not have been made.
-    #[error("{0}")]
     Unavailable(Problem),
     /// The request is wrong. Nothing was changed.
-    #[error("{}", .0.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join("; "))]
     Refused(Vec<Problem>),
     /// What the request names is not there.
-    #[error("{0}")]
     NotFound(Problem),
     /// A lock stood in the way.
-    #[error("{0}")]
     Held(Problem),
     /// The credential is missing, unknown or revoked, or is that of another cluster.
-    #[error("{0}")]
     Unauthenticated(Problem),
     /// The credential is good, and does not allow this.
-    #[error("{0}")]
     Forbidden(Problem),
     /// The other side's answer cannot be read. A change may or may not have been made.
-    #[error("{0}")]
     Unreadable(Problem),
+    /// The lease has ended, and its locks may be someone else's.
+    LeaseEnded(Problem),
 }
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let messages: Vec<_> = self.problems().iter().map(|problem| problem.message.as_str()).collect();
+        f.write_str(&messages.join("; "))
+    }
+}
+
+impl std::error::Error for Error {}
 
 impl Error {
     pub fn unavailable(message: impl ToString) -> Self {
@@ -42,6 +49,7 @@ impl Error {
             | Self::Held(problem)
             | Self::Unauthenticated(problem)
             | Self::Forbidden(problem)
+            | Self::LeaseEnded(problem)
             | Self::Unreadable(problem) => std::slice::from_ref(problem),
         }
     }
@@ -54,7 +62,7 @@ impl Error {
     /// The problem, if asking again would only meet it again.
     pub fn lasting_problem(&self) -> Option<&Problem> {
         match self {
-            Self::Unavailable(_) | Self::NotFound(_) | Self::Held(_) => None,
+            Self::Unavailable(_) | Self::NotFound(_) | Self::Held(_) | Self::LeaseEnded(_) => None,
             _ => self.problems().first(),
         }
     }

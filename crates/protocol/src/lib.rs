@@ -11,6 +11,7 @@ pub mod lease;
 pub mod limits;
 mod member;
 mod name;
+pub mod operation;
 mod outcome;
 mod problem;
 pub mod session;

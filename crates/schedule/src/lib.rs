@@ -15,8 +15,8 @@ pub use digest::digest;
 pub use expr::{Firing, Schedule};
 pub use file::{
     CronFile, FileKind, Group, Host, HttpCall, Job, JobLine, JobType, Missed, NoHost, OnLost, Options,
-    Overlap, PROGRAM_PREFIX, Parsed, Placement, ProgramJob, Script, Section, advise, check_links, decode,
-    parse_env_file, parse_tag, sections,
+    Overlap, PROGRAM_PREFIX, Parsed, Placement, Script, Section, advise, check_links, decode, parse_env_file,
+    parse_tag, sections,
 };
 pub use onecron_protocol::{JobName, NodeName, Problem, check_name, parse_duration};
 pub use spelling::nearest;

@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use onecron_client::{
-    AccessToken, Error,
-    api::{Call, Control, Query, Routed, Upload},
-};
+use onecron_client::{AccessToken, Error};
 use onecron_core::{
     Time,
     model::{Epoch, LeaseId, Profile, Scope, Settings, Token},
@@ -15,8 +12,18 @@ use onecron_link::{
     trust::Dialer,
     wire::{Connection, Hello},
 };
-use onecron_protocol::codec;
-use onecron_schedule::ProgramJob;
+use onecron_protocol::{
+    codec,
+    lease::LeaseRequest,
+    operation::{
+        AnswerOffers, ApplyFile, BackfillJob, Call, CheckFence, CreateToken, DrainNode, ExplainFiring,
+        ExportJobs, FindRun, ForgetProgram, GetAudit, GetAuthority, GetBackup, GetFiring, GetLock,
+        GetMetrics, GetNews, GetOffers, GetOutput, GetStatus, KillJob, LatestRuns, ListJobs, ListLocks,
+        ListRuns, ListScopes, ListTokens, PauseAll, PauseJob, PlanProgram, PreviewBackfill, ProgramJob,
+        ReadOutput, RegisterProgram, ReleaseLock, RemoveNode, Renew, ResetLock, ResumeAll, ResumeJob,
+        ResumeNode, RevokeToken, RunJob, SearchJob, Submit,
+    },
+};
 use onecron_tests::*;
 use tokio::io::AsyncReadExt;
 
@@ -78,10 +85,8 @@ const ROUTES: &[(&str, Allowed)] = &[
 /// `others` is a lease of the operator's.
 fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
     let x = || "9999".to_owned();
-    let control = |control| (Call::Control { id: fastrand::u64(..), by: "me".into(), control }, ADMIN);
-    let query = |query, allowed| (Call::Query(query), allowed);
-    let batch =
-        |lease, commands| Call::Submit(Request::Batch(Batch { lease, number: 1, heard: 0, commands }));
+    let submit = |request| Call::of(&Submit { request });
+    let batch = |lease, commands| submit(LeaseRequest::Batch(Batch { lease, number: 1, heard: 0, commands }));
     let register = |options: &str| {
         let job = ProgramJob {
             name: "j".into(),
@@ -89,9 +94,9 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
             options: options.into(),
             timezone: "".into(),
         };
-        Call::Register { by: "me".into(), program: format!("p{}", fastrand::u32(..)), jobs: vec![job] }
+        Call::of(&RegisterProgram { program: format!("p{}", fastrand::u32(..)), jobs: vec![job] })
     };
-    let open = |applicant| Call::Submit(Request::Open(Open::new(applicant, Duration::from_secs(1))));
+    let open = |applicant| submit(LeaseRequest::Open(Open::new(applicant, Duration::from_secs(1))));
     let node = Applicant::Node {
         name: "n9".parse().unwrap(),
         epoch: Epoch::default(),
@@ -100,71 +105,73 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         format: onecron_core::FORMAT,
         authorities: Vec::new(),
     };
-    let upload = Upload {
-        path: x(),
+    let upload = ApplyFile {
+        path: None,
         name: x(),
-        may_be_new: true,
+        new: true,
         system: false,
         text: String::new(),
         allow_empty: false,
         dry_run: true,
     };
-    let operation = Operation { id: 1, by: "me".into(), action: Action::Resume { job: None } };
     let absent = LeaseId(9_999);
 
     vec![
-        query(Query::Status, READ),
-        query(Query::Jobs, READ),
-        query(Query::Runs { job: None, limit: 1 }, READ),
-        query(Query::Firing { job: x(), scheduled: Time::default() }, READ),
-        query(Query::Run { job: x(), token: None }, READ),
-        query(Query::Why { job: x(), time: None }, READ),
-        query(Query::Audit { since: Duration::ZERO }, READ),
-        query(Query::Backfill { job: x(), from: x(), to: x(), force: false }, READ),
-        (Call::Output { node: "n1".parse().unwrap(), token: Token(1), offset: 0 }, READ),
-        query(Query::Locks { name: None }, ANY),
-        query(Query::Search { text: x() }, ANY),
-        query(Query::Fence { name: x(), token: Token(1) }, ANY),
-        query(Query::Authority, ANY),
-        query(Query::Export { file: None }, ADMIN),
-        query(Query::Tokens, ADMIN),
-        query(Query::Backup, ADMIN),
-        control(Control::Run { job: x() }),
-        control(Control::Kill { job: x() }),
-        control(Control::Pause { job: Some(x()), period: None }),
-        control(Control::Resume { job: None }),
-        control(Control::Backfill { job: x(), from: x(), to: x(), force: false }),
-        control(Control::Release { lock: x(), force: true }),
-        control(Control::Reset { lock: x() }),
-        control(Control::Drain { node: x(), drained: true }),
-        control(Control::Remove { node: x() }),
-        control(Control::RevokeToken { name: x() }),
-        control(Control::Forget { program: x() }),
-        (Call::Apply { id: 2, by: "me".into(), upload }, ADMIN),
-        (Call::CreateToken { id: 3, by: "me".into(), name: "".into(), scopes: [Scope::Read].into() }, ADMIN),
+        (Call::of(&GetStatus {}), READ),
+        (Call::of(&ListJobs { limit: None, after: None, matching: x(), recent: None }), READ),
+        (Call::of(&ListRuns { limit: None, after: None, job: None, going: false }), READ),
+        (Call::of(&LatestRuns { job: None, limit: 1 }), READ),
+        (Call::of(&GetFiring { job: x(), scheduled: Time::default() }), READ),
+        (Call::of(&FindRun { job: x(), token: None }), READ),
+        (Call::of(&ExplainFiring { job: x(), time: None }), READ),
+        (Call::of(&GetAudit { since: None }), READ),
+        (Call::of(&GetMetrics {}), READ),
+        (Call::of(&GetOutput { job: x(), run: None, offset: 0 }), READ),
+        (Call::of(&PreviewBackfill { job: x(), from: x(), to: x(), force: false }), READ),
+        (Call::of(&ReadOutput { node: "n1".parse().unwrap(), token: Token(1), offset: 0 }), READ),
+        (Call::of(&ListLocks { limit: None, after: None, held: false }), ANY),
+        (Call::of(&GetLock { name: x() }), ANY),
+        (Call::of(&SearchJob { text: x() }), ANY),
+        (Call::of(&CheckFence { name: x(), token: 1 }), ANY),
+        (Call::of(&GetAuthority {}), ANY),
+        (Call::of(&ListScopes {}), ANY),
+        (Call::of(&ExportJobs { file: None }), ADMIN),
+        (Call::of(&ListTokens {}), ADMIN),
+        (Call::of(&GetBackup {}), ADMIN),
+        (Call::of(&RunJob { job: x() }), ADMIN),
+        (Call::of(&KillJob { job: x() }), ADMIN),
+        (Call::of(&PauseJob { job: x(), period: None }), ADMIN),
+        (Call::of(&ResumeJob { job: x() }), ADMIN),
+        (Call::of(&PauseAll { period: None }), ADMIN),
+        (Call::of(&ResumeAll {}), ADMIN),
+        (Call::of(&BackfillJob { job: x(), from: x(), to: None, force: false }), ADMIN),
+        (Call::of(&ReleaseLock { name: x(), force: true }), ADMIN),
+        (Call::of(&ResetLock { name: x() }), ADMIN),
+        (Call::of(&DrainNode { node: x() }), ADMIN),
+        (Call::of(&ResumeNode { node: x() }), ADMIN),
+        (Call::of(&RemoveNode { node: x() }), ADMIN),
+        (Call::of(&RevokeToken { name: x() }), ADMIN),
+        (Call::of(&ForgetProgram { program: x() }), ADMIN),
+        (Call::of(&upload), ADMIN),
+        (Call::of(&CreateToken { name: "".into(), scopes: [Scope::Read].into() }), ADMIN),
+        (Call::of(&Renew { lease: absent }), LOCK),
+        (Call::of(&GetNews { lease: absent, after: 0 }), LOCK),
+        (Call::of(&GetOffers { lease: absent }), LOCK),
+        (Call::of(&AnswerOffers { answers: Vec::new() }), LOCK),
+        (Call::of(&PlanProgram { program: x(), jobs: Vec::new() }), LOCK),
+        (Call::of(&Renew { lease: others }), NO_TOKEN),
+        (Call::of(&GetNews { lease: others, after: 0 }), NO_TOKEN),
+        (Call::of(&GetOffers { lease: others }), NO_TOKEN),
         (open(Applicant::Client { label: "me".into() }), LOCK),
         (batch(absent, Vec::new()), LOCK),
-        (Call::Submit(Request::Close(absent)), LOCK),
-        (Call::Renew(absent), LOCK),
-        (Call::News { lease: absent, after: 0 }, LOCK),
-        (Call::Offers(absent), LOCK),
-        (Call::Answers(Vec::new()), LOCK),
+        (submit(LeaseRequest::Close(absent)), LOCK),
         (register(""), LOCK),
         (register("notify=http://127.0.0.1:1"), ADMIN),
         (register("ping=http://127.0.0.1:1"), ADMIN),
         (batch(others, Vec::new()), NO_TOKEN),
-        (Call::Submit(Request::Close(others)), NO_TOKEN),
-        (Call::Renew(others), NO_TOKEN),
-        (Call::News { lease: others, after: 0 }, NO_TOKEN),
-        (Call::Offers(others), NO_TOKEN),
+        (submit(LeaseRequest::Close(others)), NO_TOKEN),
         (batch(absent, vec![Command::Booted("x".repeat(5_000))]), NO_TOKEN),
         (open(node), NO_TOKEN),
-        (Call::Submit(Request::Operate(operation)), NO_TOKEN),
-        (Call::Submit(Request::Expire(others)), NO_TOKEN),
-        (Call::Submit(Request::Tick), NO_TOKEN),
-        (Call::Submit(Request::Recovered { from: Time::default() }), NO_TOKEN),
-        (Call::Submit(Request::Delivered(Vec::new())), NO_TOKEN),
-        (Call::Internal(codec::encode(&4_u8).into()), NO_TOKEN),
     ]
 }
 
@@ -231,9 +238,8 @@ fn every_operation_admits_exactly_the_credentials_that_it_should() {
     let forged = cluster.secret().token_for(b"forged").unwrap().expose().to_owned();
 
     let open = Open::new(Applicant::Client { label: "operator".into() }, Duration::from_secs(3_600));
-    let opened: Routed<Response> =
-        block_on(cluster.client().call(&Call::Submit(Request::Open(open)))).unwrap();
-    let Response::Opened { lease, .. } = opened.reply else { panic!("{opened:?}") };
+    let opened = block_on(cluster.remote().ask(Submit { request: LeaseRequest::Open(open) })).unwrap();
+    let Response::Opened { lease, .. } = opened.data else { panic!("{opened:?}") };
 
     let good = ["read", "lock", "admin"].map(|scope| (scope, cluster.token(scope)));
     let bad = [("none", String::new()), ("revoked", revoked), ("rotated", rotated), ("forged", forged)];
@@ -262,14 +268,33 @@ fn every_operation_admits_exactly_the_credentials_that_it_should() {
     let admin: AccessToken = good[2].1.parse().unwrap();
     let hello =
         Hello::Peer { cluster: 0, to: 0, to_name: "n1".parse().unwrap(), from_address: String::new() };
-    let as_peer = block_on(Connection::open(&cluster.address(1), &Dialer::new(admin.into()).unwrap(), hello));
-    assert_eq!(Verdict::of_call(as_peer), Verdict::Unauthenticated);
+    let dialer = Dialer::new(admin.into()).unwrap();
+    for hello in [hello, Hello::Newcomer] {
+        let as_node = block_on(Connection::open(&cluster.address(1), &dialer, hello));
+        assert_eq!(Verdict::of_call(as_node), Verdict::Unauthenticated);
+    }
+
+    // What only the cluster itself may put into its log has no place in a client's request.
+    let connection = connect(&cluster.api(1, ""), &good[2].1).unwrap();
+    let operation = Operation { id: 1, by: "me".into(), action: Action::Resume { job: None } };
+    for request in [Request::Operate(operation), Request::Expire(lease), Request::Tick] {
+        let body = codec::encode(&request);
+        let call = Call {
+            operation: "Submit".into(),
+            id: 0,
+            by: String::new(),
+            request: [&[body.len() as u8], &body[..]].concat().into(),
+        };
+        let refusal = block_on(connection.call::<()>(&call)).unwrap_err();
+        assert!(refusal.to_string().contains("cannot read the request"), "{refusal}");
+    }
 
     assert_table_has_every_route(&cluster.api(1, &good[2].1));
 }
 
 fn assert_table_has_every_route(admin: &Api) {
     let document = admin.get("/v1/openapi.json").json();
+    let mut ids = BTreeSet::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
         let path =
             Vec::from_iter(path.split('/').map(|part| if part.starts_with('{') { "{x}" } else { part }))
@@ -277,6 +302,8 @@ fn assert_table_has_every_route(admin: &Api) {
         for (method, operation) in methods.as_object().unwrap() {
             let route = format!("{} {path}", method.to_uppercase());
             let (_, allowed) = ROUTES.iter().find(|(known, _)| *known == route).expect(&route);
+
+            assert!(ids.insert(operation["operationId"].as_str().unwrap()), "{route}");
 
             let documented = operation["security"].as_array().unwrap().iter();
             let documented = documented.map(|scopes| scopes["token"][0].as_str().unwrap()).chain(["admin"]);
@@ -292,7 +319,8 @@ fn assert_table_has_every_route(admin: &Api) {
 #[test]
 fn a_reply_that_cannot_be_read_is_no_refusal() {
     let cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
-    let misread = block_on(cluster.client().call::<()>(&Call::Query(Query::Status)));
+    let misread =
+        block_on(async { cluster.remote().connect().await?.call::<()>(&Call::of(&GetStatus {})).await });
     assert!(matches!(misread, Err(Error::Unreadable(_))), "{misread:?}");
 }
 
@@ -311,7 +339,7 @@ fn a_program_belongs_to_the_name_of_the_token_that_registered_it() {
     let (owner, other) = (client("owner"), client("other"));
     let running = start(&owner, "bill").unwrap();
     for job in ["bill", "steal"] {
-        let refusal = start(&other, job).err().expect("another token has started the program");
+        let refusal = start(&other, job).expect_err("another token has started the program");
         assert!(refusal.to_string().contains("belongs to another credential"), "{refusal}");
     }
     assert_eq!(cluster.rows("jobs")[0]["name"], "app:billing/bill");

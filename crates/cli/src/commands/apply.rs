@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use onecron_client::api::Upload;
 use onecron_core::view::{JobChange, Preview};
 use onecron_node::files;
+use onecron_protocol::operation::ApplyFile;
 use onecron_schedule::decode;
 
 use crate::{connect::Target, failure::Outcome, print};
@@ -35,16 +35,16 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let path = args.file.display().to_string();
-    let upload = Upload {
+    let upload = ApplyFile {
         text: decode(&files::read_bytes(&args.file)?).map_err(|problem| problem.in_file(&path))?,
-        path,
+        path: Some(path),
         name: files::name_of(args.name.as_ref().unwrap_or(&args.file)),
-        may_be_new: args.name.is_some(),
+        new: args.name.is_some(),
         system: args.system,
         allow_empty: args.allow_empty,
         dry_run: args.dry_run,
     };
-    let preview = print::progress("applying", target.client()?.apply(upload)).await?;
+    let preview = print::progress("applying", target.client()?.ask(upload)).await?.data;
     if target.json {
         print::json(&preview)?;
     } else {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use onecron_client::api::{Query, Seen};
 use onecron_core::{
     span,
     view::{Audit, Finding},
 };
+use onecron_protocol::operation::{GetAudit, Period};
 use onecron_schedule::parse_duration;
 
 use crate::{
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
-    let seen: Seen<Audit> = target.query(Query::Audit { since: args.since }).await?;
+    let seen = target.ask(GetAudit { since: Some(Period(args.since)) }).await?;
     print::answer(&seen, target.json, |audit| print::lines(report(audit)))?;
     if seen.data.ok { Ok(()) } else { Err(Failure::code(1)) }
 }

@@ -1,7 +1,6 @@
 //! `onecron backfill`
 
-use onecron_client::api::{Control, Query, Seen};
-use onecron_core::Time;
+use onecron_protocol::operation::{BackfillJob, PreviewBackfill};
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -26,12 +25,12 @@ pub struct Args {
 
 pub async fn run(Args { job, from, to, force, dry_run }: Args, target: &Target) -> Outcome {
     if dry_run {
-        let seen: Seen<Vec<Time>> = target.query(Query::Backfill { job, from, to, force }).await?;
+        let seen = target.ask(PreviewBackfill { job, from, to, force }).await?;
         return print::answer(&seen, target.json, |firings| {
             print::lines(firings.iter().copied().map(print::time))
         });
     }
-    match target.control(Control::Backfill { job, from, to, force }).await? {
+    match target.change(BackfillJob { job, from, to: Some(to), force }).await? {
         (job, 0) => print::note(format_args!(
             "{job} has no firing in that period that did not run; --force runs them again"
         )),

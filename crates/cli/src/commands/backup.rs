@@ -7,10 +7,10 @@ use std::{
 };
 
 use axum::body::Bytes;
-use onecron_client::api::{Query, Seen};
 use onecron_core::{Problem, State};
 use onecron_link::wire::FRAME_BYTES;
 use onecron_node::backup;
+use onecron_protocol::operation::{GetBackup, Seen};
 
 use crate::{
     connect::{Target, operator},
@@ -46,8 +46,8 @@ pub struct RestoreArgs {
 
 pub async fn backup(BackupArgs { file, data }: BackupArgs, target: &Target) -> Outcome {
     let seen: Seen<Bytes> = match data {
-        Some(dir) => Seen { data: backup::encode(&backup::read_directory(&dir).await?).into(), stale: None },
-        None => target.query(Query::Backup).await?,
+        Some(dir) => Seen::of(backup::encode(&backup::read_directory(&dir).await?).into()),
+        None => target.ask(GetBackup {}).await?,
     };
     let state = backup::decode(&seen.data)?;
     write(&file, &seen.data).map_err(|error| {

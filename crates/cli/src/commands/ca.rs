@@ -1,14 +1,14 @@
 //! `onecron ca`
 
-use onecron_client::api::Query;
 use onecron_link::Secret;
+use onecron_protocol::operation::GetAuthority;
 
 use crate::{connect::Target, failure::Outcome, print};
 
 pub async fn run(target: &Target) -> Outcome {
     let pem: String = match &target.secret_file {
         Some(path) => Secret::read(path)?.authorities()?,
-        None => target.query(Query::Authority).await?.data,
+        None => target.ask(GetAuthority {}).await?.data,
     };
     print::lines(pem.lines())
 }

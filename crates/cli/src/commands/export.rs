@@ -1,6 +1,6 @@
 //! `onecron export`
 
-use onecron_client::api::{Query, Seen};
+use onecron_protocol::operation::ExportJobs;
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -11,7 +11,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
-    let seen: Seen<String> = target.query(Query::Export { file: args.file }).await?;
+    let seen = target.ask(ExportJobs { file: args.file }).await?;
     if target.json {
         print::json(&serde_json::json!({ "text": seen.data }))?;
     } else {

@@ -1,6 +1,7 @@
 //! `onecron fence`
 
-use onecron_core::{Problem, model::Token};
+use onecron_core::Problem;
+use onecron_protocol::operation::CheckFence;
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -15,7 +16,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { name, token }: Args, target: &Target) -> Outcome {
-    let holds = target.client()?.fence(&name, Token(token)).await?;
+    let holds = target.client()?.ask(CheckFence { name: name.clone(), token }).await?.confirmed()?;
     if target.json {
         print::json(&serde_json::json!({ "holds": holds }))?;
     }

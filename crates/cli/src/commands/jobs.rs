@@ -1,7 +1,7 @@
 //! `onecron jobs`
 
-use onecron_client::api::{Control, Query, Seen};
 use onecron_core::view::JobView;
+use onecron_protocol::operation::{ForgetProgram, ListJobs, PAGE_ROWS};
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -19,11 +19,12 @@ enum Action {
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     if let Some(Action::Forget { program }) = args.action {
-        target.control(Control::Forget { program: program.clone() }).await?;
+        target.change(ForgetProgram { program: program.clone() }).await?;
         print::note(format_args!("the jobs of {program} are removed, until it next starts"));
         return Ok(());
     }
-    let seen: Seen<Vec<JobView>> = target.query(Query::Jobs).await?;
+    let page = |after| ListJobs { limit: Some(PAGE_ROWS), after, matching: String::new(), recent: Some(0) };
+    let seen = target.list(page).await?.map(|rows| Vec::from_iter(rows.into_iter().map(|row| row.job)));
     print::answer(&seen, target.json, |jobs| {
         print::table(["JOB", "SCHEDULE", "NEXT", "LAST", "COMMAND"], jobs.iter().map(row))
     })

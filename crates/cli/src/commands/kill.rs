@@ -1,6 +1,6 @@
 //! `onecron kill`
 
-use onecron_client::api::Control;
+use onecron_protocol::operation::KillJob;
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -11,7 +11,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
-    let (job, count) = target.control(Control::Kill { job: args.job }).await?;
+    let (job, count) = target.change(KillJob { job: args.job }).await?;
     if count == 0 {
         print::note(format_args!("{job} has no run going or waiting"));
         return Ok(());

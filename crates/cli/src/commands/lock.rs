@@ -4,9 +4,8 @@ use std::{ffi::OsString, pin::pin, time::Duration};
 
 use clap::builder::BoolishValueParser;
 use futures_util::{Stream, StreamExt};
-use onecron_client::Guard;
 use onecron_core::Problem;
-use onecron_link::Uptime;
+use onecron_link::{Uptime, session::Guard};
 use onecron_node::keeper::{self, Exit, Keeper, Launch, Newborn, Order, Program, Report, Role, Status, Task};
 use onecron_protocol::Error;
 use onecron_schedule::parse_duration;
@@ -58,9 +57,9 @@ pub fn run(args: Args, target: &Target) -> Outcome {
     let newborn = unsafe { Newborn::fork(&Role::Command, parent_cgroup.as_deref()) }?;
 
     crate::block_on(async {
-        let client = target.client()?.with_lease(args.lease);
+        let session = target.client()?.session_for_locks(args.lease);
         let mut ending = signals::of(ENDING.into_iter().filter(|signal| !is_ignored(*signal)))?;
-        let acquiring = client.acquire(&args.name, args.wait.unwrap_or_default(), args.min_interval);
+        let acquiring = session.acquire(&args.name, args.wait.unwrap_or_default(), args.min_interval);
         let outcome = tokio::select! {
             Some(signal) = ending.next() => Err(Failure::code(128 + signal.as_raw() as u8)),
             acquired = print::progress("waiting for the lock", acquiring) => Ok(acquired),
@@ -71,7 +70,7 @@ pub fn run(args: Args, target: &Target) -> Outcome {
             Ok(Err(error)) => Err(error.into()),
             Err(interrupted) => Err(interrupted),
         };
-        client.close().await;
+        session.close().await;
         outcome
     })
 }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use onecron_client::api::{Control, Query, Seen};
 use onecron_core::{Problem, view::LockView};
+use onecron_protocol::operation::{GetLock, ListLocks, PAGE_ROWS, ReleaseLock, ResetLock, Seen};
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -35,14 +35,14 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
     match args.action {
         None => {
             let seen = match args.name {
-                Some(text) => search(target, text).await?,
-                None => target.query(Query::Locks { name: None }).await?,
+                Some(text) => search(target, text).await?.map(|lock| vec![lock]),
+                None => target.list(|after| ListLocks { limit: Some(PAGE_ROWS), after, held: false }).await?,
             };
             let heading = ["LOCK", "STATE", "HOLDER", "TOKEN", "WAITING", "LAST EXECUTION"];
             print::answer(&seen, target.json, |locks| print::table(heading, locks.iter().map(row)))
         }
         Some(Action::Release { name, force }) => {
-            let (job, held) = target.control(Control::Release { lock: name.clone(), force }).await?;
+            let (job, held) = target.change(ReleaseLock { name: name.clone(), force }).await?;
             if held == 0 {
                 print::note(format_args!("{name} was not held"));
                 return Ok(());
@@ -50,7 +50,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
             wait_until_free(target, if job.is_empty() { &name } else { &job }).await
         }
         Some(Action::Reset { name }) => {
-            let (_, lifted) = target.control(Control::Reset { lock: name.clone() }).await?;
+            let (_, lifted) = target.change(ResetLock { name: name.clone() }).await?;
             let remark = if lifted > 0 { "" } else { "; its fence was not in the future, and stays" };
             print::note(format_args!("{name} is reset{remark}"));
             Ok(())
@@ -59,10 +59,10 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
 }
 
 /// The lock of this name, or else that of the job which the text means.
-async fn search(target: &Target, text: String) -> Outcome<Seen<Vec<LockView>>> {
-    let exact = target.client()?.query(Query::Locks { name: Some(text.clone()) }).await;
+async fn search(target: &Target, text: String) -> Outcome<Seen<LockView>> {
+    let exact = target.client()?.ask(GetLock { name: text.clone() }).await;
     if let Err(onecron_protocol::Error::NotFound(_)) = exact {
-        return target.query(Query::Locks { name: Some(target.search_job(text).await?) }).await;
+        return target.ask(GetLock { name: target.search_job(text).await? }).await;
     }
     Ok(exact?)
 }
@@ -80,8 +80,8 @@ fn row(lock: &LockView) -> [String; 6] {
 
 /// `None` if there is no such lock, as when a program's has been freed.
 async fn look(target: &Target, name: &str) -> Outcome<Option<LockView>> {
-    match target.client()?.query::<Vec<LockView>>(Query::Locks { name: Some(name.to_owned()) }).await {
-        Ok(mut seen) => print::fresh(&seen).map(|()| seen.data.pop()),
+    match target.client()?.ask(GetLock { name: name.to_owned() }).await {
+        Ok(seen) => print::fresh(&seen).map(|()| Some(seen.data)),
         Err(onecron_protocol::Error::NotFound(_)) => Ok(None),
         Err(error) => Err(error.into()),
     }

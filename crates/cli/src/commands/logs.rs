@@ -5,12 +5,12 @@ use std::{
     time::Duration,
 };
 
-use onecron_client::{
-    Client,
-    api::{Call, FoundRun, Output, Query, Seen},
-};
 use onecron_core::{Problem, model::Token, view::RunView};
-use onecron_protocol::Error;
+use onecron_link::Remote;
+use onecron_protocol::{
+    Error,
+    operation::{FindRun, FoundRun, ReadOutput},
+};
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -32,10 +32,8 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let client = target.client()?;
     let job = target.search_job(args.job).await?;
-    let find = async || {
-        client.query::<Option<FoundRun>>(Query::Run { job: job.clone(), token: args.run.map(Token) }).await
-    };
-    let mut seen: Seen<_> = find().await?;
+    let find = async || client.ask(FindRun { job: job.clone(), token: args.run.map(Token) }).await;
+    let mut seen = find().await?;
     if args.follow && args.run.is_none() && seen.data.is_none() {
         print::note("waiting for the job's first run");
         while seen.data.is_none() {
@@ -71,12 +69,12 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
 
 /// Copies a run's output to standard output, and returns how much it has printed. The outer error
 /// is one of writing, the inner one of fetching.
-pub async fn copy(client: &Client, run: &RunView, follow: bool) -> Outcome<Result<u64, Error>> {
+pub async fn copy(client: &Remote, run: &RunView, follow: bool) -> Outcome<Result<u64, Error>> {
     let (Some(node), Some(token)) = (&run.node, run.token) else { return Ok(Ok(0)) };
     let mut offset = 0;
     loop {
-        let output: Output = match client.call(&Call::Output { node: node.clone(), token, offset }).await {
-            Ok(output) => output,
+        let output = match client.ask(ReadOutput { node: node.clone(), token, offset }).await {
+            Ok(seen) => seen.data,
             Err(error) => return Ok(Err(error)),
         };
         if output.dropped > 0 {

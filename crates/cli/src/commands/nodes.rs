@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use onecron_client::api::{Control, Query, Seen};
 use onecron_core::{
     membership::{Absence, can_spare},
-    view::{NodeView, Status},
+    view::NodeView,
 };
+use onecron_protocol::operation::{DrainNode, GetStatus, RemoveNode, ResumeNode};
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -35,25 +35,23 @@ enum Action {
 pub async fn run(args: Args, target: &Target) -> Outcome {
     match args.action {
         None => {
-            let Seen { data: Status { nodes, .. }, stale } = target.query(Query::Status).await?;
+            let seen = target.ask(GetStatus {}).await?.map(|status| status.nodes);
             let heading = ["NODE", "ROLE", "STATE", "ZONE", "WEIGHT", "RUNNING", "LOAD", "TAGS"];
-            print::answer(&Seen { data: nodes, stale }, target.json, |nodes| {
-                print::table(heading, nodes.iter().map(row))
-            })?;
+            print::answer(&seen, target.json, |nodes| print::table(heading, nodes.iter().map(row)))?;
         }
         Some(Action::Drain { name, wait }) => {
-            target.control(Control::Drain { node: name.clone(), drained: true }).await?;
+            target.change(DrainNode { node: name.clone() }).await?;
             print::note(format_args!("{name} takes no new work"));
             if wait {
                 wait_until_spare(target, &name).await?;
             }
         }
         Some(Action::Resume { name }) => {
-            target.control(Control::Drain { node: name.clone(), drained: false }).await?;
+            target.change(ResumeNode { node: name.clone() }).await?;
             print::note(format_args!("{name} takes work again"));
         }
         Some(Action::Remove { name }) => {
-            target.control(Control::Remove { node: name.clone() }).await?;
+            target.change(RemoveNode { node: name.clone() }).await?;
             print::note(format_args!("{name} is no longer a member"));
         }
     }
@@ -80,7 +78,7 @@ fn row(node: &NodeView) -> [String; 8] {
 async fn wait_until_spare(target: &Target, name: &str) -> Outcome {
     let (client, mut told) = (target.client()?, String::new());
     loop {
-        let seen: Seen<Status> = client.query(Query::Status).await?;
+        let seen = client.ask(GetStatus {}).await?;
         let (it, others): (Vec<_>, Vec<_>) = seen.data.nodes.iter().partition(|node| &*node.name == name);
         let votes = |node: &&&NodeView| node.role != "worker";
         let stays = |node: &&NodeView| node.up && !matches!(&*node.state, "stopping" | "starting");

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use onecron_client::api::{Control, Query};
-use onecron_core::{span, view::Status};
+use onecron_core::span;
+use onecron_protocol::operation::{GetStatus, PauseAll, PauseJob, Period, ResumeAll, ResumeJob};
 use onecron_schedule::parse_duration;
 
 use crate::{
@@ -33,7 +33,10 @@ pub struct PauseArgs {
 }
 
 pub async fn pause(PauseArgs { which, period }: PauseArgs, target: &Target) -> Outcome {
-    let (job, _) = target.control(Control::Pause { job: which.job, period }).await?;
+    let (job, _) = match which.job {
+        Some(job) => target.change(PauseJob { job, period: period.map(Period) }).await?,
+        None => target.change(PauseAll { period: period.map(Period) }).await?,
+    };
     let period = period.map(|period| format!(" for {}", span(period))).unwrap_or_default();
     let subject = if which.all { "all jobs are".into() } else { format!("{job} is") };
     print::note(format_args!("{subject} paused{period}; runs that are going will finish"));
@@ -41,13 +44,16 @@ pub async fn pause(PauseArgs { which, period }: PauseArgs, target: &Target) -> O
 }
 
 pub async fn resume(which: Which, target: &Target) -> Outcome {
-    let (job, count) = target.control(Control::Resume { job: which.job }).await?;
+    let (job, count) = match which.job {
+        Some(job) => target.change(ResumeJob { job }).await?,
+        None => target.change(ResumeAll {}).await?,
+    };
     if !which.all {
         print::note(format_args!("{job} {}", if count > 0 { "is resumed" } else { "was not paused" }));
         return Ok(());
     }
     print::note(format_args!("resumed {}", print::count(count, "job")));
-    let paused = target.query::<Status>(Query::Status).await?.data.paused;
+    let paused = target.ask(GetStatus {}).await?.data.paused;
     if paused > 0 {
         print::problem(
             "warning",

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use onecron_client::{
-    Client,
-    api::{Control, Done, Firing, Query, Seen},
+use onecron_core::{JobName, Time, model::Outcome as RunOutcome, view::RunView};
+use onecron_link::Remote;
+use onecron_protocol::{
+    Error,
+    operation::{Changed, GetFiring, RunJob, Seen},
 };
-use onecron_core::{JobName, Time, model::Outcome as RunOutcome, request::Effect, view::RunView};
-use onecron_protocol::Error;
 
 use super::logs;
 use crate::{
@@ -31,8 +31,8 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let client = target.client()?;
-    let Done { job: Some(job), effect: Effect::Started(scheduled) } =
-        client.control(Control::Run { job: args.job }).await?
+    let Changed { job: Some(job), scheduled: Some(scheduled), .. } =
+        client.ask(RunJob { job: args.job }).await?.data
     else {
         return Err(Error::unavailable("the node did not say which run it started").into());
     };
@@ -47,11 +47,11 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
 }
 
 /// Prints the output of each run of a firing, and returns them all once it has ended.
-async fn follow(client: &Client, job: &JobName, scheduled: Time) -> Outcome<Vec<RunView>> {
+async fn follow(client: &Remote, job: &JobName, scheduled: Time) -> Outcome<Vec<RunView>> {
     let (mut shown, mut failures, mut rounds) = (BTreeSet::new(), 0, 0);
     loop {
-        let firing = match client.query(Query::Firing { job: job.to_string(), scheduled }).await {
-            Ok(Seen::<Firing> { data, stale: None }) => data,
+        let firing = match client.ask(GetFiring { job: job.to_string(), scheduled }).await {
+            Ok(Seen { data, stale: None, .. }) => data,
             Ok(_) | Err(Error::Unavailable(_)) if failures < PATIENCE => {
                 failures += 1;
                 tokio::time::sleep(logs::POLL * 10).await;

@@ -1,7 +1,7 @@
 //! `onecron runs`
 
-use onecron_client::api::{Query, Seen};
 use onecron_core::{span, view::RunView};
+use onecron_protocol::operation::LatestRuns;
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -19,7 +19,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
         Some(text) => Some(target.search_job(text).await?),
         None => None,
     };
-    let seen: Seen<Vec<RunView>> = target.query(Query::Runs { job, limit: args.limit }).await?;
+    let seen = target.ask(LatestRuns { job, limit: args.limit }).await?;
     print::answer(&seen, target.json, |runs| {
         print::table(
             ["JOB", "SCHEDULED", "NODE", "TOKEN", "OUTCOME", "TOOK", "DETAIL"],

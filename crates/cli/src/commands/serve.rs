@@ -4,9 +4,8 @@ use std::{collections::BTreeMap, os::unix::process::CommandExt, path::PathBuf, s
 
 use clap::{builder::BoolishValueParser as Flag, value_parser};
 use futures_util::StreamExt;
-use onecron_client::parse_address as address;
 use onecron_core::{NodeName, Problem, limits, model::Profile};
-use onecron_link::Secret;
+use onecron_link::{Secret, parse_address as address};
 use onecron_node::{Config, Controls, Ended, Seeds};
 use onecron_schedule::{FileKind, Zone, check_name, parse_duration, parse_tag};
 use rustix::process::Signal;

@@ -1,12 +1,12 @@
 //! `onecron status`
 
-use onecron_client::api::{Query, Seen};
-use onecron_core::view::{NodeView, Status};
+use onecron_core::view::NodeView;
+use onecron_protocol::operation::GetStatus;
 
 use crate::{connect::Target, failure::Outcome, print};
 
 pub async fn run(target: &Target) -> Outcome {
-    let seen: Seen<Status> = target.query(Query::Status).await?;
+    let seen = target.ask(GetStatus {}).await?;
     print::answer(&seen, target.json, |status| {
         let health = match &seen.stale {
             Some(why) => why.message.clone(),

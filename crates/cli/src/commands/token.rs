@@ -1,7 +1,7 @@
 //! `onecron token`
 
-use onecron_client::api::{Control, Query, Seen};
 use onecron_core::{model::Scope, view::TokenView};
+use onecron_protocol::operation::{CreateToken, ListTokens, RevokeToken};
 
 use crate::{
     connect::{Target, explained},
@@ -28,20 +28,23 @@ pub enum Action {
 pub async fn run(action: Action, target: &Target) -> Outcome {
     match action {
         Action::Create { name, scope } => {
-            let token = target.client()?.create_token(&name, scope.into_iter().collect()).await?;
+            let token = target
+                .ask(CreateToken { name: name.clone(), scopes: scope.into_iter().collect() })
+                .await?
+                .data;
             match target.json {
-                true => print::json(&serde_json::json!({ "name": name, "token": token.expose() })),
-                false => print::lines([token.expose()]),
+                true => print::json(&serde_json::json!({ "name": name, "token": token })),
+                false => print::lines([token]),
             }
         }
         Action::List => {
-            let seen: Seen<Vec<TokenView>> = target.query(Query::Tokens).await?;
+            let seen = target.ask(ListTokens {}).await?;
             print::answer(&seen, target.json, |tokens| {
                 print::table(["TOKEN", "SCOPES", "STATE", "CREATED", "BY"], tokens.iter().map(row))
             })
         }
         Action::Revoke { name } => {
-            target.control(Control::RevokeToken { name: name.clone() }).await?;
+            target.change(RevokeToken { name: name.clone() }).await?;
             print::note(format_args!("{name} is revoked"));
             Ok(())
         }

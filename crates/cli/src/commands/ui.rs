@@ -18,12 +18,9 @@ use axum::{
 };
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use onecron_client::{
-    Client,
-    api::{BY_HEADER, Query},
-};
-use onecron_core::{Problem, view::Status};
-use onecron_link::{Secret, trust};
+use onecron_core::Problem;
+use onecron_link::{Remote, Secret, trust};
+use onecron_protocol::operation::{BY_HEADER, GetStatus};
 use tokio::{net::TcpListener, time::timeout};
 
 use crate::{connect::Target, failure::Outcome, print};
@@ -42,7 +39,7 @@ pub struct Args {
 }
 
 struct Door {
-    client: Client,
+    client: Remote,
     /// Whom the dashboard's actions are recorded as made by.
     operator: String,
     key: String,
@@ -55,7 +52,7 @@ struct Door {
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let client = target.client()?;
-    client.query::<Status>(Query::Status).await?;
+    client.ask(GetStatus {}).await?;
     let listener = TcpListener::bind(("127.0.0.1", args.port.unwrap_or(0))).await.map_err(|error| {
         Problem::new(format!("cannot listen: {error}"), "choose another --port, or leave it out")
     })?;

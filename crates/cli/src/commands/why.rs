@@ -1,7 +1,7 @@
 //! `onecron why`
 
-use onecron_client::api::{Query, Seen};
 use onecron_core::view::Why;
+use onecron_protocol::operation::{ExplainFiring, Seen};
 
 use crate::{connect::Target, failure::Outcome, print};
 
@@ -19,6 +19,6 @@ pub struct Args {
 pub async fn run(Args { job, time }: Args, target: &Target) -> Outcome {
     let job = target.search_job(job).await?;
     let seen: Seen<Why> =
-        target.query(Query::Why { job, time: (!time.is_empty()).then(|| time.join(" ")) }).await?;
+        target.ask(ExplainFiring { job, time: (!time.is_empty()).then(|| time.join(" ")) }).await?;
     print::answer(&seen, target.json, |why| print::lines(&why.explanation))
 }

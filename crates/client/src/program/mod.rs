@@ -3,23 +3,23 @@
 mod offers;
 mod run;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use onecron_core::{
-    JobName, NodeName, limits,
-    model::{Epoch, Profile, Serves},
-    request::{Applicant, Command},
+use onecron_link::session::Session;
+use onecron_protocol::{
+    Epoch, JobName, NodeName, Profile, Serves,
+    lease::{Applicant, Command},
+    limits,
+    operation::{CALL_TIME, JobPlan, PlanProgram, ProgramJob, RegisterProgram},
 };
-use onecron_link::{session::Session, wire::CALL_TIME};
-use onecron_schedule::{self as schedule, CronFile, ProgramJob};
 use tokio::time::timeout;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
 };
 
-use crate::{Client, Error, api::Call, client::process_name, nodes::ClientLink};
+use crate::{Client, Error, client::process_name};
 pub use run::Run;
 
 /// Whatever made a run fail. Its text is recorded.
@@ -64,7 +64,14 @@ impl Job {
     }
 }
 
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Job").field(&self.spec).finish_non_exhaustive()
+    }
+}
+
 /// A program's jobs, before it starts to run them.
+#[derive(Debug)]
 #[must_use = "nothing runs before `start`"]
 pub struct Program {
     client: Client,
@@ -84,7 +91,7 @@ impl Client {
 struct Process {
     client: Client,
     session: Session,
-    jobs: HashMap<JobName, (schedule::Job, Handler)>,
+    jobs: HashMap<JobName, (JobPlan, Handler)>,
     /// Claims in flight, and runs.
     tasks: TaskTracker,
     abort: CancellationToken,
@@ -120,31 +127,24 @@ impl Program {
     pub async fn start(self) -> Result<Running, Error> {
         let Self { client, name: program, jobs, profile } = self;
         let (specs, handlers): (Vec<_>, Vec<_>) = jobs.into_iter().map(|job| (job.spec, job.handler)).unzip();
-        let file = CronFile::of_program(&program, &specs).map_err(Error::Refused)?;
-        let jobs: HashMap<_, _> =
-            file.jobs().zip(handlers).map(|(job, handler)| (job.name.clone(), (job, handler))).collect();
+        let plan =
+            client.remote.ask(PlanProgram { program: program.clone(), jobs: specs.clone() }).await?.data;
+        let jobs: HashMap<_, _> = plan
+            .jobs
+            .into_iter()
+            .zip(handlers)
+            .map(|(job, handler)| (job.name.clone(), (job, handler)))
+            .collect();
 
-        let serves = Arc::new(Serves {
-            file: file.name.clone(),
-            hash: file.hash,
-            jobs: jobs.keys().cloned().collect(),
-        });
         // Containers share process ids, and may share a host name.
-        let name: NodeName = format!("{}/{}-{:04x}", file.name, process_name(), fastrand::u16(..)).parse()?;
+        let name: NodeName = format!("{}/{}-{:04x}", plan.file, process_name(), fastrand::u16(..)).parse()?;
         let epoch = Epoch { store: fastrand::u64(..), ..Epoch::default() };
-        let applicant = Applicant::Program { name, epoch, profile, serves };
-        let session = Session::start(
-            ClientLink::new(client.nodes.clone(), client.lease),
-            client.lease,
-            applicant,
-            Vec::new(),
-        );
-        let mut standing = session.standing();
-        tokio::select! {
-            error = session.failure(true) => return Err(error),
-            _ = standing.wait_for(|standing| standing.lease.is_some()) => {}
-        }
-        client.call::<()>(&Call::Register { by: client.label.clone(), program, jobs: specs }).await?;
+        let serves =
+            Arc::new(Serves { file: plan.file, hash: plan.hash, jobs: jobs.keys().cloned().collect() });
+        let session =
+            client.remote.session(client.lease, Applicant::Program { name, epoch, profile, serves });
+        session.opened().await?;
+        client.remote.ask(RegisterProgram { program, jobs: specs }).await?;
 
         let abort = CancellationToken::new();
         let process =
@@ -172,5 +172,11 @@ impl Running {
         abort.cancel();
         drop(timeout(CALL_TIME, session.settled()).await);
         session.close().await;
+    }
+}
+
+impl fmt::Debug for Running {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Running").field("jobs", &self.process.jobs.keys()).finish_non_exhaustive()
     }
 }

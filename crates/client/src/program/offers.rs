@@ -2,19 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use onecron_core::{
-    Time,
-    model::{LeaseId, Reason},
-    request::Command,
+use onecron_link::{Uptime, session::Answer, wire::Connection};
+use onecron_protocol::{
+    LeaseId, Reason, Time,
+    lease::Command,
+    operation::{AnswerOffers, Answered, GetOffers, Offer, Offers, POLL},
 };
-use onecron_link::{session::Answer, wire::Connection};
 use tokio_util::sync::CancellationToken;
 
 use super::{Process, run};
-use crate::{
-    Uptime,
-    api::{Answered, Call, Offer, Offers, POLL},
-};
 
 /// A node that takes this much longer than it may is left for another.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -35,7 +31,7 @@ pub(super) async fn follow(process: Arc<Process>) {
         let Ok(Some(lease)) = standing.wait_for(|now| now.lease.is_some()).await.map(|now| now.lease) else {
             return;
         };
-        if let Ok((_, connection)) = process.client.nodes.connect(&[]).await {
+        if let Ok(connection) = process.client.remote.connect().await {
             // An offer whose answer does not arrive would stay open, so any failure ends the connection.
             let failed = CancellationToken::new();
             tokio::select! {
@@ -53,15 +49,15 @@ async fn listen(
     lease: LeaseId,
     failed: &CancellationToken,
 ) {
-    while let Ok(Offers { now, offers }) = connection.call_within(POLL + PATIENCE, &Call::Offers(lease)).await
-    {
+    while let Ok(Offers { now, offers }) = connection.ask(POLL + PATIENCE, &GetOffers { lease }).await {
         if offers.is_empty() {
             continue;
         }
         let claiming = claim(process.clone(), offers, ClusterClock(now, Uptime::now()));
         let (connection, failed) = (connection.clone(), failed.clone());
         process.tasks.spawn(async move {
-            if connection.call_within::<()>(POLL + PATIENCE, &Call::Answers(claiming.await)).await.is_err() {
+            let answers = claiming.await;
+            if connection.ask(POLL + PATIENCE, &AnswerOffers { answers }).await.is_err() {
                 failed.cancel();
             }
         });

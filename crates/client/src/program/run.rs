@@ -3,21 +3,20 @@
 use std::{any::Any, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use onecron_core::{
-    JobName, Time, limits,
-    model::{Outcome, Part, Task, Token},
-    request::Ending,
+use onecron_link::{
+    Uptime,
+    session::{Attempt, Guard},
 };
-use onecron_link::session::Attempt;
+use onecron_protocol::{JobName, Outcome, Part, Task, Time, Token, lease::Ending, limits};
 use parking_lot::Mutex;
 
 use super::{JobError, Process, offers::ClusterClock};
-use crate::{Guard, Uptime};
 
 type Items = Arc<Mutex<Vec<Arc<str>>>>;
 
 /// What a job's code is told about its run.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Run {
     pub job: JobName,
     /// The firing's instant, which is the same for every attempt at it.
@@ -68,7 +67,7 @@ async fn attempt(
     guard: &Guard,
     clock: ClusterClock,
 ) -> Ending {
-    let Some((spec, handler)) = process.jobs.get(&job) else {
+    let Some((plan, handler)) = process.jobs.get(&job) else {
         return Ending::error("this process has no code for it");
     };
     let attempt = Attempt { guard, abort: &process.abort };
@@ -77,7 +76,7 @@ async fn attempt(
     }
 
     let from = clock.now();
-    let listed = (spec.options().each.is_some() && task.part == Part::Whole).then(Items::default);
+    let listed = (plan.lists_items && task.part == Part::Whole).then(Items::default);
     let (shard, item) = match task.part {
         Part::Shard { index, of } => (Some((index, of)), None),
         Part::Item { text, .. } => (None, Some(text)),
@@ -92,7 +91,7 @@ async fn attempt(
         item,
         listed: listed.clone(),
     };
-    let timeout = Uptime::now() + spec.options().timeout.unwrap_or(Duration::MAX);
+    let timeout = Uptime::now() + plan.timeout.unwrap_or(Duration::MAX);
     let mut work = pin!(
         AssertUnwindSafe(async { handler(run).await }).catch_unwind().map(|result| verdict(result, listed))
     );

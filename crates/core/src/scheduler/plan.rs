@@ -276,7 +276,7 @@ impl Planner<'_> {
         {
             return IDLE;
         }
-        let needs_room = !splits(&task, spec);
+        let needs_room = !splits(task, spec);
         let full = |group: &&Group| needs_room && self.state.group_room(group) == 0;
         if let Some(group) = options.group.as_ref().filter(full) {
             return Step::Park { on: Resource::Group(group.name.clone()), priority: (false, row), until };
@@ -327,7 +327,7 @@ impl Planner<'_> {
         let terms =
             |pick| Terms { good_until, next_firing: self.first_rival(job, spec, timeline, task), pick };
         let nodes = self.state.order(job, spec, task, avoid, self.tally, self.now);
-        if splits(&task, spec) && !nodes.nodes.is_empty() {
+        if splits(task, spec) && !nodes.nodes.is_empty() {
             return bookkeeping(
                 subject,
                 self.state.clerk_place(job, spec, self.me),

@@ -145,7 +145,7 @@ impl Apply<'_> {
 
     /// Whether the claimant may run a task, and there is room for it.
     fn admits(&self, by: Claimant, spec: &schedule::Job, task: &Task) -> Result<(), Refusal> {
-        if splits(&task, spec) {
+        if splits(task, spec) {
             return Ok(());
         }
         let member = self.state.members.get(by.node).ok_or(Refusal::NotEligible)?;

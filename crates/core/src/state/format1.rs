@@ -54,7 +54,7 @@ pub(crate) fn field_count(name: &str, variant: Option<u32>) -> Option<usize> {
         ("Applicant", Some(0)) => 5,
         ("Command", Some(4)) => 1,
         ("Command", Some(6 | 7)) => 3,
-        ("Command", Some(1 | 2 | 3)) => 4,
+        ("Command", Some(1..=3)) => 4,
         ("Command", Some(0 | 5)) => 5,
         ("Effect", Some(2)) => 1,
         ("News", Some(0 | 1)) => 2,

@@ -9,12 +9,11 @@ use crate::{
 };
 
 impl View<'_> {
-    pub fn locks(&self, name: Option<&str>) -> Result<Vec<LockView>, Problem> {
+    pub fn lock(&self, name: &str) -> Result<LockView, Problem> {
         let state = self.state;
-        Ok(match name.map(|name| state.find_lock(name)).transpose()? {
-            Some(LockTarget::Job(id)) => vec![self.job_lock(&state.jobs[&id])],
-            Some(LockTarget::Named(name)) => vec![self.named_lock(&name, &state.locks[&name])],
-            None => self.locks_after("").collect(),
+        Ok(match state.find_lock(name)? {
+            LockTarget::Job(id) => self.job_lock(&state.jobs[&id]),
+            LockTarget::Named(name) => self.named_lock(&name, &state.locks[&name]),
         })
     }
 

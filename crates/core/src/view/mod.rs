@@ -15,7 +15,7 @@ pub use find::{LockTarget, Search};
 pub use health::JobHealth;
 pub use moment::{Edge, in_zone, parse_moment};
 pub use onecron_protocol::view::*;
-pub use runs::Cursor;
+pub use runs::{Cursor, Which};
 pub use status::node_view;
 
 use crate::{Calendars, State, Time};

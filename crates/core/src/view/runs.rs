@@ -18,13 +18,19 @@ fn cursor(job: JobId, record: &Record) -> Cursor {
     [record.through.micros() as u64, token, job.0, part]
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Which {
+    All,
+    Going,
+    Ended,
+}
+
 impl View<'_> {
     /// Newest first. Runs that are going are never the ones that the limit leaves out.
     pub fn runs(&self, job: Option<JobId>, limit: usize) -> Vec<RunView> {
-        let mut all: Vec<_> =
-            self.going(job).take(limit).filter_map(|(id, record)| self.run(id, &record)).collect();
-        let ended = self.newest(job, [u64::MAX; 4], limit - all.len());
-        all.extend(ended.into_iter().filter_map(|(_, id, record)| self.run(id, record)));
+        let going = self.runs_before(job, None, limit, Which::Going);
+        let ended = self.runs_before(job, None, limit - going.len(), Which::Ended);
+        let mut all: Vec<_> = going.into_iter().chain(ended).map(|(_, run)| run).collect();
         all.sort_by_key(|run| Reverse(run.through.unwrap_or(run.scheduled)));
         all
     }
@@ -35,11 +41,11 @@ impl View<'_> {
         job: Option<JobId>,
         before: Option<Cursor>,
         limit: usize,
-        only_going: bool,
+        which: Which,
     ) -> Vec<(Cursor, RunView)> {
         let before = before.unwrap_or([u64::MAX; 4]);
-        let going: Vec<_> = self.going(job).collect();
-        let mut all = if only_going { Vec::new() } else { self.newest(job, before, limit) };
+        let going = if which == Which::Ended { Vec::new() } else { self.going(job).collect() };
+        let mut all = if which == Which::Going { Vec::new() } else { self.newest(job, before, limit) };
         all.extend(
             going
                 .iter()

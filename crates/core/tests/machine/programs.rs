@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use onecron_core::{model::*, request::*};
-use onecron_schedule::{CronFile, ProgramJob};
+use onecron_protocol::operation::ProgramJob;
+use onecron_schedule::CronFile;
 
 use crate::rig::Rig;
 

@@ -6,6 +6,7 @@ use onecron_protocol::{
     Error, check_name,
     lease::{Command, NotGranted, Refusal, taken_away},
     limits,
+    operation::CALL_TIME,
 };
 use tokio::{
     sync::oneshot,
@@ -13,7 +14,7 @@ use tokio::{
 };
 
 use super::{Guard, Session, Turn};
-use crate::{Uptime, wire::CALL_TIME};
+use crate::Uptime;
 
 /// A place in a lock's queue. Dropping it leaves the queue. A grant that crosses that finds nobody
 /// waiting, and so is released.

@@ -20,6 +20,7 @@ pub struct Attempt<'a> {
 impl Attempt<'_> {
     /// Waits until the lease covers the present: a grant may arrive after an outage, before a renewal does.
     /// An error is the result of a run that must not start.
+    #[expect(clippy::result_large_err, reason = "it becomes the result of the run, which is as large")]
     pub async fn may_start(&self, cluster_time: impl Fn() -> Time, good_until: Time) -> Result<(), Ending> {
         if self.abort.run_until_cancelled(self.guard.confirmed()).await != Some(true) {
             return Err(self.stopped());

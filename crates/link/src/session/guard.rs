@@ -7,10 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::Session;
 use crate::Uptime;
 
-/// Holds a lock until it is released or dropped.
-///
-/// A drop, whether by an early return, a panic or a cancelled task, queues the release, and the
-/// session repeats it until it commits. If the process dies first, the lease ends and frees the lock.
+/// Holds a lock, for a program or for a run. Dropping it queues the release.
 #[must_use = "dropping the guard releases the lock"]
 pub struct Guard {
     session: Session,

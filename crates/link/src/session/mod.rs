@@ -200,6 +200,16 @@ impl Session {
         }
     }
 
+    /// Waits for the first lease, and gives up at the first call that no majority answers.
+    pub async fn opened(&self) -> Result<(), Error> {
+        let mut standing = self.standing();
+        tokio::select! {
+            biased;
+            _ = standing.wait_for(|standing| standing.lease.is_some()) => Ok(()),
+            error = self.failure(true) => Err(error),
+        }
+    }
+
     /// Waits until every guard's release has been committed.
     pub async fn settled(&self) {
         drop(self.shared.holds_nothing.subscribe().wait_for(|nothing| *nothing).await);

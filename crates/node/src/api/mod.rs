@@ -1,8 +1,11 @@
 //! What a node answers: clients and peers on the framed protocol, and HTTP.
 
+mod access;
 mod http;
 mod metrics;
+mod operations;
 mod server;
+mod strangers;
 
 use std::sync::Arc;
 

@@ -2,9 +2,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use onecron_client::parse_address;
 use onecron_core::{NodeName, Problem, membership::Seeds, model::Profile};
-use onecron_link::Secret;
+use onecron_link::{Secret, parse_address};
 use onecron_schedule::FileKind;
 
 use crate::base::smtp::Smtp;

@@ -92,7 +92,7 @@ impl Clock {
 pub async fn keep_time(cluster: &Cluster) {
     let clock = &cluster.clock;
     let (mut timekeeper, mut was_off) = (Timekeeper::default(), false);
-    for round in 0_u64.. {
+    for round in 0..=u64::MAX {
         let measured = measure(cluster).await;
         let own_lead = measured.own_lead;
 

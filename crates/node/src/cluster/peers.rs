@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use onecron_client::api::Call;
 use onecron_core::{NodeName, membership::Peer, model::Token};
 use onecron_link::{
     trust::Dialer,
@@ -41,13 +40,13 @@ pub enum Internal {
 }
 
 impl Internal {
-    fn encoded(&self) -> Call {
+    fn encoded(&self) -> Vec<u8> {
         let bytes = match self {
             Self::Raft(call) => call.bytes(),
             Self::Lead { call, .. } => call.bytes(),
             _ => 0,
         };
-        Call::Internal(heavy(bytes, || codec::encode(self)).into())
+        heavy(bytes, || codec::encode(self))
     }
 }
 
@@ -110,8 +109,9 @@ impl Peers {
     ) -> Result<T, Error> {
         let slot = self.slots.lock().entry((id, lane)).or_default().clone();
         let mut used = None;
-        let call =
-            async { used.insert(self.connect(slot.clone(), id, peer).await?).call(&message.encoded()).await };
+        let call = async {
+            used.insert(self.connect(slot.clone(), id, peer).await?).call_encoded(message.encoded()).await
+        };
         let result = timeout(time, call).await;
         if let (Err(_), Some(used), Ok(mut slot)) = (&result, used, slot.try_lock())
             && time >= Duration::from_secs(1)
@@ -152,6 +152,6 @@ impl Peers {
         time: Duration,
         message: &Internal,
     ) -> Result<T, Error> {
-        Connection::as_client(address, &self.dialer).await?.call_within(time, &message.encoded()).await
+        Connection::open(address, &self.dialer, Hello::Newcomer).await?.call_within(time, message).await
     }
 }

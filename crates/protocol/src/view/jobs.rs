@@ -1,6 +1,6 @@
 //! Jobs, their locks, and what a change would do to them.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::Notice;
 use crate::{JobName, Outcome, Time, Token};
@@ -22,6 +22,40 @@ pub struct JobView {
     pub running: u32,
     pub last_scheduled: Option<Time>,
     pub last_outcome: Option<Outcome>,
+}
+
+/// A job with its last records. In JSON it is one object.
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct JobRow {
+    #[cfg_attr(feature = "schema", schemars(flatten))]
+    pub job: JobView,
+    /// Newest first.
+    pub recent: Vec<Recent>,
+}
+
+impl Serialize for JobRow {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Flat<'a> {
+            #[serde(flatten)]
+            job: &'a JobView,
+            recent: &'a [Recent],
+        }
+
+        #[derive(Serialize)]
+        struct Nested<'a> {
+            job: &'a JobView,
+            recent: &'a [Recent],
+        }
+
+        let Self { job, recent } = self;
+        if serializer.is_human_readable() {
+            Flat { job, recent }.serialize(serializer)
+        } else {
+            Nested { job, recent }.serialize(serializer)
+        }
+    }
 }
 
 /// One of a job's last records.

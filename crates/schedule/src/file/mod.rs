@@ -21,7 +21,7 @@ pub use http::HttpCall;
 pub use links::check_links;
 pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, parse_tag};
 pub use parse::Parsed;
-pub use program::{PROGRAM_PREFIX, ProgramJob};
+pub use program::PROGRAM_PREFIX;
 use serde::{Deserialize, Serialize};
 pub use text::{Section, decode, sections};
 pub use user_column::{Host, NoHost};

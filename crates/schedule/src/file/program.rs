@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use serde::{Deserialize, Serialize};
+use onecron_protocol::operation::ProgramJob;
 
 use super::{CronFile, FileKind, JobType, NoHost, Options, Parsed, Section};
 use crate::{JobName, Problem, Schedule, check_name};
@@ -14,16 +14,6 @@ pub const PROGRAM_PREFIX: &str = "app:";
 
 /// Lines of the file for each job.
 const LINES: u32 = 3;
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ProgramJob {
-    pub name: String,
-    pub schedule: String,
-    /// As in a `# onecron:` comment.
-    pub options: String,
-    /// Empty for the cluster's.
-    pub timezone: String,
-}
 
 impl CronFile {
     /// Its lines are in the order of `jobs`.

@@ -1,8 +1,9 @@
 //! The dashboard's files, which are part of the program.
 
 use axum::http::header;
+use onecron_protocol::operation::READ;
 
-use super::routes::{Nothing, READ, Routes};
+use super::routes::{Nothing, Routes};
 
 /// Only these files run, they fetch only from here, and no other site may frame them.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \

@@ -2,54 +2,67 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use axum::body::Body;
+use axum::response::sse::{self, Sse};
+use futures_util::{StreamExt, stream};
 use onecron_core::{Event, view::View};
+use onecron_protocol::operation::{Operation, Routed, WatchEvents};
+use tokio::time::{Instant, timeout_at};
 
-use super::routes::{Asked, READ, Routes};
-use crate::{base::heavy, cluster::replica::Feed};
+use super::routes::Routes;
+use crate::{
+    api::{Node, operations::Asked},
+    base::heavy,
+    cluster::replica::Feed,
+};
 
-/// A comment is sent after this long without an event, so that a dead connection is noticed.
+/// A comment is sent after this long without an event, so that a dead connection is noticed. The
+/// caller's token is checked at least as often.
 const QUIET: Duration = Duration::from_secs(10);
 
 pub(super) fn add(routes: &mut Routes) {
-    let summary = "Server-sent events: `started` and `ended` with a run, `jobs` and `nodes` when those change, \
-                   and `reset` when events were lost";
-    routes.raw("GET /v1/events", READ, summary, "text/event-stream", |asked| async move {
+    routes.describe::<WatchEvents>("text/event-stream");
+    routes.add(WatchEvents::ROUTE, WatchEvents::SCOPES, |asked: Asked, WatchEvents {}| async move {
         let feed = asked.node.cluster.replica.feed();
-        let texts =
-            futures_util::stream::unfold((asked, feed, true), |(asked, mut feed, first)| async move {
-                let text = if first { String::new() } else { next(&asked, &mut feed).await };
-                asked.caller.check(&asked.node, READ).ok()?;
-                Some((
-                    Ok::<_, Infallible>(if text.is_empty() { ":\n\n".into() } else { text }),
-                    (asked, feed, false),
-                ))
-            });
-        Ok(Body::from_stream(texts))
+        let batches = stream::unfold((asked, feed), |(asked, mut feed)| async move {
+            let batch = next(&asked.node, &mut feed).await;
+            asked.caller.check(&asked.node, WatchEvents::SCOPES).ok()?;
+            Some((stream::iter(batch), (asked, feed)))
+        });
+
+        let events = stream::iter([comment()]).chain(batches.flatten());
+        Ok(Sse::new(events.map(Ok::<_, Infallible>)))
     });
 }
 
-async fn next(Asked { node, .. }: &Asked, feed: &mut Feed) -> String {
-    let mut text = String::new();
-    let until = tokio::time::Instant::now() + QUIET;
-    while text.is_empty() && tokio::time::timeout_at(until, feed.changed()).await.is_ok() {
+fn comment() -> sse::Event {
+    sse::Event::default().comment("")
+}
+
+async fn next(node: &Node, feed: &mut Feed) -> Vec<sse::Event> {
+    let until = Instant::now() + QUIET;
+    while timeout_at(until, feed.changed()).await.is_ok() {
         let (updates, state) = (feed.drain(), node.cluster.replica.state());
         let view = View::new(&state, node.cluster.clock.now());
-        let describe = |event: &Event| {
-            let (name, run) = match event {
-                // A run that has already ended is only told of as that.
-                Event::Started(token) => ("started", Some(view.started(*token)?)),
-                Event::Recorded(job, record) => ("ended", Some(view.run(*job, record)?)),
-                Event::Files => ("jobs", None),
-                Event::Members => ("nodes", None),
-                Event::Reset => ("reset", None),
-                _ => return None,
-            };
-            Some(format!("event: {name}\ndata: {}\n\n", serde_json::to_string(&run).ok()?))
-        };
-        let bytes = updates.iter().map(|events| events.len() * 64).sum();
-        text =
-            heavy(bytes, || updates.iter().flat_map(|events| events.iter()).filter_map(describe).collect());
+
+        let events = || updates.iter().flat_map(|events| events.iter());
+        let batch: Vec<_> =
+            heavy(events().count() * 64, || events().filter_map(|event| describe(&view, event)).collect());
+        if !batch.is_empty() {
+            return batch;
+        }
     }
-    text
+    vec![comment()]
+}
+
+fn describe(view: &View, event: &Event) -> Option<sse::Event> {
+    let (name, run) = match event {
+        // A run that has already ended is only told of as that.
+        Event::Started(token) => ("started", Some(view.started(*token)?)),
+        Event::Recorded(job, record) => ("ended", Some(view.run(*job, record)?)),
+        Event::Files => ("jobs", None),
+        Event::Members => ("nodes", None),
+        Event::Reset => ("reset", None),
+        _ => return None,
+    };
+    sse::Event::default().event(name).json_data(run).ok()
 }

@@ -66,12 +66,13 @@ impl Fault {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let code = match error {
-            Error::Unavailable(_) | Error::Unreadable(_) => Code::Unavailable,
             Error::Unauthenticated(_) => Code::Unauthenticated,
             Error::Forbidden(_) => Code::Forbidden,
             Error::Refused(_) => Code::Invalid,
             Error::NotFound(_) => Code::NotFound,
             Error::Held(_) => Code::NotGranted,
+            Error::LeaseEnded(_) => Code::LeaseEnded,
+            _ => Code::Unavailable,
         };
         Self::of(code, error.problems().to_vec())
     }

@@ -1,12 +1,10 @@
 //! HTTP: the health probes, which are open, and behind a credential the API, the metrics and the dashboard.
 
-mod changes;
 mod dashboard;
 mod events;
 mod fault;
-mod locks;
+mod openapi;
 mod probes;
-mod reads;
 mod routes;
 
 use std::{
@@ -23,7 +21,11 @@ use hyper_util::{
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
-use crate::api::{Node, server::Stranger};
+use crate::api::{
+    Node,
+    operations::{self, Table, locks},
+    strangers::Stranger,
+};
 
 const HEADER_BYTES: usize = 16 << 10;
 /// For a request's head to arrive. It is also how long an idle connection is kept.
@@ -62,9 +64,11 @@ impl Site {
 
 fn router() -> Router {
     let mut routes = routes::Routes::new();
-    reads::add(&mut routes);
-    changes::add(&mut routes);
-    locks::add(&mut routes);
+    operations::add_all(&mut routes);
+    // Not on the wire, where a client keeps its own session.
+    routes.route(locks::acquire_lock);
+    routes.route(locks::keep_lock);
+    routes.route(locks::free_lock);
     events::add(&mut routes);
     dashboard::add(&mut routes);
     routes.finish().merge(probes::router())

@@ -1,4 +1,4 @@
-//! A route is declared once, with its scope and its types. The router and the OpenAPI document both come from that.
+//! From an HTTP request to the handler of its operation.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,149 +10,91 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodFilter, on},
 };
-use onecron_client::api::{BY_HEADER, Seen};
 use onecron_core::{Problem, model::Scope};
-use onecron_protocol::Error;
-use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use onecron_protocol::{
+    Error,
+    operation::{ADMIN, ANY, BY_HEADER, GetOpenApi, Operation, Routed, Seen},
+};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+use url::form_urlencoded;
 
 use super::{
     Visit,
     fault::{Code, Fault},
+    openapi::Document,
 };
 use crate::{
-    api::{Node, server::Caller},
+    api::{
+        access::Caller,
+        operations::{Asked, Handler, Table},
+    },
     base::heavy,
 };
-
-pub(super) const READ: &[Scope] = &[Scope::Read];
-pub(super) const LOCK: &[Scope] = &[Scope::Lock];
-pub(super) const ADMIN: &[Scope] = &[Scope::Admin];
-pub(super) const ANY: &[Scope] = &[Scope::Read, Scope::Lock];
 
 /// The largest body and the time for it: of most requests, and of an administrator's, which may hold a job set.
 const BODY: (usize, Duration) = (64 << 10, Duration::from_secs(5));
 const ADMIN_BODY: (usize, Duration) = (2 * onecron_schedule::limits::FILE_BYTES, Duration::from_secs(60));
 
-/// A request whose caller may make it.
-pub(super) struct Asked {
-    pub(super) node: Arc<Node>,
-    pub(super) caller: Caller,
-    /// The one variable part of the path.
-    pub(super) name: String,
-    /// Who the caller says it is, or else where it calls from.
-    pub(super) label: String,
-    /// The same for requests with one `Idempotency-Key`.
-    pub(super) id: u64,
-}
-
-impl Asked {
-    pub(super) fn by(&self) -> Arc<str> {
-        self.caller.signature(&self.label)
-    }
-}
-
 /// The body of every JSON answer that is no error.
 #[derive(Serialize, JsonSchema)]
 #[schemars(inline)]
-pub(super) struct Reply<T> {
-    pub(super) data: T,
+struct Reply<T> {
+    data: T,
     /// Pass this as `after` for the next page. It is absent on the last.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) next: Option<String>,
+    next: Option<String>,
     /// Present if no majority has confirmed that this is current, and says why.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) stale: Option<String>,
+    stale: Option<String>,
 }
 
-impl<T> Reply<T> {
-    pub(super) fn of(data: T) -> Self {
-        Self { data, next: None, stale: None }
-    }
-}
-
-impl<T> From<Seen<T>> for Reply<T> {
-    fn from(Seen { data, stale }: Seen<T>) -> Self {
-        Self { data, next: None, stale: stale.map(|why| why.message) }
-    }
-}
-
-pub(super) type Answer<T> = Result<Reply<T>, Fault>;
-
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Nothing {}
 
-/// A duration such as `500ms`, `90s` or `1h30m`.
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-#[schemars(inline)]
-pub(super) struct Period(pub(super) Duration);
-
-impl TryFrom<String> for Period {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        onecron_schedule::parse_duration(&text)
-            .map(Self)
-            .map_err(|problem| format!("{problem}: {}", problem.hint))
-    }
-}
-
 pub(super) struct Routes {
     router: Router,
-    paths: Value,
-    schemas: SchemaGenerator,
+    document: Document,
+}
+
+impl Table for Routes {
+    fn route<O: Routed<Reply: JsonSchema> + JsonSchema>(&mut self, handler: impl Handler<O>) {
+        let content = self.document.json_content::<Reply<O::Reply>>();
+        self.document.add::<O>(content);
+        self.add(O::ROUTE, O::SCOPES, move |asked, request| async move {
+            let Seen { data, next, stale, .. } = handler.handle(asked, request).await?;
+            Ok(Json(Reply { data, next, stale: stale.map(|why| why.message) }))
+        });
+    }
+
+    fn download<O: Routed<Reply: IntoResponse> + JsonSchema>(
+        &mut self,
+        media: &'static str,
+        handler: impl Handler<O>,
+    ) {
+        self.describe::<O>(media);
+        self.add(O::ROUTE, O::SCOPES, move |asked, request| async move {
+            let body = handler.handle(asked, request).await?.confirmed()?;
+            Ok(([(header::CONTENT_TYPE, media)], body))
+        });
+    }
+
+    fn call<O: Operation>(&mut self, _: impl Handler<O>) {}
 }
 
 impl Routes {
     pub(super) fn new() -> Self {
-        let settings = SchemaSettings::draft2020_12()
-            .with(|settings| settings.definitions_path = "/components/schemas".into());
-        Self { router: Router::new(), paths: json!({}), schemas: settings.into_generator() }
+        Self { router: Router::new(), document: Document::new() }
     }
 
-    /// `route` is a method and a path. The input is the query of a GET or DELETE, and else the JSON body.
-    pub(super) fn json<I, O, F>(
-        &mut self,
-        route: &'static str,
-        scopes: &'static [Scope],
-        summary: &str,
-        handle: impl Fn(Asked, I) -> F + Clone + Send + Sync + 'static,
-    ) where
-        I: DeserializeOwned + JsonSchema + Send + 'static,
-        O: Serialize + JsonSchema,
-        F: Future<Output = Answer<O>> + Send + 'static,
-    {
-        let content = json!({ "application/json": { "schema": self.schemas.subschema_for::<Reply<O>>() } });
-        self.describe::<I>(route, scopes, summary, &content);
-        self.add(route, scopes, move |asked, input| {
-            let answer = handle(asked, input);
-            async move { answer.await.map(Json) }
-        });
+    /// For an operation whose reply has no schema.
+    pub(super) fn describe<O: Routed + JsonSchema>(&mut self, media: &str) {
+        self.document.add::<O>(json!({ media: {} }));
     }
 
-    /// A route whose answer is not JSON.
-    pub(super) fn raw<B, F>(
-        &mut self,
-        route: &'static str,
-        scopes: &'static [Scope],
-        summary: &str,
-        media: &'static str,
-        handle: impl Fn(Asked) -> F + Clone + Send + Sync + 'static,
-    ) where
-        B: IntoResponse,
-        F: Future<Output = Result<B, Fault>> + Send + 'static,
-    {
-        self.describe::<Nothing>(route, scopes, summary, &json!({ media: {} }));
-        self.add(route, scopes, move |asked, Nothing {}| {
-            let answer = handle(asked);
-            async move { Ok(([(header::CONTENT_TYPE, media)], answer.await?)) }
-        });
-    }
-
-    /// A route that is not part of the API.
+    /// The input is the path's variable, and the JSON body of a POST or else the query.
     pub(super) fn add<I, B, F>(
         &mut self,
         route: &'static str,
@@ -167,14 +109,21 @@ impl Routes {
                                 request: Request|
                     -> Result<Response, Fault> {
             let (mut head, body) = request.into_parts();
-            let asked = admit(visit, &mut head, scopes).await?;
-            let input = match head.method {
-                Method::POST => parse_body(
-                    &read_body(body, if scopes == ADMIN { ADMIN_BODY } else { BODY }).await?,
-                    &head,
-                )?,
-                _ => Query::try_from_uri(&head.uri).map_err(|error| invalid(error.body_text()))?.0,
+            let asked = admit(visit, &head, scopes).await?;
+            let in_path = match variable_of(route) {
+                Some(name) => Some((
+                    name,
+                    head.extract::<Path<String>>().await.map_err(|error| invalid(error.body_text()))?.0,
+                )),
+                None => None,
             };
+            let input = if head.method == Method::POST {
+                let body = read_body(body, if scopes == ADMIN { ADMIN_BODY } else { BODY }).await?;
+                parse_body(&body, &head, in_path)?
+            } else {
+                parse_query(&head, in_path)?
+            };
+
             let headers = [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
             Ok((headers, handle(asked, input).await?).into_response())
         };
@@ -187,78 +136,25 @@ impl Routes {
         self.router = std::mem::take(&mut self.router).route(path, on(method, serve));
     }
 
-    fn describe<I: JsonSchema>(&mut self, route: &str, scopes: &[Scope], summary: &str, content: &Value) {
-        let (input, fault) =
-            (I::json_schema(&mut self.schemas).to_value(), self.schemas.subschema_for::<Fault>().to_value());
-        let (method, path) = route.split_once(' ').unwrap_or_default();
-        self.paths[path][method.to_lowercase()] =
-            operation(method, path, scopes, summary, &input, content, &fault);
-    }
-
     pub(super) fn finish(mut self) -> Router {
-        let document = "GET /v1/openapi.json";
-        self.describe::<Nothing>(document, ANY, "This document", &json!({ "application/json": {} }));
-        let text = json!({
-            "openapi": "3.1.0",
-            "info": { "title": "onecron", "version": "1" },
-            "paths": self.paths,
-            "components": {
-                "schemas": self.schemas.take_definitions(true),
-                "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
-            },
-        });
-        let text = bytes::Bytes::from(text.to_string());
-        self.add(document, ANY, move |_, Nothing {}| {
+        self.describe::<GetOpenApi>("application/json");
+        let text = bytes::Bytes::from(self.document.text());
+        self.add(GetOpenApi::ROUTE, GetOpenApi::SCOPES, move |_, GetOpenApi {}| {
             std::future::ready(Ok(([(header::CONTENT_TYPE, "application/json")], text.clone())))
         });
 
         // A stranger does not even learn which routes there are.
         let refuse = |code| {
-            async move |Extension(visit): Extension<Visit>, mut head: Parts| {
+            async move |Extension(visit): Extension<Visit>, head: Parts| {
                 let problem = Problem::new(
                     format!("there is no {} {}", head.method, head.uri.path()),
                     "/v1/openapi.json lists the routes",
                 );
-                admit(visit, &mut head, ANY).await.err().unwrap_or(Fault::new(code, problem))
+                admit(visit, &head, ANY).await.err().unwrap_or(Fault::new(code, problem))
             }
         };
         self.router.fallback(refuse(Code::NotFound)).method_not_allowed_fallback(refuse(Code::WrongMethod))
     }
-}
-
-fn operation(
-    method: &str,
-    path: &str,
-    scopes: &[Scope],
-    summary: &str,
-    input: &Value,
-    content: &Value,
-    fault: &Value,
-) -> Value {
-    let variable = path.split('/').find_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
-    let mut parameters =
-        Vec::from_iter(variable.map(
-            |name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }),
-        ));
-    for (name, schema) in input["properties"].as_object().filter(|_| method != "POST").into_iter().flatten() {
-        let required = input["required"].as_array().is_some_and(|required| required.contains(&json!(name)));
-        parameters.push(json!({ "name": name, "in": "query", "required": required, "schema": schema }));
-    }
-    let mut operation = json!({
-        "summary": summary,
-        "security": Vec::from_iter(scopes.iter().map(|scope| json!({ "token": [scope] }))),
-        "parameters": parameters,
-        "responses": {
-            "200": { "description": "Done", "content": content },
-            "default": { "description": "An error", "content": { "application/json": { "schema": fault } } },
-        },
-    });
-    if method == "POST" {
-        let required = input["required"].is_array();
-        operation["requestBody"] =
-            json!({ "required": required, "content": { "application/json": { "schema": input } } });
-    }
-    operation
 }
 
 fn invalid(message: impl ToString) -> Fault {
@@ -267,7 +163,7 @@ fn invalid(message: impl ToString) -> Fault {
 
 async fn admit(
     Visit { node, has_certificate, from, stranger }: Visit,
-    head: &mut Parts,
+    head: &Parts,
     scopes: &[Scope],
 ) -> Result<Asked, Fault> {
     let given = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or_default());
@@ -283,13 +179,13 @@ async fn admit(
     stranger.welcome(&caller)?;
     caller.check(&node, scopes)?;
     let keyed = |key| onecron_schedule::digest((caller.owner(), head.uri.path(), key));
-    let id = given("idempotency-key").map_or_else(|| fastrand::u64(..), keyed);
+    let call_id = fastrand::u64(..);
+    let id = given("idempotency-key").map_or(call_id, keyed);
     let label = match head.headers.get(BY_HEADER) {
         Some(label) => String::from_utf8_lossy(label.as_bytes()).into_owned(),
         None => format!("HTTP from {from}"),
     };
-    let name = head.extract::<Path<String>>().await.map(|Path(name)| name).unwrap_or_default();
-    Ok(Asked { node, caller, name, label, id })
+    Ok(Asked { node, caller, label, id, call_id, agent: Arc::default() })
 }
 
 async fn read_body(body: Body, (most, time): (usize, Duration)) -> Result<bytes::Bytes, Fault> {
@@ -307,12 +203,36 @@ async fn read_body(body: Body, (most, time): (usize, Duration)) -> Result<bytes:
     tokio::time::timeout(time, to_bytes(body, most)).await.map_err(too_slow)?.map_err(|_| too_large())
 }
 
-fn parse_body<I: DeserializeOwned>(body: &[u8], head: &Parts) -> Result<I, Fault> {
+/// The name of the one variable part of a route's path.
+pub(super) fn variable_of(route: &str) -> Option<&str> {
+    route.split('/').find_map(|part| part.strip_prefix('{')?.strip_suffix('}'))
+}
+
+fn parse_query<I: DeserializeOwned>(head: &Parts, in_path: Option<(&str, String)>) -> Result<I, Fault> {
+    let query = head.uri.query().unwrap_or_default().to_owned();
+    let query = form_urlencoded::Serializer::for_suffix(query, 0).extend_pairs(in_path).finish();
+    let uri = format!("/?{query}").parse().map_err(invalid)?;
+    Ok(Query::try_from_uri(&uri).map_err(|error| invalid(error.body_text()))?.0)
+}
+
+fn parse_body<I: DeserializeOwned>(
+    body: &[u8],
+    head: &Parts,
+    in_path: Option<(&str, String)>,
+) -> Result<I, Fault> {
     // A `?dry_run=true` that was ignored would do for real what was meant as a trial.
     if head.uri.query().is_some() {
         return Err(invalid("a POST takes its input as a JSON body, not as a query"));
     }
     let body = if body.is_empty() { b"{}" } else { body };
-    heavy(body.len(), || serde_json::from_slice(body))
-        .map_err(|error| invalid(format!("the body is not valid: {error}")))
+    let not_valid = |error| invalid(format!("the body is not valid: {error}"));
+
+    heavy(body.len(), || {
+        let Some((name, value)) = in_path else { return serde_json::from_slice(body).map_err(not_valid) };
+        let mut fields: Map<String, Value> = serde_json::from_slice(body).map_err(not_valid)?;
+        if fields.insert(name.into(), value.into()).is_some() {
+            return Err(invalid(format!("`{name}` belongs in the path, not in the body")));
+        }
+        serde_json::from_value(fields.into()).map_err(not_valid)
+    })
 }

@@ -1,23 +1,20 @@
 //! The node's one port: TLS, and behind it the framed protocol or HTTP.
 
-pub mod access;
-pub mod apply;
-pub mod calls;
-pub mod control;
-pub mod leases;
-pub mod queries;
-mod status;
-mod strangers;
+mod calls;
+mod peers;
 
 use std::{sync::Arc, time::Duration};
 
-use calls::Line;
+use bytes::Bytes;
 use onecron_core::{limits, model::Scope};
-use onecron_link::wire::{self, Frames, Hello};
-use onecron_protocol::{Error, codec};
+use onecron_link::{
+    Uptime,
+    wire::{self, Frames, Hello},
+};
+use onecron_protocol::{Error, Problem, codec};
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use rustls::ServerConfig;
-use strangers::{Limits, Strangers};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::mpsc,
@@ -26,9 +23,15 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use crate::api::{Node, http};
-pub use access::Caller;
-pub use strangers::Stranger;
+use crate::{
+    api::{
+        Node,
+        access::Caller,
+        http,
+        strangers::{Limits, Stranger, Strangers},
+    },
+    exec::scheduler::Agent,
+};
 
 /// Peers and lease holders speak every few seconds. A connection that is silent for this long is dead or idle.
 const SILENCE: Duration = Duration::from_secs(900);
@@ -75,30 +78,87 @@ async fn converse(
     stranger: Arc<Stranger>,
 ) {
     drop(socket.set_nodelay(true));
-    let Ok(stream) = tls.accept(socket).await else { return };
+    let from = socket.peer_addr();
+    let stream = match tls.accept(socket).await {
+        Ok(stream) => stream,
+        Err(error) => return warn_of_other_release(&error, from.ok()),
+    };
+
     let session = stream.get_ref().1;
     // A certificate that is there has been checked against the cluster's authority.
     let has_certificate = session.peer_certificates().is_some();
-    if session.alpn_protocol().is_some_and(|protocol| wire::PROTOCOLS.contains(&protocol)) {
-        serve_frames(node, stream, has_certificate, &stranger).await;
-    } else {
-        Box::pin(site.serve(node, stream, has_certificate, stranger)).await;
+    let protocol = session.alpn_protocol().unwrap_or_default();
+    match wire::CLIENT_PROTOCOLS.iter().chain(wire::PEER_PROTOCOLS).find(|ours| **ours == protocol) {
+        Some(protocol) => serve_frames(node, stream, protocol, has_certificate, &stranger).await,
+        None => Box::pin(site.serve(node, stream, has_certificate, stranger)).await,
     }
 }
 
-async fn greet(node: &Node, has_certificate: bool, hello: &[u8]) -> Result<Line, Error> {
-    let hello = codec::decode(hello).map_err(|error| calls::unreadable(&error))?;
-    let token = if let Hello::Client { token } = &hello { token.as_deref() } else { None };
-    let caller = Caller::identify(node, has_certificate, token).await?;
-    if let Hello::Peer { cluster, to, to_name, from_address } = &hello {
-        node.cluster.greet(*cluster, *to, to_name, from_address)?;
+/// Anyone can cause this, so it is logged at most once a minute.
+fn warn_of_other_release(error: &std::io::Error, from: Option<std::net::SocketAddr>) {
+    static QUIET_UNTIL: Mutex<Option<Uptime>> = Mutex::new(None);
+
+    let cause = error.get_ref().and_then(|inner| inner.downcast_ref());
+    let mut quiet_until = QUIET_UNTIL.lock();
+    if cause == Some(&rustls::Error::NoApplicationProtocol) && *quiet_until < Some(Uptime::now()) {
+        *quiet_until = Some(Uptime::now() + Duration::from_secs(60));
+        let from = from.map(|address| address.ip().to_string());
+        let hint = "upgrade the older of the two";
+        tracing::warn!(
+            from,
+            hint,
+            "refused a caller that has no version of the protocol in common with this node"
+        );
     }
-    Ok(Line { caller, is_peer: matches!(hello, Hello::Peer { .. }), agent: Default::default() })
+}
+
+/// Who is at the other end of a connection.
+#[derive(Clone)]
+enum Party {
+    Client(Caller, Arc<Agent>),
+    Node { is_member: bool },
+}
+
+impl Party {
+    async fn greet(node: &Node, protocol: &[u8], has_certificate: bool, hello: Bytes) -> Result<Self, Error> {
+        let hello: Hello = calls::decode(hello)?;
+        let token = if let Hello::Client { token } = &hello { token.as_deref() } else { None };
+        let caller = Caller::identify(node, has_certificate, token).await?;
+        if !hello.protocols().contains(&protocol) {
+            return Err(
+                Problem::new("the greeting is not that of the protocol", "use a onecron client").into()
+            );
+        }
+
+        match hello {
+            Hello::Client { .. } => Ok(Self::Client(caller, Arc::default())),
+            Hello::Newcomer => Ok(Self::Node { is_member: false }),
+            Hello::Peer { cluster, to, to_name, from_address } => {
+                node.cluster.greet(cluster, to, &to_name, &from_address)?;
+                Ok(Self::Node { is_member: true })
+            }
+        }
+    }
+
+    fn caller(&self) -> &Caller {
+        match self {
+            Self::Client(caller, _) => caller,
+            Self::Node { .. } => &Caller::Secret,
+        }
+    }
+
+    async fn answer(self, node: Arc<Node>, body: Bytes) -> Vec<u8> {
+        match self {
+            Self::Client(caller, agent) => calls::answer(node, caller, agent, body).await,
+            Self::Node { is_member } => Box::pin(peers::answer(&node, is_member, body)).await,
+        }
+    }
 }
 
 async fn serve_frames(
     node: Arc<Node>,
     stream: TlsStream<TcpStream>,
+    protocol: &[u8],
     has_certificate: bool,
     stranger: &Stranger,
 ) {
@@ -108,11 +168,11 @@ async fn serve_frames(
         let mut frames = Frames::new(reader);
         frames.limit(SMALL_FRAME);
         let Some((number, hello)) = frames.next().await else { return };
-        let line = greet(&node, has_certificate, &hello).await;
-        let line = line.and_then(|line| stranger.welcome(&line.caller).map(|()| line));
-        drop(replies.send((number, codec::encode(&line.as_ref().map(drop)))).await);
-        let Ok(line) = line.map(Arc::new) else { return };
-        frames.limit(match &line.caller {
+        let party = Party::greet(&node, protocol, has_certificate, hello).await;
+        let party = party.and_then(|party| stranger.welcome(party.caller()).map(|()| party));
+        drop(replies.send((number, codec::encode(&party.as_ref().map(drop)))).await);
+        let Ok(party) = party else { return };
+        frames.limit(match party.caller() {
             caller if caller.has(Scope::Admin) => wire::FRAME_BYTES,
             caller if caller.has(Scope::Lock) => PROGRAM_FRAME,
             _ => SMALL_FRAME,
@@ -124,10 +184,8 @@ async fn serve_frames(
             if calls.len() >= wire::CALLS {
                 calls.join_next().await;
             }
-            let (node, line, replies) = (node.clone(), line.clone(), replies.clone());
-            calls.spawn(async move {
-                drop(replies.send((number, calls::answer(&node, &line, body).await)).await)
-            });
+            let (answer, replies) = (party.clone().answer(node.clone(), body), replies.clone());
+            calls.spawn(async move { drop(replies.send((number, answer.await)).await) });
         }
         // A change of members must not be left half made because its caller has gone.
         calls.detach_all();

@@ -1,5 +1,10 @@
 //! Runs what this node was granted, and releases each lock with the run's result.
 
+#![expect(
+    clippy::result_large_err,
+    reason = "an error here becomes the result of the run, which is as large"
+)]
+
 mod env;
 mod http;
 mod items;

@@ -1,12 +1,14 @@
 //! The scheduler of a program's process, which has no replica of its own. It only makes offers.
 
-use onecron_client::api::{Answered, Offer, Offers, POLL};
 use onecron_core::{
     State, Time,
     model::{Holder, LeaseId, Token},
     scheduler::{Host, Order},
 };
-use onecron_protocol::Error;
+use onecron_protocol::{
+    Error,
+    operation::{Answered, Offer, Offers, POLL},
+};
 use onecron_schedule as schedule;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use onecron_client::api::{Call, Query};
 use onecron_core::{
     Problem,
     model::{ApiToken, LeaseId, Scope, TokenDigest},
@@ -32,27 +31,6 @@ fn unknown_token() -> Error {
 
 pub fn forbidden(message: &str, hint: &str) -> Error {
     Error::Forbidden(Problem::new(format!("refused: {message}"), hint))
-}
-
-/// The scopes of which a call needs one.
-pub fn scopes_for(call: &Call) -> &'static [Scope] {
-    match call {
-        Call::Submit(_)
-        | Call::Renew(_)
-        | Call::News { .. }
-        | Call::Register { .. }
-        | Call::Offers(_)
-        | Call::Answers(_) => &[Scope::Lock],
-        Call::Query(Query::Fence { .. } | Query::Locks { .. } | Query::Search { .. } | Query::Authority) => {
-            &[Scope::Read, Scope::Lock]
-        }
-        // These have the jobs' variables, headers and webhooks.
-        Call::Query(Query::Export { .. } | Query::Backup | Query::Tokens) => &[Scope::Admin],
-        Call::Query(_) | Call::Output { .. } => &[Scope::Read],
-        Call::Control { .. } | Call::Apply { .. } | Call::CreateToken { .. } | Call::Internal(_) => {
-            &[Scope::Admin]
-        }
-    }
 }
 
 impl Caller {

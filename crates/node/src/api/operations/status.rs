@@ -11,8 +11,13 @@ use onecron_core::{
     span,
     view::{Containment, NodeView, Status},
 };
+use onecron_protocol::{Scope, operation::GetStatus};
 use serde::{Deserialize, Serialize};
 
+use super::{
+    Asked, Outcome,
+    look::{best_state, work_on},
+};
 use crate::{
     api::Node,
     base::host,
@@ -39,7 +44,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn of(node: &Node) -> Self {
+    pub fn of(node: &Node) -> Self {
         let (state, files) = (node.cluster.replica.state(), node.exec.files.lock());
         let drifts =
             |(name, hash): &(&String, &u64)| state.file(name).map_or(File::ABSENT, File::hash) != **hash;
@@ -61,8 +66,14 @@ impl Report {
     }
 }
 
+pub async fn get_status(Asked { node, caller, .. }: Asked, _: GetStatus) -> Outcome<Status> {
+    let (reports, (state, stale)) = tokio::join!(gather(&node, caller.has(Scope::Admin)), best_state(&node));
+    let is_stale = stale.is_some();
+    work_on(&node, &state, stale, |view| Ok(assemble(&node, &state, view.status(), &reports, is_stale))).await
+}
+
 /// The reports of the nodes that answer, by their ids. A problem may quote a cron file, so only `in_full` has them.
-pub(super) async fn gather(node: &Node, in_full: bool) -> BTreeMap<u64, Report> {
+async fn gather(node: &Node, in_full: bool) -> BTreeMap<u64, Report> {
     let roster = node.cluster.consensus.roster();
     let others = roster.nodes.iter().filter(|(id, _)| **id != node.cluster.id).map(|(id, peer)| async move {
         Some((
@@ -81,7 +92,7 @@ pub(super) async fn gather(node: &Node, in_full: bool) -> BTreeMap<u64, Report> 
     reports
 }
 
-pub(super) fn assemble(
+fn assemble(
     node: &Node,
     state: &State,
     mut status: Status,

@@ -2,32 +2,49 @@
 
 use std::sync::Arc;
 
-use onecron_client::api::Upload;
 use onecron_core::{
     Problem, State,
     model::Scope,
     request::{Action, FileChange, Operation, Origin, Request, Response},
     view::{Preview, View},
 };
-use onecron_protocol::Error;
-use onecron_schedule::{CronFile, FileKind, ProgramJob, sections};
+use onecron_protocol::{
+    Error,
+    operation::{ApplyFile, JobPlan, PlanProgram, ProgramPlan, RegisterProgram, Seen},
+};
+use onecron_schedule::{CronFile, FileKind, sections};
 
-use super::Caller;
-use crate::{api::Node, base::blocking, exec::files};
+use super::{Asked, Outcome, Table};
+use crate::{
+    api::{Node, access::forbidden},
+    base::blocking,
+    exec::files,
+};
 
-pub(super) async fn register(
-    node: &Node,
-    caller: &Caller,
-    label: &str,
-    program: &str,
-    jobs: &[ProgramJob],
-) -> Result<(), Error> {
-    let file = blocking(|| CronFile::of_program(program, jobs)).map_err(Error::Refused)?;
+pub fn add(table: &mut impl Table) {
+    table.route(apply_file);
+    table.call(plan_program);
+    table.call(register_program);
+}
+
+async fn plan_program(_: Asked, PlanProgram { program, jobs }: PlanProgram) -> Outcome<ProgramPlan> {
+    let file = blocking(|| CronFile::of_program(&program, &jobs)).map_err(Error::Refused)?;
+    let jobs = file.jobs().map(|job| JobPlan {
+        name: job.name.clone(),
+        timeout: job.options().timeout,
+        lists_items: job.options().each.is_some(),
+    });
+    Ok(Seen::of(ProgramPlan { file: file.name.clone(), hash: file.hash, jobs: jobs.collect() }))
+}
+
+async fn register_program(asked: Asked, RegisterProgram { program, jobs }: RegisterProgram) -> Outcome<()> {
+    let Asked { node, caller, .. } = &asked;
+    let file = blocking(|| CronFile::of_program(&program, &jobs)).map_err(Error::Refused)?;
     // They would have the nodes call any address that the nodes can reach.
     let calls_urls = file.jobs().any(|job| job.options().notify.is_some() || job.options().ping.is_some());
     if calls_urls && !caller.has(Scope::Admin) {
         let hint = "leave them out, or use a token with that scope";
-        return Err(super::access::forbidden("`notify` and `ping` need the scope admin", hint));
+        return Err(forbidden("`notify` and `ping` need the scope admin", hint));
     }
     let state = node.cluster.current().await?;
     let current = state.file(&file.name).and_then(|file| file.source.as_ref());
@@ -44,14 +61,17 @@ pub(super) async fn register(
         let origin = Origin::Program { token: caller.owner() };
         let change = FileChange { name: file.name.clone(), file: Some(file), origin };
         // Not an id of the caller's choice, with which it could make an operator's change pass for a repeat.
-        node.cluster
-            .operate(fastrand::u64(..), caller.signature(label), Action::SetFiles(vec![change]))
-            .await?;
+        node.cluster.operate(fastrand::u64(..), asked.by(), Action::SetFiles(vec![change])).await?;
     }
-    Ok(())
+    Ok(Seen::of(()))
 }
 
-pub async fn apply(node: &Node, id: u64, by: Arc<str>, upload: Upload) -> Result<Preview, Error> {
+async fn apply_file(asked: Asked, mut upload: ApplyFile) -> Outcome<Preview> {
+    let (node, id, by) = (&*asked.node, asked.id, asked.by());
+    upload.name = files::name_of(upload.name.as_ref());
+    let text = blocking(|| onecron_schedule::decode(upload.text.as_bytes()));
+    upload.text = text.map_err(|problem| problem.in_file(path_of(&upload)))?;
+
     let state = node.cluster.current().await?;
     let (request, preview) = blocking(|| {
         let action = Action::SetFiles(changes(node, &state, &upload).map_err(Error::Refused)?);
@@ -65,10 +85,14 @@ pub async fn apply(node: &Node, id: u64, by: Arc<str>, upload: Upload) -> Result
     {
         return Err(denial.into());
     }
-    Ok(preview)
+    Ok(Seen::of(preview))
 }
 
-fn changes(node: &Node, state: &State, upload: &Upload) -> Result<Vec<FileChange>, Vec<Problem>> {
+fn path_of(upload: &ApplyFile) -> &str {
+    upload.path.as_deref().unwrap_or(&upload.name)
+}
+
+fn changes(node: &Node, state: &State, upload: &ApplyFile) -> Result<Vec<FileChange>, Vec<Problem>> {
     let current = |name: &str| state.file(name).and_then(|file| file.source.as_ref());
     let kind = |name: &str| {
         if upload.system {
@@ -78,7 +102,7 @@ fn changes(node: &Node, state: &State, upload: &Upload) -> Result<Vec<FileChange
         }
     };
     let placed = |problems: Vec<Problem>| {
-        problems.into_iter().map(|problem| problem.in_file(&upload.path)).collect::<Vec<_>>()
+        problems.into_iter().map(|problem| problem.in_file(path_of(upload))).collect::<Vec<_>>()
     };
     let parsed =
         files::parse_text(&upload.text, &upload.name, kind, &node.exec.runner.host).map_err(placed)?;
@@ -87,7 +111,7 @@ fn changes(node: &Node, state: &State, upload: &Upload) -> Result<Vec<FileChange
     let known: Vec<_> = state.files().iter().take(8).map(|file| file.name.as_str()).collect();
     let has_heading =
         sections(&upload.text).is_ok_and(|sections| sections.iter().all(|section| section.name.is_some()));
-    if !has_heading && !upload.may_be_new && !known.is_empty() && current(&upload.name).is_none() {
+    if !has_heading && !upload.new && !known.is_empty() && current(&upload.name).is_none() {
         return Err(vec![Problem::new(
             format!("the cluster has no file named `{}`; it has {}", upload.name, known.join(", ")),
             format!("to add it as a new file, use `--as {}`", upload.name),

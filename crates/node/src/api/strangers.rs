@@ -7,7 +7,7 @@ use onecron_protocol::Error;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::Caller;
+use super::access::Caller;
 
 /// Connections in all, if the limit on open files allows them.
 const CONNECTIONS: usize = 16_384;

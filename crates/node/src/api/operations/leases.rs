@@ -1,23 +1,39 @@
 //! A client's lease: what it may submit, and the news that it waits for.
 
-use onecron_client::api::Routed;
+use std::sync::Arc;
+
 use onecron_core::{
     limits,
-    model::{LeaseId, News},
-    request::{Applicant, Command, Request, Response},
+    model::News,
+    request::{Applicant, Command, Response},
 };
-use onecron_protocol::Error;
+use onecron_protocol::{
+    Error,
+    lease::LeaseRequest,
+    operation::{AnswerOffers, GetNews, GetOffers, Offers, POLL, Renew, Seen, Submit},
+};
 use onecron_schedule::check_name;
 use tokio::time::timeout;
 
-use super::Caller;
-use crate::api::Node;
+use super::{Asked, Outcome};
+use crate::api::{
+    Node,
+    access::{self, Caller},
+};
 
-pub async fn submit(node: &Node, caller: &Caller, mut request: Request) -> Result<Response, Error> {
+pub async fn submit(asked: Asked, Submit { request }: Submit) -> Outcome<Response> {
+    Ok(with_leader(&asked, vet_and_submit(&asked.node, &asked.caller, request).await?))
+}
+
+pub(super) async fn vet_and_submit(
+    node: &Node,
+    caller: &Caller,
+    mut request: LeaseRequest,
+) -> Result<Response, Error> {
     let forbidden =
-        || Err(super::access::forbidden("a client cannot submit this", "it is for nodes, or past a limit"));
+        || Err(access::forbidden("a client cannot submit this", "it is for nodes, or past a limit"));
     let lease = match &mut request {
-        Request::Open(open) => {
+        LeaseRequest::Open(open) => {
             match &mut open.applicant {
                 Applicant::Node { .. } => return forbidden(),
                 Applicant::Client { label } => (*label, open.held) = (caller.signature(label), Vec::new()),
@@ -47,42 +63,48 @@ pub async fn submit(node: &Node, caller: &Caller, mut request: Request) -> Resul
             open.owner = caller.owner();
             None
         }
-        Request::Batch(batch)
+        LeaseRequest::Batch(batch)
             if batch.commands.len() <= limits::BATCH && batch.commands.iter().all(Command::is_bounded) =>
         {
             Some(batch.lease)
         }
-        Request::Close(lease) => Some(*lease),
+        LeaseRequest::Close(lease) => Some(*lease),
         _ => return forbidden(),
     };
     match lease {
         Some(lease) if !caller.holds(node, lease).await? => Ok(Response::LeaseEnded),
-        _ => node.cluster.submit(request.into()).await,
+        _ => node.cluster.submit(Arc::new(request.into())).await,
     }
 }
 
-pub async fn renew(node: &Node, caller: &Caller, lease: LeaseId) -> Result<bool, Error> {
-    Ok(caller.holds(node, lease).await? && node.cluster.renew(lease).await?)
+pub async fn renew(asked: Asked, Renew { lease }: Renew) -> Outcome<bool> {
+    let goes_on = asked.caller.holds(&asked.node, lease).await? && asked.node.cluster.renew(lease).await?;
+    Ok(with_leader(&asked, goes_on))
 }
 
-pub async fn news(
-    node: &Node,
-    caller: &Caller,
-    lease: LeaseId,
-    after: u64,
-) -> Result<Vec<(u64, News)>, Error> {
-    if !caller.holds(node, lease).await? {
+pub async fn get_news(asked: Asked, GetNews { lease, after }: GetNews) -> Outcome<Vec<(u64, News)>> {
+    if !asked.caller.holds(&asked.node, lease).await? {
         return Err(Error::unavailable("the lease has ended"));
     }
-    Ok(timeout(onecron_client::api::POLL, node.cluster.replica.news(lease, after)).await.unwrap_or_default())
+    let news = timeout(POLL, asked.node.cluster.replica.news(lease, after)).await;
+    Ok(with_leader(&asked, news.unwrap_or_default()))
+}
+
+pub async fn get_offers(asked: Asked, GetOffers { lease }: GetOffers) -> Outcome<Offers> {
+    asked.caller.holds(&asked.node, lease).await?;
+    asked.agent.offers(&asked.node.cluster, lease).await.map(Seen::of)
+}
+
+pub async fn answer_offers(asked: Asked, AnswerOffers { answers }: AnswerOffers) -> Outcome<()> {
+    asked.agent.take_answers(answers);
+    Ok(Seen::of(()))
 }
 
 /// Tells a client where it would be served without a detour.
-pub fn routed<T>(node: &Node, result: Result<T, Error>) -> Result<Routed<T>, Error> {
-    let roster = node.cluster.consensus.roster();
-    let leader = roster
-        .leader
-        .filter(|leader| *leader != node.cluster.id)
-        .and_then(|leader| roster.nodes.get(&leader));
-    Ok(Routed { reply: result?, leader: leader.map(|peer| peer.address.clone()) })
+fn with_leader<T>(asked: &Asked, data: T) -> Seen<T> {
+    let cluster = &asked.node.cluster;
+    let roster = cluster.consensus.roster();
+    let leader =
+        roster.leader.filter(|leader| *leader != cluster.id).and_then(|leader| roster.nodes.get(&leader));
+    Seen { leader: leader.map(|peer| peer.address.clone()), ..Seen::of(data) }
 }

@@ -3,21 +3,20 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use onecron_core::{
-    Problem, Time,
-    balance::{self, Candidate, Choice, RoundRobin, Track},
-    model::{LeaseId, News},
-    request::Response,
+use onecron_protocol::{
+    Error, LeaseId, Problem,
+    lease::{LeaseRequest, News, Response},
+    operation::{Call, GetNews, Operation, POLL, Renew, Seen, Submit},
 };
-use onecron_link::{session::Link, trust::Dialer, wire::Connection};
-use onecron_protocol::lease::LeaseRequest;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Error, Uptime,
-    api::{Call, POLL, Routed},
+    Uptime,
+    session::Link,
+    trust::Dialer,
+    wire::{Connection, time_for},
 };
 
 /// How long one node has to accept a connection before the next is tried beside it.
@@ -56,14 +55,21 @@ pub(crate) struct Nodes {
     pub(crate) dialer: Dialer,
     current: tokio::sync::Mutex<Option<(usize, Arc<Connection>)>>,
     leader: Mutex<Leader>,
-    /// The turn, and how each address has fared.
-    record: Mutex<(u64, Vec<Track>)>,
+    /// The addresses' indexes, in the order in which they are tried. One that fails goes to the end.
+    order: Mutex<Vec<usize>>,
 }
 
 impl Nodes {
     pub(crate) fn new(addresses: Vec<String>, dialer: Dialer) -> Self {
-        let record = Mutex::new((fastrand::u64(..1 << 32), Vec::new()));
-        Self { addresses, dialer, current: Default::default(), leader: Mutex::default(), record }
+        let mut order = Vec::from_iter(0..addresses.len());
+        fastrand::shuffle(&mut order);
+        Self {
+            addresses,
+            dialer,
+            current: Default::default(),
+            leader: Mutex::default(),
+            order: Mutex::new(order),
+        }
     }
 
     /// Every call can be repeated safely, so one that a node cannot serve goes to the next.
@@ -79,7 +85,7 @@ impl Nodes {
                 Err(error @ Error::Unavailable(_)) => failure = Some(error),
                 result => return result,
             }
-            self.note(index, false);
+            self.try_last(index);
             self.current.lock().await.take_if(|(_, current)| Arc::ptr_eq(current, &connection));
             tried.push(index);
         }
@@ -100,9 +106,9 @@ impl Nodes {
         }
     }
 
-    /// A new connection, to the next node in turn that takes one.
+    /// A new connection, to the first node that takes one.
     pub(crate) async fn connect(&self, except: &[usize]) -> Result<(usize, Arc<Connection>), Error> {
-        let mut order = self.order().into_iter().filter(|index| !except.contains(index));
+        let mut order = self.order.lock().clone().into_iter().filter(|index| !except.contains(index));
         let mut opening = FuturesUnordered::new();
         let mut failure: Option<Error> = None;
         loop {
@@ -112,11 +118,10 @@ impl Nodes {
             opening.extend(order.next().map(open));
             match timeout(HEAD_START, opening.next()).await {
                 Ok(Some((index, Ok(connection)))) => {
-                    self.note(index, true);
                     return Ok((index, Arc::new(connection)));
                 }
                 Ok(Some((index, Err(error)))) => {
-                    self.note(index, false);
+                    self.try_last(index);
                     // A wrong secret says more than a node that is down.
                     failure = failure.filter(|earlier| earlier.lasting_problem().is_some()).or(Some(error));
                 }
@@ -126,31 +131,17 @@ impl Nodes {
         }
     }
 
-    /// The addresses' indexes, best first.
-    fn order(&self) -> Vec<usize> {
-        let (turn, tracks) = &mut *self.record.lock();
-        *turn += 1;
-        let candidates: Vec<_> =
-            self.addresses.iter().map(|address| Candidate::new(address).tracked(tracks, now())).collect();
-        let ranking = balance::rank(&RoundRobin, &Choice { turn: *turn, ..Choice::default() }, &candidates);
-        ranking
-            .order
-            .iter()
-            .filter_map(|chosen| self.addresses.iter().position(|address| address == chosen.name))
-            .collect()
-    }
-
-    fn note(&self, index: usize, ok: bool) {
-        let call = balance::Call { key: balance::key(&self.addresses[index]), ok, took: Duration::ZERO };
-        balance::note_call(&mut self.record.lock().1, &call, false, now());
+    fn try_last(&self, index: usize) {
+        self.order.lock().sort_by_key(|other| *other == index);
     }
 
     /// Calls the leader directly if there is a connection to it, and else through any node.
-    async fn call_leader<T: DeserializeOwned>(
+    async fn call_leader<O: Operation>(
         self: &Arc<Self>,
-        call: Call,
+        request: O,
         time: Duration,
-    ) -> Result<T, Error> {
+    ) -> Result<O::Reply, Error> {
+        let call = Call::of(&request);
         let mut answer = Err(Error::unavailable("no node answered"));
         let direct = self.leader.lock().connection.clone();
         if let Some(connection) = &direct {
@@ -166,11 +157,11 @@ impl Nodes {
         if answer.is_err() {
             sleep(HEAD_START).await;
         }
-        let Routed { reply, leader } = answer?;
+        let Seen { data, leader, .. } = answer?;
         if let Some(address) = leader {
             self.follow(address);
         }
-        Ok(reply)
+        Ok(data)
     }
 
     fn follow(self: &Arc<Self>, address: String) {
@@ -191,10 +182,6 @@ impl Nodes {
     }
 }
 
-fn now() -> Time {
-    Time::from_micros(Uptime::now().micros())
-}
-
 /// How a client's session reaches the leader.
 pub(crate) struct ClientLink {
     nodes: Arc<Nodes>,
@@ -210,19 +197,15 @@ impl ClientLink {
 
 impl Link for ClientLink {
     async fn submit(&self, request: &LeaseRequest) -> Result<Response, Error> {
-        self.nodes
-            .call_leader(
-                Call::Submit(request.clone().into()),
-                self.patience + onecron_link::wire::time_for(request.bytes()),
-            )
-            .await
+        let time = self.patience + time_for(request.bytes());
+        self.nodes.call_leader(Submit { request: request.clone() }, time).await
     }
 
     async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
-        self.nodes.call_leader(Call::Renew(lease), self.patience).await
+        self.nodes.call_leader(Renew { lease }, self.patience).await
     }
 
     async fn news(&self, lease: LeaseId, after: u64) -> Result<Vec<(u64, News)>, Error> {
-        self.nodes.call_leader(Call::News { lease, after }, self.patience + POLL).await
+        self.nodes.call_leader(GetNews { lease, after }, self.patience + POLL).await
     }
 }

@@ -1,0 +1,80 @@
+//! The OpenAPI document, from the operations' declarations.
+
+use onecron_protocol::operation::Routed;
+use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Value, json};
+
+use super::{fault::Fault, routes::variable_of};
+
+pub(super) struct Document {
+    paths: Value,
+    schemas: SchemaGenerator,
+}
+
+impl Document {
+    pub(super) fn new() -> Self {
+        let settings = SchemaSettings::draft2020_12()
+            .with(|settings| settings.definitions_path = "/components/schemas".into());
+        Self { paths: json!({}), schemas: settings.into_generator() }
+    }
+
+    pub(super) fn json_content<T: JsonSchema>(&mut self) -> Value {
+        json!({ "application/json": { "schema": self.schemas.subschema_for::<T>() } })
+    }
+
+    /// `content` describes the reply.
+    pub(super) fn add<O: Routed + JsonSchema>(&mut self, content: Value) {
+        let (method, path) = O::ROUTE.split_once(' ').unwrap_or_default();
+        let mut request = O::json_schema(&mut self.schemas).to_value();
+        let variable = variable_of(path);
+
+        let mut operation = json!({
+            "operationId": O::NAME[..1].to_lowercase() + &O::NAME[1..],
+            "summary": request["description"],
+            "security": Vec::from_iter(O::SCOPES.iter().map(|scope| json!({ "token": [scope] }))),
+            "responses": {
+                "200": { "description": "Done", "content": content },
+                "default": { "description": "An error", "content": self.json_content::<Fault>() },
+            },
+        });
+
+        let mut required = request["required"].as_array().cloned().unwrap_or_default();
+        let mut fields = request["properties"].as_object().cloned().unwrap_or_default();
+        let mut parameters = Vec::new();
+        if let Some(name) = variable {
+            required.retain(|field| field != name);
+            let schema = fields.shift_remove(name);
+            parameters.push(json!({ "name": name, "in": "path", "required": true, "schema": schema }));
+        }
+
+        if method == "POST" {
+            let needs_body = !required.is_empty();
+            request["required"] = required.into();
+            request["properties"] = fields.into();
+            operation["requestBody"] =
+                json!({ "required": needs_body, "content": { "application/json": { "schema": request } } });
+        } else {
+            for (name, schema) in fields {
+                let is_required = required.contains(&json!(name));
+                parameters
+                    .push(json!({ "name": name, "in": "query", "required": is_required, "schema": schema }));
+            }
+        }
+
+        operation["parameters"] = parameters.into();
+        self.paths[path][method.to_lowercase()] = operation;
+    }
+
+    pub(super) fn text(&mut self) -> String {
+        let document = json!({
+            "openapi": "3.1.0",
+            "info": { "title": "onecron", "version": "1" },
+            "paths": self.paths,
+            "components": {
+                "schemas": self.schemas.take_definitions(true),
+                "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
+            },
+        });
+        document.to_string()
+    }
+}

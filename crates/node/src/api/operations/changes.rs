@@ -1,0 +1,186 @@
+//! Turns an operator's request into an action on the state.
+
+use onecron_core::{
+    State,
+    request::{Action, Effect, FileChange, Origin},
+    view::{LockTarget, View},
+};
+use onecron_protocol::{Error, JobId, Problem, check_name, operation::*};
+use onecron_schedule::PROGRAM_PREFIX;
+
+use super::{Asked, Outcome, Table};
+use crate::cluster::leader::LeaderCall;
+
+pub fn add(table: &mut impl Table) {
+    table.route(run_job);
+    table.route(kill_job);
+    table.route(pause_job);
+    table.route(resume_job);
+    table.route(backfill_job);
+    table.route(pause_all);
+    table.route(resume_all);
+    table.route(release_lock);
+    table.route(reset_lock);
+    table.route(drain_node);
+    table.route(resume_node);
+    table.route(remove_node);
+    table.route(forget_program);
+    table.route(create_token);
+    table.route(revoke_token);
+}
+
+/// Commits the action that `decide` makes of the current state. It also says which job was meant.
+async fn change(
+    asked: &Asked,
+    decide: impl FnOnce(&State) -> Result<(Option<JobId>, Action), Error>,
+) -> Outcome<Changed> {
+    let cluster = &asked.node.cluster;
+    let state = cluster.current().await?;
+    let (meant, action) = decide(&state)?;
+    let job = meant.and_then(|id| state.job(id)).map(|job| job.name.clone());
+
+    let (count, scheduled) = match cluster.operate(asked.id, asked.by(), action).await? {
+        Effect::Count(count) => (count, None),
+        Effect::Started(at) => (1, Some(at)),
+        Effect::Files { .. } => (1, None),
+    };
+    Ok(Seen::of(Changed { job, count, scheduled }))
+}
+
+async fn change_job(asked: &Asked, name: &str, action: impl FnOnce(JobId) -> Action) -> Outcome<Changed> {
+    let decide = |state: &State| {
+        let job = state.find_job(name).map_err(Error::NotFound)?;
+        Ok((Some(job), action(job)))
+    };
+    change(asked, decide).await
+}
+
+async fn run_job(asked: Asked, request: RunJob) -> Outcome<Changed> {
+    change_job(&asked, &request.job, Action::Run).await
+}
+
+async fn kill_job(asked: Asked, request: KillJob) -> Outcome<Changed> {
+    change_job(&asked, &request.job, Action::Kill).await
+}
+
+async fn resume_job(asked: Asked, request: ResumeJob) -> Outcome<Changed> {
+    change_job(&asked, &request.job, |job| Action::Resume { job: Some(job) }).await
+}
+
+async fn pause_job(asked: Asked, request: PauseJob) -> Outcome<Changed> {
+    let period = request.period.map(|period| period.0);
+    change_job(&asked, &request.job, |job| Action::Pause { job: Some(job), period }).await
+}
+
+async fn backfill_job(asked: Asked, request: BackfillJob) -> Outcome<Changed> {
+    let decide = |state: &State| {
+        let job = state.find_job(&request.job).map_err(Error::NotFound)?;
+        let to = request.to.as_deref().unwrap_or("now");
+        let firings = View::new(state, asked.node.cluster.clock.now()).firings(job, &request.from, to)?;
+        Ok((Some(job), Action::Backfill { job, firings, force: request.force }))
+    };
+    change(&asked, decide).await
+}
+
+async fn pause_all(asked: Asked, request: PauseAll) -> Outcome<Changed> {
+    let period = request.period.map(|period| period.0);
+    change(&asked, |_| Ok((None, Action::Pause { job: None, period }))).await
+}
+
+async fn resume_all(asked: Asked, _: ResumeAll) -> Outcome<Changed> {
+    change(&asked, |_| Ok((None, Action::Resume { job: None }))).await
+}
+
+async fn release_lock(asked: Asked, ReleaseLock { name, force }: ReleaseLock) -> Outcome<Changed> {
+    let decide = |state: &State| match state.find_lock(&name).map_err(Error::NotFound)? {
+        LockTarget::Job(job) => Ok((Some(job), Action::Release { job, force })),
+        LockTarget::Named(name) => Ok((None, Action::ReleaseNamed { name, force })),
+    };
+    change(&asked, decide).await
+}
+
+async fn reset_lock(asked: Asked, request: ResetLock) -> Outcome<Changed> {
+    let decide = |state: &State| match state.find_lock(&request.name).map_err(Error::NotFound)? {
+        LockTarget::Job(job) => Ok((Some(job), Action::Reset(job))),
+        LockTarget::Named(name) => Ok((None, Action::ResetNamed(name))),
+    };
+    change(&asked, decide).await
+}
+
+async fn drain_node(asked: Asked, request: DrainNode) -> Outcome<Changed> {
+    set_drained(&asked, &request.node, true).await
+}
+
+async fn resume_node(asked: Asked, request: ResumeNode) -> Outcome<Changed> {
+    set_drained(&asked, &request.node, false).await
+}
+
+async fn set_drained(asked: &Asked, name: &str, drained: bool) -> Outcome<Changed> {
+    let decide = |state: &State| {
+        let node = state.find_node(name).map_err(Error::NotFound)?;
+        Ok((None, Action::Drain { node, drained }))
+    };
+    change(asked, decide).await
+}
+
+async fn remove_node(asked: Asked, request: RemoveNode) -> Outcome<Changed> {
+    let removal = async move {
+        let cluster = &asked.node.cluster;
+        let state = cluster.current().await?;
+        let name = match cluster.consensus.roster().find(&request.node) {
+            Some(_) => request.node.parse()?,
+            None => state.find_node(&request.node).map_err(Error::NotFound)?,
+        };
+        state.may_forget(&name)?;
+
+        cluster.to_leader(&LeaderCall::Remove(name.clone())).await?;
+        cluster.operate(asked.id, asked.by(), Action::Forget(name)).await?;
+        Ok(Seen::of(Changed { job: None, count: 1, scheduled: None }))
+    };
+    // A task of its own: a change of members must not be left half made because its caller has gone.
+    tokio::spawn(removal).await.map_err(Error::unavailable)?
+}
+
+async fn forget_program(asked: Asked, ForgetProgram { program }: ForgetProgram) -> Outcome<Changed> {
+    let name = format!("{PROGRAM_PREFIX}{}", program.strip_prefix(PROGRAM_PREFIX).unwrap_or(&program));
+    let decide = |state: &State| {
+        if state.file(&name).is_none() {
+            let message = format!("no program named `{program}` has registered jobs");
+            return Err(Error::NotFound(Problem::new(
+                message,
+                "`onecron jobs` shows them as app:PROGRAM/JOB",
+            )));
+        }
+        let removal = FileChange { name, file: None, origin: Origin::Operator };
+        Ok((None, Action::SetFiles(vec![removal])))
+    };
+    change(&asked, decide).await
+}
+
+/// Returns the token, of which the cluster keeps only the hash.
+async fn create_token(asked: Asked, CreateToken { name, scopes }: CreateToken) -> Outcome<String> {
+    check_name("token", &name)?;
+    // Never the id of an Idempotency-Key: used again, that would bring a revoked token back.
+    let id = asked.call_id;
+    let token = asked.node.config.secret.token_for(format!("{id} {name}").as_bytes())?;
+
+    let cluster = &asked.node.cluster;
+    let action = Action::CreateToken {
+        name: name.clone(),
+        scopes,
+        digest: token.digest(),
+        authority: Some(token.authority),
+    };
+    cluster.operate(id, asked.by(), action).await?;
+
+    // A first attempt may have gone through a node with another secret.
+    if cluster.current().await?.api_token(&token.digest()).is_none() {
+        let message = format!("the token {name} was made, but its text is lost");
+        return Err(Problem::new(message, "revoke it, and create it again").into());
+    }
+    Ok(Seen::of(token.expose().to_owned()))
+}
+
+async fn revoke_token(asked: Asked, request: RevokeToken) -> Outcome<Changed> {
+    change(&asked, |_| Ok((None, Action::RevokeToken(request.name)))).await
+}

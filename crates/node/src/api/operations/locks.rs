@@ -1,0 +1,104 @@
+//! Locks for programs in any language. The node takes a lock as the library would, and then hands its
+//! lease over to the caller, who renews it.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use onecron_core::request::Request;
+use onecron_link::{
+    Uptime,
+    session::{Link, Session},
+};
+use onecron_protocol::{
+    Error, LeaseId, Problem, check_name,
+    lease::{Applicant, LeaseRequest, News, Response, margin},
+    operation::{AcquireLock, FreeLock, Held, KeepLock, LOCK, Seen},
+};
+
+use super::{Asked, Outcome, leases::vet_and_submit};
+use crate::api::{Node, access::Caller};
+
+const DEFAULT_TERM: Duration = Duration::from_secs(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(3_600);
+
+/// If the caller hangs up, the session is dropped, which closes the lease.
+pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Outcome<Held> {
+    let arrived = Uptime::now();
+    check_name("lock", &request.name)?;
+    let term = request.lease.map_or(DEFAULT_TERM, |term| term.0);
+    let wait = request.wait.map_or(Duration::ZERO, |wait| wait.0);
+    if wait > LONGEST_WAIT {
+        return Err(Problem::new("the wait is too long", "wait for at most 1h, and ask again").into());
+    }
+
+    let applicant = Applicant::Client { label: asked.label.into() };
+    let session =
+        Session::start(OnBehalf { node: asked.node, caller: asked.caller }, term, applicant, Vec::new());
+    session.opened().await?;
+    let acquired =
+        session.acquire(&request.name, wait, request.min_interval.map(|interval| interval.0)).await?;
+    let guard = acquired.map_err(|why| Error::Held(why.problem(&request.name)))?;
+
+    let safe_until = session.standing().borrow().safe_until;
+    let safe_for_ms = (safe_until.micros() - arrived.micros()).max(0) as u64 / 1_000;
+    let token = guard.token();
+    let lease = guard.hand_over().ok_or_else(ended)?;
+    Ok(Seen::of(Held { token, lease, safe_for_ms }))
+}
+
+/// A lock that an operator has asked for is not renewed, and so runs out.
+pub async fn keep_lock(asked: Asked, request: KeepLock) -> Outcome<Held> {
+    let (cluster, lease) = (&asked.node.cluster, own_lease(&asked, &request.lease).await?);
+    let state = cluster.current().await?;
+    let token = state.wanted_lock_of(lease).ok_or_else(ended)?;
+    let term = state.leases().get(&lease).ok_or_else(ended)?.term;
+
+    if !cluster.renew(lease).await? {
+        return Err(ended());
+    }
+    Ok(Seen::of(Held { token, lease, safe_for_ms: (term - margin(term)).as_millis() as u64 }))
+}
+
+pub async fn free_lock(asked: Asked, request: FreeLock) -> Outcome<()> {
+    let lease = own_lease(&asked, &request.lease).await?;
+    asked.node.cluster.submit(Request::Close(lease).into()).await?;
+    Ok(Seen::of(()))
+}
+
+fn ended() -> Error {
+    Error::LeaseEnded(Problem::new("the lease has ended", "stop: the lock may be someone else's"))
+}
+
+async fn own_lease(asked: &Asked, text: &str) -> Result<LeaseId, Error> {
+    let not_a_number = |_| Problem::new("a lease is a number", "pass the one that came with the lock");
+    let lease = LeaseId(text.parse().map_err(not_a_number)?);
+    if !asked.caller.holds(&asked.node, lease).await? {
+        return Err(ended());
+    }
+    Ok(lease)
+}
+
+/// The way to the leader for a session that the node keeps for a caller.
+struct OnBehalf {
+    node: Arc<Node>,
+    caller: Caller,
+}
+
+impl Link for OnBehalf {
+    async fn submit(&self, request: &LeaseRequest) -> Result<Response, Error> {
+        vet_and_submit(&self.node, &self.caller, request.clone()).boxed().await
+    }
+
+    async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
+        // A token that is revoked while it waits ends the wait.
+        self.caller.check(&self.node, LOCK)?;
+        self.node.cluster.renew(lease).boxed().await
+    }
+
+    async fn news(&self, lease: LeaseId, after: u64) -> Result<Vec<(u64, News)>, Error> {
+        let replica = &self.node.cluster.replica;
+        // The replica may not show the lease yet. If it has ended, the next renewal says so.
+        replica.when(|state| state.leases().contains_key(&lease)).await;
+        Ok(replica.news(lease, after).await)
+    }
+}

@@ -1,0 +1,40 @@
+//! Looking at this node's replica, after checking with the leader that it is current.
+
+use std::sync::Arc;
+
+use onecron_core::{Problem, State, model::JobId, view::View};
+use onecron_protocol::{Error, operation::Seen};
+
+use crate::{api::Node, base::blocking};
+
+pub fn find_job(view: &View, text: &str) -> Result<JobId, Error> {
+    view.state().find_job(text).map_err(Error::NotFound)
+}
+
+pub async fn look<T>(node: &Node, at: impl FnOnce(&mut View) -> Result<T, Error>) -> Result<Seen<T>, Error> {
+    let (state, stale) = best_state(node).await;
+    work_on(node, &state, stale, at).await
+}
+
+/// Without a majority the local replica is still shown: that is when it is needed most.
+pub async fn best_state(node: &Node) -> (Arc<State>, Option<Problem>) {
+    match node.cluster.current().await {
+        Ok(state) => (state, None),
+        Err(error) => (node.cluster.replica.state(), error.problems().first().cloned()),
+    }
+}
+
+pub async fn work_on<T>(
+    node: &Node,
+    state: &State,
+    stale: Option<Problem>,
+    look: impl FnOnce(&mut View) -> Result<T, Error>,
+) -> Result<Seen<T>, Error> {
+    let _turn = node.readers.acquire().await;
+    match (blocking(|| look(&mut View::new(state, node.cluster.clock.now()))), stale) {
+        (Ok(data), stale) => Ok(Seen { stale, ..Seen::of(data) }),
+        // A stale replica may simply not know the job yet.
+        (Err(_), Some(stale)) => Err(Error::Unavailable(stale)),
+        (Err(error), None) => Err(error),
+    }
+}

@@ -1,0 +1,82 @@
+//! What answers each operation, whether it came on the wire or over HTTP.
+
+mod changes;
+mod files;
+pub mod leases;
+pub mod locks;
+mod look;
+pub mod output;
+mod reads;
+pub mod status;
+
+use std::sync::Arc;
+
+use axum::response::IntoResponse;
+use onecron_protocol::{
+    Error,
+    operation::{Operation, Routed, Seen},
+};
+use schemars::JsonSchema;
+
+use super::{Node, access::Caller};
+use crate::exec::scheduler::Agent;
+
+/// A request whose caller may make it.
+pub struct Asked {
+    pub node: Arc<Node>,
+    pub caller: Caller,
+    /// Who the caller says it is, or else where it calls from.
+    pub label: String,
+    /// The same for a call that is repeated, and for requests with one `Idempotency-Key`.
+    pub id: u64,
+    /// The same only for a call that is repeated.
+    pub call_id: u64,
+    /// The scheduler of the program at the other end of the connection.
+    pub agent: Arc<Agent>,
+}
+
+impl Asked {
+    fn by(&self) -> Arc<str> {
+        self.caller.signature(&self.label)
+    }
+}
+
+pub type Outcome<T> = Result<Seen<T>, Error>;
+
+/// An `async fn(Asked, O) -> Outcome<O::Reply>`.
+pub trait Handler<O: Operation>: Copy + Send + Sync + 'static {
+    fn handle(self, asked: Asked, request: O) -> impl Future<Output = Outcome<O::Reply>> + Send;
+}
+
+impl<O, H, F> Handler<O> for H
+where
+    O: Operation,
+    H: Fn(Asked, O) -> F + Copy + Send + Sync + 'static,
+    F: Future<Output = Outcome<O::Reply>> + Send,
+{
+    fn handle(self, asked: Asked, request: O) -> impl Future<Output = Outcome<O::Reply>> + Send {
+        self(asked, request)
+    }
+}
+
+/// The wire's table of operations, or HTTP's. It checks the caller's rights before it calls a handler.
+pub trait Table {
+    fn route<O: Routed<Reply: JsonSchema> + JsonSchema>(&mut self, handler: impl Handler<O>);
+
+    /// Over HTTP, the reply is the body as it is.
+    fn download<O: Routed<Reply: IntoResponse> + JsonSchema>(
+        &mut self,
+        media: &'static str,
+        handler: impl Handler<O>,
+    );
+
+    /// An operation that has no route.
+    fn call<O: Operation>(&mut self, handler: impl Handler<O>);
+}
+
+pub fn add_all(table: &mut impl Table) {
+    reads::add(table);
+    output::add(table);
+    changes::add(table);
+    files::add(table);
+}

@@ -1,0 +1,112 @@
+//! A run's output, which is on the node that ran it.
+
+use std::time::Duration;
+
+use onecron_core::view::View;
+use onecron_protocol::{
+    Error, NodeName, Problem, Token,
+    operation::{FindRun, FoundRun, GetOutput, Output, OutputPiece, ReadOutput, Seen},
+};
+
+use super::{
+    Asked, Outcome, Table,
+    look::{find_job, look},
+};
+use crate::{
+    api::Node,
+    cluster::peers::{Internal, Lane},
+};
+
+pub fn add(table: &mut impl Table) {
+    table.route(get_output);
+    table.call(find_run);
+    table.call(read_output);
+}
+
+async fn find_run(asked: Asked, request: FindRun) -> Outcome<Option<FoundRun>> {
+    let find = |view: &mut View| {
+        let job = find_job(view, &request.job)?;
+        let Some(record) = view.find_run(job, request.token) else { return Ok(None) };
+        Ok(view.run(job, &record).map(|run| FoundRun { run, tail: record.tail.clone() }))
+    };
+    look(&asked.node, find).await
+}
+
+async fn read_output(asked: Asked, request: ReadOutput) -> Outcome<Output> {
+    fetch_output(&asked.node, &request.node, request.token, request.offset).await.map(Seen::of)
+}
+
+async fn get_output(asked: Asked, GetOutput { job, run, offset }: GetOutput) -> Outcome<OutputPiece> {
+    let node = asked.node.clone();
+    let Seen { data: found, stale, .. } = find_run(asked, FindRun { job, token: run.map(Token) }).await?;
+    let no_run = || Error::NotFound(Problem::new("there is no such run on record", "/v1/runs lists them"));
+    let FoundRun { run, tail } = found.ok_or_else(no_run)?;
+    let (ran_on, token) = run.node.as_ref().zip(run.token).ok_or_else(no_run)?;
+
+    let piece = match (fetch_output(&node, ran_on, token, offset).await, tail) {
+        (Ok(output), _) => {
+            let bytes = whole_characters(&output);
+            OutputPiece {
+                run,
+                dropped: output.dropped,
+                text: String::from_utf8_lossy(bytes).into(),
+                offset: offset.saturating_add(output.dropped + bytes.len() as u64),
+                complete: output.complete,
+            }
+        }
+        // The cluster keeps the end of a failed run's output.
+        (Err(_), Some(tail)) => {
+            OutputPiece { run, dropped: 0, text: tail.to_string(), offset, complete: true }
+        }
+        (Err(error), None) => return Err(error),
+    };
+    Ok(Seen { stale, ..Seen::of(piece) })
+}
+
+/// A character that is cut in two comes whole with the next piece.
+fn whole_characters(output: &Output) -> &[u8] {
+    let cut = output.bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+    if output.complete || cut == output.bytes.len() {
+        return &output.bytes;
+    }
+    &output.bytes[..output.bytes.len() - cut]
+}
+
+async fn fetch_output(node: &Node, name: &NodeName, token: Token, offset: u64) -> Result<Output, Error> {
+    if *name == node.config.name {
+        return Ok(own_output(node, token, offset).await);
+    }
+    if name.starts_with(onecron_schedule::PROGRAM_PREFIX) {
+        // What an in-process job prints is its program's own.
+        return Ok(Output {
+            complete: !node.cluster.replica.state().runs().contains_key(&token),
+            ..Output::default()
+        });
+    }
+    let roster = node.cluster.consensus.roster();
+    let away = || {
+        Problem::new(
+            format!("the output is on {name}, which cannot be reached"),
+            "try again when that node is up",
+        )
+    };
+    let (id, peer) = roster.find(name).ok_or_else(away)?;
+    let fetched = node
+        .cluster
+        .peers
+        .call(id, peer, Lane::Bulk, Duration::from_secs(3), &Internal::Output { token, offset })
+        .await;
+    fetched.map_err(|_| away().into())
+}
+
+pub async fn own_output(node: &Node, token: Token, offset: u64) -> Output {
+    // Looked at before the file is read, so that nothing can be written after what counts as the end.
+    let state = node.cluster.replica.state();
+    let ended = state.is_revoked(token)
+        && !state.runs().contains_key(&token)
+        && node.exec.runner.going_since(token).is_none();
+    let piece = node.exec.outputs.read(token, offset).await;
+    let complete = ended && piece.as_ref().is_none_or(|piece| piece.is_last);
+    let piece = piece.unwrap_or_default();
+    Output { dropped: piece.dropped, bytes: piece.bytes.into(), complete }
+}

@@ -1,0 +1,196 @@
+//! The operations that change nothing.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use onecron_core::view::{Cursor, Edge, Search, View, Which, parse_moment};
+use onecron_protocol::{
+    Error, JobName, Problem, Scope, Time, Token,
+    operation::*,
+    view::{Audit, JobRow, LockView, RunView, TokenView, Why},
+};
+use onecron_schedule::{Schedule, Zone};
+
+use super::{
+    Asked, Outcome, Table,
+    look::{find_job, look},
+    status,
+};
+use crate::{base::blocking, cluster::backup};
+
+const DEFAULT_PAGE_ROWS: usize = 100;
+/// Records that come with each job.
+const RECENT: usize = 10;
+
+pub fn add(table: &mut impl Table) {
+    table.route(status::get_status);
+    table.route(list_jobs);
+    table.route(list_runs);
+    table.route(explain_firing);
+    table.route(get_audit);
+    table.route(list_locks);
+    table.route(get_lock);
+    table.route(check_fence);
+    table.route(list_next_firings);
+    table.route(list_scopes);
+    table.route(export_jobs);
+    table.route(list_tokens);
+
+    table.download("application/octet-stream", get_backup);
+    table.download("application/x-pem-file", get_authority);
+    table.download("application/openmetrics-text; version=1.0.0; charset=utf-8", get_metrics);
+
+    table.call(latest_runs);
+    table.call(get_firing);
+    table.call(preview_backfill);
+    table.call(search_job);
+}
+
+fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
+    let size = limit.unwrap_or(DEFAULT_PAGE_ROWS);
+    if !(1..=PAGE_ROWS).contains(&size) {
+        return Err(Problem::new("the limit is out of range", format!("ask for 1 to {PAGE_ROWS} at a time")));
+    }
+    Ok(size)
+}
+
+/// Makes a page of up to one row more than its size, each with its cursor.
+fn paged<T>(mut seen: Seen<Vec<(String, T)>>, size: usize) -> Seen<Vec<T>> {
+    if seen.data.len() > size {
+        seen.next = Some(seen.data[size - 1].0.clone());
+    }
+    seen.map(|rows| rows.into_iter().take(size).map(|(_, row)| row).collect())
+}
+
+async fn list_jobs(asked: Asked, request: ListJobs) -> Outcome<Vec<JobRow>> {
+    let size = page_size(request.limit)?;
+    let recent = request.recent.unwrap_or(RECENT).min(RECENT);
+    let after = request.after.unwrap_or_default();
+
+    let rows = |view: &mut View| {
+        let jobs: Vec<_> = view.jobs_after(&after, &request.matching).take(size + 1).collect();
+        let rows = jobs.into_iter().map(|job| JobRow { recent: view.recent(&job.name, recent), job });
+        Ok(rows.map(|row| (row.job.name.to_string(), row)).collect())
+    };
+    Ok(paged(look(&asked.node, rows).await?, size))
+}
+
+async fn list_runs(asked: Asked, request: ListRuns) -> Outcome<Vec<RunView>> {
+    let size = page_size(request.limit)?;
+    let before = request.after.as_deref().map(parse_cursor).transpose()?;
+    let which = if request.going { Which::Going } else { Which::All };
+
+    let rows = |view: &mut View| {
+        let job = request.job.map(|name| find_job(view, &name)).transpose()?;
+        let runs = view.runs_before(job, before, size + 1, which).into_iter();
+        Ok(runs.map(|(cursor, run)| (cursor.map(|number| number.to_string()).join("-"), run)).collect())
+    };
+    Ok(paged(look(&asked.node, rows).await?, size))
+}
+
+fn parse_cursor(text: &str) -> Result<Cursor, Problem> {
+    let numbers: Option<Vec<u64>> = text.split('-').map(|number| number.parse().ok()).collect();
+    let cursor = numbers.and_then(|numbers| Cursor::try_from(numbers).ok());
+    cursor.ok_or_else(|| Problem::new("`after` is not a cursor", "pass what `next` held"))
+}
+
+async fn latest_runs(asked: Asked, request: LatestRuns) -> Outcome<Vec<RunView>> {
+    let runs = |view: &mut View| {
+        let job = request.job.map(|name| find_job(view, &name)).transpose()?;
+        Ok(view.runs(job, request.limit as usize))
+    };
+    look(&asked.node, runs).await
+}
+
+async fn get_firing(asked: Asked, request: GetFiring) -> Outcome<FiringRuns> {
+    let firing = |view: &mut View| {
+        let (runs, open) = view.firing(find_job(view, &request.job)?, request.scheduled);
+        Ok(FiringRuns { runs, open })
+    };
+    look(&asked.node, firing).await
+}
+
+async fn explain_firing(asked: Asked, request: ExplainFiring) -> Outcome<Why> {
+    let why = |view: &mut View| Ok(view.why(find_job(view, &request.job)?, request.time.as_deref())?);
+    look(&asked.node, why).await
+}
+
+async fn get_audit(asked: Asked, request: GetAudit) -> Outcome<Audit> {
+    let period = request.since.map_or(Duration::from_secs(86_400), |since| since.0);
+    look(&asked.node, |view| Ok(view.audit(period))).await
+}
+
+async fn list_locks(asked: Asked, request: ListLocks) -> Outcome<Vec<LockView>> {
+    let size = page_size(request.limit)?;
+    let after = request.after.unwrap_or_default();
+
+    let rows = |view: &mut View| {
+        let wanted = view.locks_after(&after).filter(|lock| !request.held || lock.state != "free");
+        Ok(wanted.take(size + 1).map(|lock| (format!("{}:{}", lock.kind, lock.name), lock)).collect())
+    };
+    Ok(paged(look(&asked.node, rows).await?, size))
+}
+
+async fn get_lock(asked: Asked, request: GetLock) -> Outcome<LockView> {
+    look(&asked.node, |view| view.lock(&request.name).map_err(Error::NotFound)).await
+}
+
+async fn check_fence(asked: Asked, request: CheckFence) -> Outcome<bool> {
+    let state = asked.node.cluster.current().await?;
+    Ok(Seen::of(state.is_held_by(&request.name, Token(request.token))))
+}
+
+async fn list_next_firings(asked: Asked, request: ListNextFirings) -> Outcome<Vec<Time>> {
+    let schedule: Schedule = request.expression.parse()?;
+    let size = page_size(request.limit)?;
+    let zone = request.tz.as_deref().map_or(Ok(Zone::utc()), Zone::named)?;
+    let now = asked.node.cluster.clock.now();
+    let after = parse_moment(request.after.as_deref().unwrap_or("now"), &zone, now, Edge::Start)?;
+
+    let firings = |_: &mut View| {
+        let firings = schedule.firings(&zone, after.secs()).take(size);
+        Ok(firings.map(|firing| Time::from_secs(firing.at)).collect())
+    };
+    look(&asked.node, firings).await
+}
+
+async fn preview_backfill(asked: Asked, request: PreviewBackfill) -> Outcome<Vec<Time>> {
+    let firings = |view: &mut View| {
+        let job = find_job(view, &request.job)?;
+        let all = view.firings(job, &request.from, &request.to)?;
+        Ok(view.state().backfillable(job, &all, request.force))
+    };
+    look(&asked.node, firings).await
+}
+
+async fn search_job(asked: Asked, request: SearchJob) -> Outcome<JobName> {
+    let search = if asked.caller.has(Scope::Read) { Search::NamesAndCommands } else { Search::Names };
+    let find = |view: &mut View| view.state().search_job(&request.text, search).map_err(Error::NotFound);
+    look(&asked.node, find).await
+}
+
+async fn list_scopes(asked: Asked, _: ListScopes) -> Outcome<Vec<Scope>> {
+    let all = [Scope::Read, Scope::Lock, Scope::Admin].into_iter();
+    Ok(Seen::of(all.filter(|scope| asked.caller.has(*scope)).collect()))
+}
+
+async fn export_jobs(asked: Asked, request: ExportJobs) -> Outcome<String> {
+    look(&asked.node, |view| view.export(request.file.as_deref()).map_err(Error::NotFound)).await
+}
+
+async fn list_tokens(Asked { node, .. }: Asked, _: ListTokens) -> Outcome<Vec<TokenView>> {
+    look(&node, |view| Ok(view.state().api_tokens(&node.authorities))).await
+}
+
+async fn get_backup(asked: Asked, _: GetBackup) -> Outcome<Bytes> {
+    look(&asked.node, |view| Ok(backup::encode(view.state()).into())).await
+}
+
+async fn get_authority(asked: Asked, _: GetAuthority) -> Outcome<String> {
+    Ok(Seen::of(asked.node.config.secret.authorities()?))
+}
+
+async fn get_metrics(Asked { node, .. }: Asked, _: GetMetrics) -> Outcome<String> {
+    let _turn = node.readers.acquire().await;
+    Ok(Seen::of(blocking(|| node.metrics.render(&node, &node.cluster.replica.state()))))
+}

@@ -1,0 +1,36 @@
+//! What another node may ask.
+
+use bytes::Bytes;
+use onecron_protocol::{Error, Problem};
+
+use super::calls::{decode, refuse, reply};
+use crate::{
+    api::{
+        Node,
+        operations::{output::own_output, status},
+    },
+    cluster::peers::Internal,
+};
+
+pub async fn answer(node: &Node, is_member: bool, body: Bytes) -> Vec<u8> {
+    let message = match decode(body) {
+        Ok(message) => message,
+        Err(error) => return refuse(error),
+    };
+
+    match message {
+        Internal::Introduce => reply(Ok(node.cluster.card())),
+        Internal::Lead { call, forward: true } => reply(node.cluster.to_leader(&call).await),
+        _ if !is_member => {
+            refuse(Problem::new("only a member of this cluster may ask that", "join it first"))
+        }
+        Internal::Lead { call, forward: false } => {
+            let answer = tokio::time::timeout(call.time(), node.cluster.lead(&call)).await;
+            reply(answer.unwrap_or_else(|_| Err(Error::Unavailable(node.cluster.why_no_majority()))))
+        }
+        Internal::Raft(call) => node.cluster.consensus.answer(call).await,
+        Internal::Clock => reply(Ok(node.cluster.clock.reading())),
+        Internal::Report => reply(Ok(status::Report::of(node))),
+        Internal::Output { token, offset } => reply(Ok(own_output(node, token, offset).await)),
+    }
+}

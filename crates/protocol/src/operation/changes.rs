@@ -1,0 +1,107 @@
+//! The operations with which an administrator changes something.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Period, routes};
+use crate::{JobName, Scope, Time, view::Preview};
+
+routes! {
+    /// Start a job now
+    "POST /v1/jobs/{job}/run" RunJob { job: String } -> Changed, needs ADMIN;
+
+    /// Stop a job's runs, and drop those that wait
+    "POST /v1/jobs/{job}/kill" KillJob { job: String } -> Changed, needs ADMIN;
+
+    /// Skip a job's firings
+    "POST /v1/jobs/{job}/pause" PauseJob {
+        job: String,
+        /// It resumes by itself after this long.
+        #[serde(rename = "for")]
+        period: Option<Period>,
+    } -> Changed, needs ADMIN;
+
+    /// End a job's pause
+    "POST /v1/jobs/{job}/resume" ResumeJob { job: String } -> Changed, needs ADMIN;
+
+    /// Run the firings of a period that did not run
+    "POST /v1/jobs/{job}/backfill" BackfillJob {
+        job: String,
+        from: String,
+        /// By default now.
+        to: Option<String>,
+        /// Also the firings that have run, or may have.
+        #[serde(default)]
+        force: bool,
+    } -> Changed, needs ADMIN;
+
+    /// Skip the firings of all jobs
+    "POST /v1/pause" PauseAll {
+        /// They resume by themselves after this long.
+        #[serde(rename = "for")]
+        period: Option<Period>,
+    } -> Changed, needs ADMIN;
+
+    /// End the pause of all jobs
+    "POST /v1/resume" ResumeAll {} -> Changed, needs ADMIN;
+
+    /// Take a lock from its holder
+    "POST /v1/locks/{name}/release" ReleaseLock {
+        name: String,
+        /// At once. With this you vouch that the holder's machine is dead.
+        #[serde(default)]
+        force: bool,
+    } -> Changed, needs ADMIN;
+
+    /// Lift a fence that lies in the future, and the interval check
+    "POST /v1/locks/{name}/reset" ResetLock { name: String } -> Changed, needs ADMIN;
+
+    /// Give a node no new work
+    "POST /v1/nodes/{node}/drain" DrainNode { node: String } -> Changed, needs ADMIN;
+
+    /// Give a drained node work again
+    "POST /v1/nodes/{node}/resume" ResumeNode { node: String } -> Changed, needs ADMIN;
+
+    /// Take a node out of the cluster
+    "DELETE /v1/nodes/{node}" RemoveNode { node: String } -> Changed, needs ADMIN;
+
+    /// Remove a program's in-process jobs
+    "DELETE /v1/programs/{program}" ForgetProgram { program: String } -> Changed, needs ADMIN;
+
+    /// Create an API token, which is shown only now
+    "POST /v1/tokens" CreateToken { name: String, scopes: BTreeSet<Scope> } -> String, needs ADMIN;
+
+    /// Revoke an API token
+    "DELETE /v1/tokens/{name}" RevokeToken { name: String } -> Changed, needs ADMIN;
+
+    /// Replace the jobs of one cron file, or only check it
+    "POST /v1/apply" ApplyFile {
+        /// The file of the job set that it replaces, unless its text has headings.
+        name: String,
+        text: String,
+        /// The cluster need not have a file of that name.
+        #[serde(default)]
+        new: bool,
+        /// It has a user column.
+        #[serde(default)]
+        system: bool,
+        #[serde(default)]
+        allow_empty: bool,
+        #[serde(default)]
+        dry_run: bool,
+        /// What messages call the file. By default its name.
+        path: Option<String>,
+    } -> Preview, needs ADMIN, takes BULK_TIME;
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Changed {
+    /// The job that was meant.
+    pub job: Option<JobName>,
+    /// How many jobs, runs or firings it touched.
+    pub count: u32,
+    /// The instant by which a run that was started is known.
+    pub scheduled: Option<Time>,
+}

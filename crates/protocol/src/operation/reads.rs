@@ -1,0 +1,173 @@
+//! The operations that change nothing.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Period, calls, routes};
+use crate::{
+    JobName, NodeName, Scope, Time, Token,
+    view::{Audit, JobRow, LockView, RunView, Status, TokenView, Why},
+};
+
+/// The most rows on a page.
+pub const PAGE_ROWS: usize = 10_000;
+
+routes! {
+    /// The cluster's health, leader, nodes and clocks
+    "GET /v1/status" GetStatus {} -> Status, needs READ;
+
+    /// The jobs, by name
+    "GET /v1/jobs" ListJobs {
+        limit: Option<usize>,
+        after: Option<String>,
+        /// Only those with this text in their name or command.
+        #[serde(default)]
+        matching: String,
+        /// How many records come with each job: 10 by default, and at most.
+        recent: Option<usize>,
+    } -> Vec<JobRow>, needs READ;
+
+    /// The history, newest first
+    "GET /v1/runs" ListRuns {
+        limit: Option<usize>,
+        after: Option<String>,
+        /// A job's exact name.
+        job: Option<String>,
+        /// Only the runs that have not ended.
+        #[serde(default)]
+        going: bool,
+    } -> Vec<RunView>, needs READ;
+
+    /// What became of a firing
+    "GET /v1/jobs/{job}/why" ExplainFiring {
+        job: String,
+        /// The last firing up to this time. Without an offset it is in the job's zone. By default now.
+        time: Option<String>,
+    } -> Why, needs READ;
+
+    /// A piece of a run's output
+    "GET /v1/jobs/{job}/output" GetOutput {
+        job: String,
+        /// The run's token. By default the latest run.
+        run: Option<u64>,
+        #[serde(default)]
+        offset: u64,
+    } -> OutputPiece, needs READ;
+
+    /// The history, checked against the schedules
+    "GET /v1/audit" GetAudit {
+        /// By default `24h`.
+        since: Option<Period>,
+    } -> Audit, needs READ;
+
+    /// The lock map: the jobs' locks, then the programs'
+    "GET /v1/locks" ListLocks {
+        limit: Option<usize>,
+        after: Option<String>,
+        /// Only the locks that are not free.
+        #[serde(default)]
+        held: bool,
+    } -> Vec<LockView>, needs ANY;
+
+    /// One lock
+    "GET /v1/locks/{name}" GetLock { name: String } -> LockView, needs ANY;
+
+    /// Whether a fencing token holds a lock
+    "GET /v1/locks/{name}/fence" CheckFence { name: String, token: u64 } -> bool, needs ANY;
+
+    /// The next firings of an expression
+    "GET /v1/next" ListNextFirings {
+        expression: String,
+        /// By default UTC.
+        tz: Option<String>,
+        /// Firings strictly after this time. By default now.
+        after: Option<String>,
+        limit: Option<usize>,
+    } -> Vec<Time>, needs READ;
+
+    /// What the caller may do
+    "GET /v1/scopes" ListScopes {} -> Vec<Scope>, needs ANY;
+
+    /// The job set as text, with its variables, headers and webhooks
+    "GET /v1/export" ExportJobs {
+        /// By default all, each under a heading.
+        file: Option<String>,
+    } -> String, needs ADMIN;
+
+    /// The API tokens
+    "GET /v1/tokens" ListTokens {} -> Vec<TokenView>, needs ADMIN;
+
+    /// A backup file
+    "GET /v1/backup" GetBackup {} -> Bytes, needs ADMIN, takes BULK_TIME;
+
+    /// The certificate of the cluster's authority
+    "GET /v1/ca" GetAuthority {} -> String, needs ANY;
+
+    /// This node's metrics
+    "GET /metrics" GetMetrics {} -> String, needs READ;
+
+    /// Server-sent events: `started` and `ended` with a run, `jobs` and `nodes` when those change, and `reset` when events were lost
+    "GET /v1/events" WatchEvents {} -> (), needs READ;
+
+    /// This document
+    "GET /v1/openapi.json" GetOpenApi {} -> (), needs ANY;
+}
+
+calls! {
+    /// Newest first. Runs that are going are never the ones that the limit leaves out.
+    LatestRuns { job: Option<String>, limit: u32 } -> Vec<RunView>, needs READ;
+
+    GetFiring { job: String, scheduled: Time } -> FiringRuns, needs READ;
+
+    /// Without a token, the latest.
+    FindRun { job: String, token: Option<Token> } -> Option<FoundRun>, needs READ;
+
+    /// From the node that ran it, byte for byte.
+    ReadOutput { node: NodeName, token: Token, offset: u64 } -> Output, needs READ;
+
+    /// What a backfill would run.
+    PreviewBackfill { job: String, from: String, to: String, force: bool } -> Vec<Time>, needs READ;
+
+    /// The only job that has this text in its name or, for a caller who may read, its command.
+    SearchJob { text: String } -> JobName, needs ANY;
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FiringRuns {
+    pub runs: Vec<RunView>,
+    /// More runs of it may follow.
+    pub open: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FoundRun {
+    pub run: RunView,
+    /// The replicated end of a failed run's output.
+    pub tail: Option<Arc<str>>,
+}
+
+/// A piece of a run's output.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Output {
+    /// Bytes between the offset asked for and `bytes`, which were not kept.
+    pub dropped: u64,
+    pub bytes: Bytes,
+    /// The run has ended and this reaches the end of its output.
+    pub complete: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct OutputPiece {
+    pub run: RunView,
+    /// Bytes before `text` that were not kept.
+    pub dropped: u64,
+    /// What is not UTF-8 is replaced.
+    pub text: String,
+    /// Where the next piece starts.
+    pub offset: u64,
+    /// The run has ended, and this is the end of its output.
+    pub complete: bool,
+}
