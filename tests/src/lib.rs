@@ -41,7 +41,8 @@ static RUNTIME: std::sync::LazyLock<tokio::runtime::Runtime> =
 
 pub fn binary() -> PathBuf {
     let test = std::env::current_exe().unwrap();
-    test.ancestors().nth(2).unwrap().join("onecron")
+    // Cargo puts a test in PROFILE/build/PACKAGE/HASH/out, and the program in PROFILE.
+    test.ancestors().nth(5).unwrap().join("onecron")
 }
 
 /// A path in the checkout.
