@@ -173,7 +173,7 @@ fn cron_files() {
 struct Anywhere;
 
 impl Host for Anywhere {
-    fn cannot_run(&self, _: &onecron_schedule::Job) -> Option<String> {
+    fn cannot_run(&self, _: &onecron_schedule::JobSpec) -> Option<String> {
         None
     }
 
@@ -212,7 +212,7 @@ fn program_at_work() -> (State, Vec<Request>) {
     }]);
     let earlier = NOW - Duration::from_secs(5);
     state.apply(earlier, &requests[0], &mut Vec::new());
-    state.apply(earlier, &Request::Operate(Operation { id: 1, by: "me".into(), action }), &mut Vec::new());
+    state.apply(earlier, &Request::Operate(SignedAction { id: 1, by: "me".into(), action }), &mut Vec::new());
     let start = state.clone();
     for number in 1..6 {
         let finish = |(token, run): (&Token, &Run)| {

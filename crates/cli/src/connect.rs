@@ -13,7 +13,7 @@ use onecron_protocol::{
 
 use crate::{
     dev_cluster,
-    failure::{Failure, Outcome},
+    failure::{CliResult, Failure},
 };
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub fn explained<T>(parse: fn(&str) -> Result<T, Problem>) -> impl Fn(&str) -> R
 }
 
 impl Target {
-    pub fn client(&self) -> Outcome<Remote> {
+    pub fn client(&self) -> CliResult<Remote> {
         if let Some(client) = self.client.get() {
             return Ok(client.clone());
         }
@@ -49,7 +49,7 @@ impl Target {
         Ok(self.client.get_or_init(|| client).clone())
     }
 
-    fn new_client(&self) -> Outcome<Remote> {
+    fn new_client(&self) -> CliResult<Remote> {
         let token = std::env::var("ONECRON_TOKEN").ok().filter(|token| !token.is_empty());
         let (addresses, secret_file) = match (&self.addr[..], &self.secret_file) {
             ([_, ..], secret_file) => (self.addr.clone(), secret_file.clone()),
@@ -83,7 +83,7 @@ impl Target {
         Ok(Remote::new(addresses, credential)?.labelled(&operator()))
     }
 
-    pub async fn ask<O: Operation>(&self, request: O) -> Outcome<Seen<O::Reply>> {
+    pub async fn ask<O: Operation>(&self, request: O) -> CliResult<Seen<O::Reply>> {
         Ok(crate::print::progress("asking the cluster", self.client()?.ask(request)).await?)
     }
 
@@ -91,7 +91,7 @@ impl Target {
     pub async fn list<T, O: Operation<Reply = Vec<T>>>(
         &self,
         page: impl Fn(Option<String>) -> O,
-    ) -> Outcome<Seen<Vec<T>>> {
+    ) -> CliResult<Seen<Vec<T>>> {
         let mut all = self.ask(page(None)).await?;
         while all.next.is_some() {
             let more = self.ask(page(all.next)).await?;
@@ -104,7 +104,7 @@ impl Target {
 
     /// The name of the job that some text means, for a command that changes nothing. The user is told a
     /// name that they did not type.
-    pub async fn search_job(&self, text: String) -> Outcome<String> {
+    pub async fn search_job(&self, text: String) -> CliResult<String> {
         let name = self.ask(SearchJob { text: text.clone() }).await?.data.to_string();
         if name != text {
             crate::print::note(format_args!("`{text}` matches the job {name}"));
@@ -113,7 +113,7 @@ impl Target {
     }
 
     /// Returns the name of the job that was meant, if any, and how many things were touched.
-    pub async fn change(&self, request: impl Operation<Reply = Changed>) -> Outcome<(String, usize)> {
+    pub async fn change(&self, request: impl Operation<Reply = Changed>) -> CliResult<(String, usize)> {
         let Changed { job, count, .. } = self.ask(request).await?.data;
         if self.json {
             crate::print::json(&serde_json::json!({ "job": job, "count": count }))?;

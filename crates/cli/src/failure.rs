@@ -7,7 +7,7 @@ use onecron_protocol::Error;
 
 use crate::print;
 
-pub type Outcome<T = ()> = Result<T, Failure>;
+pub type CliResult<T = ()> = Result<T, Failure>;
 
 /// Problems that are shown. A file that is not a crontab at all has one on every line.
 const SHOWN: usize = 1_000;
@@ -62,7 +62,7 @@ impl From<io::Error> for Failure {
     }
 }
 
-pub fn exit_code(outcome: Outcome) -> ExitCode {
+pub fn exit_code(outcome: CliResult) -> ExitCode {
     let Err(Failure { code, problems }) = outcome else { return ExitCode::SUCCESS };
     for problem in problems.iter().take(SHOWN) {
         print::problem("error", &problem.message, &problem.hint);

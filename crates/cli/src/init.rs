@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
 
 use crate::{
-    failure::{Failure, Outcome},
+    failure::{CliResult, Failure},
     signals,
 };
 
@@ -18,12 +18,12 @@ pub fn own_command() -> Command {
 }
 
 /// Ends as a child did, the way a shell reports it.
-fn exit_like(status: WaitStatus) -> Outcome {
+fn exit_like(status: WaitStatus) -> CliResult {
     let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
     Err(Failure::code(code.unwrap_or(1) as u8))
 }
 
-pub async fn run() -> Outcome {
+pub async fn run() -> CliResult {
     let mut signals = signals::of([Signal::CHILD, Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT])?;
     // A group of its own, so that Ctrl-C reaches it once, through this process.
     let node = own_command().process_group(0).spawn().map(|child| Pid::from_child(&child))?;

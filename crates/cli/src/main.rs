@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::*;
 use connect::Target;
-use failure::Outcome;
+use failure::CliResult;
 
 /// Cron for a cluster: every firing runs on exactly one node.
 #[derive(Parser)]
@@ -117,7 +117,7 @@ fn main() -> ExitCode {
     failure::exit_code(dispatch(command, &target))
 }
 
-fn dispatch(command: Command, target: &Target) -> Outcome {
+fn dispatch(command: Command, target: &Target) -> CliResult {
     match command {
         Command::Warden => Ok(onecron_node::warden::main()?),
         Command::Serve(args) => serve::run(*args, target),
@@ -152,7 +152,7 @@ fn dispatch(command: Command, target: &Target) -> Outcome {
     }
 }
 
-fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+fn block_on(command: impl Future<Output = CliResult>) -> CliResult {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command);
     // A name lookup that hangs must not keep the program from ending.

@@ -13,7 +13,7 @@ use onecron_schedule::Zone;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use crate::failure::Outcome;
+use crate::failure::CliResult;
 
 const RED: &str = "\x1b[31m";
 const GREEN: &str = "\x1b[32m";
@@ -49,20 +49,20 @@ pub fn problem(level: &str, message: &str, hint: &str) {
     }
 }
 
-pub fn lines(lines: impl IntoIterator<Item = impl Display>) -> Outcome {
+pub fn lines(lines: impl IntoIterator<Item = impl Display>) -> CliResult {
     let mut out = BufWriter::new(io::stdout().lock());
     lines.into_iter().try_for_each(|line| writeln!(out, "{}", safe(line)))?;
     Ok(out.flush()?)
 }
 
-pub fn json(value: &impl Serialize) -> Outcome {
+pub fn json(value: &impl Serialize) -> CliResult {
     let mut out = BufWriter::new(io::stdout().lock());
     serde_json::to_writer_pretty(&mut out, value).map_err(io::Error::from)?;
     writeln!(out)?;
     Ok(out.flush()?)
 }
 
-pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Outcome {
+pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> CliResult {
     let in_colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
     let cell = |text: String| match text.as_str() {
         "succeeded" | "active" if in_colour => format!("{GREEN}{text}{PLAIN}"),
@@ -101,8 +101,8 @@ pub async fn progress<T>(what: &str, work: impl Future<Output = T>) -> T {
 pub fn answer<T: Serialize>(
     seen: &Seen<T>,
     as_json: bool,
-    for_people: impl FnOnce(&T) -> Outcome,
-) -> Outcome {
+    for_people: impl FnOnce(&T) -> CliResult,
+) -> CliResult {
     match (&seen.stale, as_json) {
         (None, true) => return json(&seen.data),
         (None, false) => return for_people(&seen.data),
@@ -127,7 +127,7 @@ pub fn answer<T: Serialize>(
 }
 
 /// Fails if an answer was stale.
-pub fn fresh<T>(seen: &Seen<T>) -> Outcome {
+pub fn fresh<T>(seen: &Seen<T>) -> CliResult {
     let Some(mut why) = seen.stale.clone() else { return Ok(()) };
     why.message += "; the answer is stale";
     Err(Error::Unavailable(why).into())

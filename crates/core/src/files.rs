@@ -34,7 +34,7 @@ pub struct Source {
     pub unterminated: bool,
 }
 
-pub struct Proposal {
+pub struct FileProposal {
     /// Those that the cluster would take.
     pub changes: Vec<FileChange>,
     /// What the node has now: of the files that could be read, and of those that were deleted.
@@ -42,7 +42,7 @@ pub struct Proposal {
     pub problems: Vec<Problem>,
 }
 
-impl Proposal {
+impl FileProposal {
     /// `seen` has what the node's files were when they were last compared with the cluster's.
     pub fn new(state: &State, path: &Path, listing: &Listing, seen: &Hashes) -> Self {
         let change = |name: &String, file| {

@@ -12,7 +12,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// What is probed.
 #[derive(Debug, Clone, Copy)]
-pub enum Part {
+pub enum Probed {
     Warden,
     Disk,
 }
@@ -39,11 +39,11 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub fn asked(&mut self, part: Part, now: Duration) {
+    pub fn asked(&mut self, part: Probed, now: Duration) {
         self.probe(part).open_since.get_or_insert(now);
     }
 
-    pub fn found(&mut self, part: Part, handicap: Option<Handicap>) {
+    pub fn found(&mut self, part: Probed, handicap: Option<Handicap>) {
         *self.probe(part) = Probe { open_since: None, found: handicap };
     }
 
@@ -62,10 +62,10 @@ impl Findings {
         self.disk.found.or(self.warden.found).or(recent_failure.map(|(handicap, _)| handicap))
     }
 
-    fn probe(&mut self, part: Part) -> &mut Probe {
+    fn probe(&mut self, part: Probed) -> &mut Probe {
         match part {
-            Part::Warden => &mut self.warden,
-            Part::Disk => &mut self.disk,
+            Probed::Warden => &mut self.warden,
+            Probed::Disk => &mut self.disk,
         }
     }
 }
@@ -77,18 +77,18 @@ mod tests {
     #[test]
     fn a_node_is_unfit_while_a_probe_is_overdue_or_has_failed_and_then_recovers() {
         let (mut findings, at) = (Findings::default(), Duration::from_secs);
-        findings.asked(Part::Disk, at(10));
-        findings.asked(Part::Disk, at(11));
+        findings.asked(Probed::Disk, at(10));
+        findings.asked(Probed::Disk, at(11));
         assert_eq!(findings.handicap(at(11)), None);
         assert_eq!(findings.handicap(at(12)), Some(Handicap::StalledDisk));
 
-        findings.found(Part::Disk, Some(Handicap::FullDisk));
+        findings.found(Probed::Disk, Some(Handicap::FullDisk));
         assert_eq!(findings.handicap(at(13)), Some(Handicap::FullDisk));
-        findings.found(Part::Disk, None);
+        findings.found(Probed::Disk, None);
         assert_eq!(findings.handicap(at(14)), None);
 
         findings.start_failed(Handicap::NoProcesses, at(20));
-        findings.found(Part::Warden, None);
+        findings.found(Probed::Warden, None);
         assert_eq!(findings.handicap(at(21)), Some(Handicap::NoProcesses));
         assert_eq!(findings.handicap(at(22)), None);
     }

@@ -13,13 +13,13 @@ use crate::{
 /// Runs that a scheduler has placed in this pass, and that the state does not show yet.
 pub(crate) type Tally = BTreeMap<NodeName, u32>;
 
-pub(crate) struct Order {
+pub(crate) struct NodeOrder {
     pub(crate) nodes: Vec<NodeName>,
     rule: PickRule,
     demoted: u16,
 }
 
-impl Order {
+impl NodeOrder {
     /// A node's place, and the account that it would give of its claim.
     pub(crate) fn place_of(&self, node: &NodeName) -> Option<(usize, Pick)> {
         let place = self.nodes.iter().position(|name| name == node)?;
@@ -33,7 +33,7 @@ impl Order {
 
 impl Job {
     /// What a placement rule is told about a task of this job.
-    pub fn choice<'a>(&'a self, spec: &'a schedule::Job, task: &'a Task) -> Choice<'a> {
+    pub fn choice<'a>(&'a self, spec: &'a schedule::JobSpec, task: &'a Task) -> Choice<'a> {
         let index = u64::from(task.part.index());
         Choice {
             key: if let Part::Item { text, .. } = &task.part { text } else { &self.name },
@@ -49,12 +49,12 @@ impl State {
     pub(crate) fn order(
         &self,
         job: &Job,
-        spec: &schedule::Job,
+        spec: &schedule::JobSpec,
         task: &Task,
         avoid: Option<&NodeName>,
         tally: &Tally,
         now: Time,
-    ) -> Order {
+    ) -> NodeOrder {
         let options = spec.options();
         let counts_placed = options.placement == Placement::LeastBusy;
         let candidates: Vec<_> = self
@@ -89,7 +89,7 @@ impl State {
         }
         let ranking = balance::rank(&options.placement, &choice, &candidates);
         let names = ranking.order.iter().filter_map(|candidate| self.members.get_key_value(candidate.name));
-        Order {
+        NodeOrder {
             nodes: names.map(|(name, _)| name.clone()).collect(),
             demoted: ranking.demoted as u16,
             rule: match options.placement {
@@ -106,7 +106,7 @@ impl State {
 
     /// Whether a member's scheduler looks after a job. Nodes stand in for a program that is not
     /// running, so that its firings still get a verdict.
-    pub(crate) fn attends(&self, name: &NodeName, spec: &schedule::Job) -> bool {
+    pub(crate) fn attends(&self, name: &NodeName, spec: &schedule::JobSpec) -> bool {
         self.members.get(name).is_some_and(|member| {
             let served = || self.members.values().any(|other| other.lease.is_some() && other.knows(spec));
             member.knows(spec) || (member.serves.is_none() && !served())
@@ -114,7 +114,7 @@ impl State {
     }
 
     /// A member's place in the order for bookkeeping, which all who attend to the job can do.
-    pub(crate) fn clerk_place(&self, job: &Job, spec: &schedule::Job, node: &NodeName) -> usize {
+    pub(crate) fn clerk_place(&self, job: &Job, spec: &schedule::JobSpec, node: &NodeName) -> usize {
         let is_node = self.members.get(node).is_some_and(|member| member.serves.is_none());
         let alike = move |member: &Member| if is_node { member.serves.is_none() } else { member.knows(spec) };
         let clerks = || self.members.iter().filter(|(_, member)| member.lease.is_some() && alike(member));
@@ -123,11 +123,11 @@ impl State {
     }
 
     /// Why no node can take a job now, if that is so.
-    pub fn lacks_node(&self, spec: &schedule::Job) -> Option<String> {
+    pub fn lacks_node(&self, spec: &schedule::JobSpec) -> Option<String> {
         (!self.members.values().any(|member| member.may_run(spec))).then(|| self.why_no_node(spec))
     }
 
-    pub(crate) fn why_no_node(&self, spec: &schedule::Job) -> String {
+    pub(crate) fn why_no_node(&self, spec: &schedule::JobSpec) -> String {
         let tags = &spec.options().tags;
         let matching = self.members.iter().filter(|(_, member)| member.suits(spec));
         let states: Vec<_> = matching

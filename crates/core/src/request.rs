@@ -18,7 +18,7 @@ pub enum Request {
     Batch(Batch),
     /// The holder is leaving, and none of its runs is still going.
     Close(LeaseId),
-    Operate(Operation),
+    Operate(SignedAction),
     /// From the leader: the lease was not renewed in time.
     Expire(LeaseId),
     /// From the leader: an unreachable run's `stop_by` has passed.
@@ -46,7 +46,7 @@ impl Request {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Batch(batch) => batch.bytes(),
-            Self::Operate(Operation { action: Action::SetFiles(changes), .. }) => {
+            Self::Operate(SignedAction { action: Action::SetFiles(changes), .. }) => {
                 changes.iter().filter_map(|change| change.file.as_ref()).map(|file| 3 * file.text.len()).sum()
             }
             Self::Open(open) => open.bytes(),
@@ -57,7 +57,7 @@ impl Request {
 
 /// An operator's request. One with a known `id` is answered again but not applied again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Operation {
+pub struct SignedAction {
     pub id: u64,
     pub by: Arc<str>,
     pub action: Action,

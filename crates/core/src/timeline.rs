@@ -86,7 +86,7 @@ impl Calendars {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Firing {
+pub(crate) struct NextFiring {
     pub(crate) at: Time,
     pub(crate) wall: Option<i64>,
 }
@@ -95,10 +95,10 @@ pub(crate) struct Firing {
 pub(crate) struct Timeline(Vec<(Arc<Calendar>, Time, Time)>);
 
 impl Timeline {
-    pub(crate) fn next(&self, after: Time) -> Option<Firing> {
+    pub(crate) fn next(&self, after: Time) -> Option<NextFiring> {
         self.0.iter().filter(|(.., until)| *until > after).find_map(|(calendar, from, until)| {
             let firing = calendar.next(after.max(*from).secs())?;
-            Some(Firing { at: Time::from_secs(firing.at), wall: firing.wall })
+            Some(NextFiring { at: Time::from_secs(firing.at), wall: firing.wall })
                 .filter(|firing| firing.at <= *until)
         })
     }
@@ -141,7 +141,7 @@ impl Timeline {
 }
 
 /// When a firing is to start: its instant plus its jitter, which is the same on every node.
-pub(crate) fn due(id: JobId, spec: &schedule::Job, at: Time) -> Time {
+pub(crate) fn due(id: JobId, spec: &schedule::JobSpec, at: Time) -> Time {
     let millis = spec.options().jitter.map_or(0, |jitter| jitter.as_millis() as u64);
     if millis == 0 { at } else { at + Duration::from_millis(schedule::digest((id.0, at.micros())) % millis) }
 }

@@ -107,7 +107,7 @@ fn the_jobs_zone_is_preferred_unless_it_is_mostly_down_or_overloaded() {
 #[test]
 fn the_breaker_opens_after_three_failures_backs_off_and_lets_one_probe_through() {
     let (mut tracks, at) = (Vec::new(), Time::from_secs);
-    let call = |ok| Call { key: key("a"), ok, took: Duration::ZERO };
+    let call = |ok| CallResult { key: key("a"), ok, took: Duration::ZERO };
     let sidelined = |tracks: &[Track], second| Candidate::new("a").tracked(tracks, at(second)).sidelined;
     for ok in [false, false, true, false, false] {
         note_call(&mut tracks, &call(ok), false, at(0));

@@ -245,7 +245,7 @@ pub struct Ending {
     /// What an `each` job printed.
     pub items: Vec<Arc<str>>,
     /// The upstreams that an HTTP job tried.
-    pub calls: Vec<Call>,
+    pub calls: Vec<CallResult>,
     pub load: Option<u16>,
 }
 
@@ -285,7 +285,7 @@ impl Ending {
 
 /// The result of one use of a candidate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Call {
+pub struct CallResult {
     /// The key of its name.
     pub key: u64,
     pub ok: bool,

@@ -14,7 +14,7 @@ mod zone;
 pub use digest::digest;
 pub use expr::{Firing, Schedule};
 pub use file::{
-    CronFile, FileKind, Group, Host, HttpCall, Job, JobLine, JobType, Missed, NoHost, OnLost, Options,
+    CronFile, FileKind, Group, Host, HttpCall, JobLine, JobSpec, JobType, Missed, NoHost, OnLost, Options,
     Overlap, PROGRAM_PREFIX, Parsed, Placement, Script, Section, advise, check_links, decode, parse_env_file,
     parse_tag, sections,
 };

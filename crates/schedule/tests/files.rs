@@ -13,7 +13,7 @@ fn file(text: &str) -> Arc<CronFile> {
     parse_as(text.as_bytes(), FileKind::User).unwrap()
 }
 
-fn jobs(text: &str) -> Vec<Job> {
+fn jobs(text: &str) -> Vec<JobSpec> {
     file(text).jobs().collect()
 }
 

@@ -6,7 +6,7 @@ use onecron_client::{AccessToken, Error};
 use onecron_core::{
     Time,
     model::{Epoch, LeaseId, Profile, Scope, Settings, Token},
-    request::{Action, Applicant, Batch, Command, Open, Operation, Request, Response},
+    request::{Action, Applicant, Batch, Command, Open, Request, Response, SignedAction},
 };
 use onecron_link::{
     trust::Dialer,
@@ -276,7 +276,7 @@ fn every_operation_admits_exactly_the_credentials_that_it_should() {
 
     // What only the cluster itself may put into its log has no place in a client's request.
     let connection = connect(&cluster.api(1, ""), &good[2].1).unwrap();
-    let operation = Operation { id: 1, by: "me".into(), action: Action::Resume { job: None } };
+    let operation = SignedAction { id: 1, by: "me".into(), action: Action::Resume { job: None } };
     for request in [Request::Operate(operation), Request::Expire(lease), Request::Tick] {
         let body = codec::encode(&request);
         let call = Call {

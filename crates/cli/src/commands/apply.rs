@@ -7,7 +7,7 @@ use onecron_node::files;
 use onecron_protocol::operation::ApplyFile;
 use onecron_schedule::decode;
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 /// Jobs of each kind that are listed after a change. A dry run lists them all.
 const SHOWN: usize = 50;
@@ -33,7 +33,7 @@ pub struct Args {
     allow_empty: bool,
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     let path = args.file.display().to_string();
     let upload = ApplyFile {
         text: decode(&files::read_bytes(&args.file)?).map_err(|problem| problem.in_file(&path))?,
@@ -55,7 +55,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
     Ok(())
 }
 
-fn show(Preview { added, changed, removed, unchanged, .. }: &Preview, most: usize) -> Outcome {
+fn show(Preview { added, changed, removed, unchanged, .. }: &Preview, most: usize) -> CliResult {
     let row = |(change, job): (&str, &JobChange)| {
         [
             change.to_owned(),

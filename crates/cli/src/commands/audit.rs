@@ -11,7 +11,7 @@ use onecron_schedule::parse_duration;
 
 use crate::{
     connect::{Target, explained},
-    failure::{Failure, Outcome},
+    failure::{CliResult, Failure},
     print,
 };
 
@@ -26,7 +26,7 @@ pub struct Args {
     since: Duration,
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     let seen = target.ask(GetAudit { since: Some(Period(args.since)) }).await?;
     print::answer(&seen, target.json, |audit| print::lines(report(audit)))?;
     if seen.data.ok { Ok(()) } else { Err(Failure::code(1)) }

@@ -2,7 +2,7 @@
 
 use onecron_protocol::operation::{BackfillJob, PreviewBackfill};
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  onecron backfill report --from 2027-01-01 --to 2027-01-03")]
@@ -23,7 +23,7 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub async fn run(Args { job, from, to, force, dry_run }: Args, target: &Target) -> Outcome {
+pub async fn run(Args { job, from, to, force, dry_run }: Args, target: &Target) -> CliResult {
     if dry_run {
         let seen = target.ask(PreviewBackfill { job, from, to, force }).await?;
         return print::answer(&seen, target.json, |firings| {

@@ -14,7 +14,7 @@ use onecron_protocol::operation::{GetBackup, Seen};
 
 use crate::{
     connect::{Target, operator},
-    failure::Outcome,
+    failure::CliResult,
     print,
 };
 
@@ -44,7 +44,7 @@ pub struct RestoreArgs {
     data: PathBuf,
 }
 
-pub async fn backup(BackupArgs { file, data }: BackupArgs, target: &Target) -> Outcome {
+pub async fn backup(BackupArgs { file, data }: BackupArgs, target: &Target) -> CliResult {
     let seen: Seen<Bytes> = match data {
         Some(dir) => Seen::of(backup::encode(&backup::read_directory(&dir).await?).into()),
         None => target.ask(GetBackup {}).await?,
@@ -71,7 +71,7 @@ fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     File::open(dir)?.sync_all()
 }
 
-pub fn restore(RestoreArgs { file, data }: RestoreArgs) -> Outcome {
+pub fn restore(RestoreArgs { file, data }: RestoreArgs) -> CliResult {
     let mut bytes = Vec::new();
     let read = File::open(&file).and_then(|file| file.take(4 * FRAME_BYTES as u64).read_to_end(&mut bytes));
     let read =

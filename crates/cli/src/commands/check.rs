@@ -9,10 +9,10 @@ use std::{
 use clap::builder::BoolishValueParser;
 use onecron_core::{JobName, Problem, Time};
 use onecron_node::{LocalHost, files};
-use onecron_schedule::{FileKind, Job, Schedule, Zone, advise, check_links};
+use onecron_schedule::{FileKind, JobSpec, Schedule, Zone, advise, check_links};
 use serde::Serialize;
 
-use crate::{connect::explained, failure::Outcome, print};
+use crate::{connect::explained, failure::CliResult, print};
 
 /// Warnings that are shown. A habit tends to repeat on every line.
 const WARNINGS: usize = 100;
@@ -61,7 +61,7 @@ struct Timing {
 }
 
 /// The valid files at a path, or all that is wrong there.
-pub fn load(path: &Path, kind: FileKind) -> Outcome<Vec<files::Source>> {
+pub fn load(path: &Path, kind: FileKind) -> CliResult<Vec<files::Source>> {
     let listing = files::read(path, kind, &LocalHost::default());
     for ignored in &listing.ignored {
         print::problem("warning", &format!("{}: ignored", ignored.display()), files::NAMING_RULE);
@@ -74,7 +74,7 @@ pub fn load(path: &Path, kind: FileKind) -> Outcome<Vec<files::Source>> {
     if problems.is_empty() { Ok(listing.files) } else { Err(problems.into()) }
 }
 
-pub fn run(args: &Args, json: bool) -> Outcome {
+pub fn run(args: &Args, json: bool) -> CliResult {
     let sources = load(&args.file, if args.system { FileKind::System } else { FileKind::User })?;
     let (host, default_zone) = (LocalHost::default(), args.timezone.clone().unwrap_or_else(Zone::local));
     let mut timings = BTreeMap::new();
@@ -124,7 +124,7 @@ pub fn run(args: &Args, json: bool) -> Outcome {
     Ok(())
 }
 
-fn timing(job: &Job, default_zone: &Zone) -> Result<Timing, Problem> {
+fn timing(job: &JobSpec, default_zone: &Zone) -> Result<Timing, Problem> {
     let schedule: Schedule = job.expression().parse()?;
     let zone = job.zone.as_deref().map_or(Ok(default_zone.clone()), Zone::named)?;
     let next: Vec<_> = schedule

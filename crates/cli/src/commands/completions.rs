@@ -2,7 +2,7 @@
 
 use clap_complete::Shell;
 
-use crate::failure::Outcome;
+use crate::failure::CliResult;
 
 #[derive(clap::Args)]
 #[command(
@@ -19,13 +19,13 @@ pub struct ManArgs {
     dir: Option<std::path::PathBuf>,
 }
 
-pub fn run(args: &Args, mut program: clap::Command) -> Outcome {
+pub fn run(args: &Args, mut program: clap::Command) -> CliResult {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut program, "onecron", &mut script);
     Ok(super::logs::write(&script)?)
 }
 
-pub fn man(args: &ManArgs, program: clap::Command) -> Outcome {
+pub fn man(args: &ManArgs, program: clap::Command) -> CliResult {
     Ok(match &args.dir {
         Some(dir) => clap_mangen::generate_to(program, dir),
         None => clap_mangen::Man::new(program).render(&mut std::io::stdout()),

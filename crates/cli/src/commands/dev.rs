@@ -22,7 +22,7 @@ use tokio::{
 use super::{check, serve::Shared};
 use crate::{
     dev_cluster::DevDir,
-    failure::{Failure, Outcome},
+    failure::{CliResult, Failure},
     print,
 };
 
@@ -46,7 +46,7 @@ enum News {
     RestartDue,
 }
 
-pub async fn run(args: Args) -> Outcome {
+pub async fn run(args: Args) -> CliResult {
     if let Some(file) = &args.file {
         check::load(file, args.shared.kind())?;
     }
@@ -170,7 +170,7 @@ struct Watch {
     running: usize,
     ready: usize,
     /// Set once the nodes have been told to stop.
-    ending: Option<Outcome>,
+    ending: Option<CliResult>,
     /// Of the last leader that was announced.
     term: u64,
 }
@@ -198,7 +198,7 @@ impl Watch {
     }
 
     /// Prints what is worth showing of one line of a node's log.
-    fn show(&mut self, node: &str, line: &str) -> Outcome {
+    fn show(&mut self, node: &str, line: &str) -> CliResult {
         let Ok(event) = serde_json::from_str::<Value>(line) else {
             print::note(format_args!("{node}: {line}"));
             return Ok(());

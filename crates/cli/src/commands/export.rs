@@ -2,7 +2,7 @@
 
 use onecron_protocol::operation::ExportJobs;
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -10,7 +10,7 @@ pub struct Args {
     file: Option<String>,
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     let seen = target.ask(ExportJobs { file: args.file }).await?;
     if target.json {
         print::json(&serde_json::json!({ "text": seen.data }))?;

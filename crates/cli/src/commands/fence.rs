@@ -3,7 +3,7 @@
 use onecron_core::Problem;
 use onecron_protocol::operation::CheckFence;
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 #[derive(clap::Args)]
 #[command(
@@ -15,7 +15,7 @@ pub struct Args {
     token: u64,
 }
 
-pub async fn run(Args { name, token }: Args, target: &Target) -> Outcome {
+pub async fn run(Args { name, token }: Args, target: &Target) -> CliResult {
     let holds = target.client()?.ask(CheckFence { name: name.clone(), token }).await?.confirmed()?;
     if target.json {
         print::json(&serde_json::json!({ "holds": holds }))?;

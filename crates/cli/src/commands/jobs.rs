@@ -3,7 +3,7 @@
 use onecron_core::view::JobView;
 use onecron_protocol::operation::{ForgetProgram, ListJobs, PAGE_ROWS};
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,7 +17,7 @@ enum Action {
     Forget { program: String },
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     if let Some(Action::Forget { program }) = args.action {
         target.change(ForgetProgram { program: program.clone() }).await?;
         print::note(format_args!("the jobs of {program} are removed, until it next starts"));

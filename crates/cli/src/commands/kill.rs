@@ -2,7 +2,7 @@
 
 use onecron_protocol::operation::KillJob;
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -10,7 +10,7 @@ pub struct Args {
     job: String,
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     let (job, count) = target.change(KillJob { job: args.job }).await?;
     if count == 0 {
         print::note(format_args!("{job} has no run going or waiting"));

@@ -6,14 +6,16 @@ use clap::builder::BoolishValueParser;
 use futures_util::{Stream, StreamExt};
 use onecron_core::Problem;
 use onecron_link::{Uptime, session::Guard};
-use onecron_node::keeper::{self, Exit, Keeper, Launch, Newborn, Order, Program, Report, Role, Status, Task};
+use onecron_node::keeper::{
+    self, Exit, Keeper, KeeperOrder, KeeperReport, Launch, Newborn, Program, Role, Status, Task,
+};
 use onecron_protocol::Error;
 use onecron_schedule::parse_duration;
 use rustix::process::{Signal, kill_process, kill_process_group};
 
 use crate::{
     connect::{Target, explained},
-    failure::{Failure, Outcome},
+    failure::{CliResult, Failure},
     print, signals,
     terminal::Terminal,
 };
@@ -51,7 +53,7 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn run(args: Args, target: &Target) -> Outcome {
+pub fn run(args: Args, target: &Target) -> CliResult {
     let parent_cgroup = if args.no_cgroup { None } else { keeper::own_cgroup() };
     // SAFETY: no thread has been started yet.
     let newborn = unsafe { Newborn::fork(&Role::Command, parent_cgroup.as_deref()) }?;
@@ -86,7 +88,7 @@ async fn supervise(
     guard: &Guard,
     newborn: Newborn,
     ending: impl Stream<Item = Signal> + Unpin,
-) -> Outcome {
+) -> CliResult {
     let mut keeper = newborn.ready().await?;
     let others = signals::of([Signal::CHILD, Signal::TSTP, Signal::WINCH])?;
     let signals = futures_util::stream::select(ending, others);
@@ -138,7 +140,7 @@ async fn follow(
     let lease = deadlines.next().await.unwrap_or_default();
     let launch =
         Launch { task: Task::Run(program), user: None, timeout_at: Uptime::NEVER, lease, stop_by: lease };
-    keeper.send(&Order::Start(Box::new(launch))).await.ok()?;
+    keeper.send(&KeeperOrder::Start(Box::new(launch))).await.ok()?;
 
     let group = keeper.remains.keeper();
     let mut was_told_to_stop = false;
@@ -146,18 +148,18 @@ async fn follow(
         // A send fails only if the keeper has ended, which the next report shows.
         tokio::select! {
             report = keeper.report() => match report? {
-                Report::Ended { exit, .. } => return Some(exit),
-                Report::Suspended(signal) => terminal.follow_suspension(signal),
-                Report::Ready(_) | Report::Started => {}
+                KeeperReport::Ended { exit, .. } => return Some(exit),
+                KeeperReport::Suspended(signal) => terminal.follow_suspension(signal),
+                KeeperReport::Ready(_) | KeeperReport::Started => {}
             },
-            Some(deadline) = deadlines.next() => drop(keeper.send(&Order::Lease(deadline)).await),
+            Some(deadline) = deadlines.next() => drop(keeper.send(&KeeperOrder::Lease(deadline)).await),
             () = guard.revoked(), if !was_told_to_stop => {
                 was_told_to_stop = true;
-                drop(keeper.send(&Order::Stop).await);
+                drop(keeper.send(&KeeperOrder::Stop).await);
             }
             Some(signal) = signals.next() => {
                 if STOPPING.contains(&signal) {
-                    drop(keeper.send(&Order::LeaveNothing).await);
+                    drop(keeper.send(&KeeperOrder::LeaveNothing).await);
                 }
                 // The only child is the keeper, which could not stop the command if it were suspended.
                 let _ = match signal {

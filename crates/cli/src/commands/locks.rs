@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use onecron_core::{Problem, view::LockView};
 use onecron_protocol::operation::{GetLock, ListLocks, PAGE_ROWS, ReleaseLock, ResetLock, Seen};
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 /// A run gets five seconds between TERM and KILL, and a program hears of it within two.
 const RELEASE_TIME: Duration = Duration::from_secs(10);
@@ -31,7 +31,7 @@ enum Action {
     Reset { name: String },
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     match args.action {
         None => {
             let seen = match args.name {
@@ -59,7 +59,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
 }
 
 /// The lock of this name, or else that of the job which the text means.
-async fn search(target: &Target, text: String) -> Outcome<Seen<LockView>> {
+async fn search(target: &Target, text: String) -> CliResult<Seen<LockView>> {
     let exact = target.client()?.ask(GetLock { name: text.clone() }).await;
     if let Err(onecron_protocol::Error::NotFound(_)) = exact {
         return target.ask(GetLock { name: target.search_job(text).await? }).await;
@@ -79,7 +79,7 @@ fn row(lock: &LockView) -> [String; 6] {
 }
 
 /// `None` if there is no such lock, as when a program's has been freed.
-async fn look(target: &Target, name: &str) -> Outcome<Option<LockView>> {
+async fn look(target: &Target, name: &str) -> CliResult<Option<LockView>> {
     match target.client()?.ask(GetLock { name: name.to_owned() }).await {
         Ok(seen) => print::fresh(&seen).map(|()| Some(seen.data)),
         Err(onecron_protocol::Error::NotFound(_)) => Ok(None),
@@ -88,7 +88,7 @@ async fn look(target: &Target, name: &str) -> Outcome<Option<LockView>> {
 }
 
 /// Waits until the holders that were told to stop have done so.
-pub async fn wait_until_free(target: &Target, name: &str) -> Outcome {
+pub async fn wait_until_free(target: &Target, name: &str) -> CliResult {
     let asked = Instant::now();
     while let Some(lock) =
         look(target, name).await?.filter(|lock| matches!(&*lock.state, "stopping" | "unreachable"))

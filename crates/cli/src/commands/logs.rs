@@ -12,7 +12,7 @@ use onecron_protocol::{
     operation::{FindRun, FoundRun, ReadOutput},
 };
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 pub const POLL: Duration = Duration::from_millis(50);
 
@@ -29,7 +29,7 @@ pub struct Args {
     follow: bool,
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     let client = target.client()?;
     let job = target.search_job(args.job).await?;
     let find = async || client.ask(FindRun { job: job.clone(), token: args.run.map(Token) }).await;
@@ -69,7 +69,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
 
 /// Copies a run's output to standard output, and returns how much it has printed. The outer error
 /// is one of writing, the inner one of fetching.
-pub async fn copy(client: &Remote, run: &RunView, follow: bool) -> Outcome<Result<u64, Error>> {
+pub async fn copy(client: &Remote, run: &RunView, follow: bool) -> CliResult<Result<u64, Error>> {
     let (Some(node), Some(token)) = (&run.node, run.token) else { return Ok(Ok(0)) };
     let mut offset = 0;
     loop {

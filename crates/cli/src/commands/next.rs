@@ -6,7 +6,7 @@ use onecron_core::{
 };
 use onecron_schedule::{Schedule, Zone};
 
-use crate::{failure::Outcome, print};
+use crate::{failure::CliResult, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  onecron next '30 2 * * *' --tz Europe/Berlin --count 3")]
@@ -24,7 +24,7 @@ pub struct Args {
     count: u32,
 }
 
-pub fn run(args: &Args, json: bool) -> Outcome {
+pub fn run(args: &Args, json: bool) -> CliResult {
     let schedule: Schedule = args.expression.parse()?;
     let zone = args.tz.as_deref().map_or_else(|| Ok(Zone::local()), Zone::named)?;
     let after = parse_moment(&args.after, &zone, super::wall_clock(), Edge::Start)?;

@@ -8,7 +8,7 @@ use onecron_core::{
 };
 use onecron_protocol::operation::{DrainNode, GetStatus, RemoveNode, ResumeNode};
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  onecron nodes drain n2 --wait && ssh n2 reboot")]
@@ -32,7 +32,7 @@ enum Action {
     Remove { name: String },
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     match args.action {
         None => {
             let seen = target.ask(GetStatus {}).await?.map(|status| status.nodes);
@@ -75,7 +75,7 @@ fn row(node: &NodeView) -> [String; 8] {
     ]
 }
 
-async fn wait_until_spare(target: &Target, name: &str) -> Outcome {
+async fn wait_until_spare(target: &Target, name: &str) -> CliResult {
     let (client, mut told) = (target.client()?, String::new());
     loop {
         let seen = client.ask(GetStatus {}).await?;

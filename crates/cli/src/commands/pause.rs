@@ -8,7 +8,7 @@ use onecron_schedule::parse_duration;
 
 use crate::{
     connect::{Target, explained},
-    failure::Outcome,
+    failure::CliResult,
     print,
 };
 
@@ -32,7 +32,7 @@ pub struct PauseArgs {
     period: Option<Duration>,
 }
 
-pub async fn pause(PauseArgs { which, period }: PauseArgs, target: &Target) -> Outcome {
+pub async fn pause(PauseArgs { which, period }: PauseArgs, target: &Target) -> CliResult {
     let (job, _) = match which.job {
         Some(job) => target.change(PauseJob { job, period: period.map(Period) }).await?,
         None => target.change(PauseAll { period: period.map(Period) }).await?,
@@ -43,7 +43,7 @@ pub async fn pause(PauseArgs { which, period }: PauseArgs, target: &Target) -> O
     Ok(())
 }
 
-pub async fn resume(which: Which, target: &Target) -> Outcome {
+pub async fn resume(which: Which, target: &Target) -> CliResult {
     let (job, count) = match which.job {
         Some(job) => target.change(ResumeJob { job }).await?,
         None => target.change(ResumeAll {}).await?,

@@ -12,7 +12,7 @@ use onecron_protocol::{
 use super::logs;
 use crate::{
     connect::Target,
-    failure::{Failure, Outcome},
+    failure::{CliResult, Failure},
     print,
 };
 
@@ -29,7 +29,7 @@ pub struct Args {
     wait: bool,
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     let client = target.client()?;
     let Changed { job: Some(job), scheduled: Some(scheduled), .. } =
         client.ask(RunJob { job: args.job }).await?.data
@@ -47,7 +47,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
 }
 
 /// Prints the output of each run of a firing, and returns them all once it has ended.
-async fn follow(client: &Remote, job: &JobName, scheduled: Time) -> Outcome<Vec<RunView>> {
+async fn follow(client: &Remote, job: &JobName, scheduled: Time) -> CliResult<Vec<RunView>> {
     let (mut shown, mut failures, mut rounds) = (BTreeSet::new(), 0, 0);
     loop {
         let firing = match client.ask(GetFiring { job: job.to_string(), scheduled }).await {
@@ -85,7 +85,7 @@ async fn follow(client: &Remote, job: &JobName, scheduled: Time) -> Outcome<Vec<
 }
 
 /// The last attempt at each part decides.
-fn verdict(runs: &[RunView]) -> Outcome {
+fn verdict(runs: &[RunView]) -> CliResult {
     let retried = |run: &RunView| {
         let same_part = |later: &&RunView| (later.shard, &later.item) == (run.shard, &run.item);
         runs.iter().filter(same_part).any(|later| later.attempt > run.attempt)

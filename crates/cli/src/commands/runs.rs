@@ -3,7 +3,7 @@
 use onecron_core::{span, view::RunView};
 use onecron_protocol::operation::LatestRuns;
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  onecron runs backup --limit 10 --json")]
@@ -14,7 +14,7 @@ pub struct Args {
     limit: u32,
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     let job = match args.job {
         Some(text) => Some(target.search_job(text).await?),
         None => None,

@@ -2,8 +2,8 @@
 
 use onecron_link::Secret;
 
-use crate::{failure::Outcome, print};
+use crate::{failure::CliResult, print};
 
-pub fn run() -> Outcome {
+pub fn run() -> CliResult {
     print::lines([Secret::generate()?.expose()])
 }

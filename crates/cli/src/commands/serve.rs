@@ -14,7 +14,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::{
     connect::{Target, explained},
-    failure::{Failure, Outcome},
+    failure::{CliResult, Failure},
     init, logging,
 };
 
@@ -145,7 +145,7 @@ pub fn lease(text: &str) -> Result<Duration, Problem> {
     Some(parse_duration(text)?).filter(|term| limits::LEASE.contains(term)).ok_or_else(out_of_range)
 }
 
-fn seeds(args: &Args, name: &NodeName) -> Outcome<Seeds> {
+fn seeds(args: &Args, name: &NodeName) -> CliResult<Seeds> {
     if !args.join.is_empty() {
         return Ok(Seeds::Join(args.join.clone()));
     }
@@ -176,7 +176,7 @@ fn seeds(args: &Args, name: &NodeName) -> Outcome<Seeds> {
     }
 }
 
-fn config(args: Args, target: &Target) -> Outcome<Config> {
+fn config(args: Args, target: &Target) -> CliResult<Config> {
     let name = args.name.clone().map_or_else(|| onecron_node::hostname().parse(), Ok)?;
     let seeds = seeds(&args, &name)?;
     let secret_file = target.secret_file.as_ref().ok_or_else(|| {
@@ -227,7 +227,7 @@ fn config(args: Args, target: &Target) -> Outcome<Config> {
     })
 }
 
-pub fn run(args: Args, target: &Target) -> Outcome {
+pub fn run(args: Args, target: &Target) -> CliResult {
     if std::process::id() == 1 {
         return crate::block_on(init::run());
     }
@@ -237,7 +237,7 @@ pub fn run(args: Args, target: &Target) -> Outcome {
     let ended = runtime.block_on(async {
         let controls = Arc::<Controls>::default();
         tokio::spawn(steer(controls.clone())?);
-        Outcome::Ok(onecron_node::serve(config(args, target)?, &controls).await?)
+        CliResult::Ok(onecron_node::serve(config(args, target)?, &controls).await?)
     });
     runtime.shutdown_background();
     if ended? == Ended::MustRestart {

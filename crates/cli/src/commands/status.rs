@@ -3,9 +3,9 @@
 use onecron_core::view::NodeView;
 use onecron_protocol::operation::GetStatus;
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
-pub async fn run(target: &Target) -> Outcome {
+pub async fn run(target: &Target) -> CliResult {
     let seen = target.ask(GetStatus {}).await?;
     print::answer(&seen, target.json, |status| {
         let health = match &seen.stale {

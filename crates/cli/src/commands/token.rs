@@ -5,7 +5,7 @@ use onecron_protocol::operation::{CreateToken, ListTokens, RevokeToken};
 
 use crate::{
     connect::{Target, explained},
-    failure::Outcome,
+    failure::CliResult,
     print,
 };
 
@@ -25,7 +25,7 @@ pub enum Action {
     Revoke { name: String },
 }
 
-pub async fn run(action: Action, target: &Target) -> Outcome {
+pub async fn run(action: Action, target: &Target) -> CliResult {
     match action {
         Action::Create { name, scope } => {
             let token = target

@@ -23,7 +23,7 @@ use onecron_link::{Remote, Secret, trust};
 use onecron_protocol::operation::{BY_HEADER, GetStatus};
 use tokio::{net::TcpListener, time::timeout};
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 #[derive(clap::Args)]
 #[command(
@@ -50,7 +50,7 @@ struct Door {
     node: AtomicUsize,
 }
 
-pub async fn run(args: Args, target: &Target) -> Outcome {
+pub async fn run(args: Args, target: &Target) -> CliResult {
     let client = target.client()?;
     client.ask(GetStatus {}).await?;
     let listener = TcpListener::bind(("127.0.0.1", args.port.unwrap_or(0))).await.map_err(|error| {

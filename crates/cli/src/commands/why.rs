@@ -3,7 +3,7 @@
 use onecron_core::view::Why;
 use onecron_protocol::operation::{ExplainFiring, Seen};
 
-use crate::{connect::Target, failure::Outcome, print};
+use crate::{connect::Target, failure::CliResult, print};
 
 #[derive(clap::Args)]
 #[command(
@@ -16,7 +16,7 @@ pub struct Args {
     time: Vec<String>,
 }
 
-pub async fn run(Args { job, time }: Args, target: &Target) -> Outcome {
+pub async fn run(Args { job, time }: Args, target: &Target) -> CliResult {
     let job = target.search_job(job).await?;
     let seen: Seen<Why> =
         target.ask(ExplainFiring { job, time: (!time.is_empty()).then(|| time.join(" ")) }).await?;

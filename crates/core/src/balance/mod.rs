@@ -23,7 +23,7 @@ mod track;
 
 use std::time::Duration;
 
-pub use onecron_protocol::lease::Call;
+pub use onecron_protocol::lease::CallResult;
 pub use rules::{Hash, LeastBusy, Prefer, Random, ResponseTime, RoundRobin, Weighted, key};
 pub use track::{Track, note_call, note_probe};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Candidate, key};
+use super::{CallResult, Candidate, key};
 use crate::{Time, limits};
 
 /// Failures in a row that open the breaker.
@@ -49,7 +49,7 @@ pub fn note_probe(tracks: &mut [Track], key: u64, now: Time) {
 }
 
 /// Without `timed`, only candidates that are failing take up memory.
-pub fn note_call(tracks: &mut Vec<Track>, call: &Call, timed: bool, now: Time) {
+pub fn note_call(tracks: &mut Vec<Track>, call: &CallResult, timed: bool, now: Time) {
     let known = tracks.iter().position(|track| track.key == call.key);
     let mut track = known.map_or(Track { key: call.key, ..Track::default() }, |index| tracks.remove(index));
     if call.ok {

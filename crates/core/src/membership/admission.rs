@@ -4,7 +4,7 @@ use super::{Card, Peer, Roster, other_cluster};
 use crate::{NodeName, Problem, limits, model::Settings};
 
 /// The node that is called.
-pub struct Host<'a> {
+pub struct Callee<'a> {
     pub id: u64,
     pub name: &'a NodeName,
     pub cluster: Option<u64>,
@@ -23,7 +23,7 @@ pub enum Greeting {
     Refuse(Problem),
 }
 
-impl Host<'_> {
+impl Callee<'_> {
     /// The caller names its cluster and whom it means, since an address may have passed to another node.
     pub fn greet(&self, cluster: u64, to: u64, to_name: &NodeName) -> Greeting {
         let is_empty = self.roster.nodes.is_empty();

@@ -5,7 +5,7 @@ mod joining;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use admission::{Greeting, Host};
+pub use admission::{Callee, Greeting};
 pub use joining::{Newcomer, Step};
 use serde::{Deserialize, Serialize};
 

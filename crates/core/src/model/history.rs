@@ -75,7 +75,7 @@ impl Record {
 }
 
 /// Job, whether it is trouble, scheduled instant, and a serial number.
-type Key = (JobId, bool, Time, u64);
+type RecordKey = (JobId, bool, Time, u64);
 
 /// One job's share of the history.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +87,7 @@ struct Shelf {
     /// Records up to this instant may have been dropped.
     forgotten: Option<Time>,
     /// The stretch that the next skip may extend.
-    stretch: Option<Key>,
+    stretch: Option<RecordKey>,
 }
 
 /// When it is full, the job with the most history gives way, so an every-second job cannot push
@@ -95,7 +95,7 @@ struct Shelf {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
     #[serde(deserialize_with = "collected")]
-    records: OrdMap<Key, Arc<Record>>,
+    records: OrdMap<RecordKey, Arc<Record>>,
     #[serde(deserialize_with = "collected")]
     shelves: OrdMap<JobId, Shelf>,
     #[serde(deserialize_with = "collected")]
@@ -134,7 +134,7 @@ impl History {
         let [mut plain, mut trouble] =
             [false, true].map(|trouble| self.shelf(job, trouble, &(Time::MIN..=until)).rev().peekable());
         std::iter::from_fn(move || {
-            let order = |entry: Option<&(&Key, _)>| entry.map(|(key, _)| (key.2, key.3));
+            let order = |entry: Option<&(&RecordKey, _)>| entry.map(|(key, _)| (key.2, key.3));
             let next =
                 if order(plain.peek()) > order(trouble.peek()) { plain.next() } else { trouble.next() };
             next.map(|(_, record)| record)
@@ -155,7 +155,7 @@ impl History {
         job: JobId,
         trouble: bool,
         range: &RangeInclusive<Time>,
-    ) -> impl DoubleEndedIterator<Item = (&'a Key, &'a Arc<Record>)> + use<'a> {
+    ) -> impl DoubleEndedIterator<Item = (&'a RecordKey, &'a Arc<Record>)> + use<'a> {
         self.records.range((job, trouble, *range.start(), 0)..=(job, trouble, *range.end(), u64::MAX))
     }
 
@@ -198,7 +198,7 @@ impl History {
         self.shelves.remove(&job);
     }
 
-    fn insert(&mut self, job: JobId, record: Arc<Record>) -> Key {
+    fn insert(&mut self, job: JobId, record: Arc<Record>) -> RecordKey {
         self.serial += 1;
         let (key, now) = ((job, record.outcome.is_trouble(), record.scheduled, self.serial), record.ended);
         let shelf = self.shelves.entry(job).or_default();
@@ -212,7 +212,7 @@ impl History {
             shelf.swept = now;
             for trouble in [false, true] {
                 let too_old =
-                    |history: &Self, key: &Key| history.records[key].ended < now - limits::HISTORY_AGE;
+                    |history: &Self, key: &RecordKey| history.records[key].ended < now - limits::HISTORY_AGE;
                 while let Some(key) = self.oldest(job, trouble).filter(|key| too_old(self, key)) {
                     own = self.evict(key);
                 }
@@ -233,12 +233,12 @@ impl History {
         key
     }
 
-    fn oldest(&self, job: JobId, trouble: bool) -> Option<Key> {
+    fn oldest(&self, job: JobId, trouble: bool) -> Option<RecordKey> {
         self.shelf(job, trouble, &(Time::MIN..=Time::MAX)).next().map(|(key, _)| *key)
     }
 
     /// Returns the weights that its shelf is left with. The caller brings the shelf's rank up to date.
-    fn evict(&mut self, key: Key) -> [u64; 2] {
+    fn evict(&mut self, key: RecordKey) -> [u64; 2] {
         let (record, shelf) = self.take(key);
         if let Some(record) = record.filter(|record| record.trigger.is_scheduled()) {
             shelf.forgotten = shelf.forgotten.max(Some(record.through));
@@ -246,14 +246,14 @@ impl History {
         shelf.weights
     }
 
-    fn remove(&mut self, key: Key) -> Option<Arc<Record>> {
+    fn remove(&mut self, key: RecordKey) -> Option<Arc<Record>> {
         let (record, shelf) = self.take(key);
         let (record, left) = (record?, shelf.weight());
         self.rerank(key.0, left + record.weight(), left);
         Some(record)
     }
 
-    fn take(&mut self, key: Key) -> (Option<Arc<Record>>, &mut Shelf) {
+    fn take(&mut self, key: RecordKey) -> (Option<Arc<Record>>, &mut Shelf) {
         let (record, shelf) = (self.records.remove(&key), self.shelves.entry(key.0).or_default());
         let weight = record.as_ref().map_or(0, |record| record.weight());
         shelf.weights[usize::from(key.1)] -= weight;

@@ -54,7 +54,7 @@ impl Member {
     }
 
     /// Whether the job is of its kind: for a node those of cron files, for a program its own.
-    pub fn knows(&self, spec: &onecron_schedule::Job) -> bool {
+    pub fn knows(&self, spec: &onecron_schedule::JobSpec) -> bool {
         match &self.serves {
             None => !spec.is_in_process(),
             Some(own) => {
@@ -66,11 +66,11 @@ impl Member {
         }
     }
 
-    pub fn suits(&self, spec: &onecron_schedule::Job) -> bool {
+    pub fn suits(&self, spec: &onecron_schedule::JobSpec) -> bool {
         self.profile.max_running > 0 && self.knows(spec) && self.profile.has_tags(&spec.options().tags)
     }
 
-    pub fn may_run(&self, spec: &onecron_schedule::Job) -> bool {
+    pub fn may_run(&self, spec: &onecron_schedule::JobSpec) -> bool {
         self.takes_work() && self.suits(spec)
     }
 

@@ -37,6 +37,6 @@ pub struct Run {
 }
 
 /// Whether claiming a task opens rows for its parts and runs nothing.
-pub(crate) fn splits(task: &Task, spec: &onecron_schedule::Job) -> bool {
+pub(crate) fn splits(task: &Task, spec: &onecron_schedule::JobSpec) -> bool {
     task.part == Part::Whole && (spec.options().shards.is_some() || spec.runs_everywhere())
 }

@@ -28,7 +28,7 @@ use crate::{
 /// What only the node itself knows.
 pub trait Host {
     /// What the machine lacks for a job, as in "has no user `app`".
-    fn cannot_run(&self, spec: &schedule::Job) -> Option<String>;
+    fn cannot_run(&self, spec: &schedule::JobSpec) -> Option<String>;
 
     /// Whether cluster time is only a guess, and so may jump.
     fn guesses_time(&self) -> bool {
@@ -50,7 +50,7 @@ pub struct Order {
 #[derive(Debug, Clone)]
 pub struct Claim {
     pub name: JobName,
-    pub spec: schedule::Job,
+    pub spec: schedule::JobSpec,
     pub task: Task,
     pub good_until: Time,
     /// Its turn in the job's placement rule, which also picks an HTTP job's upstream.
@@ -58,7 +58,7 @@ pub struct Claim {
 }
 
 /// The rows that wait for one resource, in the order of their priorities.
-type Line = BTreeSet<((bool, WorkId), Key)>;
+type WaitingRows = BTreeSet<((bool, WorkId), Key)>;
 
 /// Since when this node has been waiting for its turn to act, and its place.
 #[derive(Clone, Copy)]
@@ -74,7 +74,7 @@ struct InFlight {
 }
 
 /// An order's answer, which the replica may not show yet.
-struct Answer {
+struct UnseenAnswer {
     key: Key,
     revision: u64,
     /// When to look at the key again.
@@ -93,13 +93,13 @@ pub struct Scheduler {
     foreign: FxHashSet<JobId>,
     turns: FxHashMap<Key, Turn>,
     in_flight: FxHashMap<Key, InFlight>,
-    answers: Vec<Answer>,
+    answers: Vec<UnseenAnswer>,
     /// The most orders in flight. What is due beyond that waits here, oldest first, where it costs nothing.
     window: usize,
     /// When the window was last full.
     saturated: Time,
     claimed_room: u32,
-    lines: BTreeMap<Resource, Line>,
+    lines: BTreeMap<Resource, WaitingRows>,
     parked: BTreeMap<Key, (Resource, (bool, WorkId))>,
     /// Taken out of a group's line, and expected to use a slot of it.
     called: BTreeMap<Key, String>,
@@ -179,7 +179,7 @@ impl Scheduler {
         // The pause keeps a node that disagrees with the leader about the time from asking in a loop.
         let again = if refused { now + Duration::from_millis(10) } else { Time::MIN };
         if self.in_flight.get_mut(&key).is_some_and(|order| !std::mem::replace(&mut order.answered, true)) {
-            self.answers.push(Answer { key, revision, again });
+            self.answers.push(UnseenAnswer { key, revision, again });
         }
     }
 
@@ -206,7 +206,7 @@ impl Scheduler {
         let room = state.members.get(&self.me).map_or(0, |member| member.profile.max_running as usize);
         self.window = room.clamp(Self::WINDOW.0, Self::WINDOW.1);
         let shown = self.answers.extract_if(.., |answer| answer.revision <= state.revision);
-        for Answer { key, again, .. } in shown.collect::<Vec<_>>() {
+        for UnseenAnswer { key, again, .. } in shown.collect::<Vec<_>>() {
             self.claimed_room -= u32::from(self.in_flight.remove(&key).is_some_and(|order| order.takes_room));
             self.called.remove(&key);
             if again > now {

@@ -60,14 +60,14 @@ pub(super) struct Planner<'a> {
     pub(super) tally: &'a Tally,
     /// Slots of this node that are neither in use nor claimed.
     pub(super) room: u32,
-    pub(super) parked: &'a BTreeMap<Resource, super::Line>,
+    pub(super) parked: &'a BTreeMap<Resource, super::WaitingRows>,
 }
 
 /// A job being planned.
 struct Subject<'a> {
     id: JobId,
     job: &'a Job,
-    spec: schedule::Job,
+    spec: schedule::JobSpec,
     timeline: Timeline,
 }
 
@@ -295,7 +295,13 @@ impl Planner<'_> {
 
     /// When another run that must not overlap this one could first start. If this node is cut off, it
     /// has to kill the run by then.
-    fn first_rival(&self, job: &Job, spec: &schedule::Job, timeline: &Timeline, task: &Task) -> Option<Time> {
+    fn first_rival(
+        &self,
+        job: &Job,
+        spec: &schedule::JobSpec,
+        timeline: &Timeline,
+        task: &Task,
+    ) -> Option<Time> {
         let options = spec.options();
         let may_overlap = options.overlap == Overlap::Allow && !task.trigger.is_backfill();
         let is_own_copy = task.part.node().is_some();

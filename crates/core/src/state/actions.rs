@@ -9,7 +9,7 @@ use super::{Apply, Event, remember};
 use crate::{
     JobName, NodeName, Problem, Time,
     model::{JobId, Reason, Scope, TokenDigest},
-    request::{Denial, Effect, FileChange, Operation},
+    request::{Denial, Effect, FileChange, SignedAction},
     span,
 };
 
@@ -170,7 +170,7 @@ pub(super) fn without_words(answer: &Result<Effect, Denial>) -> Result<Effect, D
 }
 
 impl Apply<'_> {
-    pub(super) fn operate(&mut self, operation: &Operation) -> Result<Effect, Denial> {
+    pub(super) fn operate(&mut self, operation: &SignedAction) -> Result<Effect, Denial> {
         match self.state.answers.iter().find(|(id, _)| *id == operation.id) {
             Some((_, Ok(effect))) => return Ok(effect.clone()),
             Some((_, Err(_))) => return Err(self.deny_again(operation)),
@@ -183,13 +183,13 @@ impl Apply<'_> {
     }
 
     /// Finds the words for a denial by trying the operation on a copy of the state.
-    fn deny_again(&self, operation: &Operation) -> Denial {
+    fn deny_again(&self, operation: &SignedAction) -> Denial {
         let mut trial = Apply { state: &mut self.state.clone(), events: &mut Vec::new(), now: self.now };
         let no_longer = || Problem::new("it was refused when it was first sent", "send it anew").into();
         trial.act(operation).err().unwrap_or_else(no_longer)
     }
 
-    fn act(&mut self, Operation { by, action, .. }: &Operation) -> Result<Effect, Denial> {
+    fn act(&mut self, SignedAction { by, action, .. }: &SignedAction) -> Result<Effect, Denial> {
         let (effect, deed) = self.carry_out(by, action)?;
         if let Some(deed) = deed {
             let job = action.job().and_then(|id| self.state.job(id)).map(|job| job.name.clone());

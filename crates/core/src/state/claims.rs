@@ -22,7 +22,7 @@ pub(super) struct Claimant<'a> {
 
 impl Apply<'_> {
     /// Checks that a firing is the next one behind the job's fence, and due.
-    fn at_fence(&self, firing: &AtFence, due: Time) -> Result<(&Job, schedule::Job), Refusal> {
+    fn at_fence(&self, firing: &AtFence, due: Time) -> Result<(&Job, schedule::JobSpec), Refusal> {
         let (job, spec) = self.state.live(firing.job).ok_or(Refusal::Outdated)?;
         if firing.at <= job.fence {
             Err(Refusal::AlreadyRan)
@@ -144,7 +144,7 @@ impl Apply<'_> {
     }
 
     /// Whether the claimant may run a task, and there is room for it.
-    fn admits(&self, by: Claimant, spec: &schedule::Job, task: &Task) -> Result<(), Refusal> {
+    fn admits(&self, by: Claimant, spec: &schedule::JobSpec, task: &Task) -> Result<(), Refusal> {
         if splits(task, spec) {
             return Ok(());
         }
@@ -157,7 +157,7 @@ impl Apply<'_> {
     }
 
     /// Grants a task that has passed every check, or splits it into its parts.
-    fn start(&mut self, by: Claimant, spec: &schedule::Job, task: Task, terms: &Terms) -> Reply {
+    fn start(&mut self, by: Claimant, spec: &schedule::JobSpec, task: Task, terms: &Terms) -> Reply {
         let (now, options) = (self.now, spec.options());
         self.edit(task.job, |job| {
             job.stranded = None;

@@ -76,8 +76,11 @@ impl Apply<'_> {
         // An upstream that failed says nothing about the node that called it.
         let judges_node = ending.calls.is_empty()
             && matches!(ending.outcome, Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut);
-        let on_node =
-            balance::Call { key: balance::key(&run.node), ok: ending.outcome == Outcome::Succeeded, took };
+        let on_node = balance::CallResult {
+            key: balance::key(&run.node),
+            ok: ending.outcome == Outcome::Succeeded,
+            took,
+        };
         self.edit(run.task.job, |job| {
             for call in ending.calls.iter().chain(judges_node.then_some(&on_node)) {
                 balance::note_call(&mut job.tracks, call, timed, now);

@@ -29,8 +29,8 @@ pub(crate) fn field_count(name: &str, variant: Option<u32>) -> Option<usize> {
     Some(match (name, variant) {
         ("Group" | "Outage" | "Peer" | "Settings" | "Stamped", None) => 2,
         (
-            "Call" | "Epoch" | "File" | "FileChange" | "Grant" | "Operation" | "Problem" | "Serves" | "Terms"
-            | "Waiter" | "Work",
+            "CallResult" | "Epoch" | "File" | "FileChange" | "Grant" | "SignedAction" | "Problem" | "Serves"
+            | "Terms" | "Waiter" | "Work",
             None,
         ) => 3,
         (

@@ -97,7 +97,7 @@ impl Apply<'_> {
     }
 
     /// Returns the job of each new line.
-    fn replace_jobs(&mut self, old: &[(JobId, schedule::Job)], new: &[schedule::Job]) -> Vec<JobId> {
+    fn replace_jobs(&mut self, old: &[(JobId, schedule::JobSpec)], new: &[schedule::JobSpec]) -> Vec<JobId> {
         let pairs = matching::pair(old, new);
         let continued: BTreeSet<_> = pairs.iter().flatten().collect();
         for (index, (id, spec)) in old.iter().enumerate() {
@@ -140,7 +140,7 @@ impl Apply<'_> {
 
     /// The line's name, numbered if the same unnamed line stands in another file. Also returns the
     /// removed job that last had it.
-    fn free_name(&self, spec: &schedule::Job) -> (JobName, Option<JobId>) {
+    fn free_name(&self, spec: &schedule::JobSpec) -> (JobName, Option<JobId>) {
         let mut name = spec.name.clone();
         for n in 2.. {
             match self.state.names.get(&name) {
@@ -152,7 +152,7 @@ impl Apply<'_> {
     }
 
     /// A removed job that comes back under its name gets its lock and history back.
-    fn add_job(&mut self, spec: &schedule::Job, source: Option<(u64, u32)>) -> JobId {
+    fn add_job(&mut self, spec: &schedule::JobSpec, source: Option<(u64, u32)>) -> JobId {
         let (name, removed) = self.free_name(spec);
         let id = removed.unwrap_or_else(|| {
             let id = JobId(self.next_id());
@@ -177,8 +177,8 @@ impl Apply<'_> {
     fn continue_job(
         &mut self,
         id: JobId,
-        before: &schedule::Job,
-        spec: &schedule::Job,
+        before: &schedule::JobSpec,
+        spec: &schedule::JobSpec,
         source: Option<(u64, u32)>,
     ) -> JobId {
         let renamed = (before.name != spec.name).then(|| self.free_name(spec).0);
@@ -246,7 +246,7 @@ impl Apply<'_> {
     }
 }
 
-fn start_era(job: &mut Job, spec: &schedule::Job, now: Time) {
+fn start_era(job: &mut Job, spec: &schedule::JobSpec, now: Time) {
     if job.eras.last().is_some_and(|last| last.zone != spec.zone) {
         job.wall_fence = None;
     }

@@ -10,22 +10,22 @@ use crate::model::JobId;
 ///
 /// A line continues the job of its name. Failing that, it continues one that differs only in its
 /// name, only in its schedule or only in its command, if there is no second candidate on either side.
-pub(super) fn pair(old: &[(JobId, schedule::Job)], new: &[schedule::Job]) -> Vec<Option<usize>> {
+pub(super) fn pair(old: &[(JobId, schedule::JobSpec)], new: &[schedule::JobSpec]) -> Vec<Option<usize>> {
     let mut pairs = Pairs { old, new, found: vec![None; new.len()], taken: vec![false; old.len()] };
     pairs.by(|job| (&job.file().name, &job.name), |_, _| true);
     pairs.by(|job| &job.name, |_, _| true);
     // All in-process jobs have the same command.
     pairs.by(|job| (&job.schedule, &job.user, &job.command), |_, new| !new.is_in_process());
     // A new `name=` on another command or schedule says that it is another job.
-    let unnamed = |old: &schedule::Job, new: &schedule::Job| !old.named && !new.named;
+    let unnamed = |old: &schedule::JobSpec, new: &schedule::JobSpec| !old.named && !new.named;
     pairs.by(|job| (&job.user, &job.command), unnamed);
     pairs.by(|job| (&job.file().name, &job.schedule), unnamed);
     pairs.found
 }
 
 struct Pairs<'a> {
-    old: &'a [(JobId, schedule::Job)],
-    new: &'a [schedule::Job],
+    old: &'a [(JobId, schedule::JobSpec)],
+    new: &'a [schedule::JobSpec],
     found: Vec<Option<usize>>,
     taken: Vec<bool>,
 }
@@ -34,8 +34,8 @@ impl<'a> Pairs<'a> {
     /// Pairs the jobs not yet paired whose key occurs exactly once on each side.
     fn by<K: Ord>(
         &mut self,
-        key: impl Fn(&'a schedule::Job) -> K,
-        allowed: impl Fn(&schedule::Job, &schedule::Job) -> bool,
+        key: impl Fn(&'a schedule::JobSpec) -> K,
+        allowed: impl Fn(&schedule::JobSpec, &schedule::JobSpec) -> bool,
     ) {
         if !self.taken.contains(&false) {
             return;

@@ -219,12 +219,12 @@ impl State {
     }
 
     /// The jobs that have not been removed, by name.
-    pub fn jobs(&self) -> impl Iterator<Item = (JobId, &Job, schedule::Job)> {
+    pub fn jobs(&self) -> impl Iterator<Item = (JobId, &Job, schedule::JobSpec)> {
         self.names.values().filter_map(|id| self.live(*id).map(|(job, spec)| (*id, job, spec)))
     }
 
     /// A job that has not been removed, with its line.
-    pub fn live(&self, id: JobId) -> Option<(&Job, schedule::Job)> {
+    pub fn live(&self, id: JobId) -> Option<(&Job, schedule::JobSpec)> {
         let job = self.job(id)?;
         let (file, index) = job.source?;
         Some((job, self.files.get(&file)?.source.as_ref()?.job(index)?))
@@ -270,7 +270,7 @@ impl State {
     }
 
     /// Whether the job's lock keeps a task from starting now.
-    pub(crate) fn is_blocked(&self, job: &Job, spec: &schedule::Job, task: &Task) -> bool {
+    pub(crate) fn is_blocked(&self, job: &Job, spec: &schedule::JobSpec, task: &Task) -> bool {
         // A backfill goes in order even where runs may overlap.
         if task.spread.is_some()
             || (spec.options().overlap == schedule::Overlap::Allow && !task.trigger.is_backfill())

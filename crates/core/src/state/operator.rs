@@ -8,7 +8,7 @@ use super::Apply;
 use crate::{NodeName, Problem, Time, limits, model::*, request::Denial};
 
 impl Apply<'_> {
-    fn existing(&self, id: JobId) -> Result<(&Job, schedule::Job), Problem> {
+    fn existing(&self, id: JobId) -> Result<(&Job, schedule::JobSpec), Problem> {
         self.state
             .live(id)
             .ok_or_else(|| Problem::new("the job has been removed", "`onecron jobs` lists the jobs"))

@@ -93,7 +93,7 @@ impl Apply<'_> {
     }
 
     /// Gives each eligible node its own copy of a firing.
-    pub(super) fn copy_to_nodes(&mut self, spec: &schedule::Job, task: &Task) {
+    pub(super) fn copy_to_nodes(&mut self, spec: &schedule::JobSpec, task: &Task) {
         let nodes: Vec<_> = self
             .state
             .members
@@ -110,7 +110,7 @@ impl Apply<'_> {
     }
 
     /// Queues a task that does not pass the fence, as the job's overlap policy says.
-    pub(super) fn request_run(&mut self, spec: &schedule::Job, task: Task) {
+    pub(super) fn request_run(&mut self, spec: &schedule::JobSpec, task: Task) {
         let holder = self.state.job(task.job).and_then(|job| {
             let (token, run) =
                 self.state.holder(job, &task.part).filter(|_| self.state.is_blocked(job, spec, &task))?;

@@ -52,7 +52,7 @@ impl State {
     fn jobs_like(&self, text: &str, search: Search) -> Vec<&JobName> {
         let wanted = text.to_lowercase();
         let has = |whole: &str| !wanted.is_empty() && whole.to_lowercase().contains(&wanted);
-        let names_where = |matches: &dyn Fn(&Job, &schedule::Job) -> bool| {
+        let names_where = |matches: &dyn Fn(&Job, &schedule::JobSpec) -> bool| {
             Vec::from_iter(
                 self.jobs().filter(|(_, job, spec)| matches(job, spec)).map(|(_, job, _)| &job.name),
             )

@@ -39,7 +39,7 @@ impl View<'_> {
         records.take(count).map(recent).collect()
     }
 
-    fn job(&mut self, id: JobId, job: &Job, spec: &schedule::Job) -> JobView {
+    fn job(&mut self, id: JobId, job: &Job, spec: &schedule::JobSpec) -> JobView {
         let pause = job.pause_at(self.now);
         let last = self.state.history.newest(id, Time::MAX).next();
         let cluster_zone = self.state.settings().map_or("UTC", |settings| &settings.timezone);

@@ -63,7 +63,7 @@ struct Story<'a> {
     id: JobId,
     job: &'a Job,
     /// `None` for a removed job.
-    spec: Option<schedule::Job>,
+    spec: Option<schedule::JobSpec>,
     timeline: Timeline,
     zone: Zone,
     lines: Vec<String>,

@@ -86,7 +86,7 @@ fn a_repeated_batch_gets_the_same_answer_while_its_token_holds() {
 #[test]
 fn a_repeated_operation_is_applied_once() {
     let mut rig = Rig::new("# onecron: name=job overlap=allow\n@daily true\n");
-    let run = Request::Operate(Operation { id: 999, by: "me".into(), action: Action::Run(rig.id("job")) });
+    let run = Request::Operate(SignedAction { id: 999, by: "me".into(), action: Action::Run(rig.id("job")) });
     assert_eq!(rig.apply(run.clone()), rig.apply(run));
     assert_eq!(rig.state.job(rig.id("job")).unwrap().queue.len(), 1);
 }

@@ -59,7 +59,7 @@ impl Rig {
 
     pub fn act(&mut self, action: Action) -> Result<Effect, Denial> {
         let Response::Operated(result) =
-            self.apply(Request::Operate(Operation { id: self.state.revision(), by: "me".into(), action }))
+            self.apply(Request::Operate(SignedAction { id: self.state.revision(), by: "me".into(), action }))
         else {
             panic!()
         };

@@ -17,7 +17,7 @@ use crate::rig::{Rig, at};
 struct Machines(BTreeMap<Token, (usize, JobId, Time, Time)>);
 
 impl Host for Machines {
-    fn cannot_run(&self, _: &onecron_schedule::Job) -> Option<String> {
+    fn cannot_run(&self, _: &onecron_schedule::JobSpec) -> Option<String> {
         None
     }
 

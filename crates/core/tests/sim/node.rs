@@ -76,7 +76,7 @@ struct Machine<'a> {
 }
 
 impl Host for Machine<'_> {
-    fn cannot_run(&self, _: &onecron_schedule::Job) -> Option<String> {
+    fn cannot_run(&self, _: &onecron_schedule::JobSpec) -> Option<String> {
         self.knows_it_is_unfit.then(|| Handicap::StalledDisk.to_string())
     }
 

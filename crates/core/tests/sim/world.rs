@@ -146,7 +146,7 @@ fn job_set() -> Request {
         .concat();
     let file = Some(sections(&text).unwrap()[0].parse("jobs", FileKind::User, &NoHost).unwrap());
     let action = Action::SetFiles(vec![FileChange { name: "jobs".into(), file, origin: Origin::Operator }]);
-    Request::Operate(Operation { id: 0, by: "me".into(), action })
+    Request::Operate(SignedAction { id: 0, by: "me".into(), action })
 }
 
 impl World {

@@ -81,7 +81,7 @@ impl LocalHost {
     }
 
     /// What the machine lacks for a job.
-    pub(crate) fn lacks(&self, spec: &schedule::Job) -> Option<String> {
+    pub(crate) fn lacks(&self, spec: &schedule::JobSpec) -> Option<String> {
         if spec.options().kind == JobType::Http && spec.options().each.is_none() {
             return None;
         }
@@ -103,7 +103,7 @@ impl schedule::Host for LocalHost {
     }
 }
 
-pub fn shell(spec: &schedule::Job) -> &str {
+pub fn shell(spec: &schedule::JobSpec) -> &str {
     spec.var("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh")
 }
 

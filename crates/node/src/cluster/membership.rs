@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use onecron_core::{
     NodeName, Problem,
     clock::Reading,
-    membership::{Absence, Card, Greeting, Host, Newcomer, Peer, Roster, Seeds, Step, can_spare},
+    membership::{Absence, Callee, Card, Greeting, Newcomer, Peer, Roster, Seeds, Step, can_spare},
     model::Epoch,
 };
 use onecron_protocol::Error;
@@ -99,7 +99,7 @@ impl Cluster {
         from_address: &str,
     ) -> Result<(), Problem> {
         let roster = self.consensus.roster();
-        match self.as_host(&roster).greet(cluster_id, to, to_name) {
+        match self.as_callee(&roster).greet(cluster_id, to, to_name) {
             Greeting::Welcome => Ok(()),
             Greeting::EnterCluster => self.enter_cluster(cluster_id),
             Greeting::FormerPeer(problem) => {
@@ -110,9 +110,9 @@ impl Cluster {
         }
     }
 
-    fn as_host<'a>(&'a self, roster: &'a Roster) -> Host<'a> {
+    fn as_callee<'a>(&'a self, roster: &'a Roster) -> Callee<'a> {
         let cluster_id = *self.peers.cluster.lock();
-        Host { id: self.id, name: &self.name, cluster: cluster_id, dry_run: self.admission.dry_run, roster }
+        Callee { id: self.id, name: &self.name, cluster: cluster_id, dry_run: self.admission.dry_run, roster }
     }
 
     fn enter_cluster(&self, cluster_id: u64) -> Result<(), Problem> {
@@ -229,7 +229,7 @@ pub async fn admit(cluster: &Cluster, card: &Card) -> Result<(), Error> {
         cluster.consensus.set_node(cluster.id, cluster.card().peer()).await?;
     }
     let roster = cluster.consensus.roster();
-    if let Some((id, peer)) = cluster.as_host(&roster).admit(card)? {
+    if let Some((id, peer)) = cluster.as_callee(&roster).admit(card)? {
         if answers(cluster, id, peer).await {
             let message = format!("a node named {} is already running, at {}", card.name, peer.address);
             return Err(Problem::new(message, "give each node its own --name").into());

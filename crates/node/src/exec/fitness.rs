@@ -3,7 +3,7 @@
 use std::{fs::File, io, os::unix::fs::FileExt, path::Path, sync::Arc, time::Duration};
 
 use onecron_core::{
-    fitness::{Findings, Part},
+    fitness::{Findings, Probed},
     model::Handicap,
 };
 use onecron_link::Uptime;
@@ -27,11 +27,11 @@ impl Fitness {
         self.0.lock().handicap(Uptime::now().0)
     }
 
-    pub fn asked(&self, part: Part) {
+    pub fn asked(&self, part: Probed) {
         self.0.lock().asked(part, Uptime::now().0);
     }
 
-    pub fn found(&self, part: Part, handicap: Option<Handicap>) {
+    pub fn found(&self, part: Probed, handicap: Option<Handicap>) {
         self.0.lock().found(part, handicap);
     }
 
@@ -48,8 +48,8 @@ impl Fitness {
             spawn_blocking(move || {
                 // An earlier probe may still be waiting for the disk.
                 if let Some(file) = file.try_lock() {
-                    fitness.asked(Part::Disk);
-                    fitness.found(Part::Disk, probe(&file, &data));
+                    fitness.asked(Probed::Disk);
+                    fitness.found(Probed::Disk, probe(&file, &data));
                 }
             });
             sleep(PROBE_PAUSE).await;

@@ -1,10 +1,10 @@
 //! Things in a valid job that probably do not do what their author meant on a cluster.
 
-use super::{Host, Job, JobType};
+use super::{Host, JobSpec, JobType};
 use crate::Problem;
 
 /// Warnings about one job.
-pub fn advise(job: &Job, host: &dyn Host) -> Vec<Problem> {
+pub fn advise(job: &JobSpec, host: &dyn Host) -> Vec<Problem> {
     let mut advice = Vec::new();
     let mut warn = |message: String, hint: &str| advice.push(Problem::new(message, hint).at(job.line));
     if let Some(user) = job.user.as_deref().filter(|user| !host.has_user(user)) {

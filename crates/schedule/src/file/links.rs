@@ -5,13 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use super::{CronFile, Job};
+use super::{CronFile, JobSpec};
 use crate::{Problem, limits, nearest};
 
 /// Checks names, `after` chains, groups and size across the files of a job set.
 pub fn check_links<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Vec<Problem> {
     let files: Vec<_> = files.into_iter().collect();
-    let jobs: Vec<Job> = files.iter().flat_map(|file| file.jobs()).collect();
+    let jobs: Vec<JobSpec> = files.iter().flat_map(|file| file.jobs()).collect();
     if jobs.len() > limits::JOBS
         || files.iter().map(|file| file.text.len()).sum::<usize>() > limits::FILE_BYTES
     {
@@ -20,12 +20,12 @@ pub fn check_links<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Ve
         return vec![Problem::new("the job set is too large", hint)];
     }
     let mut problems = Vec::new();
-    let mut report = |job: &Job, message: String, hint: String| {
+    let mut report = |job: &JobSpec, message: String, hint: String| {
         problems.push(Problem::new(message, hint).at(job.line).in_file(&job.file().name));
     };
-    let place = |job: &Job| format!("{}:{}", job.file().name, job.line);
+    let place = |job: &JobSpec| format!("{}:{}", job.file().name, job.line);
 
-    let mut by_name: BTreeMap<&str, &Job> = BTreeMap::new();
+    let mut by_name: BTreeMap<&str, &JobSpec> = BTreeMap::new();
     let mut groups = BTreeMap::new();
     for job in &jobs {
         if let Some(other) = by_name.insert(&job.name, job).filter(|other| other.named || job.named) {

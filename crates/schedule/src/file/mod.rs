@@ -84,23 +84,23 @@ impl CronFile {
         &self.lines
     }
 
-    pub fn job(self: &Arc<Self>, index: u32) -> Option<Job> {
-        ((index as usize) < self.lines.len()).then(|| Job { file: self.clone(), index })
+    pub fn job(self: &Arc<Self>, index: u32) -> Option<JobSpec> {
+        ((index as usize) < self.lines.len()).then(|| JobSpec { file: self.clone(), index })
     }
 
-    pub fn jobs(self: &Arc<Self>) -> impl Iterator<Item = Job> + '_ {
+    pub fn jobs(self: &Arc<Self>) -> impl Iterator<Item = JobSpec> + '_ {
         (0..self.lines.len() as u32).filter_map(|index| self.job(index))
     }
 }
 
 /// One job of a file, cheap to clone.
 #[derive(Debug, Clone)]
-pub struct Job {
+pub struct JobSpec {
     file: Arc<CronFile>,
     index: u32,
 }
 
-impl std::ops::Deref for Job {
+impl std::ops::Deref for JobSpec {
     type Target = JobLine;
 
     fn deref(&self) -> &JobLine {
@@ -108,7 +108,7 @@ impl std::ops::Deref for Job {
     }
 }
 
-impl Job {
+impl JobSpec {
     pub fn file(&self) -> &Arc<CronFile> {
         &self.file
     }

@@ -8,7 +8,7 @@ use onecron_core::{
 use onecron_protocol::{Error, JobId, Problem, check_name, operation::*};
 use onecron_schedule::PROGRAM_PREFIX;
 
-use super::{Asked, Outcome, Table};
+use super::{Asked, Handled, Table};
 use crate::cluster::leader::LeaderCall;
 
 pub fn add(table: &mut impl Table) {
@@ -33,7 +33,7 @@ pub fn add(table: &mut impl Table) {
 async fn change(
     asked: &Asked,
     decide: impl FnOnce(&State) -> Result<(Option<JobId>, Action), Error>,
-) -> Outcome<Changed> {
+) -> Handled<Changed> {
     let cluster = &asked.node.cluster;
     let state = cluster.current().await?;
     let (meant, action) = decide(&state)?;
@@ -47,7 +47,7 @@ async fn change(
     Ok(Seen::of(Changed { job, count, scheduled }))
 }
 
-async fn change_job(asked: &Asked, name: &str, action: impl FnOnce(JobId) -> Action) -> Outcome<Changed> {
+async fn change_job(asked: &Asked, name: &str, action: impl FnOnce(JobId) -> Action) -> Handled<Changed> {
     let decide = |state: &State| {
         let job = state.find_job(name).map_err(Error::NotFound)?;
         Ok((Some(job), action(job)))
@@ -55,24 +55,24 @@ async fn change_job(asked: &Asked, name: &str, action: impl FnOnce(JobId) -> Act
     change(asked, decide).await
 }
 
-async fn run_job(asked: Asked, request: RunJob) -> Outcome<Changed> {
+async fn run_job(asked: Asked, request: RunJob) -> Handled<Changed> {
     change_job(&asked, &request.job, Action::Run).await
 }
 
-async fn kill_job(asked: Asked, request: KillJob) -> Outcome<Changed> {
+async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
     change_job(&asked, &request.job, Action::Kill).await
 }
 
-async fn resume_job(asked: Asked, request: ResumeJob) -> Outcome<Changed> {
+async fn resume_job(asked: Asked, request: ResumeJob) -> Handled<Changed> {
     change_job(&asked, &request.job, |job| Action::Resume { job: Some(job) }).await
 }
 
-async fn pause_job(asked: Asked, request: PauseJob) -> Outcome<Changed> {
+async fn pause_job(asked: Asked, request: PauseJob) -> Handled<Changed> {
     let period = request.period.map(|period| period.0);
     change_job(&asked, &request.job, |job| Action::Pause { job: Some(job), period }).await
 }
 
-async fn backfill_job(asked: Asked, request: BackfillJob) -> Outcome<Changed> {
+async fn backfill_job(asked: Asked, request: BackfillJob) -> Handled<Changed> {
     let decide = |state: &State| {
         let job = state.find_job(&request.job).map_err(Error::NotFound)?;
         let to = request.to.as_deref().unwrap_or("now");
@@ -82,16 +82,16 @@ async fn backfill_job(asked: Asked, request: BackfillJob) -> Outcome<Changed> {
     change(&asked, decide).await
 }
 
-async fn pause_all(asked: Asked, request: PauseAll) -> Outcome<Changed> {
+async fn pause_all(asked: Asked, request: PauseAll) -> Handled<Changed> {
     let period = request.period.map(|period| period.0);
     change(&asked, |_| Ok((None, Action::Pause { job: None, period }))).await
 }
 
-async fn resume_all(asked: Asked, _: ResumeAll) -> Outcome<Changed> {
+async fn resume_all(asked: Asked, _: ResumeAll) -> Handled<Changed> {
     change(&asked, |_| Ok((None, Action::Resume { job: None }))).await
 }
 
-async fn release_lock(asked: Asked, ReleaseLock { name, force }: ReleaseLock) -> Outcome<Changed> {
+async fn release_lock(asked: Asked, ReleaseLock { name, force }: ReleaseLock) -> Handled<Changed> {
     let decide = |state: &State| match state.find_lock(&name).map_err(Error::NotFound)? {
         LockTarget::Job(job) => Ok((Some(job), Action::Release { job, force })),
         LockTarget::Named(name) => Ok((None, Action::ReleaseNamed { name, force })),
@@ -99,7 +99,7 @@ async fn release_lock(asked: Asked, ReleaseLock { name, force }: ReleaseLock) ->
     change(&asked, decide).await
 }
 
-async fn reset_lock(asked: Asked, request: ResetLock) -> Outcome<Changed> {
+async fn reset_lock(asked: Asked, request: ResetLock) -> Handled<Changed> {
     let decide = |state: &State| match state.find_lock(&request.name).map_err(Error::NotFound)? {
         LockTarget::Job(job) => Ok((Some(job), Action::Reset(job))),
         LockTarget::Named(name) => Ok((None, Action::ResetNamed(name))),
@@ -107,15 +107,15 @@ async fn reset_lock(asked: Asked, request: ResetLock) -> Outcome<Changed> {
     change(&asked, decide).await
 }
 
-async fn drain_node(asked: Asked, request: DrainNode) -> Outcome<Changed> {
+async fn drain_node(asked: Asked, request: DrainNode) -> Handled<Changed> {
     set_drained(&asked, &request.node, true).await
 }
 
-async fn resume_node(asked: Asked, request: ResumeNode) -> Outcome<Changed> {
+async fn resume_node(asked: Asked, request: ResumeNode) -> Handled<Changed> {
     set_drained(&asked, &request.node, false).await
 }
 
-async fn set_drained(asked: &Asked, name: &str, drained: bool) -> Outcome<Changed> {
+async fn set_drained(asked: &Asked, name: &str, drained: bool) -> Handled<Changed> {
     let decide = |state: &State| {
         let node = state.find_node(name).map_err(Error::NotFound)?;
         Ok((None, Action::Drain { node, drained }))
@@ -123,7 +123,7 @@ async fn set_drained(asked: &Asked, name: &str, drained: bool) -> Outcome<Change
     change(asked, decide).await
 }
 
-async fn remove_node(asked: Asked, request: RemoveNode) -> Outcome<Changed> {
+async fn remove_node(asked: Asked, request: RemoveNode) -> Handled<Changed> {
     let removal = async move {
         let cluster = &asked.node.cluster;
         let state = cluster.current().await?;
@@ -141,7 +141,7 @@ async fn remove_node(asked: Asked, request: RemoveNode) -> Outcome<Changed> {
     tokio::spawn(removal).await.map_err(Error::unavailable)?
 }
 
-async fn forget_program(asked: Asked, ForgetProgram { program }: ForgetProgram) -> Outcome<Changed> {
+async fn forget_program(asked: Asked, ForgetProgram { program }: ForgetProgram) -> Handled<Changed> {
     let name = format!("{PROGRAM_PREFIX}{}", program.strip_prefix(PROGRAM_PREFIX).unwrap_or(&program));
     let decide = |state: &State| {
         if state.file(&name).is_none() {
@@ -158,7 +158,7 @@ async fn forget_program(asked: Asked, ForgetProgram { program }: ForgetProgram) 
 }
 
 /// Returns the token, of which the cluster keeps only the hash.
-async fn create_token(asked: Asked, CreateToken { name, scopes }: CreateToken) -> Outcome<String> {
+async fn create_token(asked: Asked, CreateToken { name, scopes }: CreateToken) -> Handled<String> {
     check_name("token", &name)?;
     // Never the id of an Idempotency-Key: used again, that would bring a revoked token back.
     let id = asked.call_id;
@@ -181,6 +181,6 @@ async fn create_token(asked: Asked, CreateToken { name, scopes }: CreateToken) -
     Ok(Seen::of(token.expose().to_owned()))
 }
 
-async fn revoke_token(asked: Asked, request: RevokeToken) -> Outcome<Changed> {
+async fn revoke_token(asked: Asked, request: RevokeToken) -> Handled<Changed> {
     change(&asked, |_| Ok((None, Action::RevokeToken(request.name)))).await
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use onecron_core::{
     Problem, State,
     model::Scope,
-    request::{Action, FileChange, Operation, Origin, Request, Response},
+    request::{Action, FileChange, Origin, Request, Response, SignedAction},
     view::{Preview, View},
 };
 use onecron_protocol::{
@@ -14,7 +14,7 @@ use onecron_protocol::{
 };
 use onecron_schedule::{CronFile, FileKind, sections};
 
-use super::{Asked, Outcome, Table};
+use super::{Asked, Handled, Table};
 use crate::{
     api::{Node, access::forbidden},
     base::blocking,
@@ -27,7 +27,7 @@ pub fn add(table: &mut impl Table) {
     table.call(register_program);
 }
 
-async fn plan_program(_: Asked, PlanProgram { program, jobs }: PlanProgram) -> Outcome<ProgramPlan> {
+async fn plan_program(_: Asked, PlanProgram { program, jobs }: PlanProgram) -> Handled<ProgramPlan> {
     let file = blocking(|| CronFile::of_program(&program, &jobs)).map_err(Error::Refused)?;
     let jobs = file.jobs().map(|job| JobPlan {
         name: job.name.clone(),
@@ -37,7 +37,7 @@ async fn plan_program(_: Asked, PlanProgram { program, jobs }: PlanProgram) -> O
     Ok(Seen::of(ProgramPlan { file: file.name.clone(), hash: file.hash, jobs: jobs.collect() }))
 }
 
-async fn register_program(asked: Asked, RegisterProgram { program, jobs }: RegisterProgram) -> Outcome<()> {
+async fn register_program(asked: Asked, RegisterProgram { program, jobs }: RegisterProgram) -> Handled<()> {
     let Asked { node, caller, .. } = &asked;
     let file = blocking(|| CronFile::of_program(&program, &jobs)).map_err(Error::Refused)?;
     // They would have the nodes call any address that the nodes can reach.
@@ -66,7 +66,7 @@ async fn register_program(asked: Asked, RegisterProgram { program, jobs }: Regis
     Ok(Seen::of(()))
 }
 
-async fn apply_file(asked: Asked, mut upload: ApplyFile) -> Outcome<Preview> {
+async fn apply_file(asked: Asked, mut upload: ApplyFile) -> Handled<Preview> {
     let (node, id, by) = (&*asked.node, asked.id, asked.by());
     upload.name = files::name_of(upload.name.as_ref());
     let text = blocking(|| onecron_schedule::decode(upload.text.as_bytes()));
@@ -75,7 +75,7 @@ async fn apply_file(asked: Asked, mut upload: ApplyFile) -> Outcome<Preview> {
     let state = node.cluster.current().await?;
     let (request, preview) = blocking(|| {
         let action = Action::SetFiles(changes(node, &state, &upload).map_err(Error::Refused)?);
-        let request = Request::Operate(Operation { id, by, action });
+        let request = Request::Operate(SignedAction { id, by, action });
         let preview = View::new(&state, node.cluster.clock.now()).preview(&request)?;
         Ok::<_, Error>((request, preview))
     })?;

@@ -15,13 +15,13 @@ use onecron_protocol::{
 use onecron_schedule::check_name;
 use tokio::time::timeout;
 
-use super::{Asked, Outcome};
+use super::{Asked, Handled};
 use crate::api::{
     Node,
     access::{self, Caller},
 };
 
-pub async fn submit(asked: Asked, Submit { request }: Submit) -> Outcome<Response> {
+pub async fn submit(asked: Asked, Submit { request }: Submit) -> Handled<Response> {
     Ok(with_leader(&asked, vet_and_submit(&asked.node, &asked.caller, request).await?))
 }
 
@@ -77,12 +77,12 @@ pub(super) async fn vet_and_submit(
     }
 }
 
-pub async fn renew(asked: Asked, Renew { lease }: Renew) -> Outcome<bool> {
+pub async fn renew(asked: Asked, Renew { lease }: Renew) -> Handled<bool> {
     let goes_on = asked.caller.holds(&asked.node, lease).await? && asked.node.cluster.renew(lease).await?;
     Ok(with_leader(&asked, goes_on))
 }
 
-pub async fn get_news(asked: Asked, GetNews { lease, after }: GetNews) -> Outcome<Vec<(u64, News)>> {
+pub async fn get_news(asked: Asked, GetNews { lease, after }: GetNews) -> Handled<Vec<(u64, News)>> {
     if !asked.caller.holds(&asked.node, lease).await? {
         return Err(Error::unavailable("the lease has ended"));
     }
@@ -90,12 +90,12 @@ pub async fn get_news(asked: Asked, GetNews { lease, after }: GetNews) -> Outcom
     Ok(with_leader(&asked, news.unwrap_or_default()))
 }
 
-pub async fn get_offers(asked: Asked, GetOffers { lease }: GetOffers) -> Outcome<Offers> {
+pub async fn get_offers(asked: Asked, GetOffers { lease }: GetOffers) -> Handled<Offers> {
     asked.caller.holds(&asked.node, lease).await?;
     asked.agent.offers(&asked.node.cluster, lease).await.map(Seen::of)
 }
 
-pub async fn answer_offers(asked: Asked, AnswerOffers { answers }: AnswerOffers) -> Outcome<()> {
+pub async fn answer_offers(asked: Asked, AnswerOffers { answers }: AnswerOffers) -> Handled<()> {
     asked.agent.take_answers(answers);
     Ok(Seen::of(()))
 }

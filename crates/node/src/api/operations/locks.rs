@@ -15,14 +15,14 @@ use onecron_protocol::{
     operation::{AcquireLock, FreeLock, Held, KeepLock, LOCK, Seen},
 };
 
-use super::{Asked, Outcome, leases::vet_and_submit};
+use super::{Asked, Handled, leases::vet_and_submit};
 use crate::api::{Node, access::Caller};
 
 const DEFAULT_TERM: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(3_600);
 
 /// If the caller hangs up, the session is dropped, which closes the lease.
-pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Outcome<Held> {
+pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Handled<Held> {
     let arrived = Uptime::now();
     check_name("lock", &request.name)?;
     let term = request.lease.map_or(DEFAULT_TERM, |term| term.0);
@@ -47,7 +47,7 @@ pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Outcome<Held> {
 }
 
 /// A lock that an operator has asked for is not renewed, and so runs out.
-pub async fn keep_lock(asked: Asked, request: KeepLock) -> Outcome<Held> {
+pub async fn keep_lock(asked: Asked, request: KeepLock) -> Handled<Held> {
     let (cluster, lease) = (&asked.node.cluster, own_lease(&asked, &request.lease).await?);
     let state = cluster.current().await?;
     let token = state.wanted_lock_of(lease).ok_or_else(ended)?;
@@ -59,7 +59,7 @@ pub async fn keep_lock(asked: Asked, request: KeepLock) -> Outcome<Held> {
     Ok(Seen::of(Held { token, lease, safe_for_ms: (term - margin(term)).as_millis() as u64 }))
 }
 
-pub async fn free_lock(asked: Asked, request: FreeLock) -> Outcome<()> {
+pub async fn free_lock(asked: Asked, request: FreeLock) -> Handled<()> {
     let lease = own_lease(&asked, &request.lease).await?;
     asked.node.cluster.submit(Request::Close(lease).into()).await?;
     Ok(Seen::of(()))

@@ -41,20 +41,20 @@ impl Asked {
     }
 }
 
-pub type Outcome<T> = Result<Seen<T>, Error>;
+pub type Handled<T> = Result<Seen<T>, Error>;
 
-/// An `async fn(Asked, O) -> Outcome<O::Reply>`.
+/// An `async fn(Asked, O) -> Handled<O::Reply>`.
 pub trait Handler<O: Operation>: Copy + Send + Sync + 'static {
-    fn handle(self, asked: Asked, request: O) -> impl Future<Output = Outcome<O::Reply>> + Send;
+    fn handle(self, asked: Asked, request: O) -> impl Future<Output = Handled<O::Reply>> + Send;
 }
 
 impl<O, H, F> Handler<O> for H
 where
     O: Operation,
     H: Fn(Asked, O) -> F + Copy + Send + Sync + 'static,
-    F: Future<Output = Outcome<O::Reply>> + Send,
+    F: Future<Output = Handled<O::Reply>> + Send,
 {
-    fn handle(self, asked: Asked, request: O) -> impl Future<Output = Outcome<O::Reply>> + Send {
+    fn handle(self, asked: Asked, request: O) -> impl Future<Output = Handled<O::Reply>> + Send {
         self(asked, request)
     }
 }

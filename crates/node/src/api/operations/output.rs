@@ -9,7 +9,7 @@ use onecron_protocol::{
 };
 
 use super::{
-    Asked, Outcome, Table,
+    Asked, Handled, Table,
     look::{find_job, look},
 };
 use crate::{
@@ -23,7 +23,7 @@ pub fn add(table: &mut impl Table) {
     table.call(read_output);
 }
 
-async fn find_run(asked: Asked, request: FindRun) -> Outcome<Option<FoundRun>> {
+async fn find_run(asked: Asked, request: FindRun) -> Handled<Option<FoundRun>> {
     let find = |view: &mut View| {
         let job = find_job(view, &request.job)?;
         let Some(record) = view.find_run(job, request.token) else { return Ok(None) };
@@ -32,11 +32,11 @@ async fn find_run(asked: Asked, request: FindRun) -> Outcome<Option<FoundRun>> {
     look(&asked.node, find).await
 }
 
-async fn read_output(asked: Asked, request: ReadOutput) -> Outcome<Output> {
+async fn read_output(asked: Asked, request: ReadOutput) -> Handled<Output> {
     fetch_output(&asked.node, &request.node, request.token, request.offset).await.map(Seen::of)
 }
 
-async fn get_output(asked: Asked, GetOutput { job, run, offset }: GetOutput) -> Outcome<OutputPiece> {
+async fn get_output(asked: Asked, GetOutput { job, run, offset }: GetOutput) -> Handled<OutputPiece> {
     let node = asked.node.clone();
     let Seen { data: found, stale, .. } = find_run(asked, FindRun { job, token: run.map(Token) }).await?;
     let no_run = || Error::NotFound(Problem::new("there is no such run on record", "/v1/runs lists them"));

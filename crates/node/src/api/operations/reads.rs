@@ -12,7 +12,7 @@ use onecron_protocol::{
 use onecron_schedule::{Schedule, Zone};
 
 use super::{
-    Asked, Outcome, Table,
+    Asked, Handled, Table,
     look::{find_job, look},
     status,
 };
@@ -62,7 +62,7 @@ fn paged<T>(mut seen: Seen<Vec<(String, T)>>, size: usize) -> Seen<Vec<T>> {
     seen.map(|rows| rows.into_iter().take(size).map(|(_, row)| row).collect())
 }
 
-async fn list_jobs(asked: Asked, request: ListJobs) -> Outcome<Vec<JobRow>> {
+async fn list_jobs(asked: Asked, request: ListJobs) -> Handled<Vec<JobRow>> {
     let size = page_size(request.limit)?;
     let recent = request.recent.unwrap_or(RECENT).min(RECENT);
     let after = request.after.unwrap_or_default();
@@ -75,7 +75,7 @@ async fn list_jobs(asked: Asked, request: ListJobs) -> Outcome<Vec<JobRow>> {
     Ok(paged(look(&asked.node, rows).await?, size))
 }
 
-async fn list_runs(asked: Asked, request: ListRuns) -> Outcome<Vec<RunView>> {
+async fn list_runs(asked: Asked, request: ListRuns) -> Handled<Vec<RunView>> {
     let size = page_size(request.limit)?;
     let before = request.after.as_deref().map(parse_cursor).transpose()?;
     let which = if request.going { Which::Going } else { Which::All };
@@ -94,7 +94,7 @@ fn parse_cursor(text: &str) -> Result<Cursor, Problem> {
     cursor.ok_or_else(|| Problem::new("`after` is not a cursor", "pass what `next` held"))
 }
 
-async fn latest_runs(asked: Asked, request: LatestRuns) -> Outcome<Vec<RunView>> {
+async fn latest_runs(asked: Asked, request: LatestRuns) -> Handled<Vec<RunView>> {
     let runs = |view: &mut View| {
         let job = request.job.map(|name| find_job(view, &name)).transpose()?;
         Ok(view.runs(job, request.limit as usize))
@@ -102,7 +102,7 @@ async fn latest_runs(asked: Asked, request: LatestRuns) -> Outcome<Vec<RunView>>
     look(&asked.node, runs).await
 }
 
-async fn get_firing(asked: Asked, request: GetFiring) -> Outcome<FiringRuns> {
+async fn get_firing(asked: Asked, request: GetFiring) -> Handled<FiringRuns> {
     let firing = |view: &mut View| {
         let (runs, open) = view.firing(find_job(view, &request.job)?, request.scheduled);
         Ok(FiringRuns { runs, open })
@@ -110,17 +110,17 @@ async fn get_firing(asked: Asked, request: GetFiring) -> Outcome<FiringRuns> {
     look(&asked.node, firing).await
 }
 
-async fn explain_firing(asked: Asked, request: ExplainFiring) -> Outcome<Why> {
+async fn explain_firing(asked: Asked, request: ExplainFiring) -> Handled<Why> {
     let why = |view: &mut View| Ok(view.why(find_job(view, &request.job)?, request.time.as_deref())?);
     look(&asked.node, why).await
 }
 
-async fn get_audit(asked: Asked, request: GetAudit) -> Outcome<Audit> {
+async fn get_audit(asked: Asked, request: GetAudit) -> Handled<Audit> {
     let period = request.since.map_or(Duration::from_secs(86_400), |since| since.0);
     look(&asked.node, |view| Ok(view.audit(period))).await
 }
 
-async fn list_locks(asked: Asked, request: ListLocks) -> Outcome<Vec<LockView>> {
+async fn list_locks(asked: Asked, request: ListLocks) -> Handled<Vec<LockView>> {
     let size = page_size(request.limit)?;
     let after = request.after.unwrap_or_default();
 
@@ -131,16 +131,16 @@ async fn list_locks(asked: Asked, request: ListLocks) -> Outcome<Vec<LockView>> 
     Ok(paged(look(&asked.node, rows).await?, size))
 }
 
-async fn get_lock(asked: Asked, request: GetLock) -> Outcome<LockView> {
+async fn get_lock(asked: Asked, request: GetLock) -> Handled<LockView> {
     look(&asked.node, |view| view.lock(&request.name).map_err(Error::NotFound)).await
 }
 
-async fn check_fence(asked: Asked, request: CheckFence) -> Outcome<bool> {
+async fn check_fence(asked: Asked, request: CheckFence) -> Handled<bool> {
     let state = asked.node.cluster.current().await?;
     Ok(Seen::of(state.is_held_by(&request.name, Token(request.token))))
 }
 
-async fn list_next_firings(asked: Asked, request: ListNextFirings) -> Outcome<Vec<Time>> {
+async fn list_next_firings(asked: Asked, request: ListNextFirings) -> Handled<Vec<Time>> {
     let schedule: Schedule = request.expression.parse()?;
     let size = page_size(request.limit)?;
     let zone = request.tz.as_deref().map_or(Ok(Zone::utc()), Zone::named)?;
@@ -154,7 +154,7 @@ async fn list_next_firings(asked: Asked, request: ListNextFirings) -> Outcome<Ve
     look(&asked.node, firings).await
 }
 
-async fn preview_backfill(asked: Asked, request: PreviewBackfill) -> Outcome<Vec<Time>> {
+async fn preview_backfill(asked: Asked, request: PreviewBackfill) -> Handled<Vec<Time>> {
     let firings = |view: &mut View| {
         let job = find_job(view, &request.job)?;
         let all = view.firings(job, &request.from, &request.to)?;
@@ -163,34 +163,34 @@ async fn preview_backfill(asked: Asked, request: PreviewBackfill) -> Outcome<Vec
     look(&asked.node, firings).await
 }
 
-async fn search_job(asked: Asked, request: SearchJob) -> Outcome<JobName> {
+async fn search_job(asked: Asked, request: SearchJob) -> Handled<JobName> {
     let search = if asked.caller.has(Scope::Read) { Search::NamesAndCommands } else { Search::Names };
     let find = |view: &mut View| view.state().search_job(&request.text, search).map_err(Error::NotFound);
     look(&asked.node, find).await
 }
 
-async fn list_scopes(asked: Asked, _: ListScopes) -> Outcome<Vec<Scope>> {
+async fn list_scopes(asked: Asked, _: ListScopes) -> Handled<Vec<Scope>> {
     let all = [Scope::Read, Scope::Lock, Scope::Admin].into_iter();
     Ok(Seen::of(all.filter(|scope| asked.caller.has(*scope)).collect()))
 }
 
-async fn export_jobs(asked: Asked, request: ExportJobs) -> Outcome<String> {
+async fn export_jobs(asked: Asked, request: ExportJobs) -> Handled<String> {
     look(&asked.node, |view| view.export(request.file.as_deref()).map_err(Error::NotFound)).await
 }
 
-async fn list_tokens(Asked { node, .. }: Asked, _: ListTokens) -> Outcome<Vec<TokenView>> {
+async fn list_tokens(Asked { node, .. }: Asked, _: ListTokens) -> Handled<Vec<TokenView>> {
     look(&node, |view| Ok(view.state().api_tokens(&node.authorities))).await
 }
 
-async fn get_backup(asked: Asked, _: GetBackup) -> Outcome<Bytes> {
+async fn get_backup(asked: Asked, _: GetBackup) -> Handled<Bytes> {
     look(&asked.node, |view| Ok(backup::encode(view.state()).into())).await
 }
 
-async fn get_authority(asked: Asked, _: GetAuthority) -> Outcome<String> {
+async fn get_authority(asked: Asked, _: GetAuthority) -> Handled<String> {
     Ok(Seen::of(asked.node.config.secret.authorities()?))
 }
 
-async fn get_metrics(Asked { node, .. }: Asked, _: GetMetrics) -> Outcome<String> {
+async fn get_metrics(Asked { node, .. }: Asked, _: GetMetrics) -> Handled<String> {
     let _turn = node.readers.acquire().await;
     Ok(Seen::of(blocking(|| node.metrics.render(&node, &node.cluster.replica.state()))))
 }

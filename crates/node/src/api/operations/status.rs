@@ -15,7 +15,7 @@ use onecron_protocol::{Scope, operation::GetStatus};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Asked, Outcome,
+    Asked, Handled,
     look::{best_state, work_on},
 };
 use crate::{
@@ -66,7 +66,7 @@ impl Report {
     }
 }
 
-pub async fn get_status(Asked { node, caller, .. }: Asked, _: GetStatus) -> Outcome<Status> {
+pub async fn get_status(Asked { node, caller, .. }: Asked, _: GetStatus) -> Handled<Status> {
     let (reports, (state, stale)) = tokio::join!(gather(&node, caller.has(Scope::Admin)), best_state(&node));
     let is_stale = stale.is_some();
     work_on(&node, &state, stale, |view| Ok(assemble(&node, &state, view.status(), &reports, is_stale))).await

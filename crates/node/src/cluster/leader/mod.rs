@@ -10,7 +10,9 @@ use onecron_core::{
     NodeName, Problem, State, Time,
     membership::Card,
     model::{LeaseId, News},
-    request::{Action, Applicant, Command, Effect, LeaseRequest, Open, Operation, Reply, Request, Response},
+    request::{
+        Action, Applicant, Command, Effect, LeaseRequest, Open, Reply, Request, Response, SignedAction,
+    },
 };
 use onecron_link::{Uptime, session::Link, wire::time_for};
 use onecron_protocol::Error;
@@ -186,7 +188,7 @@ impl Cluster {
 
     pub async fn operate(&self, id: u64, by: Arc<str>, action: Action) -> Result<Effect, Error> {
         let Response::Operated(result) =
-            self.submit(Request::Operate(Operation { id, by, action }).into()).await?
+            self.submit(Request::Operate(SignedAction { id, by, action }).into()).await?
         else {
             return mismatched();
         };

@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use onecron_core::{
     Time,
-    request::{Action, Operation, Request},
+    request::{Action, Request, SignedAction},
 };
 use openraft::{
     Entry, EntryPayload, RaftLogReader, StorageError,
@@ -52,7 +52,7 @@ async fn store_passes_openrafts_suite() {
 #[tokio::test(flavor = "multi_thread")]
 async fn largest_entries_make_no_blob_and_survive_reopening() {
     let entry = |index: u64, bytes: usize| {
-        let request = Request::Operate(Operation {
+        let request = Request::Operate(SignedAction {
             id: index,
             // Random, so that it stays as large when it is compressed.
             by: String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(bytes)).into(),

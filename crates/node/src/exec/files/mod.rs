@@ -7,7 +7,7 @@ use std::{path::Path, time::Duration};
 
 use onecron_core::{
     Problem,
-    files::{Hashes, Proposal},
+    files::{FileProposal, Hashes},
     request::{Action, Command},
 };
 use onecron_protocol::Error;
@@ -115,7 +115,7 @@ async fn propose(
         sleep(Duration::from_millis(50) + onecron_link::wire::time_for(bytes) / 2).await;
     }
     let state = exec.cluster.current().await?;
-    let mut proposal = Proposal::new(&state, path, listing, seen);
+    let mut proposal = FileProposal::new(&state, path, listing, seen);
 
     if !proposal.changes.is_empty() {
         let by = format!("{}'s file", exec.config.name).into();

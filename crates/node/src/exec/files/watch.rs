@@ -32,7 +32,7 @@ const OPEN_WRITER: Duration = Duration::from_secs(60);
 
 /// What tells one version of the files from another without reading them. It follows links, so a
 /// Kubernetes volume's swap of one shows too.
-type Fingerprint = Vec<(PathBuf, Option<(u64, u64, i64, i64)>)>;
+type Stamps = Vec<(PathBuf, Option<(u64, u64, i64, i64)>)>;
 
 #[derive(Default)]
 struct Activity {
@@ -44,7 +44,7 @@ struct Activity {
 pub struct Watch {
     path: PathBuf,
     activity: Arc<Activity>,
-    read: Option<Fingerprint>,
+    read: Option<Stamps>,
     _watcher: Option<notify::RecommendedWatcher>,
 }
 
@@ -87,7 +87,7 @@ impl Watch {
     /// Returns when the files differ from what they were at the last return, and are at rest.
     pub async fn changed(&mut self) {
         loop {
-            let seen = self.fingerprint();
+            let seen = self.stamps();
             if self.read.as_ref() == Some(&seen) {
                 drop(timeout(POLL, self.activity.seen.notified()).await);
                 continue;
@@ -99,7 +99,7 @@ impl Watch {
                 .flatten()
                 .any(|(path, _)| seen.binary_search_by(|(other, _)| other.cmp(path)).is_err());
             sleep(if vanished { SETTLE * 7 } else { SETTLE }).await;
-            if self.fingerprint() == seen && !self.is_being_written(&seen) {
+            if self.stamps() == seen && !self.is_being_written(&seen) {
                 self.read = Some(seen);
                 return;
             }
@@ -108,7 +108,7 @@ impl Watch {
 
     /// Whether what was read after the last [`changed`](Self::changed) can have been half of a newer version.
     pub fn has_moved_on(&self) -> bool {
-        self.read.as_ref() != Some(&self.fingerprint())
+        self.read.as_ref() != Some(&self.stamps())
     }
 
     /// Makes the next [`changed`](Self::changed) return as soon as the files are at rest.
@@ -116,7 +116,7 @@ impl Watch {
         self.read = None;
     }
 
-    fn is_being_written(&self, files: &Fingerprint) -> bool {
+    fn is_being_written(&self, files: &Stamps) -> bool {
         let mut writing = self.activity.writing.lock();
         writing.retain(|_, last| last.elapsed() < OPEN_WRITER);
         files
@@ -125,7 +125,7 @@ impl Watch {
             .any(|name| writing.contains_key(Path::new(name)))
     }
 
-    fn fingerprint(&self) -> Fingerprint {
+    fn stamps(&self) -> Stamps {
         let describe = |path: PathBuf| {
             let metadata = path.metadata().ok();
             (path, metadata.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
@@ -133,7 +133,7 @@ impl Watch {
         blocking(|| {
             // Mending a directory's owner or mode changes none of the files, and yet they must be read again.
             if crate::base::trusted::check(&self.path).is_err() {
-                return Fingerprint::new();
+                return Stamps::new();
             }
             paths(&self.path).map(|(files, _)| files).unwrap_or_default().into_iter().map(describe).collect()
         })

@@ -22,7 +22,7 @@ use std::{io, os::unix::net::UnixStream, path::PathBuf};
 pub use cgroup::own_cgroup;
 use onecron_link::wire::Frames;
 pub use process::is_ignored;
-pub use protocol::{Cause, Exit, Launch, Order, Place, Program, Report, Status, Task};
+pub use protocol::{Cause, Exit, KeeperOrder, KeeperReport, Launch, Place, Program, Status, Task};
 pub use remains::Remains;
 pub(crate) use remains::kill_recorded;
 use tokio::{
@@ -81,7 +81,7 @@ impl Newborn {
         let mut reports = Frames::new(reader);
 
         match protocol::receive(&mut reports).await {
-            Some(Report::Ready(remains)) => Ok(Keeper { remains, reports, orders }),
+            Some(KeeperReport::Ready(remains)) => Ok(Keeper { remains, reports, orders }),
             _ => Err(io::Error::other("the keeper ended before it was ready")),
         }
     }
@@ -89,12 +89,12 @@ impl Newborn {
 
 impl Keeper {
     /// An error means that the keeper is dead, and has not had the whole order.
-    pub async fn send(&mut self, order: &Order) -> io::Result<()> {
+    pub async fn send(&mut self, order: &KeeperOrder) -> io::Result<()> {
         self.orders.write_all(&protocol::frame(order)).await
     }
 
     /// `None` if the keeper is dead. Its command may then still be going: see [`Remains::kill`].
-    pub async fn report(&mut self) -> Option<Report> {
+    pub async fn report(&mut self) -> Option<KeeperReport> {
         protocol::receive(&mut self.reports).await
     }
 }

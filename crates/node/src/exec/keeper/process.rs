@@ -19,8 +19,8 @@ use onecron_link::Uptime;
 use rustix::process::{self, Resource, Rlimit};
 
 use super::{
-    Exit, Launch, Order, Program, Remains, Report, Role, Status, Task, cgroup::Cgroup, protocol, start,
-    streams::Streams, watch::Watch,
+    Exit, KeeperOrder, KeeperReport, Launch, Program, Remains, Role, Status, Task, cgroup::Cgroup, protocol,
+    start, streams::Streams, watch::Watch,
 };
 use crate::exec::output::Recording;
 
@@ -130,11 +130,11 @@ impl Life {
     }
 
     fn take_orders(&self) -> Streams {
-        self.report(&Report::Ready(self.remains.clone()));
+        self.report(&KeeperReport::Ready(self.remains.clone()));
 
         while let Ok(order) = protocol::read_order(&self.owner) {
             // Any other order was meant for a command that has ended meanwhile.
-            if let Order::Start(launch) = order
+            if let KeeperOrder::Start(launch) = order
                 && let Next::End(streams) = self.carry_out(&launch)
             {
                 return streams;
@@ -144,7 +144,7 @@ impl Life {
     }
 
     /// An owner that is gone is noticed at the next read.
-    pub(super) fn report(&self, report: &Report) {
+    pub(super) fn report(&self, report: &KeeperReport) {
         drop((&self.owner).write_all(&protocol::frame(report)));
     }
 
@@ -165,7 +165,7 @@ impl Life {
 
     /// Ends a task for which no process was started.
     fn answer(&self, exit: Exit) -> Next {
-        self.report(&Report::Ended { exit, is_idle: true });
+        self.report(&KeeperReport::Ended { exit, is_idle: true });
         Next::Serve
     }
 
@@ -181,7 +181,7 @@ impl Life {
             Ok(started) => started,
             Err(error) => return self.answer(Exit::new(error.into())),
         };
-        self.report(&Report::Started);
+        self.report(&KeeperReport::Started);
 
         let output_file = program.place.as_ref().and_then(|place| place.output.clone());
         let mut streams = Streams::new(started.output, started.items, output_file);
@@ -200,7 +200,7 @@ impl Life {
             returned,
         };
         let is_idle = watched.is_as_new && is_written;
-        self.report(&Report::Ended { exit, is_idle });
+        self.report(&KeeperReport::Ended { exit, is_idle });
 
         recording.wait(Duration::MAX);
         if is_idle { Next::Serve } else { Next::End(streams) }

@@ -22,7 +22,7 @@ use super::Remains;
 use crate::base::host::{self, Ids};
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum KeeperOrder {
     Start(Box<Launch>),
     /// The lease now holds until then.
     Lease(Uptime),
@@ -33,7 +33,7 @@ pub enum Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Report {
+pub enum KeeperReport {
     Ready(Remains),
     /// From here on the keeper waits for nothing that could keep it from stopping the command.
     Started,
@@ -170,13 +170,13 @@ pub(super) fn frame(message: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-pub(super) async fn receive(reports: &mut Frames<OwnedReadHalf>) -> Option<Report> {
+pub(super) async fn receive(reports: &mut Frames<OwnedReadHalf>) -> Option<KeeperReport> {
     let (_, body) = reports.next().await?;
     codec::decode(&body).ok()
 }
 
 /// Blocks until a whole order has come. An error means that the owner is gone.
-pub(super) fn read_order(mut owner: &UnixStream) -> io::Result<Order> {
+pub(super) fn read_order(mut owner: &UnixStream) -> io::Result<KeeperOrder> {
     let mut length = [0; 4];
     owner.read_exact(&mut length)?;
 

@@ -11,7 +11,7 @@ use rustix::{
 };
 
 use super::{
-    Cause, Launch, Order, Report, Status, family,
+    Cause, KeeperOrder, KeeperReport, Launch, Status, family,
     process::Life,
     protocol,
     streams::{Streams, wait_for},
@@ -156,7 +156,7 @@ impl<'a> Watch<'a> {
             } else if let Some(signal) = status.stopping_signal()
                 && self.shares_terminal()
             {
-                self.life.report(&Report::Suspended(signal));
+                self.life.report(&KeeperReport::Suspended(signal));
             }
         }
     }
@@ -190,10 +190,10 @@ impl<'a> Watch<'a> {
     fn obey(&mut self) {
         match protocol::read_order(&self.life.owner) {
             // The leader never goes back on a deadline that it has given, so the latest one counts.
-            Ok(Order::Lease(until)) => self.deadline = self.deadline.max(until),
-            Ok(Order::Stop) => self.terminate(Some(Cause::Asked)),
-            Ok(Order::LeaveNothing) => self.may_leave_children = false,
-            Ok(Order::Start(_)) | Err(_) => self.has_owner = false,
+            Ok(KeeperOrder::Lease(until)) => self.deadline = self.deadline.max(until),
+            Ok(KeeperOrder::Stop) => self.terminate(Some(Cause::Asked)),
+            Ok(KeeperOrder::LeaveNothing) => self.may_leave_children = false,
+            Ok(KeeperOrder::Start(_)) | Err(_) => self.has_owner = false,
         }
     }
 }

@@ -6,7 +6,7 @@ use onecron_core::{Problem, model::Part, request::Ending};
 use onecron_link::Secret;
 use onecron_schedule::{limits, parse_env_file};
 
-use super::Run;
+use super::LocalRun;
 use crate::exec::keeper::{Status, Task};
 
 pub type Variables = BTreeMap<String, String>;
@@ -21,8 +21,8 @@ pub fn inheritable(secret: &Secret) -> Vec<(OsString, OsString)> {
 }
 
 /// The assignments above the job's line, then its `env-file`, then `ONECRON_*`. Later ones win.
-pub(super) async fn variables(run: &Run<'_>) -> Result<Variables, Ending> {
-    let Run { exec, claim, guard, .. } = run;
+pub(super) async fn variables(run: &LocalRun<'_>) -> Result<Variables, Ending> {
+    let LocalRun { exec, claim, guard, .. } = run;
     let mut all: Variables =
         claim.spec.env().into_iter().map(|(name, value)| (name.into(), value.into())).collect();
     if let Some(path) = &claim.spec.options().env_file {
@@ -46,7 +46,7 @@ pub(super) async fn variables(run: &Run<'_>) -> Result<Variables, Ending> {
     Ok(all)
 }
 
-async fn read_env_file(run: &Run<'_>, path: &str) -> Result<Vec<(String, String)>, Ending> {
+async fn read_env_file(run: &LocalRun<'_>, path: &str) -> Result<Vec<(String, String)>, Ending> {
     let failed = |problem: Problem| {
         let problem = problem.in_file(format!("env-file {path}"));
         Ending::error(format!("{problem}; {}", problem.hint))

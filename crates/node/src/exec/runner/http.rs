@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use onecron_core::{
-    balance::{self, Call, Candidate, Choice},
+    balance::{self, CallResult, Candidate, Choice},
     limits,
     model::{Handicap, Outcome, Part},
     request::Ending,
@@ -13,7 +13,7 @@ use onecron_schedule::HttpCall;
 use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder, Url};
 
-use super::{Executed, Run, env::Variables};
+use super::{Executed, LocalRun, env::Variables};
 use crate::exec::{
     output::{Recorder, Recording},
     web,
@@ -43,7 +43,7 @@ impl Drop for Using<'_> {
     }
 }
 
-pub(super) async fn call(run: &Run<'_>, variables: &Variables) -> Executed {
+pub(super) async fn call(run: &LocalRun<'_>, variables: &Variables) -> Executed {
     let (started, recorder) = (Uptime::now(), Recorder::new(run.exec.outputs.path(run.guard.token())));
     let mut exchange = Exchange { run, variables, recorder, calls: Vec::new(), listing: Vec::new() };
     let request =
@@ -66,10 +66,10 @@ pub(super) async fn call(run: &Run<'_>, variables: &Variables) -> Executed {
 }
 
 struct Exchange<'a> {
-    run: &'a Run<'a>,
+    run: &'a LocalRun<'a>,
     variables: &'a Variables,
     recorder: Recorder,
-    calls: Vec<Call>,
+    calls: Vec<CallResult>,
     listing: Vec<u8>,
 }
 
@@ -87,7 +87,7 @@ impl Exchange<'_> {
             let origin = url.origin().ascii_serialization();
             let broken = |error| Ending::error(format!("{origin}: {}", web::describe(error)));
             let index = self.calls.len();
-            self.calls.push(Call { key, ok: false, took: Duration::ZERO });
+            self.calls.push(CallResult { key, ok: false, took: Duration::ZERO });
             let mut response = match self.request(client.request(method.clone(), url.clone())).send().await {
                 Ok(response) => response,
                 Err(error) if error.is_connect() && web::lacks_descriptors(&error) => {
@@ -109,7 +109,7 @@ impl Exchange<'_> {
                 }
             }
             let status = response.status();
-            self.calls[index] = Call { key, ok: status.is_success(), took: started.elapsed() };
+            self.calls[index] = CallResult { key, ok: status.is_success(), took: started.elapsed() };
             return if status.is_success() {
                 Ok(())
             } else {
@@ -121,7 +121,7 @@ impl Exchange<'_> {
 
     /// The upstreams, by the job's placement rule and its circuit breaker.
     fn order<'u>(&self, upstreams: &'u [Url]) -> Vec<&'u Url> {
-        let Run { exec, claim, .. } = self.run;
+        let LocalRun { exec, claim, .. } = self.run;
         let state = exec.cluster.replica.state();
         let Some(job) = state.job(claim.task.job) else { return upstreams.iter().collect() };
         let in_use = exec.runner.upstreams.0.lock();

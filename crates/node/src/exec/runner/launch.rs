@@ -7,7 +7,7 @@ use onecron_core::{
     request::Ending,
 };
 
-use super::Run;
+use super::LocalRun;
 use crate::{
     base::host::Ids,
     exec::keeper::{Cause, Exit, Launch, Status, Task},
@@ -16,7 +16,7 @@ use crate::{
 /// The pause before a launch that met the end of the lease is tried again.
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
-impl Run<'_> {
+impl LocalRun<'_> {
     /// An error is the result of a run that had to end before the task could start.
     pub(super) async fn launch(&self, task: Task, user: Option<Ids>) -> Result<Exit, Ending> {
         loop {

@@ -104,7 +104,7 @@ impl Runner {
 }
 
 /// A granted task on its way through the node.
-struct Run<'a> {
+struct LocalRun<'a> {
     exec: &'a Executor,
     claim: &'a Claim,
     guard: &'a Guard,
@@ -144,7 +144,7 @@ pub fn start(exec: &Arc<Executor>, claim: Claim, guard: Guard) {
 
         let ended = CancellationToken::new();
         let running = async {
-            let mut run = Run { exec, claim: &claim, guard: &guard, timeout_at: Uptime::NEVER };
+            let mut run = LocalRun { exec, claim: &claim, guard: &guard, timeout_at: Uptime::NEVER };
             let executed = run.execute().await.unwrap_or_else(Executed::from);
             exec.runner.going.lock().remove(&token);
             ended.cancel();
@@ -179,7 +179,7 @@ pub fn start(exec: &Arc<Executor>, claim: Claim, guard: Guard) {
     });
 }
 
-impl Run<'_> {
+impl LocalRun<'_> {
     /// An error is the result of a run whose command or request was not started.
     async fn execute(&mut self) -> Result<Executed, Ending> {
         let (exec, claim) = (self.exec, self.claim);

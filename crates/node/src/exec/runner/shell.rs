@@ -8,14 +8,14 @@ use onecron_core::{
 };
 use onecron_schedule::Script;
 
-use super::{Executed, Run, env::Variables};
+use super::{Executed, LocalRun, env::Variables};
 use crate::{
     base::host::{self, Account},
     exec::keeper::{Place, Program, Status, Task},
 };
 
 /// An error is the result of a run that did not start.
-pub(super) async fn run(run: &Run<'_>, variables: Variables) -> Result<Executed, Ending> {
+pub(super) async fn run(run: &LocalRun<'_>, variables: Variables) -> Result<Executed, Ending> {
     let spec = &run.claim.spec;
     let account = run.exec.runner.host.account(spec.user.as_deref());
     let account = account.map_err(|lack| Ending::error(format!("the node {lack}")))?;
@@ -39,12 +39,12 @@ pub(super) async fn run(run: &Run<'_>, variables: Variables) -> Result<Executed,
 }
 
 fn program(
-    run: &Run<'_>,
+    run: &LocalRun<'_>,
     account: &Account,
     home: Option<PathBuf>,
     variables: Variables,
 ) -> Result<Program, Ending> {
-    let Run { exec, claim, guard, .. } = run;
+    let LocalRun { exec, claim, guard, .. } = run;
     let (spec, shell) = (&claim.spec, host::shell(&claim.spec));
 
     let mut env: BTreeMap<OsString, OsString> = exec.runner.environment_of(account);

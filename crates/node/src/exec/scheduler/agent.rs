@@ -27,7 +27,7 @@ pub struct Agent {
 struct Remote<'a>(&'a State, &'a Cluster);
 
 impl Host for Remote<'_> {
-    fn cannot_run(&self, _: &schedule::Job) -> Option<String> {
+    fn cannot_run(&self, _: &schedule::JobSpec) -> Option<String> {
         None
     }
 

@@ -23,7 +23,7 @@ use crate::{
 pub use agent::Agent;
 
 impl Host for Executor {
-    fn cannot_run(&self, spec: &schedule::Job) -> Option<String> {
+    fn cannot_run(&self, spec: &schedule::JobSpec) -> Option<String> {
         match self.fitness.handicap() {
             Some(handicap) => Some(handicap.to_string()),
             None => self.runner.host.lacks(spec),

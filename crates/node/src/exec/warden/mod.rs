@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use onecron_core::{Problem, fitness::Part, model::Handicap, view::Containment};
+use onecron_core::{Problem, fitness::Probed, model::Handicap, view::Containment};
 use onecron_link::{
     Uptime,
     session::Standing,
@@ -26,7 +26,7 @@ use onecron_link::{
 };
 use onecron_protocol::codec;
 use parking_lot::Mutex;
-use protocol::{Order, Report, Setup};
+use protocol::{Setup, WardenOrder, WardenReport};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -56,7 +56,7 @@ const UNANSWERED_PROBES: u32 = 10;
 type Orders = mpsc::Sender<(u64, Vec<u8>)>;
 
 /// The connection to one warden.
-struct Line {
+struct WardenChannel {
     orders: Orders,
     last_call: u64,
     waiting: BTreeMap<u64, oneshot::Sender<Exit>>,
@@ -66,12 +66,12 @@ pub(crate) struct Warden {
     setup: Setup,
     fitness: Arc<Fitness>,
     /// `None` between one warden and the next.
-    line: Mutex<Option<Line>>,
+    line: Mutex<Option<WardenChannel>>,
     last_heard: watch::Sender<Uptime>,
     containment: Mutex<Option<Containment>>,
 }
 
-async fn send(orders: &Orders, call: u64, order: &Order) {
+async fn send(orders: &Orders, call: u64, order: &WardenOrder) {
     // If the warden is gone, `attend` notices.
     drop(orders.send((call, codec::encode(order))).await);
 }
@@ -111,13 +111,13 @@ impl Warden {
         loop {
             if let Err(error) = self.attend(&mut standing).await {
                 tracing::error!(%error, "cannot start the warden");
-                self.fitness.found(Part::Warden, Some(pool::handicap(error)));
+                self.fitness.found(Probed::Warden, Some(pool::handicap(error)));
                 sleep(PROBE_PAUSE).await;
                 continue;
             }
 
             tracing::error!("the warden died or was stuck; stopping its runs and starting another");
-            self.fitness.found(Part::Warden, Some(Handicap::StuckWarden));
+            self.fitness.found(Probed::Warden, Some(Handicap::StuckWarden));
             let line = self.line.lock().take();
             while let Err(error) = self.kill_leftovers().await {
                 tracing::error!(%error, "cannot stop the warden's runs yet");
@@ -154,12 +154,13 @@ impl Warden {
 
         let (orders, queue) = mpsc::channel(wire::CALLS);
         drop(orders.send((0, codec::encode(&self.setup))).await);
-        *self.line.lock() = Some(Line { orders: orders.clone(), last_call: 0, waiting: BTreeMap::new() });
+        *self.line.lock() =
+            Some(WardenChannel { orders: orders.clone(), last_call: 0, waiting: BTreeMap::new() });
 
         let renewals = async {
             loop {
                 let deadline = standing.borrow_and_update().safe_until;
-                send(&orders, 0, &Order::Lease(deadline)).await;
+                send(&orders, 0, &WardenOrder::Lease(deadline)).await;
                 if standing.changed().await.is_err() {
                     return;
                 }
@@ -181,18 +182,18 @@ impl Warden {
             self.last_heard.send_replace(Uptime::now());
 
             match report {
-                Report::Ended(exit) => {
+                WardenReport::Ended(exit) => {
                     let waiting = self.line.lock().as_mut().and_then(|line| line.waiting.remove(&call));
                     if let Some(caller) = waiting {
                         drop(caller.send(exit));
                     }
                 }
-                Report::Probed { handicap, containment } => {
-                    self.fitness.found(Part::Warden, handicap);
+                WardenReport::Probed { handicap, containment } => {
+                    self.fitness.found(Probed::Warden, handicap);
                     *self.containment.lock() = containment;
                 }
-                Report::StaleRecord(path) => remove_records(vec![path]),
-                Report::Awake => {}
+                WardenReport::StaleRecord(path) => remove_records(vec![path]),
+                WardenReport::Awake => {}
             }
         }
     }
@@ -203,8 +204,8 @@ impl Warden {
         let mut unanswered = 0;
         while unanswered < UNANSWERED_PROBES {
             heard.mark_unchanged();
-            self.fitness.asked(Part::Warden);
-            drop(orders.try_send((0, codec::encode(&Order::Probe))));
+            self.fitness.asked(Probed::Warden);
+            drop(orders.try_send((0, codec::encode(&WardenOrder::Probe))));
 
             sleep(PROBE_PAUSE).await;
             unanswered = if heard.has_changed().unwrap_or(false) { 0 } else { unanswered + 1 };
@@ -217,7 +218,7 @@ impl Warden {
             return true;
         }
         if let Some(line) = &*self.line.lock() {
-            drop(line.orders.try_send((0, codec::encode(&Order::Ping))));
+            drop(line.orders.try_send((0, codec::encode(&WardenOrder::Ping))));
         }
         timeout(PING_TIME, heard.changed()).await.is_ok()
     }
@@ -229,11 +230,11 @@ impl Warden {
         let Some((call, orders)) = booked else { return Exit::new(Status::Unable(Handicap::StuckWarden)) };
 
         let started = Uptime::now();
-        send(&orders, call, &Order::Start(Box::new(launch))).await;
+        send(&orders, call, &WardenOrder::Start(Box::new(launch))).await;
         let exit = tokio::select! {
             exit = &mut exit => exit,
             () = stop => {
-                send(&orders, call, &Order::Stop).await;
+                send(&orders, call, &WardenOrder::Stop).await;
                 exit.await
             }
         };

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     pool::Pool,
-    protocol::{Order, Report},
+    protocol::{WardenOrder, WardenReport},
     run,
 };
 
@@ -36,7 +36,7 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) async fn report(&self, call: u64, report: &Report) {
+    pub(super) async fn report(&self, call: u64, report: &WardenReport) {
         drop(self.reports.send((call, codec::encode(report))).await);
     }
 }
@@ -100,35 +100,37 @@ fn reap() {
     }
 }
 
-fn obey(shared: Rc<Shared>, call: u64, order: Order) {
+fn obey(shared: Rc<Shared>, call: u64, order: WardenOrder) {
     match order {
-        Order::Lease(until) => {
+        WardenOrder::Lease(until) => {
             // The leader never goes back on a deadline that it has given, so the latest one counts.
             if until > *shared.lease.borrow() {
                 shared.lease.send_replace(until);
             }
         }
-        Order::Stop => {
+        WardenOrder::Stop => {
             if let Some(stop) = shared.stops.borrow().get(&call) {
                 stop.cancel();
             }
         }
-        Order::Start(launch) => {
+        WardenOrder::Start(launch) => {
             let stop = CancellationToken::new();
             shared.stops.borrow_mut().insert(call, stop.clone());
             spawn_local(async move {
                 let exit = run::run(&shared, *launch, &stop).await;
                 shared.stops.borrow_mut().remove(&call);
-                shared.report(call, &Report::Ended(exit)).await;
+                shared.report(call, &WardenReport::Ended(exit)).await;
             });
         }
-        Order::Ping => {
-            spawn_local(async move { shared.report(call, &Report::Awake).await });
+        WardenOrder::Ping => {
+            spawn_local(async move { shared.report(call, &WardenReport::Awake).await });
         }
-        Order::Probe => {
+        WardenOrder::Probe => {
             spawn_local(async move {
-                let probed =
-                    Report::Probed { handicap: shared.pool.probe(), containment: shared.pool.containment() };
+                let probed = WardenReport::Probed {
+                    handicap: shared.pool.probe(),
+                    containment: shared.pool.containment(),
+                };
                 shared.report(call, &probed).await;
                 shared.pool.tidy().await;
             });

@@ -19,19 +19,19 @@ pub struct Setup {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum WardenOrder {
     /// The lease holds until then.
     Lease(Uptime),
     Start(Box<Launch>),
     Stop,
-    /// Answered with [`Report::Awake`].
+    /// Answered with [`WardenReport::Awake`].
     Ping,
-    /// Answered with [`Report::Probed`].
+    /// Answered with [`WardenReport::Probed`].
     Probe,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Report {
+pub enum WardenReport {
     Ended(Exit),
     Awake,
     Probed {

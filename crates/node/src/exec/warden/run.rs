@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{process::Shared, protocol};
-use crate::exec::keeper::{Cause, Exit, Keeper, Launch, Order, Report, Status};
+use crate::exec::keeper::{Cause, Exit, Keeper, KeeperOrder, KeeperReport, Launch, Status};
 
 /// A start that takes longer no longer keeps others waiting.
 const SLOW_START: Duration = Duration::from_millis(20);
@@ -42,12 +42,12 @@ pub(super) async fn run(shared: &Shared, mut launch: Launch, stop: &Cancellation
         never = free_turn => never,
     };
     let (last_report, stopped) = match first_report {
-        Ok(Some(Report::Started)) => (follow(&mut keeper, &mut lease, stop).await, None),
+        Ok(Some(KeeperReport::Started)) => (follow(&mut keeper, &mut lease, stop).await, None),
         Ok(report) => (report, None),
         Err(cause) => (None, Some(cause)),
     };
 
-    let Some(Report::Ended { exit, is_idle }) = last_report else {
+    let Some(KeeperReport::Ended { exit, is_idle }) = last_report else {
         bury(shared, keeper).await;
         return Exit { started: began, stopped, ..Exit::new(Status::KeeperDied) };
     };
@@ -59,7 +59,7 @@ pub(super) async fn run(shared: &Shared, mut launch: Launch, stop: &Cancellation
 
 /// Returns the keeper that has the launch.
 async fn hand_over(shared: &Shared, launch: Launch) -> Result<Keeper, Handicap> {
-    let start = Order::Start(Box::new(launch));
+    let start = KeeperOrder::Start(Box::new(launch));
     loop {
         let mut keeper = shared.pool.take().await?;
         if keeper.send(&start).await.is_ok() {
@@ -75,16 +75,16 @@ async fn follow(
     keeper: &mut Keeper,
     lease: &mut watch::Receiver<Uptime>,
     stop: &CancellationToken,
-) -> Option<Report> {
+) -> Option<KeeperReport> {
     let mut was_told_to_stop = false;
     loop {
         let order = tokio::select! {
             biased;
             report = keeper.report() => return report,
-            Ok(()) = lease.changed() => Order::Lease(*lease.borrow_and_update()),
+            Ok(()) = lease.changed() => KeeperOrder::Lease(*lease.borrow_and_update()),
             () = stop.cancelled(), if !was_told_to_stop => {
                 was_told_to_stop = true;
-                Order::Stop
+                KeeperOrder::Stop
             }
         };
         // If this fails the keeper has ended, and its last report may still be waiting.
@@ -103,5 +103,5 @@ async fn lease_ended(shared: &Shared, own_deadline: Uptime) {
 /// Kills a keeper and all that it has started.
 async fn bury(shared: &Shared, keeper: Keeper) {
     keeper.remains.kill().await;
-    shared.report(0, &protocol::Report::StaleRecord(keeper.remains.path(&shared.pool.records))).await;
+    shared.report(0, &protocol::WardenReport::StaleRecord(keeper.remains.path(&shared.pool.records))).await;
 }
