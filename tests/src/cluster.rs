@@ -80,9 +80,10 @@ impl Setup {
 
     /// Writes the files, and starts nothing.
     pub fn prepare(self, jobs: &str) -> Cluster {
-        let seat = match self.alone {
-            true => Seat::Alone(MACHINE.write().unwrap_or_else(|poison| poison.into_inner())),
-            false => Seat::Shared(MACHINE.read().unwrap_or_else(|poison| poison.into_inner())),
+        let seat = if self.alone {
+            Seat::Alone(MACHINE.write().unwrap_or_else(|poison| poison.into_inner()))
+        } else {
+            Seat::Shared(MACHINE.read().unwrap_or_else(|poison| poison.into_inner()))
         };
         let mut cluster = Cluster {
             dir: TempDir::with_prefix("onecron-test-").unwrap(),

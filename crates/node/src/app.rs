@@ -166,9 +166,12 @@ fn host_names(config: &Config, address: &str) -> Vec<String> {
 }
 
 fn advertised(config: &Config, bound: SocketAddr) -> String {
-    let listening = || match bound.ip().is_unspecified() {
-        true => format!("{}:{}", host::hostname(), bound.port()),
-        false => bound.to_string(),
+    let listening = || {
+        if bound.ip().is_unspecified() {
+            format!("{}:{}", host::hostname(), bound.port())
+        } else {
+            bound.to_string()
+        }
     };
     config.advertise.clone().or_else(|| config.seeds.peers().remove(&config.name)).unwrap_or_else(listening)
 }

@@ -86,7 +86,10 @@ async fn hand_over(exec: &Executor) {
         .nodes
         .iter()
         .find(|(id, peer)| **id != exec.cluster.id && reachable.contains(id) && stays(&peer.name));
-    if let Some((id, _)) = successor.filter(|_| exec.cluster.consensus.leading().is_some()) {
+
+    if exec.cluster.consensus.leading().is_some()
+        && let Some((id, _)) = successor
+    {
         exec.cluster.consensus.hand_over(*id).await;
         let mut roster = exec.cluster.consensus.subscribe();
         drop(

@@ -1,7 +1,5 @@
 //! Who is in the cluster.
 
-use std::fs;
-
 use onecron_tests::*;
 
 use crate::TICK;
@@ -24,8 +22,7 @@ fn a_wiped_node_comes_back_as_a_new_member_by_itself() {
     let mut cluster = Cluster::start(TICK);
     for node in [1, 2] {
         cluster.let_run("tick", 1);
-        cluster.stop([node]);
-        fs::remove_dir_all(cluster.path(&format!("data{node}"))).unwrap();
+        cluster.wipe(node);
         cluster.up([node]);
     }
     cluster.stop([3]);
@@ -45,8 +42,7 @@ fn one_node_grows_to_three_and_its_wiped_founder_does_not_found_again() {
     start_founder(&mut cluster);
     cluster.marked("tick", 1);
     cluster.up([2, 3]);
-    cluster.stop([1]);
-    fs::remove_dir_all(cluster.path("data1")).unwrap();
+    cluster.wipe(1);
     start_founder(&mut cluster);
     cluster.says(&format!("status --addr {}", cluster.address(2)), "healthy");
     cluster.let_run("tick", 3);

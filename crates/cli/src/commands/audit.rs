@@ -42,13 +42,14 @@ fn report(audit: &Audit) -> Vec<String> {
             print::time(audit.until)
         ),
         format!("On record: {}.", if records.is_empty() { "nothing".into() } else { records.join(", ") }),
-        match audit.ok {
-            true => "No firing ran twice, and every firing has a verdict.".into(),
-            false => format!(
+        if audit.ok {
+            "No firing ran twice, and every firing has a verdict.".into()
+        } else {
+            format!(
                 "Found {} and {}.",
                 print::count(audit.doubles.len(), "double"),
                 print::count(audit.gaps.len(), "gap")
-            ),
+            )
         },
     ];
     let mut section = |title: &str, entries: Vec<String>| {

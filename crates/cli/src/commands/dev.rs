@@ -76,7 +76,11 @@ pub async fn run(args: Args) -> CliResult {
         match item {
             News::Started(pid) => {
                 watch.pids[index] = pid;
-                pid.filter(|_| watch.ending.is_some()).map(|pid| kill_process(pid, Signal::TERM));
+                if watch.ending.is_some()
+                    && let Some(pid) = pid
+                {
+                    let _ = kill_process(pid, Signal::TERM);
+                }
             }
             News::Line(line) => {
                 let was_ready = watch.ready;

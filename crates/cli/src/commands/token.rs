@@ -32,9 +32,10 @@ pub async fn run(action: Action, target: &Target) -> CliResult {
                 .ask(CreateToken { name: name.clone(), scopes: scope.into_iter().collect() })
                 .await?
                 .data;
-            match target.json {
-                true => print::json(&serde_json::json!({ "name": name, "token": token })),
-                false => print::lines([token]),
+            if target.json {
+                print::json(&serde_json::json!({ "name": name, "token": token }))
+            } else {
+                print::lines([token])
             }
         }
         Action::List => {

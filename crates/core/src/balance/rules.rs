@@ -121,7 +121,7 @@ impl Rule for Prefer<'_> {
     fn order(&self, choice: &Choice, candidates: &mut [&Candidate]) {
         let place = |candidate: &Candidate| {
             // An upstream's name is its URL, which a host or a host and port stands for.
-            let authority = candidate.name.split('/').nth(2).filter(|_| candidate.name.contains("://"));
+            let authority = candidate.name.split_once("://").and_then(|(_, rest)| rest.split('/').next());
             let host =
                 authority.map(|authority| authority.rsplit_once(':').map_or(authority, |(host, _)| host));
             self.0.iter().position(|name| [Some(candidate.name), authority, host].contains(&Some(name)))

@@ -120,7 +120,10 @@ impl Job {
     /// The pause that holds back a waiting task. What an operator asked for, and the parts of a firing
     /// that has begun, go ahead.
     pub fn pause_for(&self, task: &Task, now: Time) -> Option<&Pause> {
-        self.pause_at(now).filter(|_| !task.trigger.by_operator() && task.spread.is_none())
+        if task.trigger.by_operator() || task.spread.is_some() {
+            return None;
+        }
+        self.pause_at(now)
     }
 
     pub fn spread(&self, id: Option<u64>) -> Option<&Spread> {

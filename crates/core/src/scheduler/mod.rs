@@ -14,13 +14,13 @@ use std::{
 
 pub use onecron_protocol::lease::Key;
 use onecron_schedule as schedule;
-use plan::{Act, Planner, Resource, Step};
+use plan::{Act, Occasion, Planner, Priority, Resource, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 use timers::Timers;
 
 use crate::{
     Calendars, Event, JobName, NodeName, State, Time, limits,
-    model::{JobId, Task, Token, WorkId},
+    model::{JobId, Task, Token},
     placement::Tally,
     request::Command,
 };
@@ -58,12 +58,12 @@ pub struct Claim {
 }
 
 /// The rows that wait for one resource, in the order of their priorities.
-type WaitingRows = BTreeSet<((bool, WorkId), Key)>;
+type WaitingRows = BTreeSet<(Priority, Key)>;
 
 /// Since when this node has been waiting for its turn to act, and its place.
 #[derive(Clone, Copy)]
 struct Turn {
-    subject: (i64, u8),
+    occasion: Occasion,
     since: Time,
     place: Option<usize>,
 }
@@ -100,7 +100,7 @@ pub struct Scheduler {
     saturated: Time,
     claimed_room: u32,
     lines: BTreeMap<Resource, WaitingRows>,
-    parked: BTreeMap<Key, (Resource, (bool, WorkId))>,
+    parked: BTreeMap<Key, (Resource, Priority)>,
     /// Taken out of a group's line, and expected to use a slot of it.
     called: BTreeMap<Key, String>,
 }
@@ -178,17 +178,22 @@ impl Scheduler {
     pub fn answered(&mut self, key: Key, revision: u64, refused: bool, now: Time) {
         // The pause keeps a node that disagrees with the leader about the time from asking in a loop.
         let again = if refused { now + Duration::from_millis(10) } else { Time::MIN };
-        if self.in_flight.get_mut(&key).is_some_and(|order| !std::mem::replace(&mut order.answered, true)) {
+        if let Some(order) = self.in_flight.get_mut(&key)
+            && !order.answered
+        {
+            order.answered = true;
             self.answers.push(UnseenAnswer { key, revision, again });
         }
     }
 
     /// When to poll next, if nothing happens before.
     pub fn next_wake(&self) -> Time {
-        match () {
-            () if !self.dirty.is_empty() => Time::MIN,
-            () if self.is_full() => Time::MAX,
-            () => self.timers.next(),
+        if !self.dirty.is_empty() {
+            Time::MIN
+        } else if self.is_full() {
+            Time::MAX
+        } else {
+            self.timers.next()
         }
     }
 
@@ -281,15 +286,9 @@ impl Scheduler {
             Step::Act(act) => return self.act(key, *act, pass),
             Step::Foreign => {
                 self.foreign.insert(key.job());
-                self.stuck.remove(&key);
-                self.turns.remove(&key);
-                self.timers.set(key, Time::MAX);
+                self.rest(key, Time::MAX);
             }
-            Step::Later(at) => {
-                self.stuck.remove(&key);
-                self.turns.remove(&key);
-                self.timers.set(key, at);
-            }
+            Step::Later(at) => self.rest(key, at),
             Step::Stuck(until) => {
                 self.stuck.insert(key);
                 self.turns.remove(&key);
@@ -301,7 +300,7 @@ impl Scheduler {
                 match (&on, key) {
                     (Resource::Room, Key::Part(_, row)) => {
                         self.turns.entry(key).or_insert(Turn {
-                            subject: (row.0 as i64, 2),
+                            occasion: Occasion::Take(row),
                             since: now,
                             place: None,
                         });
@@ -316,14 +315,23 @@ impl Scheduler {
         self.called.remove(&key);
     }
 
+    /// Nothing of the key is due before `until`.
+    fn rest(&mut self, key: Key, until: Time) {
+        self.stuck.remove(&key);
+        self.turns.remove(&key);
+        self.timers.set(key, until);
+    }
+
     fn act(&mut self, key: Key, act: Act, pass: &mut Pass) {
         self.stuck.insert(key);
-        let fresh = Turn { subject: act.subject, since: pass.now, place: None };
+        let fresh = Turn { occasion: act.occasion, since: pass.now, place: None };
         let turn = self.turns.entry(key).or_insert(fresh);
-        if turn.subject != act.subject {
+        if turn.occasion != act.occasion {
             *turn = fresh;
         }
-        if let Some(first) = act.first.filter(|_| turn.place.is_none()) {
+        if turn.place.is_none()
+            && let Some(first) = act.first
+        {
             *pass.tally.entry(first).or_default() += 1;
         }
         // The place is kept: other nodes' grants change what the rule sees, but not whose turn it was.

@@ -31,16 +31,36 @@ pub(super) enum Step {
     /// The same, or until the resource has room and all with a lower priority have had their turn.
     Park {
         on: Resource,
-        priority: (bool, WorkId),
+        priority: Priority,
         until: Time,
     },
     Act(Box<Act>),
 }
 
+/// What a command is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occasion {
+    Pass(Time),
+    Replace(Time),
+    Fire(Time),
+    Discard(WorkId),
+    Take(WorkId),
+    /// Nobody claims the firing of this instant.
+    Stranded(Time),
+}
+
+/// A row's place among those that wait for one resource. The lowest goes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Priority {
+    /// It is a part that another node is meant to take.
+    is_anothers: bool,
+    row: WorkId,
+}
+
 /// A command to send once every node ahead of this one has had its step.
 pub(super) struct Act {
     /// Tells one occasion from the next, so that the wait starts again.
-    pub(super) subject: (i64, u8),
+    pub(super) occasion: Occasion,
     pub(super) place: usize,
     pub(super) command: Command,
     pub(super) claim: Option<Claim>,
@@ -112,7 +132,7 @@ impl Planner<'_> {
         // Records this firing and all others that were due by `until`.
         let pass = |until: Time, outcome, reason, place| {
             let through = timeline.last(job.fence, until.min(self.now)).unwrap_or(next.at);
-            bookkeeping((next.at.micros(), 0), place, Command::Pass { firing, through, outcome, reason })
+            bookkeeping(Occasion::Pass(next.at), place, Command::Pass { firing, through, outcome, reason })
         };
         let clerk = self.state.clerk_place(job, spec, self.me);
 
@@ -125,7 +145,9 @@ impl Planner<'_> {
             );
         }
         let was_busy = job.busy.iter().find(|busy| (busy.from..=busy.to).contains(&due));
-        if let Some(busy) = was_busy.filter(|_| options.overlap == Overlap::Skip) {
+        if options.overlap == Overlap::Skip
+            && let Some(busy) = was_busy
+        {
             return pass(
                 busy.to - jitter,
                 Outcome::Skipped,
@@ -153,7 +175,7 @@ impl Planner<'_> {
                     );
                 }
                 Overlap::Replace if self.state.runs[&token].stop.is_none() => {
-                    return bookkeeping((next.at.micros(), 1), 0, Command::Replace { firing });
+                    return bookkeeping(Occasion::Replace(next.at), 0, Command::Replace { firing });
                 }
                 _ => {}
             }
@@ -187,7 +209,7 @@ impl Planner<'_> {
             .group
             .as_ref()
             .is_some_and(|group| self.parked.contains_key(&Resource::Group(group.name.clone())));
-        self.claim(subject, &task, None, good_until, (next.at.micros(), 2), |terms| Command::Fire {
+        self.claim(subject, &task, None, good_until, Occasion::Fire(next.at), |terms| Command::Fire {
             firing,
             wall: next.wall,
             due,
@@ -253,12 +275,16 @@ impl Planner<'_> {
         let discard = |outcome, reason| {
             let place =
                 if task.part.node().is_some() { 0 } else { self.state.clerk_place(job, spec, self.me) };
-            bookkeeping((row.0 as i64, 0), place, Command::Discard { job: *id, work: row, outcome, reason })
+            bookkeeping(
+                Occasion::Discard(row),
+                place,
+                Command::Discard { job: *id, work: row, outcome, reason },
+            )
         };
         if let Some(pause) = job.pause_for(task, self.now) {
             return discard(Outcome::Skipped, Reason::Paused { by: pause.by.clone() });
         }
-        let deadline = options.deadline().filter(|_| task.is_fresh_firing());
+        let deadline = if task.is_fresh_firing() { options.deadline() } else { None };
         let good_until =
             deadline.map_or(Time::MAX, |deadline| timeline::due(*id, spec, task.scheduled) + deadline);
         if self.now > good_until {
@@ -279,14 +305,18 @@ impl Planner<'_> {
         let needs_room = !splits(task, spec);
         let full = |group: &&Group| needs_room && self.state.group_room(group) == 0;
         if let Some(group) = options.group.as_ref().filter(full) {
-            return Step::Park { on: Resource::Group(group.name.clone()), priority: (false, row), until };
+            return Step::Park {
+                on: Resource::Group(group.name.clone()),
+                priority: Priority { is_anothers: false, row },
+                until,
+            };
         }
         let take = |terms| Command::Take { job: *id, version: job.version, work: row, terms };
-        match self.claim(subject, task, work.avoid.as_ref(), good_until, (row.0 as i64, 2), take) {
+        match self.claim(subject, task, work.avoid.as_ref(), good_until, Occasion::Take(row), take) {
             // A node takes its own share of the parts first, so that nodes rarely reach for the same one.
             Step::Act(act) if act.claim.is_some() && self.room == 0 => Step::Park {
                 on: Resource::Room,
-                priority: (task.spread.is_some() && act.place > 0, row),
+                priority: Priority { is_anothers: task.spread.is_some() && act.place > 0, row },
                 until,
             },
             step => step,
@@ -327,7 +357,7 @@ impl Planner<'_> {
         task: &Task,
         avoid: Option<&NodeName>,
         good_until: Time,
-        subject: (i64, u8),
+        occasion: Occasion,
         command: impl FnOnce(Terms) -> Command,
     ) -> Step {
         let terms =
@@ -335,7 +365,7 @@ impl Planner<'_> {
         let nodes = self.state.order(job, spec, task, avoid, self.tally, self.now);
         if splits(task, spec) && !nodes.nodes.is_empty() {
             return bookkeeping(
-                subject,
+                occasion,
                 self.state.clerk_place(job, spec, self.me),
                 command(terms(Pick::default())),
             );
@@ -343,7 +373,10 @@ impl Planner<'_> {
         let own = nodes.place_of(self.me);
         let unable = own.as_ref().and_then(|_| self.host.cannot_run(spec));
         let first = nodes.nodes.first().cloned();
-        if let Some((place, pick)) = own.filter(|_| unable.is_none()) {
+
+        if unable.is_none()
+            && let Some((place, pick)) = own
+        {
             let claim = Some(Claim {
                 name: job.name.clone(),
                 spec: spec.clone(),
@@ -351,7 +384,7 @@ impl Planner<'_> {
                 good_until,
                 turn: job.choice(spec, task).turn,
             });
-            return Step::Act(Box::new(Act { subject, place, command: command(terms(pick)), claim, first }));
+            return Step::Act(Box::new(Act { occasion, place, command: command(terms(pick)), claim, first }));
         }
         // While an eligible node is full, its rows wait their turn and are not stranded.
         let waits_for_room = nodes.nodes.iter().any(|node| self.state.members[node].room() == 0);
@@ -369,13 +402,19 @@ impl Planner<'_> {
             unable.map_or_else(|| self.state.why_no_node(spec), |lack| format!("{} {lack}", self.me)).into();
         let command =
             Command::Stranded { job: *id, fence: job.fence, turn: job.turn, scheduled: task.scheduled, why };
-        Step::Act(Box::new(Act { subject: (subject.0, 3), place, command, claim: None, first }))
+        Step::Act(Box::new(Act {
+            occasion: Occasion::Stranded(task.scheduled),
+            place,
+            command,
+            claim: None,
+            first,
+        }))
     }
 }
 
 /// A command that runs nothing.
-fn bookkeeping(subject: (i64, u8), place: usize, command: Command) -> Step {
-    Step::Act(Box::new(Act { subject, place, command, claim: None, first: None }))
+fn bookkeeping(occasion: Occasion, place: usize, command: Command) -> Step {
+    Step::Act(Box::new(Act { occasion, place, command, claim: None, first: None }))
 }
 
 /// Until when a firing may start, and why not after that.

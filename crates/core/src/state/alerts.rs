@@ -47,12 +47,12 @@ impl Apply<'_> {
     fn raise(&mut self, id: JobId, kind: AlertKind, record: &Arc<Record>) {
         let Some((job, spec)) = self.state.live(id) else { return };
         let url = if kind == AlertKind::Ping { &spec.options().ping } else { &spec.options().notify };
+        let Some(url) = url.clone() else { return };
         // A trial must not tell a monitor that the real job has run.
-        let Some(url) =
-            url.clone().filter(|_| self.state.settings().is_some_and(|settings| !settings.dry_run))
-        else {
+        if self.state.settings().is_none_or(|settings| settings.dry_run) {
             return;
-        };
+        }
+
         let alert = Alert { kind, url, job: job.name.clone(), raised: self.now, record: record.clone() };
         let id = self.next_id();
         self.state.alerts.insert(id, alert);

@@ -85,7 +85,11 @@ impl Apply<'_> {
             for call in ending.calls.iter().chain(judges_node.then_some(&on_node)) {
                 balance::note_call(&mut job.tracks, call, timed, now);
             }
-            let Some((from, to)) = ending.going.filter(|_| run.task.costs_firings()) else { return };
+            if !run.task.costs_firings() {
+                return;
+            }
+
+            let Some((from, to)) = ending.going else { return };
             let from = job.spread(run.task.spread).map_or(from, |spread| spread.started);
             if to.since(from) >= limits::OVERLAP_GRACE && to > job.fence {
                 job.busy.retain(|busy| busy.from != from);

@@ -112,7 +112,9 @@ impl Apply<'_> {
         for (spec, (id, before)) in
             new.iter().zip(&pairs).filter_map(|(spec, pair)| Some((spec, &old[(*pair)?])))
         {
-            if let Some(job) = self.state.jobs.get(id).filter(|_| before.name != spec.name) {
+            if before.name != spec.name
+                && let Some(job) = self.state.jobs.get(id)
+            {
                 self.state.names.remove(&job.name);
             }
         }

@@ -122,7 +122,11 @@ impl Apply<'_> {
 
     pub(super) fn release_job(&mut self, by: &Arc<str>, id: JobId, force: bool) -> u32 {
         let count = self.stop_job(id, &Reason::Killed { by: by.clone() });
-        let runs = self.state.job(id).filter(|_| force).into_iter().flat_map(|job| self.state.runs_of(job));
+        if !force {
+            return count;
+        }
+
+        let runs = self.state.job(id).into_iter().flat_map(|job| self.state.runs_of(job));
         let runs: Vec<_> = runs.map(|(token, run)| (token, run.lease.is_some())).collect();
         for (token, reachable) in runs {
             self.abandon(

@@ -112,8 +112,10 @@ impl Apply<'_> {
     /// Queues a task that does not pass the fence, as the job's overlap policy says.
     pub(super) fn request_run(&mut self, spec: &schedule::JobSpec, task: Task) {
         let holder = self.state.job(task.job).and_then(|job| {
-            let (token, run) =
-                self.state.holder(job, &task.part).filter(|_| self.state.is_blocked(job, spec, &task))?;
+            if !self.state.is_blocked(job, spec, &task) {
+                return None;
+            }
+            let (token, run) = self.state.holder(job, &task.part)?;
             // A run this young may well have ended already, with its result on the way.
             let going = run.lease.is_some() && self.now >= run.granted + limits::OVERLAP_GRACE;
             (going && !task.trigger.is_backfill()).then(|| (token, run.node.clone()))

@@ -38,12 +38,16 @@ impl View<'_> {
         holders.sort_unstable();
         holders.dedup();
         let free_at = runs().filter(|run| run.lease.is_none()).map(|run| run.stop_by).max();
-        let state = match () {
-            () if free_at.is_some() => "unreachable",
-            () if runs().any(|run| run.stop.is_some()) => "stopping",
-            () if job.is_locked() => "held",
-            () => "free",
+        let state = if free_at.is_some() {
+            "unreachable"
+        } else if runs().any(|run| run.stop.is_some()) {
+            "stopping"
+        } else if job.is_locked() {
+            "held"
+        } else {
+            "free"
         };
+
         LockView {
             name: job.name.to_string(),
             kind: "job".into(),

@@ -31,7 +31,8 @@ pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Ti
     let date = |word: &str| match word {
         "today" => Some(today),
         "yesterday" => today.checked_sub_days(Days::new(1)),
-        _ => NaiveDate::parse_from_str(word, "%Y-%m-%d").ok().filter(|_| word.find('-') == Some(4)),
+        _ if word.find('-') == Some(4) => NaiveDate::parse_from_str(word, "%Y-%m-%d").ok(),
+        _ => None,
     };
     let clock = |word: &str| {
         ["%H:%M:%S", "%H:%M"].iter().find_map(|form| NaiveTime::parse_from_str(word.trim(), form).ok())

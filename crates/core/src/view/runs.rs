@@ -131,7 +131,7 @@ impl View<'_> {
             shard: if let Part::Shard { index, .. } = record.part { Some(index) } else { None },
             item: if let Part::Item { text, .. } = &record.part { Some(text.clone()) } else { None },
             started: record.started,
-            ended: Some(record.ended).filter(|_| record.token.is_some() && !record.outcome.is_open()),
+            ended: (record.token.is_some() && !record.outcome.is_open()).then_some(record.ended),
             progress: spread.map(|spread| Progress {
                 parts: spread.parts,
                 succeeded: spread.succeeded,

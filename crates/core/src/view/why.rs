@@ -185,9 +185,10 @@ impl Story<'_> {
         let reason = record.reason.as_ref().map(ToString::to_string).unwrap_or_default();
         let (from, through, outcome) =
             (self.time(record.scheduled), self.time(record.through), record.outcome);
-        match record.through == record.scheduled {
-            true => format!("the firing at {from} was {outcome}: {reason}."),
-            false => format!("all firings from {from} through {through} were {outcome}: {reason}."),
+        if record.through == record.scheduled {
+            format!("the firing at {from} was {outcome}: {reason}.")
+        } else {
+            format!("all firings from {from} through {through} were {outcome}: {reason}.")
         }
     }
 
@@ -291,7 +292,11 @@ impl Story<'_> {
         {
             self.say(format!("It waited for run {token} on {node} to free the lock."));
         }
-        match self.spec.as_ref().map(|spec| spec.options().missed).filter(|_| late > limits::JUST_LATE) {
+        if late <= limits::JUST_LATE {
+            return;
+        }
+
+        match self.spec.as_ref().map(|spec| spec.options().missed) {
             Some(Missed::All) => {
                 self.say("It was caught up on: missed=all runs every late firing, in order.".into())
             }
@@ -307,7 +312,7 @@ impl Story<'_> {
         let (state, job) = (self.view.state, self.job);
         let Some(spec) = &self.spec else { return };
         let group = spec.options().group.as_ref().filter(|group| state.group_room(group) == 0);
-        let holder = state.holder(job, &task.part).filter(|_| state.is_blocked(job, spec, task));
+        let holder = if state.is_blocked(job, spec, task) { state.holder(job, &task.part) } else { None };
         let first = self
             .timeline
             .next_at(job.fence)

@@ -42,6 +42,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// The cron files that the node proposes to the cluster. A worker has none.
+    pub(crate) fn own_files(&self) -> Option<&PathBuf> {
+        if self.worker { None } else { self.jobs.as_ref() }
+    }
+
     /// A node that votes and runs no commands, as a service that embeds one wants it. `peers` has
     /// each founding node's name and `host:port`, this one's included.
     pub fn voter(

@@ -70,7 +70,7 @@ impl Clock {
     }
 
     pub fn reading(&self) -> Reading {
-        let agreed = self.agreed_now().filter(|_| !self.is_guess()).map(Time::micros);
+        let agreed = if self.is_guess() { None } else { self.agreed_now().map(Time::micros) };
         Reading { wall: self.own_lead() + Uptime::now().micros(), agreed }
     }
 

@@ -83,7 +83,7 @@ impl Cluster {
             address: self.address.clone(),
             votes: !self.admission.worker,
             dry_run: self.admission.dry_run,
-            cluster: self.peers.cluster.lock().filter(|_| !self.consensus.roster().nodes.is_empty()),
+            cluster: if self.consensus.roster().nodes.is_empty() { None } else { *self.peers.cluster.lock() },
             founders: self.admission.seeds.peers().into_keys().collect(),
             lost_store: !self.admission.former_peers.is_empty(),
             format: onecron_core::FORMAT,

@@ -101,7 +101,9 @@ pub async fn follow_roster(cluster: &Cluster) {
         if members != told.1 {
             tracing::info!(members = Vec::from_iter(members.iter().cloned()).join(","), "members changed");
         }
-        if let Some(leader) = leader.as_ref().filter(|_| leader != told.0) {
+        if leader != told.0
+            && let Some(leader) = &leader
+        {
             tracing::info!(leader, term = roster.term, "leader changed");
         }
         told = (leader, members);

@@ -46,7 +46,10 @@ pub(crate) const WEEKDAYS: [&str; 7] =
 /// The position of a name, which may be cut short to three letters or more.
 pub(crate) fn find_name(names: &[&str], word: &str) -> Option<u32> {
     let starts = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-    names.iter().position(starts).filter(|_| word.len() >= 3).map(|index| index as u32)
+    if word.len() < 3 {
+        return None;
+    }
+    names.iter().position(starts).map(|index| index as u32)
 }
 
 impl Unit {

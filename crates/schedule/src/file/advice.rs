@@ -13,7 +13,9 @@ pub fn advise(job: &JobSpec, host: &dyn Host) -> Vec<Problem> {
             "only a node that has it can run the job; if it is a program, the file has no user column: drop --system",
         );
     }
-    if let Some(zone) = job.var("TZ").filter(|_| job.zone.is_none()) {
+    if job.zone.is_none()
+        && let Some(zone) = job.var("TZ")
+    {
         warn(
             format!("TZ={zone} changes the job's environment, not its schedule"),
             "set CRON_TZ for the schedule",

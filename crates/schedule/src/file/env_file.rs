@@ -22,7 +22,8 @@ pub fn parse_env_file(bytes: &[u8]) -> Result<Vec<(String, String)>, Problem> {
                 .strip_prefix("export")
                 .filter(|rest| rest.starts_with(char::is_whitespace))
                 .unwrap_or(line);
-            let found = assignment(line).and_then(Result::ok).filter(|_| !line.contains(['\0', '\u{fffd}']));
+            let is_text = !line.contains(['\0', '\u{fffd}']);
+            let found = if is_text { assignment(line).and_then(Result::ok) } else { None };
             let bad = || {
                 Problem::new("the line is not NAME=value", "write it in UTF-8, and close any quote")
                     .at(number)

@@ -28,8 +28,9 @@ pub(crate) fn any_directive(line: &str) -> Option<(&str, &str)> {
 /// What follows `# onecron` on a line.
 pub(crate) fn after_marker(line: &str) -> Option<&str> {
     let comment = line.strip_prefix('#')?.trim_start();
-    let rest = comment.get(7..).filter(|_| comment[..7].eq_ignore_ascii_case("onecron"))?;
-    rest.starts_with(|c: char| c == ':' || c.is_whitespace()).then_some(rest)
+    let (marker, rest) = comment.split_at_checked("onecron".len())?;
+    let ends_there = rest.starts_with(|c: char| c == ':' || c.is_whitespace());
+    (marker.eq_ignore_ascii_case("onecron") && ends_there).then_some(rest)
 }
 
 /// `NAME = value`, with matching quotes removed and nothing expanded.
@@ -134,7 +135,7 @@ fn reads_two_ways(word: &str) -> Problem {
 fn is_weekday_field(word: &str) -> bool {
     let is_day = |name: &str| find_name(&WEEKDAYS, name).is_some();
     let is_part = |part: &str| {
-        let day = part.strip_suffix(['L', 'l']).filter(|_| part != "l").unwrap_or(part);
+        let day = if part == "l" { part } else { part.strip_suffix(['L', 'l']).unwrap_or(part) };
         day.bytes().all(|b| b.is_ascii_digit() || b"*?".contains(&b)) || is_day(day)
     };
     !word.is_empty()

@@ -189,9 +189,10 @@ impl<'a> Parser<'a> {
                 repeated
             }
         };
-        match repeated {
-            true => Err(Problem::new(format!("`{key}` is given twice for one job"), "keep one of the two")),
-            false => Ok(()),
+        if repeated {
+            Err(Problem::new(format!("`{key}` is given twice for one job"), "keep one of the two"))
+        } else {
+            Ok(())
         }
     }
 
@@ -228,21 +229,19 @@ impl<'a> Parser<'a> {
         let (schedule, rest) = split_schedule(line)?;
         let schedule = self.valid(&schedule)?;
         let in_process = self.file.kind == FileKind::Program;
-        let (column, command) = match in_process {
-            true => (None, rest),
-            false => user_column::split(rest, self.file.kind, self.declared, self.host)?,
+        let (column, command) = if in_process {
+            (None, rest)
+        } else {
+            user_column::split(rest, self.file.kind, self.declared, self.host)?
         };
 
         let mut options = self.defaults.clone();
         settings.iter().try_for_each(|(key, value)| options.set(key, value))?;
         options.check(&schedule)?;
-        let given_name = match in_process {
-            true => {
-                given_name.map(|name| program::confine(&self.file.name, &name, &mut options)).transpose()?
-            }
-            false => {
-                program::keep_out(&self.file.name, given_name.as_ref(), &options).map(|()| given_name)?
-            }
+        let given_name = if in_process {
+            given_name.map(|name| program::confine(&self.file.name, &name, &mut options)).transpose()?
+        } else {
+            program::keep_out(&self.file.name, given_name.as_ref(), &options).map(|()| given_name)?
         };
         let given = |wanted: &str| settings.iter().any(|(key, _)| key == wanted);
         if given("user") && column.is_some_and(|column| options.user.as_deref() != Some(column)) {

@@ -24,6 +24,18 @@ pub struct Anchor {
 }
 
 impl Anchor {
+    /// An index that no store reaches. Every release takes a store with this anchor for one that has lost its end.
+    const CONDEMNED: Option<u64> = Some(u64::MAX);
+
+    /// Makes the next start set the store aside.
+    pub fn condemn(&mut self) {
+        self.index = Self::CONDEMNED;
+    }
+
+    pub fn is_condemned(&self) -> bool {
+        self.index == Self::CONDEMNED
+    }
+
     /// A damaged anchor says nothing, and is written anew.
     pub fn read(dir: &Path) -> io::Result<Option<Self>> {
         match sealed::read(&dir.join("anchor"))

@@ -21,6 +21,11 @@ const SEGMENT_BYTES: usize = 4 << 20;
 /// A leaf holds about 16 keys, so this keeps a page at a sixteenth of a segment.
 const CHUNK_BYTES: usize = 16 << 10;
 
+/// The most that encoding adds to a list (its layout and length), and to each value in it (its table,
+/// number and length).
+const LIST_OVERHEAD: usize = 1 + 9;
+const PUT_OVERHEAD: usize = 1 + 9 + 9;
+
 /// Tables of values by number.
 #[derive(Debug, Clone, Copy)]
 pub enum Table {
@@ -96,10 +101,14 @@ impl Kv {
         let (mut values, mut last, mut total) = (Vec::<Vec<u8>>::new(), None, 0);
         for item in self.chunks(table, ids) {
             let (key, chunk) = item?;
-            match values.last_mut().filter(|_| last == Some(id_of(&key))) {
-                Some(value) => value.extend_from_slice(&chunk),
-                None if total >= bytes => break,
-                None => values.push(chunk.to_vec()),
+            if last == Some(id_of(&key))
+                && let Some(value) = values.last_mut()
+            {
+                value.extend_from_slice(&chunk);
+            } else if total >= bytes {
+                break;
+            } else {
+                values.push(chunk.to_vec());
             }
             (last, total) = (Some(id_of(&key)), total + chunk.len());
         }
@@ -149,8 +158,10 @@ impl Kv {
         let mut locked = self.journal.lock();
         let (journal, held) = &mut *locked;
         held.put_all(&puts);
-        // Each takes at most 19 bytes beside its value, and the list 10.
-        if journal.has_room(10 + puts.iter().map(|(.., value): &Put| 19 + value.len()).sum::<usize>()) {
+
+        let most_bytes =
+            LIST_OVERHEAD + puts.iter().map(|(.., value): &Put| PUT_OVERHEAD + value.len()).sum::<usize>();
+        if journal.has_room(most_bytes) {
             return journal.append(&stored::encode(&puts)).map(|()| false);
         }
         drop(locked);

@@ -23,7 +23,11 @@ pub async fn attend(cluster: &Cluster) {
     let mut outage_from = None;
     loop {
         tokio::time::sleep(TICK).await;
-        let Some(now) = cluster.clock.agreed_now().filter(|_| cluster.consensus.in_touch()) else { continue };
+        if !cluster.consensus.in_touch() {
+            continue;
+        }
+        let Some(now) = cluster.clock.agreed_now() else { continue };
+
         let before = last_in_touch.replace(Uptime::now());
         if before.is_none_or(|before| before.elapsed() > TICK * 3) {
             cluster.deadlines.lock().extend_all();

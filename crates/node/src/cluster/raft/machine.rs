@@ -86,11 +86,12 @@ impl Machine {
         match &entry.payload {
             EntryPayload::Normal(stamped) => {
                 let is_checkpoint = stamped.is_checkpoint(self.state.last_stamp());
-                let apply = |(term, request): &(Option<u64>, Arc<_>)| match term
-                    .is_none_or(|term| term == entry.log_id.leader_id.term)
-                {
-                    true => self.state.apply(stamped.now, request, events),
-                    false => Response::Done,
+                let apply = |(term, request): &(Option<u64>, Arc<_>)| {
+                    if term.is_none_or(|term| term == entry.log_id.leader_id.term) {
+                        self.state.apply(stamped.now, request, events)
+                    } else {
+                        Response::Done
+                    }
                 };
                 let responses = stamped.requests.iter().map(apply).collect();
                 if is_checkpoint {

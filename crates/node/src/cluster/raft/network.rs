@@ -149,7 +149,7 @@ impl RaftNetworkV2<Types> for Link {
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         // Heartbeats have a connection of their own, so that a large entry does not cause an election.
         let lane = if request.entries.is_empty() { Lane::Control } else { Lane::Log };
-        let committed = request.leader_commit.filter(|_| lane == Lane::Log);
+        let committed = if lane == Lane::Log { request.leader_commit } else { None };
         let call = RaftCall::Append(request, *self.floor.lock());
         let result: StreamAppendResult<Types> =
             self.call(lane, MESSAGE_TIME + time_for(call.bytes()), call).await?;

@@ -36,7 +36,7 @@ pub(crate) struct FileReport {
 
 /// A node that has never run has no job set to fall back on, so a bad file stops it.
 pub(crate) fn check_at_first_start(config: &Config) -> Result<(), Vec<Problem>> {
-    let Some(path) = config.jobs.as_ref().filter(|_| !config.worker) else { return Ok(()) };
+    let Some(path) = config.own_files() else { return Ok(()) };
     let Listing { files, mut problems, .. } = read::read_trusted(path, config.kind, &LocalHost::default());
     if problems.is_empty() {
         problems = check_links(files.iter().map(|source| &source.file));
@@ -46,7 +46,7 @@ pub(crate) fn check_at_first_start(config: &Config) -> Result<(), Vec<Problem>> 
 
 /// Proposes the node's files at its start, whenever they change, and on SIGHUP.
 pub(crate) async fn keep_in_step(exec: &Executor) -> Result<(), Problem> {
-    let Some(path) = exec.config.jobs.as_ref().filter(|_| !exec.config.worker) else {
+    let Some(path) = exec.config.own_files() else {
         report_boot(exec).await;
         return Ok(());
     };

@@ -49,8 +49,8 @@ pub(super) async fn send_output(exec: &Executor, claim: &Claim, token: Token, ou
     let (mailto, job) = (claim.spec.var("MAILTO"), &*claim.name);
     // With no MAILTO, mail goes to the job's user, who only means something to the local mailer.
     let to_owner = || {
-        Some(owner.name.as_str())
-            .filter(|_| config.mail_owner && config.smtp.is_none() && sendmail().is_some())
+        let has_local_mailer = config.smtp.is_none() && sendmail().is_some();
+        (config.mail_owner && has_local_mailer).then_some(owner.name.as_str())
     };
     let recipients: Vec<_> =
         mailto.or_else(to_owner).unwrap_or_default().split([',', ' ']).filter(|to| !to.is_empty()).collect();
@@ -74,9 +74,8 @@ pub(super) async fn send_output(exec: &Executor, claim: &Claim, token: Token, ou
             }
         };
         let Some(Err(error)) = exec.runner.abort.run_until_cancelled(attempt).await else { return };
-        let pause = pauses.next().filter(|_| {
-            !exec.runner.stopping.is_cancelled() && (config.smtp.is_some() || sendmail().is_some())
-        });
+        let has_mailer = config.smtp.is_some() || sendmail().is_some();
+        let pause = if has_mailer && !exec.runner.stopping.is_cancelled() { pauses.next() } else { None };
         tracing::warn!(
             job,
             token = token.0,
@@ -98,9 +97,12 @@ async fn compose(
     recipients: &[&str],
 ) -> Result<Message, Failure> {
     let machine = host::hostname();
-    let address = |name: &str| match name.contains('@') {
-        true => name.parse::<Address>(),
-        false => Address::new(name, &machine).or_else(|_| Address::new(name, "localhost")),
+    let address = |name: &str| {
+        if name.contains('@') {
+            name.parse::<Address>()
+        } else {
+            Address::new(name, &machine).or_else(|_| Address::new(name, "localhost"))
+        }
     };
     let (mut body, mut offset) = (Vec::new(), 0);
     while let Some(piece) = exec.outputs.read(token, offset).await {

@@ -47,7 +47,8 @@ pub async fn drive(exec: &Arc<Executor>) {
         let state = driver.catch_up(&exec.cluster, |state, event| revoke(exec, state, event));
         let lease = standing.borrow_and_update().lease;
         if let Some(orders) = driver.poll(&exec.cluster, &state, lease, &**exec) {
-            if !std::mem::replace(&mut ready, true) {
+            if !ready {
+                ready = true;
                 announce(exec, &state);
             }
             for Order { key, command, claim } in orders {

@@ -102,10 +102,16 @@ impl Memory {
 
 enum Write {
     Append(Vec<Entry>),
+    Change(Change),
+    /// Only waits for what came before it.
+    Nothing,
+}
+
+/// The rare writes, which do not go through the journal.
+enum Change {
     Vote(VoteOf<Types>),
     TruncateFrom(u64),
     Purge(LogId),
-    Nothing,
 }
 
 type Durable = Box<dyn FnOnce(io::Result<()>) + Send>;
@@ -164,7 +170,7 @@ impl Log {
             return Ok(());
         }
         self.write_anchor(move |anchor, id| {
-            if anchor.index != Some(u64::MAX) {
+            if !anchor.is_condemned() {
                 (anchor.id, anchor.vote, anchor.index) = (id, vote.max(anchor.vote), index.max(anchor.index));
                 anchor.others = others.unwrap_or(std::mem::take(&mut anchor.others));
             }
@@ -179,7 +185,7 @@ impl Log {
 
     /// Makes the next start set this store aside.
     pub async fn condemn(&self) -> io::Result<()> {
-        self.write_anchor(|anchor, _| anchor.index = Some(u64::MAX)).await
+        self.write_anchor(|anchor, _| anchor.condemn()).await
     }
 
     async fn write_anchor(
@@ -283,7 +289,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
         // Sync first, or after a power cut this node could vote twice in one term.
-        self.write_durably(Write::Vote(*vote)).await?;
+        self.write_durably(Write::Change(Change::Vote(*vote))).await?;
         self.memory.lock().vote = Some(*vote);
         self.update_anchor(None).await
     }
@@ -313,7 +319,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let from = last.map_or(0, |last| last.index + 1);
-        self.write_durably(Write::TruncateFrom(from)).await?;
+        self.write_durably(Write::Change(Change::TruncateFrom(from))).await?;
         let mut memory = self.memory.lock();
         memory.entries.split_off(&from);
         if memory.last.is_some_and(|newest| newest.index >= from) {
@@ -328,6 +334,6 @@ impl RaftLogStorage<Types> for Log {
         memory.reached = memory.reached.max(Some(up_to.index));
         memory.last = memory.last.filter(|last| last.index > up_to.index).or(Some(up_to));
         memory.entries = memory.entries.split_off(&(up_to.index + 1));
-        self.write(Write::Purge(up_to), Box::new(drop))
+        self.write(Write::Change(Change::Purge(up_to)), Box::new(drop))
     }
 }

@@ -13,7 +13,7 @@ use std::{
 use onecron_core::stored;
 use parking_lot::Mutex;
 
-use super::{Durable, LogId, Memory, PAYLOAD_BYTES, Write, pack};
+use super::{Change, Durable, LogId, Memory, PAYLOAD_BYTES, Write, pack};
 use crate::cluster::{
     disk::{
         Disk, Meta,
@@ -80,9 +80,9 @@ impl Writer {
                     }
                 }
                 Write::Nothing => {}
-                rare => {
+                Write::Change(change) => {
                     self.append(std::mem::take(&mut values))?;
-                    self.change(rare)?;
+                    self.change(change)?;
                 }
             }
         }
@@ -92,14 +92,16 @@ impl Writer {
     fn append(&mut self, mut values: Vec<(Table, u64, Vec<u8>)>) -> io::Result<()> {
         // The others may have committed entries that this node has yet to write.
         let committed = self.memory.lock().committed.filter(|committed| Some(committed.index) <= self.newest);
-        if let Some(index) = committed.filter(|_| committed != self.committed) {
+        if committed != self.committed
+            && let Some(index) = committed
+        {
             values.push((Table::Meta, Meta::Committed as u64, stored::encode(&index)));
             self.committed = committed;
         }
         let readable = !values.is_empty() && self.disk.kv.append(values)?;
         let mut memory = self.memory.lock();
         memory.synced = self.committed.map(|committed| committed.index);
-        if let Some(newest) = self.newest.filter(|_| readable) {
+        if readable && let Some(newest) = self.newest {
             // A few large entries must not stay for long, so their size counts too.
             let mut bytes = 0;
             let recent =
@@ -116,21 +118,20 @@ impl Writer {
     }
 
     /// All that is not an append goes to sled itself, behind what the journal holds.
-    fn change(&mut self, write: Write) -> io::Result<()> {
+    fn change(&mut self, change: Change) -> io::Result<()> {
         let (kv, mut batch) = (&self.disk.kv, Batch::default());
-        match write {
-            Write::Vote(vote) => self.disk.stage(&mut batch, Meta::Vote, &vote)?,
-            Write::TruncateFrom(index) => {
+        match change {
+            Change::Vote(vote) => self.disk.stage(&mut batch, Meta::Vote, &vote)?,
+            Change::TruncateFrom(index) => {
                 kv.settle()?;
                 kv.remove(&mut batch, Table::Log, index..u64::MAX, usize::MAX)?;
                 self.newest = self.newest.min(index.checked_sub(1));
             }
-            Write::Purge(up_to) => {
+            Change::Purge(up_to) => {
                 kv.settle()?;
                 self.disk.stage(&mut batch, Meta::Purged, &up_to)?;
                 self.purging = Some(up_to);
             }
-            Write::Append(_) | Write::Nothing => {}
         }
         kv.write(batch)?;
         kv.sync()
