@@ -15,7 +15,9 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, pr
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Mark, Ran, children_of, is_alive, is_suspended, marks, onecron, relay::Relay, until, wait};
+use crate::{
+    Mark, Ran, children_of, is_alive, is_suspended, marks, onecron, relay::Relay, until, wait,
+};
 
 /// Tests that load the machine, or judge timing, have it to themselves.
 static MACHINE: RwLock<()> = RwLock::new(());
@@ -63,19 +65,31 @@ fn new_network() -> String {
 
 impl Setup {
     pub fn flags(flags: &'static str) -> Self {
-        Self { flags, ..Self::default() }
+        Self {
+            flags,
+            ..Self::default()
+        }
     }
 
     pub fn each(each: &'static [&'static str]) -> Self {
-        Self { each, ..Self::default() }
+        Self {
+            each,
+            ..Self::default()
+        }
     }
 
     pub fn alone(self) -> Self {
-        Self { alone: true, ..self }
+        Self {
+            alone: true,
+            ..self
+        }
     }
 
     pub fn relayed(self) -> Self {
-        Self { relayed: true, ..self }
+        Self {
+            relayed: true,
+            ..self
+        }
     }
 
     /// Writes the files, and starts nothing.
@@ -85,21 +99,27 @@ impl Setup {
         } else {
             Seat::Shared(MACHINE.read().unwrap_or_else(|poison| poison.into_inner()))
         };
+
         let mut cluster = Cluster {
             dir: TempDir::with_prefix("onecron-test-").unwrap(),
             network: self.network.map_or_else(new_network, Into::into),
             wrapper: self.wrapper,
             voters: self.voters.unwrap_or(3),
-            flags: (1..).zip(self.each.iter().map(|flags| flags.to_string())).collect(),
+            flags: (1..)
+                .zip(self.each.iter().map(|flags| flags.to_string()))
+                .collect(),
             common_flags: self.flags,
             relays: BTreeMap::new(),
             nodes: BTreeMap::new(),
             _seat: seat,
         };
+
         fs::write(cluster.path("secret"), Secret::generate().unwrap().expose()).unwrap();
         for from in (1..=cluster.voters).filter(|_| self.relayed) {
             for to in (1..=cluster.voters).filter(|to| *to != from) {
-                cluster.relays.insert((from, to), Relay::to(cluster.address(to), self.delay));
+                cluster
+                    .relays
+                    .insert((from, to), Relay::to(cluster.address(to), self.delay));
             }
         }
         (1..=cluster.voters).for_each(|node| cluster.write_jobs(node, jobs));
@@ -161,7 +181,11 @@ impl Cluster {
     /// A cron file whose jobs work in the cluster's directory. `{mark}` is a command that leaves a
     /// [`Mark`], and a line `[a b=c]` stands for `# onecron: name=a b=c`.
     pub fn cron_text(&self, jobs: &str) -> String {
-        let line = |line: &str| match line.trim().strip_prefix('[').and_then(|line| line.strip_suffix(']')) {
+        let line = |line: &str| match line
+            .trim()
+            .strip_prefix('[')
+            .and_then(|line| line.strip_suffix(']'))
+        {
             Some(options) => format!("# onecron: name={options}\n"),
             None => format!("{}\n", line.trim()),
         };
@@ -183,7 +207,9 @@ impl Cluster {
     pub fn set_jobs(&self, jobs: &str) {
         (1..=self.voters).for_each(|node| self.write_jobs(node, jobs));
         let text = self.cron_text(jobs);
-        wait("the jobs are applied", || self.cli("export jobs.cron").stdout == text);
+        wait("the jobs are applied", || {
+            self.cli("export jobs.cron").stdout == text
+        });
     }
 
     pub fn set_flags(&mut self, node: usize, flags: &str) {
@@ -197,11 +223,24 @@ impl Cluster {
 
     /// The command that starts a node. Those beyond the voters join. Later flags replace earlier ones.
     pub fn serve(&self, node: usize) -> Command {
-        let via = |to| self.relays.get(&(node, to)).map_or(self.address(to), |relay| relay.address().into());
-        let peers: Vec<_> = (1..=self.voters).map(|to| format!("n{to}={}", via(to))).collect();
+        let via = |to| {
+            self.relays
+                .get(&(node, to))
+                .map_or(self.address(to), |relay| relay.address().into())
+        };
+
+        let peers: Vec<_> = (1..=self.voters)
+            .map(|to| format!("n{to}={}", via(to)))
+            .collect();
         let mut command = onecron();
-        command.current_dir(self.dir.path()).arg("serve").stdin(Stdio::null());
-        command.env("PATH", format!("{}:/usr/bin:/bin", self.path("bin").display()));
+        command
+            .current_dir(self.dir.path())
+            .arg("serve")
+            .stdin(Stdio::null());
+        command.env(
+            "PATH",
+            format!("{}:/usr/bin:/bin", self.path("bin").display()),
+        );
         command.envs([
             ("ONECRON_NAME", format!("n{node}")),
             ("ONECRON_LISTEN", self.address(node)),
@@ -213,31 +252,64 @@ impl Cluster {
         if node > self.voters {
             command.env(
                 "ONECRON_JOIN",
-                (1..=self.voters).map(|to| self.address(to)).collect::<Vec<_>>().join(","),
+                (1..=self.voters)
+                    .map(|to| self.address(to))
+                    .collect::<Vec<_>>()
+                    .join(","),
             );
         } else {
-            command.env("ONECRON_PEERS", peers.join(",")).env("ONECRON_JOBS", format!("etc{node}/jobs.cron"));
+            command
+                .env("ONECRON_PEERS", peers.join(","))
+                .env("ONECRON_JOBS", format!("etc{node}/jobs.cron"));
         }
-        command
-            .args(self.common_flags.split_whitespace())
-            .args(self.flags.get(&node).into_iter().flat_map(|flags| flags.split_whitespace()));
-        crate::through(&self.wrapper.map(|wrapper| wrapper(node)).unwrap_or_default(), command)
+
+        command.args(self.common_flags.split_whitespace()).args(
+            self.flags
+                .get(&node)
+                .into_iter()
+                .flat_map(|flags| flags.split_whitespace()),
+        );
+        crate::through(
+            &self
+                .wrapper
+                .map(|wrapper| wrapper(node))
+                .unwrap_or_default(),
+            command,
+        )
     }
 
     pub fn spawn(&mut self, node: usize, mut command: Command) {
-        let log =
-            fs::File::options().create(true).append(true).open(self.path(&format!("log{node}"))).unwrap();
+        let log = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.path(&format!("log{node}")))
+            .unwrap();
         assert!(
-            self.nodes.insert(node, command.stdout(Stdio::null()).stderr(log).spawn().unwrap()).is_none()
+            self.nodes
+                .insert(
+                    node,
+                    command.stdout(Stdio::null()).stderr(log).spawn().unwrap()
+                )
+                .is_none()
         );
     }
 
     /// Starts nodes, and waits until they take work.
     pub fn up(&mut self, nodes: impl IntoIterator<Item = usize>) {
-        let readies = |cluster: &Self, node| cluster.read(&format!("log{node}")).matches("ready").count();
-        let before: Vec<_> = nodes.into_iter().map(|node| (node, readies(self, node))).collect();
-        before.iter().for_each(|(node, _)| self.spawn(*node, self.serve(*node)));
-        wait("the nodes are ready", || before.iter().all(|(node, count)| readies(self, *node) > *count));
+        let readies =
+            |cluster: &Self, node| cluster.read(&format!("log{node}")).matches("ready").count();
+        let before: Vec<_> = nodes
+            .into_iter()
+            .map(|node| (node, readies(self, node)))
+            .collect();
+        before
+            .iter()
+            .for_each(|(node, _)| self.spawn(*node, self.serve(*node)));
+        wait("the nodes are ready", || {
+            before
+                .iter()
+                .all(|(node, count)| readies(self, *node) > *count)
+        });
     }
 
     pub fn start_all(&mut self) {
@@ -268,7 +340,10 @@ impl Cluster {
     /// Sets how many descriptors a process may have, or with `None` lets it have all that it can.
     pub fn limit_descriptors(&self, pid: u32, count: Option<u64>) {
         let maximum = getrlimit(Resource::Nofile).maximum;
-        let limit = Rlimit { current: count.or(maximum), maximum };
+        let limit = Rlimit {
+            current: count.or(maximum),
+            maximum,
+        };
         let result = prlimit(Pid::from_raw(pid as i32), Resource::Nofile, limit);
         assert!(result.is_ok() || !is_alive(pid), "{result:?}");
     }
@@ -276,9 +351,15 @@ impl Cluster {
     /// Waits until `status` and the node's readiness probe both say why it takes no firings.
     #[track_caller]
     pub fn assert_unfit(&self, node: usize, in_status: &str, in_probe: &str) {
-        self.says("status", &format!("n{node} takes no firings: it {in_status}"));
+        self.says(
+            "status",
+            &format!("n{node} takes no firings: it {in_status}"),
+        );
         let answer = self.api(node, "").get("/readyz");
-        assert_eq!((answer.status, answer.body), (503, format!("not ready: {in_probe}\n")));
+        assert_eq!(
+            (answer.status, answer.body),
+            (503, format!("not ready: {in_probe}\n"))
+        );
     }
 
     /// `job` prefers the node, and runs only by hand.
@@ -286,7 +367,10 @@ impl Cluster {
     pub fn assert_takes_work_again(&self, node: usize, job: &str) {
         self.says("status", "healthy");
         self.ok(&format!("run {job} --wait"));
-        assert_eq!(self.rows(&format!("runs {job}"))[0]["node"], format!("n{node}"));
+        assert_eq!(
+            self.rows(&format!("runs {job}"))[0]["node"],
+            format!("n{node}")
+        );
     }
 
     pub fn signal_if_alive(&self, pid: u32, signal: Signal) {
@@ -299,14 +383,17 @@ impl Cluster {
 
     /// Waits for a node's process to end, and returns its exit code.
     pub fn ended(&mut self, node: usize) -> Option<i32> {
-        let status = until("the node ends", || self.nodes.get_mut(&node).unwrap().try_wait().unwrap());
+        let status = until("the node ends", || {
+            self.nodes.get_mut(&node).unwrap().try_wait().unwrap()
+        });
         self.nodes.remove(&node);
         status.code()
     }
 
     /// The nodes that were started, and have not ended by themselves or been ended.
     pub fn running(&mut self) -> Vec<usize> {
-        self.nodes.retain(|_, child| child.try_wait().unwrap().is_none());
+        self.nodes
+            .retain(|_, child| child.try_wait().unwrap().is_none());
         self.nodes.keys().copied().collect()
     }
 
@@ -316,8 +403,13 @@ impl Cluster {
     }
 
     pub fn stop(&mut self, nodes: impl IntoIterator<Item = usize> + Clone) {
-        nodes.clone().into_iter().for_each(|node| self.signal(self.pid(node), Signal::TERM));
-        nodes.into_iter().for_each(|node| assert_eq!(self.ended(node), Some(0)));
+        nodes
+            .clone()
+            .into_iter()
+            .for_each(|node| self.signal(self.pid(node), Signal::TERM));
+        nodes
+            .into_iter()
+            .for_each(|node| assert_eq!(self.ended(node), Some(0)));
     }
 
     pub fn stop_all(&mut self) {
@@ -333,13 +425,20 @@ impl Cluster {
 
     /// Cuts a node off from the other voters, or joins it again. The CLI still reaches it.
     pub fn cut(&self, node: usize, cut: bool) {
-        let its_links = self.relays.iter().filter(|((from, to), _)| *from == node || *to == node);
+        let its_links = self
+            .relays
+            .iter()
+            .filter(|((from, to), _)| *from == node || *to == node);
         its_links.for_each(|(_, relay)| relay.cut.store(cut, SeqCst));
     }
 
     fn running_addresses(&self) -> Vec<String> {
         let is_cut = |node: &usize| {
-            self.relays.iter().filter(|((from, _), relay)| from == node && relay.cut.load(SeqCst)).count() > 1
+            self.relays
+                .iter()
+                .filter(|((from, _), relay)| from == node && relay.cut.load(SeqCst))
+                .count()
+                > 1
         };
         self.nodes
             .keys()
@@ -351,8 +450,12 @@ impl Cluster {
     /// A client command, with its words split at spaces.
     pub fn command(&self, words: &str) -> Command {
         let mut command = onecron();
-        command.current_dir(self.dir.path()).args(words.split_whitespace());
-        command.env("ONECRON_ADDR", self.running_addresses().join(",")).env("ONECRON_SECRET_FILE", "secret");
+        command
+            .current_dir(self.dir.path())
+            .args(words.split_whitespace());
+        command
+            .env("ONECRON_ADDR", self.running_addresses().join(","))
+            .env("ONECRON_SECRET_FILE", "secret");
         command
     }
 
@@ -387,9 +490,13 @@ impl Cluster {
     #[track_caller]
     pub fn run_with(&self, job: &str, outcome: &str) -> Value {
         let find = || {
-            let ran =
-                Some(self.cli(&format!("runs {job} --limit 1000 --json"))).filter(|ran| ran.code == 0)?;
-            ran.json().as_array()?.iter().find(|run| run["outcome"] == outcome).cloned()
+            let ran = Some(self.cli(&format!("runs {job} --limit 1000 --json")))
+                .filter(|ran| ran.code == 0)?;
+            ran.json()
+                .as_array()?
+                .iter()
+                .find(|run| run["outcome"] == outcome)
+                .cloned()
         };
         until(&format!("a run of {job} is {outcome}"), find)
     }
@@ -408,7 +515,9 @@ impl Cluster {
 
     /// A new API token, named after its scope.
     pub fn token(&self, scope: &str) -> String {
-        self.ok(&format!("token create {scope} --scope {scope}")).trim().into()
+        self.ok(&format!("token create {scope} --scope {scope}"))
+            .trim()
+            .into()
     }
 
     /// A node's HTTP side. An empty token is no credential.
@@ -419,10 +528,17 @@ impl Cluster {
     /// Another program, with the cluster in its environment and `onecron` on its path.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let (mut command, own) = (Command::new(program), self.command(""));
-        command
-            .current_dir(self.dir.path())
-            .envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        command.env("PATH", format!("{}:/usr/bin:/bin", crate::binary().with_file_name("").display()));
+        command.current_dir(self.dir.path()).envs(
+            own.get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        command.env(
+            "PATH",
+            format!(
+                "{}:/usr/bin:/bin",
+                crate::binary().with_file_name("").display()
+            ),
+        );
         command
     }
 
@@ -441,7 +557,9 @@ impl Cluster {
     /// Waits until a node's log has some words.
     #[track_caller]
     pub fn logs(&self, node: usize, words: &str) {
-        wait(&format!("n{node} logs `{words}`"), || self.read(&format!("log{node}")).contains(words));
+        wait(&format!("n{node} logs `{words}`"), || {
+            self.read(&format!("log{node}")).contains(words)
+        });
     }
 
     pub fn number(name: &str) -> usize {
@@ -450,7 +568,9 @@ impl Cluster {
 
     pub fn leader(&self) -> usize {
         until("there is a leader", || {
-            Some(self.cli("status --json")).filter(|ran| ran.code == 0)?.json()["leader"]
+            Some(self.cli("status --json"))
+                .filter(|ran| ran.code == 0)?
+                .json()["leader"]
                 .as_str()
                 .map(Self::number)
         })
@@ -474,7 +594,10 @@ impl Cluster {
     }
 
     pub fn marks_of(&self, job: &str) -> Vec<Mark> {
-        self.marks().into_iter().filter(|mark| mark.job == job).collect()
+        self.marks()
+            .into_iter()
+            .filter(|mark| mark.job == job)
+            .collect()
     }
 
     /// Waits until a job has left at least this many marks, and returns them.
@@ -490,7 +613,9 @@ impl Cluster {
     pub fn let_run(&self, job: &str, seconds: i64) {
         let target = crate::now() as i64 + seconds;
         wait(&format!("{job} goes on"), || {
-            self.marks_of(job).last().is_some_and(|mark| mark.scheduled >= target)
+            self.marks_of(job)
+                .last()
+                .is_some_and(|mark| mark.scheduled >= target)
         });
     }
 }
@@ -499,8 +624,11 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         let mut report = String::new();
         if std::thread::panicking() && !self.nodes.is_empty() {
-            report = ["status", "runs --limit 12"].map(|command| self.cli(command).stdout).concat();
+            report = ["status", "runs --limit 12"]
+                .map(|command| self.cli(command).stdout)
+                .concat();
         }
+
         for child in self.nodes.values_mut() {
             drop(child.kill());
             drop(child.wait());
@@ -508,13 +636,21 @@ impl Drop for Cluster {
         for (node, log) in (1..=16).map(|node| (node, self.read(&format!("log{node}")))) {
             let notable: Vec<_> = log
                 .lines()
-                .filter(|line| !line.contains(" run started") && !line.contains("outcome=succeeded"))
+                .filter(|line| {
+                    !line.contains(" run started") && !line.contains("outcome=succeeded")
+                })
                 .collect();
             report.extend(
-                notable[notable.len().saturating_sub(12)..].iter().map(|line| format!("n{node}: {line}\n")),
+                notable[notable.len().saturating_sub(12)..]
+                    .iter()
+                    .map(|line| format!("n{node}: {line}\n")),
             );
-            assert!(std::thread::panicking() || !log.contains("panicked"), "n{node} panicked:\n{log}");
+            assert!(
+                std::thread::panicking() || !log.contains("panicked"),
+                "n{node} panicked:\n{log}"
+            );
         }
+
         if std::thread::panicking() {
             eprintln!("{report}");
         }

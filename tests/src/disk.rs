@@ -13,7 +13,9 @@ impl Disk {
 
     pub fn of_size(path: PathBuf, mebibytes: u64) -> Self {
         let disk = Self(path);
-        disk.run(&format!("mkdir $at; truncate -s {mebibytes}M $at.image; mkfs.ext4 -q -m 0 $at.image"));
+        disk.run(&format!(
+            "mkdir $at; truncate -s {mebibytes}M $at.image; mkfs.ext4 -q -m 0 $at.image"
+        ));
         disk.mount();
         disk
     }
@@ -51,7 +53,12 @@ impl Disk {
     }
 
     pub fn thaw(&self) {
-        drop(Command::new("fsfreeze").arg("--unfreeze").arg(&self.0).output());
+        drop(
+            Command::new("fsfreeze")
+                .arg("--unfreeze")
+                .arg(&self.0)
+                .output(),
+        );
     }
 
     pub fn make_room(&self) {

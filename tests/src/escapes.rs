@@ -13,7 +13,10 @@ const ESCAPES: [(&str, &str); 7] = [
     ("nohup", "nohup {work} >/dev/null 2>&1 & sleep 600"),
     ("job-control", "bash -mc '{work} & wait'"),
     ("flock", "flock -s / timeout 30m {work}"),
-    ("double-fork", "(env -i setsid sh -c '{work} &' &); sleep 600"),
+    (
+        "double-fork",
+        "(env -i setsid sh -c '{work} &' &); sleep 600",
+    ),
     ("deaf", "trap '' TERM; setsid {work} & wait"),
 ];
 
@@ -69,7 +72,12 @@ impl Escapes {
             Trial::CgroupAsRoot => |_| String::new(),
             Trial::Session | Trial::SessionAsRoot => |_| "env ONECRON_NO_CGROUP=1".into(),
         };
-        let cluster = Setup { wrapper: Some(wrapper), ..Setup::default() }.relayed().start("");
+        let cluster = Setup {
+            wrapper: Some(wrapper),
+            ..Setup::default()
+        }
+        .relayed()
+        .start("");
         Self { cluster, trial }
     }
 
@@ -88,8 +96,10 @@ impl Escapes {
     /// Starts a job for each escape, and returns their names.
     fn run_jobs(&self, stop: &str, options: &str) -> Vec<String> {
         let commands = self.commands(stop);
-        let line = |(name, command): &(String, String)| format!("[{name} {options}]\n{NEVER} {command}\n");
-        self.cluster.set_jobs(&commands.iter().map(line).collect::<String>());
+        let line =
+            |(name, command): &(String, String)| format!("[{name} {options}]\n{NEVER} {command}\n");
+        self.cluster
+            .set_jobs(&commands.iter().map(line).collect::<String>());
 
         let names: Vec<_> = commands.into_iter().map(|(name, _)| name).collect();
         for name in &names {
@@ -103,7 +113,11 @@ impl Escapes {
     #[track_caller]
     fn pid(&self, name: &str, starts: usize) -> String {
         until(&format!("{name} has started {starts} times"), || {
-            self.cluster.read(&format!("pids/{name}")).lines().nth(starts - 1).map(str::to_owned)
+            self.cluster
+                .read(&format!("pids/{name}"))
+                .lines()
+                .nth(starts - 1)
+                .map(str::to_owned)
         })
     }
 
@@ -111,7 +125,10 @@ impl Escapes {
     fn assert_gone_when(&self, names: &[String], outcome: &str) {
         for name in names {
             self.cluster.run_with(name, outcome);
-            assert!(!is_alive(self.pid(name, 1)), "{name} is {outcome}, and still going");
+            assert!(
+                !is_alive(self.pid(name, 1)),
+                "{name} is {outcome}, and still going"
+            );
         }
     }
 
@@ -137,8 +154,18 @@ impl Escapes {
         }
         self.assert_no_overlap_with_start(&names, 2);
 
-        let wanted = if self.trial == Trial::CgroupAsRoot { "cgroup" } else { "session" };
-        assert!(self.cluster.rows("nodes").iter().all(|node| node["containment"] == wanted));
+        let wanted = if self.trial == Trial::CgroupAsRoot {
+            "cgroup"
+        } else {
+            "session"
+        };
+
+        assert!(
+            self.cluster
+                .rows("nodes")
+                .iter()
+                .all(|node| node["containment"] == wanted)
+        );
     }
 
     /// Each loss starts the jobs again on the next node.
@@ -161,15 +188,18 @@ impl Escapes {
     pub fn stop_jobs_whose_keepers_die(&mut self) {
         let is_traceable =
             |name: &String| self.trial == Trial::CgroupAsRoot || !name.ends_with("double-fork");
-        let (names, untraceable): (Vec<_>, Vec<_>) =
-            self.run_jobs("orphan", "placement=prefer:n1").into_iter().partition(is_traceable);
+        let (names, untraceable): (Vec<_>, Vec<_>) = self
+            .run_jobs("orphan", "placement=prefer:n1")
+            .into_iter()
+            .partition(is_traceable);
 
         for keeper in children_of(self.cluster.warden(1)) {
             self.cluster.signal_if_alive(keeper, Signal::KILL);
         }
         self.assert_gone_when(&names, "lost");
         for name in untraceable {
-            self.cluster.signal_if_alive(self.pid(&name, 1).parse().unwrap(), Signal::KILL);
+            self.cluster
+                .signal_if_alive(self.pid(&name, 1).parse().unwrap(), Signal::KILL);
         }
 
         for name in &names {
@@ -183,7 +213,9 @@ impl Escapes {
     }
 
     fn lock(&self, name: &str, command: &str) -> Background {
-        let mut lock = self.cluster.command(&format!("lock {name} --lease 3s --wait 1m -- sh -c"));
+        let mut lock = self
+            .cluster
+            .command(&format!("lock {name} --lease 3s --wait 1m -- sh -c"));
         if self.trial != Trial::CgroupAsRoot {
             lock.env("ONECRON_NO_CGROUP", "1");
         }
@@ -192,22 +224,40 @@ impl Escapes {
 
     /// The next holder of each lock looks for what the last one has left.
     pub fn stop_commands_under_locks(&self) {
-        let signals = [("term", Signal::TERM), ("kill", Signal::KILL), ("freeze", Signal::STOP)];
-        let stops = signals.map(|(stop, signal)| (stop, Some(signal))).into_iter().chain([("release", None)]);
+        let signals = [
+            ("term", Signal::TERM),
+            ("kill", Signal::KILL),
+            ("freeze", Signal::STOP),
+        ];
+        let stops = signals
+            .map(|(stop, signal)| (stop, Some(signal)))
+            .into_iter()
+            .chain([("release", None)]);
 
         for (stop, signal) in stops {
             let mut commands = self.commands(stop);
             // A TERM is only passed on, and this command chooses to go on.
             commands.retain(|(name, _)| name != "term-deaf");
             let names: Vec<_> = commands.iter().map(|(name, _)| name.clone()).collect();
-            let start_all =
-                || Vec::from_iter(commands.iter().map(|(name, command)| self.lock(name, command)));
+            let start_all = || {
+                Vec::from_iter(
+                    commands
+                        .iter()
+                        .map(|(name, command)| self.lock(name, command)),
+                )
+            };
 
             let holders = start_all();
             for name in &names {
-                let cgroups = fs::read_to_string(format!("/proc/{}/cgroup", self.pid(name, 1))).unwrap();
-                assert_eq!(cgroups.contains("/onecron-"), self.trial == Trial::CgroupAsRoot, "{cgroups}");
+                let cgroups =
+                    fs::read_to_string(format!("/proc/{}/cgroup", self.pid(name, 1))).unwrap();
+                assert_eq!(
+                    cgroups.contains("/onecron-"),
+                    self.trial == Trial::CgroupAsRoot,
+                    "{cgroups}"
+                );
             }
+
             let successors = start_all();
             for (name, holder) in names.iter().zip(&holders) {
                 match signal {
@@ -218,7 +268,9 @@ impl Escapes {
             self.assert_no_overlap_with_start(&names, 2);
 
             drop(successors);
-            wait("the successors are gone", || !names.iter().any(|name| is_alive(self.pid(name, 2))));
+            wait("the successors are gone", || {
+                !names.iter().any(|name| is_alive(self.pid(name, 2)))
+            });
         }
     }
 }

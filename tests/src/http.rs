@@ -26,7 +26,11 @@ pub struct Answer {
 impl Api {
     pub(crate) fn new(address: String, secret: &Secret, token: &str) -> Self {
         let dialer = Dialer::new(secret.token_for(b"never issued").unwrap().into()).unwrap();
-        Self { address, dialer, token: token.into() }
+        Self {
+            address,
+            dialer,
+            token: token.into(),
+        }
     }
 
     /// A request's head, for a route such as `GET /v1/jobs`. HTTP/1.0 keeps the answer in one piece.
@@ -40,14 +44,20 @@ impl Api {
     }
 
     pub async fn open(&self, bytes: &[u8]) -> impl AsyncRead + AsyncWrite + Unpin + use<> {
-        let mut stream = self.dialer.dial(&self.address, &[trust::HTTP]).await.unwrap();
+        let mut stream = self
+            .dialer
+            .dial(&self.address, &[trust::HTTP])
+            .await
+            .unwrap();
         drop((stream.write_all(bytes).await, stream.flush().await));
         stream
     }
 
     pub fn raw(&self, bytes: &[u8]) -> Answer {
         let mut reply = Vec::new();
-        drop(block_on(async { self.open(bytes).await.read_to_end(&mut reply).await }));
+        drop(block_on(async {
+            self.open(bytes).await.read_to_end(&mut reply).await
+        }));
         let reply = String::from_utf8_lossy(&reply);
         let (head, body) = reply.split_once("\r\n\r\n").unwrap_or_default();
         Answer {
@@ -84,6 +94,10 @@ impl Answer {
             self.status == status && self.body.contains(words),
             "wanted {status} and `{words}`: {self:?}"
         );
-        assert!(["code", "message", "hint"].iter().all(|field| self.json()["error"][field].is_string()));
+        assert!(
+            ["code", "message", "hint"]
+                .iter()
+                .all(|field| self.json()["error"][field].is_string())
+        );
     }
 }

@@ -30,7 +30,9 @@ use serde_json::Value;
 
 /// Generous, since it only decides how long a failure takes. `TEST_PATIENCE` sets other seconds.
 static PATIENCE: std::sync::LazyLock<Duration> = std::sync::LazyLock::new(|| {
-    Duration::from_secs(std::env::var("TEST_PATIENCE").map_or(60, |seconds| seconds.parse().unwrap()))
+    Duration::from_secs(
+        std::env::var("TEST_PATIENCE").map_or(60, |seconds| seconds.parse().unwrap()),
+    )
 });
 
 /// A schedule that no test lives to see, for jobs that are started by hand.
@@ -47,7 +49,9 @@ pub fn binary() -> PathBuf {
 
 /// A path in the checkout.
 pub fn source(path: &str) -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+    PathBuf::from(env!("CARGO_MANIFEST_DIR"))
+        .join("..")
+        .join(path)
 }
 
 /// Runs asynchronous code. The tasks that it starts go on afterwards.
@@ -58,7 +62,9 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
 /// Runs a shell script that must succeed, and returns what it printed.
 #[track_caller]
 pub fn sh(script: &str) -> String {
-    Ran::of(Command::new("sh").args(["-ec", script])).expect(0, "").stdout
+    Ran::of(Command::new("sh").args(["-ec", script]))
+        .expect(0, "")
+        .stdout
 }
 
 /// A process that is killed when the test ends.
@@ -96,7 +102,11 @@ impl Drop for Background {
 /// The program, with none of the caller's settings.
 pub fn onecron() -> Command {
     let mut command = Command::new(binary());
-    command.env_clear().env("PATH", "/usr/bin:/bin").env("TZ", "UTC").env("RUST_BACKTRACE", "1");
+    command
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin")
+        .env("TZ", "UTC")
+        .env("RUST_BACKTRACE", "1");
     command
 }
 
@@ -110,14 +120,19 @@ pub struct Ran {
 
 impl Ran {
     pub fn of(command: &mut Command) -> Self {
-        let child =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let (pid, (ended, has_ended)) = (Pid::from_child(&child), mpsc::channel::<()>());
         std::thread::spawn(move || {
             if has_ended.recv_timeout(*PATIENCE * 2) == Err(mpsc::RecvTimeoutError::Timeout) {
                 let _ = kill_process(pid, Signal::KILL);
             }
         });
+
         let output = child.wait_with_output().unwrap();
         drop(ended);
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
@@ -169,12 +184,17 @@ pub fn now() -> f64 {
 }
 
 pub fn seconds(time: &str) -> i64 {
-    chrono::DateTime::parse_from_rfc3339(time).unwrap().timestamp()
+    chrono::DateTime::parse_from_rfc3339(time)
+        .unwrap()
+        .timestamp()
 }
 
 /// A schedule with one firing, at this Unix time.
 pub fn once_at(seconds: i64) -> String {
-    onecron_core::Time::from_secs(seconds).utc().format("%S %M %H %d %m ? %Y").to_string()
+    onecron_core::Time::from_secs(seconds)
+        .utc()
+        .format("%S %M %H %d %m ? %Y")
+        .to_string()
 }
 
 pub fn rfc3339(seconds: i64) -> String {
@@ -191,17 +211,29 @@ pub fn is_suspended(pid: u32) -> bool {
 }
 
 pub fn children_of(pid: u32) -> Vec<u32> {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists =
-        threads.map(|thread| std::fs::read_to_string(thread.path().join("children")).unwrap_or_default());
-    lists.collect::<String>().split_whitespace().map(|child| child.parse().unwrap()).collect()
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let lists = threads
+        .map(|thread| std::fs::read_to_string(thread.path().join("children")).unwrap_or_default());
+    lists
+        .collect::<String>()
+        .split_whitespace()
+        .map(|child| child.parse().unwrap())
+        .collect()
 }
 
 /// A process's resident memory in MiB: `VmRSS` now, or `VmHWM` at its highest.
 pub fn memory(pid: u32, kind: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find(|line| line.starts_with(kind)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap().div_ceil(1024)
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<u64>()
+        .unwrap()
+        .div_ceil(1024)
 }
 
 /// Lines of a cron file whose jobs fire on one day in some years' time.
@@ -220,16 +252,30 @@ pub fn idle_jobs(count: usize) -> String {
 /// A command that is started through another, such as `ip netns exec NAME`.
 pub fn through(wrapper: &str, command: Command) -> Command {
     let mut words = wrapper.split_whitespace();
-    let Some(program) = words.next() else { return command };
+    let Some(program) = words.next() else {
+        return command;
+    };
     let mut wrapped = Command::new(program);
-    wrapped.args(words).arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
-    wrapped.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command.get_current_dir().map(|dir| wrapped.current_dir(dir));
+    wrapped
+        .args(words)
+        .arg(command.get_program())
+        .args(command.get_args())
+        .stdin(Stdio::null());
+    wrapped.envs(
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    command
+        .get_current_dir()
+        .map(|dir| wrapped.current_dir(dir));
     wrapped
 }
 
 /// Runs a task on the runtime's threads. Unlike `tokio::spawn` it can be called from anywhere.
-pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> impl Future<Output = T> {
+pub fn spawn<T: Send + 'static>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> impl Future<Output = T> {
     let task = RUNTIME.spawn(task);
     async { task.await.unwrap() }
 }

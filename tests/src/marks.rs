@@ -49,7 +49,9 @@ pub fn assert_each_once(marks: &[Mark]) -> BTreeSet<(String, i64)> {
                 before.scheduled < mark.scheduled && before.token < mark.token,
                 "{before:?} and then {mark:?}"
             );
-            missing.extend((before.scheduled + 1..mark.scheduled).map(|second| (mark.job.clone(), second)));
+            missing.extend(
+                (before.scheduled + 1..mark.scheduled).map(|second| (mark.job.clone(), second)),
+            );
         }
     }
     missing

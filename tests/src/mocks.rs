@@ -31,23 +31,45 @@ impl HttpServer {
         let seen = requests.clone();
         let listener = Listener::start(move |mut stream| {
             let mut reader = BufReader::new(&stream);
-            let head: Vec<_> =
-                reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let head: Vec<_> = reader
+                .by_ref()
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
             let mut words = head.first().into_iter().flat_map(|line| line.split(' '));
-            let (Some(method), Some(path)) = (words.next(), words.next()) else { return };
+            let (Some(method), Some(path)) = (words.next(), words.next()) else {
+                return;
+            };
+
             let headers = head[1..].iter().filter_map(|line| line.split_once(": "));
-            let headers: BTreeMap<_, _> =
-                headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+            let headers: BTreeMap<_, _> = headers
+                .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+                .collect();
             let mut body = String::new();
             reader
-                .take(headers.get("content-length").map_or(0, |length| length.parse().unwrap()))
+                .take(
+                    headers
+                        .get("content-length")
+                        .map_or(0, |length| length.parse().unwrap()),
+                )
                 .read_to_string(&mut body)
                 .unwrap();
             let mut seen = seen.lock().unwrap();
             let status = status(seen.len());
-            seen.push(HttpRequest { method: method.into(), path: path.into(), headers, body, status });
+            seen.push(HttpRequest {
+                method: method.into(),
+                path: path.into(),
+                headers,
+                body,
+                status,
+            });
+
             if status != 0 {
-                drop(write!(stream, "HTTP/1.1 {status} X\r\ncontent-length: 6\r\n\r\nreply\n"));
+                drop(write!(
+                    stream,
+                    "HTTP/1.1 {status} X\r\ncontent-length: 6\r\n\r\nreply\n"
+                ));
             }
         });
         Self { listener, requests }
@@ -79,7 +101,10 @@ impl SmtpServer {
                 transcript = transcript + &line + "\n";
                 match (in_data, line.as_str()) {
                     (true, ".") => {
-                        received.lock().unwrap().push(std::mem::take(&mut transcript));
+                        received
+                            .lock()
+                            .unwrap()
+                            .push(std::mem::take(&mut transcript));
                         in_data = false;
                         say("250 taken");
                     }

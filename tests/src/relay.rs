@@ -20,10 +20,18 @@ pub(crate) struct Listener {
 impl Listener {
     pub(crate) fn start(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let own = Self { address: listener.local_addr().unwrap().to_string(), closed: Arc::default() };
+        let own = Self {
+            address: listener.local_addr().unwrap().to_string(),
+            closed: Arc::default(),
+        };
+
         let (closed, serve) = (own.closed.clone(), Arc::new(serve));
         thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| !closed.load(SeqCst)) {
+            for stream in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !closed.load(SeqCst))
+            {
                 let serve = serve.clone();
                 thread::spawn(move || serve(stream));
             }
@@ -55,7 +63,9 @@ impl Relay {
         let cut = Arc::<AtomicBool>::default();
         let is_cut = cut.clone();
         let listener = Listener::start(move |near| {
-            let Ok(far) = TcpStream::connect(&target) else { return };
+            let Ok(far) = TcpStream::connect(&target) else {
+                return;
+            };
             thread::scope(|scope| {
                 scope.spawn(|| pump(&near, &far, &is_cut, delay));
                 pump(&far, &near, &is_cut, delay);
@@ -86,10 +96,15 @@ fn pump(mut from: &TcpStream, mut to: &TcpStream, cut: &AtomicBool, delay: Durat
                 }
             }
         });
+
         let mut buffer = vec![0; 64 << 10];
         loop {
             let read = from.read(&mut buffer).unwrap_or(0);
-            if under_way.send((std::time::Instant::now(), buffer[..read].to_vec())).is_err() || read == 0 {
+            if under_way
+                .send((std::time::Instant::now(), buffer[..read].to_vec()))
+                .is_err()
+                || read == 0
+            {
                 return;
             }
         }

@@ -62,7 +62,8 @@ const WORDS: &[&[u8]] = &[
 /// `target` returns whether it accepted the input. Accepted inputs are mutated further.
 fn fuzz(seeds: Vec<Vec<u8>>, mut target: impl FnMut(&[u8]) -> bool) {
     let rounds: u64 = std::env::var("FUZZ_ROUNDS").map_or(20_000, |rounds| rounds.parse().unwrap());
-    let (mut random, mut corpus, mut accepted) = (fastrand::Rng::with_seed(rounds), seeds.clone(), 0);
+    let (mut random, mut corpus, mut accepted) =
+        (fastrand::Rng::with_seed(rounds), seeds.clone(), 0);
     let (begun, inputs) = std::sync::mpsc::channel::<Vec<u8>>();
     std::thread::spawn(move || {
         let mut input = Vec::new();
@@ -73,6 +74,7 @@ fn fuzz(seeds: Vec<Vec<u8>>, mut target: impl FnMut(&[u8]) -> bool) {
                 Err(_) => break,
             }
         }
+
         // Not `eprintln!`, whose output the test runner holds back.
         drop(std::io::Write::write_all(
             &mut std::io::stderr(),
@@ -80,10 +82,19 @@ fn fuzz(seeds: Vec<Vec<u8>>, mut target: impl FnMut(&[u8]) -> bool) {
         ));
         std::process::exit(1)
     });
+
     for round in 0..rounds as usize {
-        let mut input =
-            if round < seeds.len() { &seeds[round] } else { random.choice(&corpus).unwrap() }.clone();
-        for _ in 0..if round < seeds.len() { 0 } else { random.u8(1..4) } {
+        let mut input = if round < seeds.len() {
+            &seeds[round]
+        } else {
+            random.choice(&corpus).unwrap()
+        }
+        .clone();
+        for _ in 0..if round < seeds.len() {
+            0
+        } else {
+            random.u8(1..4)
+        } {
             let from = random.usize(..=input.len());
             let other = random.choice(&corpus).unwrap();
             let (removed, inserted) = match random.u8(..5) {
@@ -99,10 +110,14 @@ fn fuzz(seeds: Vec<Vec<u8>>, mut target: impl FnMut(&[u8]) -> bool) {
                         .copied()
                         .collect(),
                 ),
-                _ => ([0, 1, 9][random.usize(..3)], random.choice(WORDS).unwrap().to_vec()),
+                _ => (
+                    [0, 1, 9][random.usize(..3)],
+                    random.choice(WORDS).unwrap().to_vec(),
+                ),
             };
             input.splice(from..input.len().min(from + removed), inserted);
         }
+
         input.truncate(2 * seeds.iter().map(Vec::len).max().unwrap());
         begun.send(input.clone()).unwrap();
         let result = std::panic::catch_unwind(AssertUnwindSafe(|| target(&input)));
@@ -130,9 +145,12 @@ fn expressions() {
         let schedule = String::from_utf8_lossy(input).parse::<Schedule>();
         schedule.is_ok_and(|schedule| {
             let times = Vec::from_iter(
-                [NOW.secs()]
-                    .into_iter()
-                    .chain(schedule.firings(&zone, NOW.secs()).take(3).map(|firing| firing.at)),
+                [NOW.secs()].into_iter().chain(
+                    schedule
+                        .firings(&zone, NOW.secs())
+                        .take(3)
+                        .map(|firing| firing.at),
+                ),
             );
             assert!(times.is_sorted_by(|a, b| a < b) && !schedule.in_words().is_empty());
             true
@@ -150,7 +168,10 @@ fn cron_files() {
     ];
     fuzz(seeds.map(Into::into).into(), |input| {
         drop(parse_env_file(input));
-        let Ok(text) = decode(input) else { return false };
+        let Ok(text) = decode(input) else {
+            return false;
+        };
+
         let files = sections(&text)
             .into_iter()
             .flatten()
@@ -164,7 +185,10 @@ fn cron_files() {
                     job.expression().parse::<Schedule>().unwrap(),
                 ))
             });
-            assert_eq!(codec::decode::<CronFile>(&codec::encode(file)).unwrap(), **file);
+            assert_eq!(
+                codec::decode::<CronFile>(&codec::encode(file)).unwrap(),
+                **file
+            );
         };
         files.inspect(use_it).any(|file| !file.lines().is_empty())
     });
@@ -190,21 +214,30 @@ fn program_at_work() -> (State, Vec<Request>) {
         options: options.into(),
         timezone: String::new(),
     };
+
     let jobs = [
         ("a", "retries=2 backoff=1ms placement=response-time"),
         ("b", "shards=2"),
         ("c", "each=x overlap=replace"),
     ];
     let file = CronFile::of_program("p", &jobs.map(job)).unwrap();
-    let serves = Serves { file: file.name.clone(), hash: file.hash, jobs: BTreeSet::new() }.into();
+    let serves = Serves {
+        file: file.name.clone(),
+        hash: file.hash,
+        jobs: BTreeSet::new(),
+    }
+    .into();
     let applicant = Applicant::Program {
         name: "app:p/1".parse().unwrap(),
         epoch: Epoch::default(),
         profile: Profile::default(),
         serves,
     };
-    let (mut state, mut requests) =
-        (State::default(), vec![Request::Open(Open::new(applicant, Duration::from_secs(9)))]);
+
+    let (mut state, mut requests) = (
+        State::default(),
+        vec![Request::Open(Open::new(applicant, Duration::from_secs(9)))],
+    );
     let action = Action::SetFiles(vec![FileChange {
         name: file.name.clone(),
         file: Some(file),
@@ -212,16 +245,36 @@ fn program_at_work() -> (State, Vec<Request>) {
     }]);
     let earlier = NOW - Duration::from_secs(5);
     state.apply(earlier, &requests[0], &mut Vec::new());
-    state.apply(earlier, &Request::Operate(SignedAction { id: 1, by: "me".into(), action }), &mut Vec::new());
+    state.apply(
+        earlier,
+        &Request::Operate(SignedAction {
+            id: 1,
+            by: "me".into(),
+            action,
+        }),
+        &mut Vec::new(),
+    );
     let start = state.clone();
     for number in 1..6 {
         let finish = |(token, run): (&Token, &Run)| {
-            let outcome = if token.0.is_multiple_of(2) { Outcome::Succeeded } else { Outcome::Failed };
-            let ending =
-                Ending { going: Some((earlier, NOW)), items: vec!["i".into()], ..Ending::new(outcome, None) }
-                    .into();
-            Command::Finish { job: run.task.job, token: *token, ending }
+            let outcome = if token.0.is_multiple_of(2) {
+                Outcome::Succeeded
+            } else {
+                Outcome::Failed
+            };
+            let ending = Ending {
+                going: Some((earlier, NOW)),
+                items: vec!["i".into()],
+                ..Ending::new(outcome, None)
+            }
+            .into();
+            Command::Finish {
+                job: run.task.job,
+                token: *token,
+                ending,
+            }
         };
+
         let lock = [
             Command::Acquire {
                 name: "x".into(),
@@ -230,8 +283,19 @@ fn program_at_work() -> (State, Vec<Request>) {
             },
             Command::Release(Token(number)),
         ];
-        let commands = state.runs().iter().map(finish).chain(plan(&state)).chain(lock).collect();
-        requests.push(Request::Batch(Batch { lease: LeaseId(1), number, heard: 0, commands }));
+        let commands = state
+            .runs()
+            .iter()
+            .map(finish)
+            .chain(plan(&state))
+            .chain(lock)
+            .collect();
+        requests.push(Request::Batch(Batch {
+            lease: LeaseId(1),
+            number,
+            heard: 0,
+            commands,
+        }));
         state.apply(NOW, requests.last().unwrap(), &mut Vec::new());
     }
     (start, requests)
@@ -240,7 +304,11 @@ fn program_at_work() -> (State, Vec<Request>) {
 fn plan(state: &State) -> Vec<Command> {
     let mut scheduler = Scheduler::new("app:p/1".parse().unwrap());
     scheduler.reload_zones(state);
-    scheduler.poll(state, NOW, &Anywhere).into_iter().map(|order| order.command).collect()
+    scheduler
+        .poll(state, NOW, &Anywhere)
+        .into_iter()
+        .map(|order| order.command)
+        .collect()
 }
 
 fn look_at(state: &State) {
@@ -253,7 +321,9 @@ fn look_at(state: &State) {
         view.audit(Duration::from_secs(60)),
         plan(state),
     ));
-    state.jobs().for_each(|(id, ..)| drop((view.why(id, None), view.recent("app:p/a", 9))));
+    state
+        .jobs()
+        .for_each(|(id, ..)| drop((view.why(id, None), view.recent("app:p/a", 9))));
 }
 
 /// A request that panicked the state machine would do so on every node, and again at every start.
@@ -270,13 +340,21 @@ fn frames_and_what_they_ask_of_the_state_machine() {
         let body = codec::encode(&Call::of(&Submit { request }));
         [&(body.len() as u32 + 8).to_be_bytes()[..], &[0; 8], &body].concat()
     };
+
     fuzz(requests.iter().map(frame).collect(), |input| {
         let mut frames = Frames::new(input);
         frames.limit(16 << 10);
         let as_framed = block_on(frames.next()).map(|(_, body)| body);
         // Most mutations spoil the length, and would never get further.
-        let call = codec::decode::<Call>(as_framed.as_deref().unwrap_or(input.get(12..).unwrap_or_default()));
-        let Ok(Submit { request }) = call.and_then(|call| codec::decode(&call.request)) else { return false };
+        let call = codec::decode::<Call>(
+            as_framed
+                .as_deref()
+                .unwrap_or(input.get(12..).unwrap_or_default()),
+        );
+        let Ok(Submit { request }) = call.and_then(|call| codec::decode(&call.request)) else {
+            return false;
+        };
+
         let request = Request::from(request);
         let place = match &request {
             Request::Batch(batch) if batch.commands.iter().all(Command::is_bounded) => {
@@ -286,7 +364,11 @@ fn frames_and_what_they_ask_of_the_state_machine() {
             _ => return false,
         };
         let mut state = start.clone();
-        for request in requests[..place].iter().chain([&request]).chain(&requests[place..]) {
+        for request in requests[..place]
+            .iter()
+            .chain([&request])
+            .chain(&requests[place..])
+        {
             state.apply(NOW, request, &mut Vec::new());
         }
         look_at(&state);
@@ -299,7 +381,12 @@ fn backups() {
     let good = std::fs::read(source("tests/fixtures/1/backup")).unwrap();
     // The number of members, which once went straight to the allocator.
     let start = good.windows(3).position(|bytes| bytes == b"UTC").unwrap() + 5;
-    let huge = [&good[..start], b"\xfd\0\0\0\0\0\0\x01\0", &good[start + 1..]].concat();
+    let huge = [
+        &good[..start],
+        b"\xfd\0\0\0\0\0\0\x01\0",
+        &good[start + 1..],
+    ]
+    .concat();
     fuzz(vec![good.clone(), huge], |input| {
         assert!(
             backup::decode(input).is_err() || input[..input.len() - 8] == good[..good.len() - 8],

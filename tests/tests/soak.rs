@@ -14,13 +14,20 @@ static RUNS: AtomicU64 = AtomicU64::new(0);
 fn size(cluster: &Cluster) -> [u64; 3] {
     let of = |node| {
         let pids = [cluster.pid(node), cluster.warden(node)];
-        let disk =
-            Ran::of(&mut cluster.shell(&format!("du -sm --exclude=output --exclude=*.new data{node}")))
-                .stdout;
+        let disk = Ran::of(&mut cluster.shell(&format!(
+            "du -sm --exclude=output --exclude=*.new data{node}"
+        )))
+        .stdout;
         [
             pids.iter().map(|pid| memory(*pid, "VmRSS")).sum(),
             disk.split('\t').next().unwrap().parse().unwrap(),
-            pids.iter().map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64).sum(),
+            pids.iter()
+                .map(|pid| {
+                    std::fs::read_dir(format!("/proc/{pid}/fd"))
+                        .unwrap()
+                        .count() as u64
+                })
+                .sum(),
         ]
     };
     [1, 2, 3].map(of).into_iter().fold([0; 3], largest)
@@ -33,7 +40,8 @@ fn largest(a: [u64; 3], b: [u64; 3]) -> [u64; 3] {
 #[test]
 #[ignore = "takes four minutes"]
 fn memory_disk_and_descriptors_level_off() {
-    let shell_jobs = String::from_iter((0..100).map(|n| format!("* * * * * * echo {n}; [ {n} != 7 ]\n")));
+    let shell_jobs =
+        String::from_iter((0..100).map(|n| format!("* * * * * * echo {n}; [ {n} != 7 ]\n")));
     let cluster = Setup::flags("--lease 10s").start(&shell_jobs);
     let job = |n| {
         Job::new(&format!("j{n}"), "* * * * * *", |_| async {
@@ -44,9 +52,15 @@ fn memory_disk_and_descriptors_level_off() {
             }
         })
     };
+
     let replica = |_| {
         block_on(
-            (0..5_000).map(job).fold(cluster.client().program("p"), |program, job| program.job(job)).start(),
+            (0..5_000)
+                .map(job)
+                .fold(cluster.client().program("p"), |program, job| {
+                    program.job(job)
+                })
+                .start(),
         )
     };
     let _running = [0, 1, 2].map(replica).map(Result::unwrap);
@@ -59,6 +73,7 @@ fn memory_disk_and_descriptors_level_off() {
             cluster.ok("lock x -- true");
             *peak = largest(*peak, size(&cluster));
         }
+
         println!(
             "up to {} firings: {} MiB of memory, {} MiB of disk, {} descriptors",
             fifth * 200_000,
@@ -67,7 +82,14 @@ fn memory_disk_and_descriptors_level_off() {
             peak[2]
         );
     }
+
     let (middle, end) = (largest(peaks[1], peaks[2]), peaks[4]);
-    assert!(middle.iter().zip(end).all(|(middle, end)| end <= middle + middle / 5 + 8), "{peaks:?}");
+    assert!(
+        middle
+            .iter()
+            .zip(end)
+            .all(|(middle, end)| end <= middle + middle / 5 + 8),
+        "{peaks:?}"
+    );
     assert_eq!(cluster.json("audit")["ok"], true);
 }

@@ -34,9 +34,12 @@ pub struct Target {
 }
 
 /// Makes a parser's hint part of what clap prints.
-pub fn explained<T>(parse: fn(&str) -> Result<T, Problem>) -> impl Fn(&str) -> Result<T, String> + Clone {
+pub fn explained<T>(
+    parse: fn(&str) -> Result<T, Problem>,
+) -> impl Fn(&str) -> Result<T, String> + Clone {
     move |text| {
-        parse(text).map_err(|problem| crate::print::safe(problem.message) + "\nhint: " + &problem.hint)
+        parse(text)
+            .map_err(|problem| crate::print::safe(problem.message) + "\nhint: " + &problem.hint)
     }
 }
 
@@ -50,26 +53,35 @@ impl Target {
     }
 
     fn new_client(&self) -> CliResult<Remote> {
-        let token = std::env::var("ONECRON_TOKEN").ok().filter(|token| !token.is_empty());
+        let token = std::env::var("ONECRON_TOKEN")
+            .ok()
+            .filter(|token| !token.is_empty());
         let (addresses, secret_file) = match (&self.addr[..], &self.secret_file) {
             ([_, ..], secret_file) => (self.addr.clone(), secret_file.clone()),
             ([], Some(_)) => {
-                return Err(Failure::usage("no node's address is given", "pass --addr, or set ONECRON_ADDR"));
+                return Err(Failure::usage(
+                    "no node's address is given",
+                    "pass --addr, or set ONECRON_ADDR",
+                ));
             }
             ([], None) => dev_cluster::find()
                 .map(|(addresses, secret_file)| (addresses, Some(secret_file)))
                 .ok_or_else(|| {
-                    let hint = "pass --addr and --secret-file, or start `onecron dev` in another terminal";
+                    let hint =
+                        "pass --addr and --secret-file, or start `onecron dev` in another terminal";
                     Error::Unavailable(Problem::new(
                         "no cluster is given, and no `onecron dev` is running",
                         hint,
                     ))
                 })?,
         };
+
         let credential = match (token, secret_file) {
-            (Some(token), _) => {
-                Credential::Token(token.parse().map_err(|problem: Problem| problem.in_file("ONECRON_TOKEN"))?)
-            }
+            (Some(token), _) => Credential::Token(
+                token
+                    .parse()
+                    .map_err(|problem: Problem| problem.in_file("ONECRON_TOKEN"))?,
+            ),
             (None, Some(path)) => Credential::Secret(Secret::read(&path)?),
             (None, None) => {
                 let hint = "pass --secret-file, or set ONECRON_SECRET_FILE or ONECRON_TOKEN";
@@ -105,7 +117,11 @@ impl Target {
     /// The name of the job that some text means, for a command that changes nothing. The user is told a
     /// name that they did not type.
     pub async fn search_job(&self, text: String) -> CliResult<String> {
-        let name = self.ask(SearchJob { text: text.clone() }).await?.data.to_string();
+        let name = self
+            .ask(SearchJob { text: text.clone() })
+            .await?
+            .data
+            .to_string();
         if name != text {
             crate::print::note(format_args!("`{text}` matches the job {name}"));
         }
@@ -113,18 +129,32 @@ impl Target {
     }
 
     /// Returns the name of the job that was meant, if any, and how many things were touched.
-    pub async fn change(&self, request: impl Operation<Reply = Changed>) -> CliResult<(String, usize)> {
+    pub async fn change(
+        &self,
+        request: impl Operation<Reply = Changed>,
+    ) -> CliResult<(String, usize)> {
         let Changed { job, count, .. } = self.ask(request).await?.data;
         if self.json {
             crate::print::json(&serde_json::json!({ "job": job, "count": count }))?;
         }
-        Ok((job.map(|job| job.to_string()).unwrap_or_default(), count as usize))
+        Ok((
+            job.map(|job| job.to_string()).unwrap_or_default(),
+            count as usize,
+        ))
     }
 }
 
 /// Who is at the keyboard, as far as this machine knows.
 pub fn operator() -> String {
-    let own =
-        || User::from_uid(Uid::current()).ok().flatten().map_or(Uid::current().to_string(), |user| user.name);
-    format!("{}@{}", std::env::var("SUDO_USER").unwrap_or_else(|_| own()), onecron_node::hostname())
+    let own = || {
+        User::from_uid(Uid::current())
+            .ok()
+            .flatten()
+            .map_or(Uid::current().to_string(), |user| user.name)
+    };
+    format!(
+        "{}@{}",
+        std::env::var("SUDO_USER").unwrap_or_else(|_| own()),
+        onecron_node::hostname()
+    )
 }

@@ -19,12 +19,18 @@ pub struct Failure {
 
 impl Failure {
     pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { code: 2, problems: vec![Problem::new(message, hint)] }
+        Self {
+            code: 2,
+            problems: vec![Problem::new(message, hint)],
+        }
     }
 
     /// For a command that has already said all there is to say.
     pub fn code(code: u8) -> Self {
-        Self { code, problems: Vec::new() }
+        Self {
+            code,
+            problems: Vec::new(),
+        }
     }
 }
 
@@ -36,7 +42,10 @@ impl From<Error> for Failure {
             Error::Held(_) => 75,
             _ => 1,
         };
-        Self { code, problems: error.problems().to_vec() }
+        Self {
+            code,
+            problems: error.problems().to_vec(),
+        }
     }
 }
 
@@ -63,7 +72,9 @@ impl From<io::Error> for Failure {
 }
 
 pub fn exit_code(outcome: CliResult) -> ExitCode {
-    let Err(Failure { code, problems }) = outcome else { return ExitCode::SUCCESS };
+    let Err(Failure { code, problems }) = outcome else {
+        return ExitCode::SUCCESS;
+    };
     for problem in problems.iter().take(SHOWN) {
         print::problem("error", &problem.message, &problem.hint);
     }

@@ -19,14 +19,26 @@ pub fn own_command() -> Command {
 
 /// Ends as a child did, the way a shell reports it.
 fn exit_like(status: WaitStatus) -> CliResult {
-    let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+    let code = status
+        .exit_status()
+        .or(status.terminating_signal().map(|signal| 128 + signal));
     Err(Failure::code(code.unwrap_or(1) as u8))
 }
 
 pub async fn run() -> CliResult {
-    let mut signals = signals::of([Signal::CHILD, Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT])?;
+    let mut signals = signals::of([
+        Signal::CHILD,
+        Signal::TERM,
+        Signal::INT,
+        Signal::HUP,
+        Signal::QUIT,
+    ])?;
+
     // A group of its own, so that Ctrl-C reaches it once, through this process.
-    let node = own_command().process_group(0).spawn().map(|child| Pid::from_child(&child))?;
+    let node = own_command()
+        .process_group(0)
+        .spawn()
+        .map(|child| Pid::from_child(&child))?;
     while let Some(signal) = signals.next().await {
         if signal != Signal::CHILD {
             let _ = kill_process(node, signal);

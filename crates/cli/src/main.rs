@@ -153,7 +153,9 @@ fn dispatch(command: Command, target: &Target) -> CliResult {
 }
 
 fn block_on(command: impl Future<Output = CliResult>) -> CliResult {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(command);
     // A name lookup that hangs must not keep the program from ending.
     runtime.shutdown_background();

@@ -22,7 +22,8 @@ const PLAIN: &str = "\x1b[0m";
 
 /// Text with every character escaped that a terminal would act on, or that would reorder a line.
 pub fn safe(text: impl Display) -> String {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let acts =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let text = text.to_string();
     if !text.contains(acts) {
         return text;
@@ -43,7 +44,11 @@ pub fn note(text: impl Display) {
 pub fn problem(level: &str, message: &str, hint: &str) {
     let colour = if level == "error" { RED } else { YELLOW };
     // These streams drop the colours unless they lead to a terminal.
-    drop(writeln!(anstream::stderr(), "{colour}{level}{PLAIN}: {}", safe(message)));
+    drop(writeln!(
+        anstream::stderr(),
+        "{colour}{level}{PLAIN}: {}",
+        safe(message)
+    ));
     if !hint.is_empty() {
         note(format_args!("hint: {hint}"));
     }
@@ -51,7 +56,9 @@ pub fn problem(level: &str, message: &str, hint: &str) {
 
 pub fn lines(lines: impl IntoIterator<Item = impl Display>) -> CliResult {
     let mut out = BufWriter::new(io::stdout().lock());
-    lines.into_iter().try_for_each(|line| writeln!(out, "{}", safe(line)))?;
+    lines
+        .into_iter()
+        .try_for_each(|line| writeln!(out, "{}", safe(line)))?;
     Ok(out.flush()?)
 }
 
@@ -62,19 +69,27 @@ pub fn json(value: &impl Serialize) -> CliResult {
     Ok(out.flush()?)
 }
 
-pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> CliResult {
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> CliResult {
     let in_colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
     let cell = |text: String| match text.as_str() {
         "succeeded" | "active" if in_colour => format!("{GREEN}{text}{PLAIN}"),
         "skipped" | "paused" | "draining" | "drained" | "stopping" if in_colour => {
             format!("{YELLOW}{text}{PLAIN}")
         }
-        "failed" | "timed-out" | "killed" | "unreachable" | "lost" | "missed" | "down" if in_colour => {
+        "failed" | "timed-out" | "killed" | "unreachable" | "lost" | "missed" | "down"
+            if in_colour =>
+        {
             format!("{RED}{text}{PLAIN}")
         }
         _ => safe(text),
     };
-    let mut out = TabWriter::new(BufWriter::new(io::stdout().lock())).padding(2).ansi(in_colour);
+
+    let mut out = TabWriter::new(BufWriter::new(io::stdout().lock()))
+        .padding(2)
+        .ansi(in_colour);
     for row in [heading.map(str::to_owned)].into_iter().chain(rows) {
         writeln!(out, "{}", row.map(cell).join("\t").trim_end())?;
     }
@@ -86,7 +101,11 @@ pub async fn progress<T>(what: &str, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     for seconds in 0_u32.. {
         let done = tokio::time::timeout(Duration::from_secs(1), &mut work).await;
-        let line = if done.is_ok() { String::new() } else { format!("{}… {}s", safe(what), seconds + 1) };
+        let line = if done.is_ok() {
+            String::new()
+        } else {
+            format!("{}… {}s", safe(what), seconds + 1)
+        };
         if (seconds > 0 || done.is_err()) && io::stderr().is_terminal() {
             drop(write!(io::stderr(), "\r\x1b[K{line}"));
         }
@@ -128,7 +147,9 @@ pub fn answer<T: Serialize>(
 
 /// Fails if an answer was stale.
 pub fn fresh<T>(seen: &Seen<T>) -> CliResult {
-    let Some(mut why) = seen.stale.clone() else { return Ok(()) };
+    let Some(mut why) = seen.stale.clone() else {
+        return Ok(());
+    };
     why.message += "; the answer is stale";
     Err(Error::Unavailable(why).into())
 }
@@ -149,5 +170,7 @@ pub fn count(count: usize, noun: &str) -> String {
 }
 
 pub fn shortened(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    text.char_indices()
+        .nth(most)
+        .map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }

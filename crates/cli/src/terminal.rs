@@ -19,12 +19,17 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn for_group(group: Pid) -> Self {
-        Self { group, is_lent: Cell::new(false) }
+        Self {
+            group,
+            is_lent: Cell::new(false),
+        }
     }
 
     /// The command was suspended by a signal. Lets it go on when it can.
     pub fn follow_suspension(&self, signal: i32) {
-        let wants_terminal = [Signal::TTIN, Signal::TTOU].map(Signal::as_raw).contains(&signal);
+        let wants_terminal = [Signal::TTIN, Signal::TTOU]
+            .map(Signal::as_raw)
+            .contains(&signal);
         if !wants_terminal && signal != Signal::TSTP.as_raw() {
             return;
         }
@@ -40,8 +45,8 @@ impl Terminal {
     /// Returns whether this process had the terminal to lend.
     fn lend(&self) -> bool {
         let Some(terminal) = open() else { return false };
-        let is_lent =
-            tcgetpgrp(&terminal) == Ok(process::getpgrp()) && tcsetpgrp(&terminal, self.group).is_ok();
+        let is_lent = tcgetpgrp(&terminal) == Ok(process::getpgrp())
+            && tcsetpgrp(&terminal, self.group).is_ok();
         self.is_lent.set(is_lent);
         is_lent
     }

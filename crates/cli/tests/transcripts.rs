@@ -17,16 +17,31 @@ fn transcript(args: &[&str], input: &str) -> String {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(input.as_bytes())
+        .unwrap();
     let output = child.wait_with_output().unwrap();
-    let text = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap()).concat();
+    let text = [output.stdout, output.stderr]
+        .map(|bytes| String::from_utf8(bytes).unwrap())
+        .concat();
     format!("{text}exit {}", output.status.code().unwrap())
 }
 
 #[test]
 fn next_crosses_a_dst_gap() {
-    let args =
-        ["next", "30 2 * * *", "--tz", "Europe/Berlin", "--after", "2026-03-28T01:30:00Z", "--count", "2"];
+    let args = [
+        "next",
+        "30 2 * * *",
+        "--tz",
+        "Europe/Berlin",
+        "--after",
+        "2026-03-28T01:30:00Z",
+        "--count",
+        "2",
+    ];
     assert_snapshot!(transcript(&args, ""), @r#"
     2026-03-29T03:00:00+02:00
     2026-03-30T02:30:00+02:00

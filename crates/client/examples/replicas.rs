@@ -16,7 +16,10 @@ async fn replica(number: u32, schedule: &str) -> Result<Running, Error> {
     let mut program = Client::from_env()?.program("monitor");
     for task in ["disks", "queues", "certificates", "invoices"] {
         program = program.job(Job::new(task, schedule, move |run| async move {
-            println!("{} {task} runs on replica {number} with token {}", run.scheduled, run.token);
+            println!(
+                "{} {task} runs on replica {number} with token {}",
+                run.scheduled, run.token
+            );
             Ok(())
         }));
     }

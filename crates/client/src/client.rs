@@ -25,7 +25,11 @@ impl Client {
         credential: impl Into<Credential>,
     ) -> Result<Self, Error> {
         let remote = Remote::new(addresses, credential.into())?.labelled(&process_name());
-        Ok(Self { remote, session: Arc::default(), lease: Duration::from_secs(10) })
+        Ok(Self {
+            remote,
+            session: Arc::default(),
+            lease: Duration::from_secs(10),
+        })
     }
 
     /// Reads `ONECRON_ADDR`, and `ONECRON_TOKEN` or else `ONECRON_SECRET_FILE`.
@@ -48,12 +52,19 @@ impl Client {
 
     /// Sets the name under which the cluster records what this client does.
     pub fn labelled(self, label: &str) -> Self {
-        Self { remote: self.remote.labelled(label), ..self }
+        Self {
+            remote: self.remote.labelled(label),
+            ..self
+        }
     }
 
     /// Sets how long its locks outlive it if it dies or is cut off: 1 s to 1 h, and 10 s by default.
     pub fn with_lease(self, lease: Duration) -> Self {
-        Self { lease, session: Arc::default(), ..self }
+        Self {
+            lease,
+            session: Arc::default(),
+            ..self
+        }
     }
 }
 
@@ -68,8 +79,14 @@ impl fmt::Debug for Client {
 
 /// `pid@host`.
 pub(crate) fn process_name() -> String {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let host: String =
-        host.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.".contains(*c)).take(48).collect();
+    let host = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
+    let host: String = host
+        .chars()
+        .filter(|c| c.is_ascii_alphanumeric() || "-_.".contains(*c))
+        .take(48)
+        .collect();
     format!("{}@{host}", std::process::id())
 }

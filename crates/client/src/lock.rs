@@ -11,7 +11,11 @@ impl Client {
     /// Takes a lock if it is free, and was last granted at least `min_interval` ago.
     ///
     /// Losing is `None`. An error means that no majority answered; a grant that comes later is released.
-    pub async fn try_lock(&self, name: &str, min_interval: Option<Duration>) -> Result<Option<Guard>, Error> {
+    pub async fn try_lock(
+        &self,
+        name: &str,
+        min_interval: Option<Duration>,
+    ) -> Result<Option<Guard>, Error> {
         self.lock(name, Duration::ZERO, min_interval).await
     }
 
@@ -35,12 +39,22 @@ impl Client {
         wait: Duration,
         min_interval: Option<Duration>,
     ) -> Result<Result<Guard, NotGranted>, Error> {
-        Ok(self.session().acquire(name, wait, min_interval).await?.map(Guard))
+        Ok(self
+            .session()
+            .acquire(name, wait, min_interval)
+            .await?
+            .map(Guard))
     }
 
     /// Whether a token holds a lock, be it a program's or a job's, as a majority confirms now.
     pub async fn fence(&self, name: &str, token: Token) -> Result<bool, Error> {
-        self.remote.ask(CheckFence { name: name.into(), token: token.0 }).await?.confirmed()
+        self.remote
+            .ask(CheckFence {
+                name: name.into(),
+                token: token.0,
+            })
+            .await?
+            .confirmed()
     }
 
     /// Frees all locks of this client and its clones at once, which can then take no more.
@@ -53,6 +67,7 @@ impl Client {
     }
 
     fn session(&self) -> &Session {
-        self.session.get_or_init(|| self.remote.session_for_locks(self.lease))
+        self.session
+            .get_or_init(|| self.remote.session_for_locks(self.lease))
     }
 }

@@ -21,20 +21,24 @@ impl Deadlines {
     /// A new term starts empty: another leader may have renewed any lease, so each gets a full one.
     fn enter(&mut self, term: u64) -> bool {
         if term > self.term {
-            *self = Self { term, leases: BTreeMap::new() };
+            *self = Self {
+                term,
+                leases: BTreeMap::new(),
+            };
         }
         term == self.term
     }
 
     /// Whether the lease goes on, or `None` if the term is over. Leadership must just have been confirmed.
     pub fn renew(&mut self, term: u64, id: LeaseId, state: &State, now: Duration) -> Option<bool> {
-        self.enter(term).then(|| match (state.leases.get(&id), self.leases.get(&id)) {
-            (None, _) | (_, Some(Deadline::Ending)) => false,
-            (Some(lease), _) => {
-                self.leases.insert(id, Deadline::At(now + lease.term));
-                true
-            }
-        })
+        self.enter(term)
+            .then(|| match (state.leases.get(&id), self.leases.get(&id)) {
+                (None, _) | (_, Some(Deadline::Ending)) => false,
+                (Some(lease), _) => {
+                    self.leases.insert(id, Deadline::At(now + lease.term));
+                    true
+                }
+            })
     }
 
     /// The leases whose end must be proposed.
@@ -45,7 +49,10 @@ impl Deadlines {
         self.leases.retain(|id, _| state.leases.contains_key(id));
         let mut overdue = Vec::new();
         for (id, lease) in &state.leases {
-            let deadline = self.leases.entry(*id).or_insert(Deadline::At(now + lease.term));
+            let deadline = self
+                .leases
+                .entry(*id)
+                .or_insert(Deadline::At(now + lease.term));
             if !matches!(deadline, Deadline::At(at) if *at > now) {
                 *deadline = Deadline::Ending;
                 overdue.push(*id);
@@ -56,7 +63,8 @@ impl Deadlines {
 
     /// Gives every lease a full term, after a time in which nobody could renew.
     pub fn extend_all(&mut self) {
-        self.leases.retain(|_, deadline| matches!(deadline, Deadline::Ending));
+        self.leases
+            .retain(|_, deadline| matches!(deadline, Deadline::Ending));
     }
 }
 
@@ -70,7 +78,8 @@ mod tests {
 
     #[test]
     fn a_lease_whose_end_was_proposed_is_not_renewed_in_that_term() {
-        let (mut state, mut deadlines, at) = (State::default(), Deadlines::default(), Duration::from_secs);
+        let (mut state, mut deadlines, at) =
+            (State::default(), Deadlines::default(), Duration::from_secs);
         let open = Open::new(Applicant::Client { label: "c".into() }, at(9));
         let Response::Opened { lease, .. } =
             state.apply(Time::default(), &Request::Open(open), &mut Vec::new())

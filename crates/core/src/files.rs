@@ -46,8 +46,14 @@ impl FileProposal {
     /// `seen` has what the node's files were when they were last compared with the cluster's.
     pub fn new(state: &State, path: &Path, listing: &Listing, seen: &Hashes) -> Self {
         let change = |name: &String, file| {
-            let origin = Origin::Disk { old: seen.get(name).copied() };
-            FileChange { name: name.clone(), file, origin }
+            let origin = Origin::Disk {
+                old: seen.get(name).copied(),
+            };
+            FileChange {
+                name: name.clone(),
+                file,
+                origin,
+            }
         };
 
         let (mut changes, mut problems) = (Vec::new(), listing.problems.clone());
@@ -58,9 +64,15 @@ impl FileProposal {
             }
         }
 
-        let present: BTreeSet<_> = listing.files.iter().map(|source| &source.file.name).collect();
-        let gone: Vec<_> =
-            seen.iter().filter(|(name, hash)| !present.contains(name) && **hash != File::ABSENT).collect();
+        let present: BTreeSet<_> = listing
+            .files
+            .iter()
+            .map(|source| &source.file.name)
+            .collect();
+        let gone: Vec<_> = seen
+            .iter()
+            .filter(|(name, hash)| !present.contains(name) && **hash != File::ABSENT)
+            .collect();
         if present.is_empty() && !gone.is_empty() && problems.is_empty() {
             let hint = "to remove every job, leave a file that holds only a comment";
             problems.push(
@@ -68,14 +80,22 @@ impl FileProposal {
                     .in_file(path.display()),
             );
         }
+
         // A file that cannot be read may hold the jobs that seem to be gone.
         if problems.is_empty() {
             changes.extend(gone.into_iter().map(|(name, _)| change(name, None)));
         }
 
-        let hashes = changes.iter().map(|change| (change.name.clone(), change.hash())).collect();
+        let hashes = changes
+            .iter()
+            .map(|change| (change.name.clone(), change.hash()))
+            .collect();
         changes.retain(|change| change.follows(state.file(&change.name)));
-        Self { changes, hashes, problems }
+        Self {
+            changes,
+            hashes,
+            problems,
+        }
     }
 
     /// The cluster has refused the changes, so their files count as not seen.
@@ -90,13 +110,29 @@ impl FileProposal {
 /// A file that is empty, or only the start of what it was, is far more often a write that failed
 /// than a wish to drop jobs.
 fn looks_cut_short(source: &Source, state: &State) -> Option<Problem> {
-    let (new, old) = (&source.file, state.file(&source.file.name)?.source.as_ref()?);
-    let text = if source.unterminated { new.text.strip_suffix('\n').unwrap_or(&new.text) } else { &new.text };
+    let (new, old) = (
+        &source.file,
+        state.file(&source.file.name)?.source.as_ref()?,
+    );
+    let text = if source.unterminated {
+        new.text.strip_suffix('\n').unwrap_or(&new.text)
+    } else {
+        &new.text
+    };
+
     let rest = old.text.strip_prefix(text);
-    if new.lines().is_empty() && !old.lines().is_empty() && (rest.is_some() || text.trim().is_empty()) {
+    if new.lines().is_empty()
+        && !old.lines().is_empty()
+        && (rest.is_some() || text.trim().is_empty())
+    {
         let hint = "to remove all its jobs, comment them out, or use `onecron apply --allow-empty`";
-        Some(Problem::new("the file is empty or cut short; its jobs are kept", hint))
-    } else if source.unterminated && rest.is_some_and(|rest| !rest.is_empty() && !rest.starts_with('\n')) {
+        Some(Problem::new(
+            "the file is empty or cut short; its jobs are kept",
+            hint,
+        ))
+    } else if source.unterminated
+        && rest.is_some_and(|rest| !rest.is_empty() && !rest.starts_with('\n'))
+    {
         Some(Problem::new(
             "the file ends in the middle of a line; its jobs are kept",
             "if that is meant, end the line",

@@ -26,7 +26,8 @@ struct Probe {
 
 impl Probe {
     fn is_overdue(&self, now: Duration) -> bool {
-        self.open_since.is_some_and(|since| now >= since + ANSWER_TIME)
+        self.open_since
+            .is_some_and(|since| now >= since + ANSWER_TIME)
     }
 }
 
@@ -44,7 +45,10 @@ impl Findings {
     }
 
     pub fn found(&mut self, part: Probed, handicap: Option<Handicap>) {
-        *self.probe(part) = Probe { open_since: None, found: handicap };
+        *self.probe(part) = Probe {
+            open_since: None,
+            found: handicap,
+        };
     }
 
     pub fn start_failed(&mut self, handicap: Handicap, now: Duration) {
@@ -59,7 +63,10 @@ impl Findings {
             return Some(Handicap::StuckWarden);
         }
         let recent_failure = self.failure.filter(|(_, at)| now < *at + AFTER_FAILURE);
-        self.disk.found.or(self.warden.found).or(recent_failure.map(|(handicap, _)| handicap))
+        self.disk
+            .found
+            .or(self.warden.found)
+            .or(recent_failure.map(|(handicap, _)| handicap))
     }
 
     fn probe(&mut self, part: Probed) -> &mut Probe {

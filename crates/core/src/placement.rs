@@ -26,7 +26,12 @@ impl NodeOrder {
         let instead_of = (place > 0).then(|| self.nodes[0].clone());
         Some((
             place,
-            Pick { rule: self.rule, among: self.nodes.len() as u16, demoted: self.demoted, instead_of },
+            Pick {
+                rule: self.rule,
+                among: self.nodes.len() as u16,
+                demoted: self.demoted,
+                instead_of,
+            },
         ))
     }
 }
@@ -36,9 +41,16 @@ impl Job {
     pub fn choice<'a>(&'a self, spec: &'a schedule::JobSpec, task: &'a Task) -> Choice<'a> {
         let index = u64::from(task.part.index());
         Choice {
-            key: if let Part::Item { text, .. } = &task.part { text } else { &self.name },
-            turn: self.spread(task.spread).map_or(self.turn, |spread| spread.turn + index),
-            seed: (balance::key(&self.name) ^ task.scheduled.micros() as u64).wrapping_add(index << 32),
+            key: if let Part::Item { text, .. } = &task.part {
+                text
+            } else {
+                &self.name
+            },
+            turn: self
+                .spread(task.spread)
+                .map_or(self.turn, |spread| spread.turn + index),
+            seed: (balance::key(&self.name) ^ task.scheduled.micros() as u64)
+                .wrapping_add(index << 32),
             zone: spec.options().zone.as_deref(),
         }
     }
@@ -60,14 +72,20 @@ impl State {
         let candidates: Vec<_> = self
             .members
             .iter()
-            .filter(|(name, member)| member.suits(spec) && task.part.node().is_none_or(|own| own == *name))
+            .filter(|(name, member)| {
+                member.suits(spec) && task.part.node().is_none_or(|own| own == *name)
+            })
             .map(|(name, member)| {
                 let ended = if member.ended_of.0 == task.scheduled && task.spread.is_none() {
                     member.ended_of.1
                 } else {
                     0
                 };
-                let placed = if counts_placed { ended + tally.get(name).copied().unwrap_or(0) } else { 0 };
+                let placed = if counts_placed {
+                    ended + tally.get(name).copied().unwrap_or(0)
+                } else {
+                    0
+                };
                 let candidate = Candidate {
                     zone: member.profile.zone.as_deref(),
                     weight: member.profile.weight,
@@ -87,8 +105,12 @@ impl State {
             shard_key = format!("{}/{index}", job.name);
             choice.key = &shard_key;
         }
+
         let ranking = balance::rank(&options.placement, &choice, &candidates);
-        let names = ranking.order.iter().filter_map(|candidate| self.members.get_key_value(candidate.name));
+        let names = ranking
+            .order
+            .iter()
+            .filter_map(|candidate| self.members.get_key_value(candidate.name));
         NodeOrder {
             nodes: names.map(|(name, _)| name.clone()).collect(),
             demoted: ranking.demoted as u16,
@@ -108,18 +130,43 @@ impl State {
     /// running, so that its firings still get a verdict.
     pub(crate) fn attends(&self, name: &NodeName, spec: &schedule::JobSpec) -> bool {
         self.members.get(name).is_some_and(|member| {
-            let served = || self.members.values().any(|other| other.lease.is_some() && other.knows(spec));
+            let served = || {
+                self.members
+                    .values()
+                    .any(|other| other.lease.is_some() && other.knows(spec))
+            };
             member.knows(spec) || (member.serves.is_none() && !served())
         })
     }
 
     /// A member's place in the order for bookkeeping, which all who attend to the job can do.
-    pub(crate) fn clerk_place(&self, job: &Job, spec: &schedule::JobSpec, node: &NodeName) -> usize {
-        let is_node = self.members.get(node).is_some_and(|member| member.serves.is_none());
-        let alike = move |member: &Member| if is_node { member.serves.is_none() } else { member.knows(spec) };
-        let clerks = || self.members.iter().filter(|(_, member)| member.lease.is_some() && alike(member));
+    pub(crate) fn clerk_place(
+        &self,
+        job: &Job,
+        spec: &schedule::JobSpec,
+        node: &NodeName,
+    ) -> usize {
+        let is_node = self
+            .members
+            .get(node)
+            .is_some_and(|member| member.serves.is_none());
+        let alike = move |member: &Member| {
+            if is_node {
+                member.serves.is_none()
+            } else {
+                member.knows(spec)
+            }
+        };
+
+        let clerks = || {
+            self.members
+                .iter()
+                .filter(|(_, member)| member.lease.is_some() && alike(member))
+        };
         let count = clerks().count().max(1);
-        (clerks().take_while(|(name, _)| *name != node).count() + (job.turn % count as u64) as usize) % count
+        (clerks().take_while(|(name, _)| *name != node).count()
+            + (job.turn % count as u64) as usize)
+            % count
     }
 
     /// Why no node can take a job now, if that is so.
@@ -140,8 +187,13 @@ impl State {
             })
             .collect();
         let tag = |(key, value): &(String, String)| {
-            if value.is_empty() { key.clone() } else { format!("{key}={value}") }
+            if value.is_empty() {
+                key.clone()
+            } else {
+                format!("{key}={value}")
+            }
         };
+
         match (states.is_empty(), tags.len()) {
             (false, _) => states.join(", "),
             (true, 0) if spec.is_in_process() => {
@@ -150,7 +202,10 @@ impl State {
             (true, 0) => "no node that runs commands has started".into(),
             (true, 1) => format!("no node has the tag {}", tag(&tags[0])),
             (true, _) => {
-                format!("no node has all the tags {}", tags.iter().map(tag).collect::<Vec<_>>().join(", "))
+                format!(
+                    "no node has all the tags {}",
+                    tags.iter().map(tag).collect::<Vec<_>>().join(", ")
+                )
             }
         }
     }

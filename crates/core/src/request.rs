@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 pub use crate::state::Action;
 use crate::{Time, model::LeaseId};
 pub use onecron_protocol::lease::{
-    Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, LeaseRequest, Open, Refusal, Reply,
-    Response, Terms,
+    Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, LeaseRequest, Open, Refusal,
+    Reply, Response, Terms,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,9 +46,14 @@ impl Request {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Batch(batch) => batch.bytes(),
-            Self::Operate(SignedAction { action: Action::SetFiles(changes), .. }) => {
-                changes.iter().filter_map(|change| change.file.as_ref()).map(|file| 3 * file.text.len()).sum()
-            }
+            Self::Operate(SignedAction {
+                action: Action::SetFiles(changes),
+                ..
+            }) => changes
+                .iter()
+                .filter_map(|change| change.file.as_ref())
+                .map(|file| 3 * file.text.len())
+                .sum(),
             Self::Open(open) => open.bytes(),
             _ => 128,
         }

@@ -26,7 +26,10 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
         None => Err(io::Error::other("it is empty")),
     };
     decoded.map_err(|error| {
-        io::Error::new(io::ErrorKind::Unsupported, format!("this release cannot read a record: {error}"))
+        io::Error::new(
+            io::ErrorKind::Unsupported,
+            format!("this release cannot read a record: {error}"),
+        )
     })
 }
 

@@ -32,9 +32,14 @@ struct Calendar {
 
 impl Calendar {
     fn next(&self, after: i64) -> Option<schedule::Firing> {
-        let mut recent = self.recent.lock().unwrap_or_else(|poison| poison.into_inner());
-        if let Some((_, firing)) =
-            recent.iter().flatten().find(|(asked, firing)| (*asked..firing.at).contains(&after))
+        let mut recent = self
+            .recent
+            .lock()
+            .unwrap_or_else(|poison| poison.into_inner());
+        if let Some((_, firing)) = recent
+            .iter()
+            .flatten()
+            .find(|(asked, firing)| (*asked..firing.at).contains(&after))
         {
             return Some(*firing);
         }
@@ -48,22 +53,33 @@ impl Calendar {
 impl Calendars {
     /// Fails if this machine lacks the job's zone.
     pub(crate) fn timeline(&mut self, state: &State, job: &Job) -> Result<Timeline, Problem> {
-        let eras = job.eras.iter().map(|era| Ok((self.calendar(state, era)?, era.from, era.until)));
+        let eras = job
+            .eras
+            .iter()
+            .map(|era| Ok((self.calendar(state, era)?, era.from, era.until)));
         eras.collect::<Result<_, _>>().map(Timeline)
     }
 
     /// The job's present schedule, as if it had always had it.
     pub(crate) fn extended(&mut self, state: &State, job: &Job) -> Result<Timeline, Problem> {
         let last = self.timeline(state, job)?.0.pop();
-        Ok(Timeline(last.map(|(calendar, ..)| (calendar, Time::default(), Time::MAX)).into_iter().collect()))
+        Ok(Timeline(
+            last.map(|(calendar, ..)| (calendar, Time::default(), Time::MAX))
+                .into_iter()
+                .collect(),
+        ))
     }
 
     fn calendar(&mut self, state: &State, era: &Era) -> Result<Arc<Calendar>, Problem> {
-        let zone = era.zone.as_ref().or(state.settings().map(|settings| &settings.timezone));
+        let zone = era
+            .zone
+            .as_ref()
+            .or(state.settings().map(|settings| &settings.timezone));
         let key = (era.expression.clone(), zone.cloned());
         if let Some(known) = self.known.get(&key) {
             return Ok(known.clone());
         }
+
         // A parsed schedule is large, and parsing is quick.
         if self.known.len() >= 1_024 {
             self.known.clear();
@@ -81,7 +97,10 @@ impl Calendars {
         let Some(name) = name.or(state.settings().map(|settings| &settings.timezone)) else {
             return Ok(Zone::utc());
         };
-        self.zones.entry(name.clone()).or_insert_with(|| Zone::named(name)).clone()
+        self.zones
+            .entry(name.clone())
+            .or_insert_with(|| Zone::named(name))
+            .clone()
     }
 }
 
@@ -96,11 +115,17 @@ pub(crate) struct Timeline(Vec<(Arc<Calendar>, Time, Time)>);
 
 impl Timeline {
     pub(crate) fn next(&self, after: Time) -> Option<NextFiring> {
-        self.0.iter().filter(|(.., until)| *until > after).find_map(|(calendar, from, until)| {
-            let firing = calendar.next(after.max(*from).secs())?;
-            Some(NextFiring { at: Time::from_secs(firing.at), wall: firing.wall })
+        self.0
+            .iter()
+            .filter(|(.., until)| *until > after)
+            .find_map(|(calendar, from, until)| {
+                let firing = calendar.next(after.max(*from).secs())?;
+                Some(NextFiring {
+                    at: Time::from_secs(firing.at),
+                    wall: firing.wall,
+                })
                 .filter(|firing| firing.at <= *until)
-        })
+            })
     }
 
     pub(crate) fn next_at(&self, after: Time) -> Option<Time> {
@@ -117,7 +142,10 @@ impl Timeline {
         let mut limit = until.secs();
         while found.secs() < limit {
             let middle = found.secs().midpoint(limit).min(limit - 1);
-            match self.next_at(Time::from_secs(middle)).filter(|at| *at <= until) {
+            match self
+                .next_at(Time::from_secs(middle))
+                .filter(|at| *at <= until)
+            {
                 Some(later) => found = later,
                 None => limit = middle,
             }
@@ -127,14 +155,24 @@ impl Timeline {
 
     /// The last firing before the newest `count` that are not after `until`, if there are more than those.
     pub(crate) fn before_newest(&self, count: usize, after: Time, until: Time) -> Option<Time> {
-        let more_than_count = |after| self.after(after).take_while(|at| *at <= until).nth(count).is_some();
+        let more_than_count = |after| {
+            self.after(after)
+                .take_while(|at| *at <= until)
+                .nth(count)
+                .is_some()
+        };
+
         if until.since(after).as_secs() < count as u64 || !more_than_count(after) {
             return None;
         }
         let (mut low, mut high) = (after.secs(), until.secs());
         while low + 1 < high {
             let middle = low.midpoint(high);
-            *(if more_than_count(Time::from_secs(middle)) { &mut low } else { &mut high }) = middle;
+            *(if more_than_count(Time::from_secs(middle)) {
+                &mut low
+            } else {
+                &mut high
+            }) = middle;
         }
         self.next_at(Time::from_secs(low))
     }
@@ -142,6 +180,13 @@ impl Timeline {
 
 /// When a firing is to start: its instant plus its jitter, which is the same on every node.
 pub(crate) fn due(id: JobId, spec: &schedule::JobSpec, at: Time) -> Time {
-    let millis = spec.options().jitter.map_or(0, |jitter| jitter.as_millis() as u64);
-    if millis == 0 { at } else { at + Duration::from_millis(schedule::digest((id.0, at.micros())) % millis) }
+    let millis = spec
+        .options()
+        .jitter
+        .map_or(0, |jitter| jitter.as_millis() as u64);
+    if millis == 0 {
+        at
+    } else {
+        at + Duration::from_millis(schedule::digest((id.0, at.micros())) % millis)
+    }
 }

@@ -10,11 +10,27 @@ use proptest::{
 };
 
 fn order(rule: &dyn Rule, choice: &Choice, candidates: &[Candidate]) -> Vec<String> {
-    rank(rule, choice, candidates).order.iter().map(|candidate| candidate.name.to_owned()).collect()
+    rank(rule, choice, candidates)
+        .order
+        .iter()
+        .map(|candidate| candidate.name.to_owned())
+        .collect()
 }
 
 fn firsts(rule: &dyn Rule, turns: u64, candidates: &[Candidate]) -> String {
-    (0..turns).map(|turn| order(rule, &Choice { turn, ..Choice::default() }, candidates).remove(0)).collect()
+    (0..turns)
+        .map(|turn| {
+            order(
+                rule,
+                &Choice {
+                    turn,
+                    ..Choice::default()
+                },
+                candidates,
+            )
+            .remove(0)
+        })
+        .collect()
 }
 
 proptest! {
@@ -56,19 +72,27 @@ proptest! {
 
 #[test]
 fn weighted_is_smooth() {
-    let nodes =
-        [("a", 1), ("b", 2), ("c", 3)].map(|(name, weight)| Candidate { weight, ..Candidate::new(name) });
+    let nodes = [("a", 1), ("b", 2), ("c", 3)].map(|(name, weight)| Candidate {
+        weight,
+        ..Candidate::new(name)
+    });
     assert_eq!(firsts(&Weighted, 12, &nodes), "cbacbc".repeat(2));
 }
 
 #[test]
 fn response_time_gives_a_slow_node_little_but_not_nothing() {
-    let timed =
-        |(name, millis)| Candidate { latency: Some(Duration::from_millis(millis)), ..Candidate::new(name) };
+    let timed = |(name, millis)| Candidate {
+        latency: Some(Duration::from_millis(millis)),
+        ..Candidate::new(name)
+    };
     for slow in [500, 1_000_000] {
-        let share = firsts(&ResponseTime, 1_000, &[("a", 100), ("b", slow), ("c", 100)].map(timed))
-            .matches('b')
-            .count();
+        let share = firsts(
+            &ResponseTime,
+            1_000,
+            &[("a", 100), ("b", slow), ("c", 100)].map(timed),
+        )
+        .matches('b')
+        .count();
         assert!((10..30).contains(&share), "{share}");
     }
 }
@@ -80,7 +104,10 @@ fn load_breaks_ties_between_the_least_busy() {
         load,
         ..Candidate::new(name)
     });
-    assert_eq!(order(&LeastBusy, &Choice::default(), &nodes), ["c", "b", "a"]);
+    assert_eq!(
+        order(&LeastBusy, &Choice::default(), &nodes),
+        ["c", "b", "a"]
+    );
 }
 
 #[test]
@@ -93,26 +120,46 @@ fn the_jobs_zone_is_preferred_unless_it_is_mostly_down_or_overloaded() {
             up,
             ..Candidate::new(name)
         };
+
         let nodes = [
             node("away", "b", 0, true),
             node("x", "a", running, true),
             node("y", "a", running, others_up),
             node("z", "a", running, others_up),
         ];
-        order(&RoundRobin, &Choice { zone: Some("a"), ..Choice::default() }, &nodes).remove(0)
+        order(
+            &RoundRobin,
+            &Choice {
+                zone: Some("a"),
+                ..Choice::default()
+            },
+            &nodes,
+        )
+        .remove(0)
     };
-    assert_eq!([first(5, true), first(9, true), first(0, false)], ["x", "away", "away"]);
+
+    assert_eq!(
+        [first(5, true), first(9, true), first(0, false)],
+        ["x", "away", "away"]
+    );
 }
 
 #[test]
 fn the_breaker_opens_after_three_failures_backs_off_and_lets_one_probe_through() {
     let (mut tracks, at) = (Vec::new(), Time::from_secs);
-    let call = |ok| CallResult { key: key("a"), ok, took: Duration::ZERO };
-    let sidelined = |tracks: &[Track], second| Candidate::new("a").tracked(tracks, at(second)).sidelined;
+    let call = |ok| CallResult {
+        key: key("a"),
+        ok,
+        took: Duration::ZERO,
+    };
+
+    let sidelined =
+        |tracks: &[Track], second| Candidate::new("a").tracked(tracks, at(second)).sidelined;
     for ok in [false, false, true, false, false] {
         note_call(&mut tracks, &call(ok), false, at(0));
         assert!(!sidelined(&tracks, 0));
     }
+
     note_call(&mut tracks, &call(false), false, at(0));
     assert!(sidelined(&tracks, 29) && !sidelined(&tracks, 30));
     note_probe(&mut tracks, key("a"), at(30));

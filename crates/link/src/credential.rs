@@ -41,28 +41,50 @@ impl Secret {
         let mut bytes = [0; 32];
         let filled = ring::rand::SystemRandom::new().fill(&mut bytes);
         filled.map_err(|_| {
-            Problem::new("the system gave no random bytes", "check that getrandom(2) is allowed")
+            Problem::new(
+                "the system gave no random bytes",
+                "check that getrandom(2) is allowed",
+            )
         })?;
-        Ok(Self(vec![bytes.iter().map(|byte| format!("{byte:02x}")).collect()]))
+        Ok(Self(vec![
+            bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
+        ]))
     }
 
     pub fn read(path: &Path) -> Result<Self, Problem> {
-        let make_one =
-            || format!("make one with `onecron secret > {}`, and copy it to every node", path.display());
+        let make_one = || {
+            format!(
+                "make one with `onecron secret > {}`, and copy it to every node",
+                path.display()
+            )
+        };
+
         let mut bytes = Vec::new();
-        let read = File::open(path)
-            .and_then(|file| file.take(8 * *Self::LENGTH.end() as u64).read_to_end(&mut bytes));
+        let read = File::open(path).and_then(|file| {
+            file.take(8 * *Self::LENGTH.end() as u64)
+                .read_to_end(&mut bytes)
+        });
         read.map_err(|error| {
             let missing = error.kind() == std::io::ErrorKind::NotFound;
-            let hint = if missing { make_one() } else { "it must be a file that this user can read".into() };
+            let hint = if missing {
+                make_one()
+            } else {
+                "it must be a file that this user can read".into()
+            };
             Problem::new(format!("cannot read the secret: {error}"), hint).in_file(path.display())
         })?;
+
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
         let parsed = if malformed { "" } else { &text }.parse();
         // The file may be another one that was named by mistake, so the hint does not write over it.
-        let hint =
-            "copy the file that the cluster's nodes have; `onecron secret` prints one for a new cluster";
-        parsed.map_err(|problem| Problem { hint: hint.into(), ..problem }.in_file(path.display()))
+        let hint = "copy the file that the cluster's nodes have; `onecron secret` prints one for a new cluster";
+        parsed.map_err(|problem| {
+            Problem {
+                hint: hint.into(),
+                ..problem
+            }
+            .in_file(path.display())
+        })
     }
 
     /// The newest line.
@@ -76,13 +98,17 @@ impl Secret {
 
     /// The certificates that curl and its like need in order to trust the nodes, in PEM.
     pub fn authorities(&self) -> Result<String, Problem> {
-        self.lines().map(|line| Ok(Authority::of(line)?.pem())).collect()
+        self.lines()
+            .map(|line| Ok(Authority::of(line)?.pem()))
+            .collect()
     }
 
     /// Those of the authorities, one for each line.
     #[doc(hidden)]
     pub fn fingerprints(&self) -> Result<Vec<Fingerprint>, Problem> {
-        self.lines().map(|line| Ok(Authority::of(line)?.fingerprint)).collect()
+        self.lines()
+            .map(|line| Ok(Authority::of(line)?.fingerprint))
+            .collect()
     }
 
     /// The API token for a request. A request that is sent again gets the same one.
@@ -99,11 +125,15 @@ impl FromStr for Secret {
 
     fn from_str(text: &str) -> Result<Self, Problem> {
         let blank = |c: char| c.is_whitespace() || c == '\u{feff}';
-        let lines: Vec<_> =
-            text.lines().map(|line| line.trim_matches(blank)).filter(|line| !line.is_empty()).collect();
-        if !(1..=2).contains(&lines.len()) || lines.iter().any(|line| !Self::LENGTH.contains(&line.len())) {
-            let message =
-                "a secret is one line of 32 to 4,096 characters, or two while it is rotated, and this is not";
+        let lines: Vec<_> = text
+            .lines()
+            .map(|line| line.trim_matches(blank))
+            .filter(|line| !line.is_empty())
+            .collect();
+        if !(1..=2).contains(&lines.len())
+            || lines.iter().any(|line| !Self::LENGTH.contains(&line.len()))
+        {
+            let message = "a secret is one line of 32 to 4,096 characters, or two while it is rotated, and this is not";
             return Err(Problem::new(message, "make one with `onecron secret`"));
         }
         Ok(Self(lines.into_iter().map(str::to_owned).collect()))
@@ -136,13 +166,23 @@ impl FromStr for AccessToken {
 
     fn from_str(text: &str) -> Result<Self, Problem> {
         let text = text.trim();
-        let bytes = text.strip_prefix(Self::PREFIX).and_then(|rest| URL_SAFE_NO_PAD.decode(rest).ok());
-        let authority =
-            bytes.filter(|bytes| bytes.len() == 64).and_then(|bytes| bytes.first_chunk().copied());
+        let bytes = text
+            .strip_prefix(Self::PREFIX)
+            .and_then(|rest| URL_SAFE_NO_PAD.decode(rest).ok());
+        let authority = bytes
+            .filter(|bytes| bytes.len() == 64)
+            .and_then(|bytes| bytes.first_chunk().copied());
         let invalid = || {
-            Problem::new("refused: this is not an API token", "copy all that `onecron token create` printed")
+            Problem::new(
+                "refused: this is not an API token",
+                "copy all that `onecron token create` printed",
+            )
         };
-        Ok(Self { text: text.to_owned(), authority: authority.ok_or_else(invalid)? })
+
+        Ok(Self {
+            text: text.to_owned(),
+            authority: authority.ok_or_else(invalid)?,
+        })
     }
 }
 

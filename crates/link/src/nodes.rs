@@ -28,11 +28,20 @@ const REDIAL: Duration = Duration::from_secs(2);
 
 /// `host:port`, or a host alone for the usual port.
 pub fn parse_address(text: &str) -> Result<String, Problem> {
-    let text = text.trim().trim_start_matches("https://").trim_end_matches('/');
-    let (host, port) = text.rsplit_once(':').filter(|_| !text.ends_with(']')).unwrap_or((text, "7700"));
+    let text = text
+        .trim()
+        .trim_start_matches("https://")
+        .trim_end_matches('/');
+    let (host, port) = text
+        .rsplit_once(':')
+        .filter(|_| !text.ends_with(']'))
+        .unwrap_or((text, "7700"));
     let bracketed = host.starts_with('[') && host.ends_with(']');
-    let is_host =
-        bracketed || (!host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c)));
+    let is_host = bracketed
+        || (!host.is_empty()
+            && host
+                .chars()
+                .all(|c| c.is_alphanumeric() || "-._".contains(c)));
     match port.parse::<u16>() {
         Ok(port) if is_host => Ok(format!("{host}:{port}")),
         _ => Err(Problem::new(
@@ -73,7 +82,11 @@ impl Nodes {
     }
 
     /// Every call can be repeated safely, so one that a node cannot serve goes to the next.
-    pub(crate) async fn call<T: DeserializeOwned>(&self, call: &Call, time: Duration) -> Result<T, Error> {
+    pub(crate) async fn call<T: DeserializeOwned>(
+        &self,
+        call: &Call,
+        time: Duration,
+    ) -> Result<T, Error> {
         let mut tried = Vec::new();
         let mut failure = None;
         while tried.len() < self.addresses.len() {
@@ -85,8 +98,12 @@ impl Nodes {
                 Err(error @ Error::Unavailable(_)) => failure = Some(error),
                 result => return result,
             }
+
             self.try_last(index);
-            self.current.lock().await.take_if(|(_, current)| Arc::ptr_eq(current, &connection));
+            self.current
+                .lock()
+                .await
+                .take_if(|(_, current)| Arc::ptr_eq(current, &connection));
             tried.push(index);
         }
         Err(failure.unwrap_or_else(|| Error::unavailable("no node answered")))
@@ -100,21 +117,36 @@ impl Nodes {
 
     async fn connection(&self, except: &[usize]) -> Result<(usize, Arc<Connection>), Error> {
         let mut current = self.current.lock().await;
-        match current.clone().filter(|(index, open)| !open.is_broken() && !except.contains(index)) {
+        match current
+            .clone()
+            .filter(|(index, open)| !open.is_broken() && !except.contains(index))
+        {
             Some(open) => Ok(open),
             None => Ok(current.insert(self.connect(except).await?).clone()),
         }
     }
 
     /// A new connection, to the first node that takes one.
-    pub(crate) async fn connect(&self, except: &[usize]) -> Result<(usize, Arc<Connection>), Error> {
-        let mut order = self.order.lock().clone().into_iter().filter(|index| !except.contains(index));
+    pub(crate) async fn connect(
+        &self,
+        except: &[usize],
+    ) -> Result<(usize, Arc<Connection>), Error> {
+        let mut order = self
+            .order
+            .lock()
+            .clone()
+            .into_iter()
+            .filter(|index| !except.contains(index));
         let mut opening = FuturesUnordered::new();
         let mut failure: Option<Error> = None;
         loop {
             let open = |index: usize| async move {
-                (index, Connection::as_client(&self.addresses[index], &self.dialer).await)
+                (
+                    index,
+                    Connection::as_client(&self.addresses[index], &self.dialer).await,
+                )
             };
+
             opening.extend(order.next().map(open));
             match timeout(HEAD_START, opening.next()).await {
                 Ok(Some((index, Ok(connection)))) => {
@@ -123,9 +155,13 @@ impl Nodes {
                 Ok(Some((index, Err(error)))) => {
                     self.try_last(index);
                     // A wrong secret says more than a node that is down.
-                    failure = failure.filter(|earlier| earlier.lasting_problem().is_some()).or(Some(error));
+                    failure = failure
+                        .filter(|earlier| earlier.lasting_problem().is_some())
+                        .or(Some(error));
                 }
-                Ok(None) => return Err(failure.unwrap_or_else(|| Error::unavailable("no node answered"))),
+                Ok(None) => {
+                    return Err(failure.unwrap_or_else(|| Error::unavailable("no node answered")));
+                }
                 Err(_) => {}
             }
         }
@@ -147,13 +183,17 @@ impl Nodes {
         if let Some(connection) = &direct {
             answer = connection.call_within(time, &call).await;
         }
+
         if matches!(answer, Err(Error::Unavailable(_))) {
             let is_it = |current: &mut Arc<Connection>| {
-                direct.as_ref().is_some_and(|failed| Arc::ptr_eq(current, failed))
+                direct
+                    .as_ref()
+                    .is_some_and(|failed| Arc::ptr_eq(current, failed))
             };
             self.leader.lock().connection.take_if(is_it);
             answer = self.call(&call, time).await;
         }
+
         if answer.is_err() {
             sleep(HEAD_START).await;
         }
@@ -191,14 +231,24 @@ pub(crate) struct ClientLink {
 
 impl ClientLink {
     pub(crate) fn new(nodes: Arc<Nodes>, term: Duration) -> Self {
-        Self { nodes, patience: (term / 4).clamp(Duration::from_millis(750), Duration::from_millis(2_500)) }
+        Self {
+            nodes,
+            patience: (term / 4).clamp(Duration::from_millis(750), Duration::from_millis(2_500)),
+        }
     }
 }
 
 impl Link for ClientLink {
     async fn submit(&self, request: &LeaseRequest) -> Result<Response, Error> {
         let time = self.patience + time_for(request.bytes());
-        self.nodes.call_leader(Submit { request: request.clone() }, time).await
+        self.nodes
+            .call_leader(
+                Submit {
+                    request: request.clone(),
+                },
+                time,
+            )
+            .await
     }
 
     async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
@@ -206,6 +256,8 @@ impl Link for ClientLink {
     }
 
     async fn news(&self, lease: LeaseId, after: u64) -> Result<Vec<(u64, News)>, Error> {
-        self.nodes.call_leader(GetNews { lease, after }, self.patience + POLL).await
+        self.nodes
+            .call_leader(GetNews { lease, after }, self.patience + POLL)
+            .await
     }
 }

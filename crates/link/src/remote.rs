@@ -31,18 +31,30 @@ impl Remote {
         addresses: impl IntoIterator<Item = impl AsRef<str>>,
         credential: Credential,
     ) -> Result<Self, Error> {
-        let addresses = addresses.into_iter().map(|address| parse_address(address.as_ref()));
+        let addresses = addresses
+            .into_iter()
+            .map(|address| parse_address(address.as_ref()));
         let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
         if addresses.is_empty() {
-            return Err(Problem::new("no node's address was given", "give at least one, as host:port").into());
+            return Err(Problem::new(
+                "no node's address was given",
+                "give at least one, as host:port",
+            )
+            .into());
         }
 
         let nodes = Nodes::new(addresses, Dialer::new(credential)?);
-        Ok(Self { nodes: nodes.into(), label: "".into() })
+        Ok(Self {
+            nodes: nodes.into(),
+            label: "".into(),
+        })
     }
 
     pub fn labelled(self, label: &str) -> Self {
-        Self { label: label[..label.floor_char_boundary(limits::NAME_BYTES)].into(), ..self }
+        Self {
+            label: label[..label.floor_char_boundary(limits::NAME_BYTES)].into(),
+            ..self
+        }
     }
 
     /// The nodes that it was given, and what opens a connection to one.
@@ -51,7 +63,11 @@ impl Remote {
     }
 
     pub async fn ask<O: Operation>(&self, request: O) -> Result<Seen<O::Reply>, Error> {
-        let call = Call { id: fastrand::u64(..), by: self.label.to_string(), ..Call::of(&request) };
+        let call = Call {
+            id: fastrand::u64(..),
+            by: self.label.to_string(),
+            ..Call::of(&request)
+        };
         drop(request);
         let mut seen: Seen<O::Reply> = self.nodes.call(&call, O::TIME).await?;
 
@@ -67,16 +83,29 @@ impl Remote {
 
     /// A connection that is not shared.
     pub async fn connect(&self) -> Result<Arc<Connection>, Error> {
-        self.nodes.connect(&[]).await.map(|(_, connection)| connection)
+        self.nodes
+            .connect(&[])
+            .await
+            .map(|(_, connection)| connection)
     }
 
     pub fn session(&self, term: Duration, applicant: Applicant) -> Session {
-        Session::start(ClientLink::new(self.nodes.clone(), term), term, applicant, Vec::new())
+        Session::start(
+            ClientLink::new(self.nodes.clone(), term),
+            term,
+            applicant,
+            Vec::new(),
+        )
     }
 
     /// A session that takes locks by name.
     pub fn session_for_locks(&self, term: Duration) -> Session {
-        self.session(term, Applicant::Client { label: self.label.clone() })
+        self.session(
+            term,
+            Applicant::Client {
+                label: self.label.clone(),
+            },
+        )
     }
 }
 

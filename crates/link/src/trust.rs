@@ -16,13 +16,16 @@ use rcgen::{
 };
 use ring::hkdf;
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig,
+    SignatureScheme,
     client::{
         ResolvesClientCert,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor,
     },
-    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
+    crypto::{
+        CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    },
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime},
     server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
     sign::CertifiedKey,
@@ -40,12 +43,16 @@ pub const HTTP: &[u8] = b"http/1.1";
 const KEY_INFO: &[u8] = b"\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
 fn label(fingerprint: &Fingerprint) -> String {
-    fingerprint[..8].iter().fold("ca".into(), |label, byte| format!("{label}{byte:02x}"))
+    fingerprint[..8]
+        .iter()
+        .fold("ca".into(), |label, byte| format!("{label}{byte:02x}"))
 }
 
 fn params(names: Vec<String>, common_name: String) -> Result<CertificateParams, Problem> {
     let mut params = CertificateParams::new(names).map_err(tls_problem)?;
-    params.distinguished_name.push(DnType::CommonName, common_name);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     // A machine without a battery boots in 1970.
     params.not_before = rcgen::date_time_ymd(1970, 1, 1);
     Ok(params)
@@ -59,19 +66,27 @@ pub(crate) struct Authority {
 impl Authority {
     pub fn of(secret_line: &str) -> Result<Self, Problem> {
         // PKCS #8 for an Ed25519 key is this prefix and then the seed (RFC 8410).
-        let mut pkcs8 = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20".to_vec();
+        let mut pkcs8 =
+            b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20".to_vec();
         pkcs8.resize(48, 0);
         hkdf::Salt::new(hkdf::HKDF_SHA256, b"onecron")
             .extract(secret_line.as_bytes())
             .expand(&[b"certificate authority 1"], hkdf::HKDF_SHA256)
             .and_then(|seed| seed.fill(&mut pkcs8[16..]))
             .map_err(tls_problem)?;
-        let key = KeyPair::from_pkcs8_der_and_sign_algo(&pkcs8.into(), &PKCS_ED25519).map_err(tls_problem)?;
+        let key = KeyPair::from_pkcs8_der_and_sign_algo(&pkcs8.into(), &PKCS_ED25519)
+            .map_err(tls_problem)?;
         let fingerprint = sha256(&[KEY_INFO, key.public_key_raw()].concat());
-        let mut params = params(Vec::new(), format!("onecron cluster {}", label(&fingerprint)))?;
+        let mut params = params(
+            Vec::new(),
+            format!("onecron cluster {}", label(&fingerprint)),
+        )?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        Ok(Self { issuer: CertifiedIssuer::self_signed(params, key).map_err(tls_problem)?, fingerprint })
+        Ok(Self {
+            issuer: CertifiedIssuer::self_signed(params, key).map_err(tls_problem)?,
+            fingerprint,
+        })
     }
 
     pub fn pem(&self) -> String {
@@ -84,12 +99,19 @@ impl Authority {
         let mut params = params([hosts, &[SERVER_NAME.into()]].concat(), SERVER_NAME.into())?;
         params.use_authority_key_identifier_extension = true;
         let chain = vec![
-            params.signed_by(&key, &self.issuer).map_err(tls_problem)?.into(),
+            params
+                .signed_by(&key, &self.issuer)
+                .map_err(tls_problem)?
+                .into(),
             self.issuer.der().clone(),
         ];
-        let key =
-            provider().key_provider.load_private_key(PrivatePkcs8KeyDer::from(key.serialize_der()).into());
-        Ok(Arc::new(CertifiedKey::new(chain, key.map_err(tls_problem)?)))
+        let key = provider()
+            .key_provider
+            .load_private_key(PrivatePkcs8KeyDer::from(key.serialize_der()).into());
+        Ok(Arc::new(CertifiedKey::new(
+            chain,
+            key.map_err(tls_problem)?,
+        )))
     }
 }
 
@@ -100,13 +122,21 @@ struct Identities(Vec<(Fingerprint, Arc<CertifiedKey>)>);
 impl Identities {
     fn new(secret: &Secret, hosts: &[String]) -> Result<Self, Problem> {
         let issue = |line| {
-            Authority::of(line).and_then(|authority| Ok((authority.fingerprint, authority.issue(hosts)?)))
+            Authority::of(line)
+                .and_then(|authority| Ok((authority.fingerprint, authority.issue(hosts)?)))
         };
-        secret.lines().map(issue).collect::<Result<_, _>>().map(Self)
+        secret
+            .lines()
+            .map(issue)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     fn named_in(&self, text: &[u8]) -> Option<Arc<CertifiedKey>> {
-        let is_named = |label: String| text.windows(label.len()).any(|part| part == label.as_bytes());
+        let is_named = |label: String| {
+            text.windows(label.len())
+                .any(|part| part == label.as_bytes())
+        };
         self.0
             .iter()
             .find(|(authority, _)| is_named(label(authority)))
@@ -145,8 +175,15 @@ impl ServerCertVerifier for Pinned {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let mut roots = RootCertStore::empty();
-        roots.add(chain.first().ok_or(CertificateError::UnknownIssuer)?.clone())?;
-        roots.roots.retain(|root| self.0.contains(&sha256(&root.subject_public_key_info)));
+        roots.add(
+            chain
+                .first()
+                .ok_or(CertificateError::UnknownIssuer)?
+                .clone(),
+        )?;
+        roots
+            .roots
+            .retain(|root| self.0.contains(&sha256(&root.subject_public_key_info)));
         verify_server_cert_signed_by_trust_anchor(&own.try_into()?, &roots, &[], now, self.1.all)?;
         Ok(ServerCertVerified::assertion())
     }
@@ -189,8 +226,13 @@ impl Dialer {
             Credential::Token(token) => (Identities::default(), Some(token)),
         };
         let own = identities.0.iter().map(|(authority, _)| *authority);
-        let pins: Vec<_> = own.chain(token.as_ref().map(|token| token.authority)).collect();
-        let name = pins.iter().fold(SERVER_NAME.to_owned(), |name, pin| format!("{}.{name}", label(pin)));
+        let pins: Vec<_> = own
+            .chain(token.as_ref().map(|token| token.authority))
+            .collect();
+        let name = pins.iter().fold(SERVER_NAME.to_owned(), |name, pin| {
+            format!("{}.{name}", label(pin))
+        });
+
         let mut config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(tls_problem)?
@@ -201,15 +243,26 @@ impl Dialer {
             )))
             .with_client_cert_resolver(Arc::new(identities));
         config.resumption = rustls::client::Resumption::disabled();
-        Ok(Self { connector: Arc::new(config).into(), name: name.try_into().map_err(tls_problem)?, token })
+        Ok(Self {
+            connector: Arc::new(config).into(),
+            name: name.try_into().map_err(tls_problem)?,
+            token,
+        })
     }
 
     /// Resolves the address anew each time, so a name that has moved is followed.
-    pub async fn dial(&self, address: &str, protocols: &[&[u8]]) -> std::io::Result<TlsStream<TcpStream>> {
+    pub async fn dial(
+        &self,
+        address: &str,
+        protocols: &[&[u8]],
+    ) -> std::io::Result<TlsStream<TcpStream>> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         let protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
-        self.connector.with_alpn(protocols).connect(self.name.clone(), socket).await
+        self.connector
+            .with_alpn(protocols)
+            .connect(self.name.clone(), socket)
+            .await
     }
 }
 
@@ -220,12 +273,22 @@ impl Dialer {
 pub fn server(secret: &Secret, hosts: &[String]) -> Result<Arc<ServerConfig>, Problem> {
     let identities = Identities::new(secret, hosts)?;
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(identities.0.iter().filter_map(|(_, own)| own.cert.last().cloned()));
+    roots.add_parsable_certificates(
+        identities
+            .0
+            .iter()
+            .filter_map(|(_, own)| own.cert.last().cloned()),
+    );
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(tls_problem)?
-        .with_client_cert_verifier(verifier.allow_unauthenticated().build().map_err(tls_problem)?)
+        .with_client_cert_verifier(
+            verifier
+                .allow_unauthenticated()
+                .build()
+                .map_err(tls_problem)?,
+        )
         .with_cert_resolver(Arc::new(identities));
     config.alpn_protocols = wire::CLIENT_PROTOCOLS
         .iter()
@@ -238,11 +301,17 @@ pub fn server(secret: &Secret, hosts: &[String]) -> Result<Arc<ServerConfig>, Pr
 }
 
 /// The cryptography behind all of onecron's TLS.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, which docs/guarantees.md states")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, which docs/guarantees.md states"
+)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn tls_problem(error: impl std::fmt::Display) -> Problem {
-    Problem::new(format!("cannot set up TLS: {error}"), "this is a bug in onecron; please report it")
+    Problem::new(
+        format!("cannot set up TLS: {error}"),
+        "this is a bug in onecron; please report it",
+    )
 }

@@ -50,7 +50,12 @@ pub enum Hello {
     /// An administrator or a program. Without a token it has shown a certificate.
     Client { token: Option<String> },
     /// An address may have passed to another node, or another cluster, since it was stored.
-    Peer { cluster: u64, to: u64, to_name: NodeName, from_address: String },
+    Peer {
+        cluster: u64,
+        to: u64,
+        to_name: NodeName,
+        from_address: String,
+    },
     /// A node that is not a member yet.
     Newcomer,
 }
@@ -71,7 +76,11 @@ pub struct Frames<R> {
 
 impl<R: AsyncRead + Unpin> Frames<R> {
     pub fn new(reader: R) -> Self {
-        Self { reader: LengthDelimitedCodec::builder().max_frame_length(FRAME_BYTES).new_read(reader) }
+        Self {
+            reader: LengthDelimitedCodec::builder()
+                .max_frame_length(FRAME_BYTES)
+                .new_read(reader),
+        }
     }
 
     /// A longer frame ends the stream.
@@ -138,7 +147,9 @@ impl Connection {
             connection.call::<()>(&hello).await.map(|()| connection)
         };
         let timed_out = |_| explain(address, &io::ErrorKind::TimedOut.into());
-        tokio::time::timeout(CONNECT_TIME, opening).await.map_err(timed_out)?
+        tokio::time::timeout(CONNECT_TIME, opening)
+            .await
+            .map_err(timed_out)?
     }
 
     async fn handshake(address: &str, dialer: &Dialer, protocols: &[&[u8]]) -> io::Result<Self> {
@@ -150,7 +161,10 @@ impl Connection {
             let mut frames = Frames::new(reader);
             let dispatch = async {
                 while let Some((call, body)) = frames.next().await {
-                    let caller = callers.lock().as_mut().and_then(|(_, callers)| callers.remove(&call));
+                    let caller = callers
+                        .lock()
+                        .as_mut()
+                        .and_then(|(_, callers)| callers.remove(&call));
                     caller.map(|caller| caller.send(body));
                 }
             };
@@ -160,7 +174,13 @@ impl Connection {
             }
             callers.lock().take();
         });
-        Ok(Self { address: address.to_owned(), outbox, waiting, _task: AbortOnDropHandle::new(task) })
+
+        Ok(Self {
+            address: address.to_owned(),
+            outbox,
+            waiting,
+            _task: AbortOnDropHandle::new(task),
+        })
     }
 
     pub fn is_broken(&self) -> bool {
@@ -178,8 +198,15 @@ impl Connection {
         time: Duration,
         request: &impl Serialize,
     ) -> Result<T, Error> {
-        let silent = |_| Err(Error::unavailable(format!("{} did not answer in time", self.address)));
-        tokio::time::timeout(time, self.call(request)).await.unwrap_or_else(silent)
+        let silent = |_| {
+            Err(Error::unavailable(format!(
+                "{} did not answer in time",
+                self.address
+            )))
+        };
+        tokio::time::timeout(time, self.call(request))
+            .await
+            .unwrap_or_else(silent)
     }
 
     /// Has no time limit of its own. Dropping it forgets the call.
@@ -191,7 +218,10 @@ impl Connection {
         struct Forget<'a>(&'a Waiting, u64);
         impl Drop for Forget<'_> {
             fn drop(&mut self) {
-                self.0.lock().as_mut().map(|(_, callers)| callers.remove(&self.1));
+                self.0
+                    .lock()
+                    .as_mut()
+                    .map(|(_, callers)| callers.remove(&self.1));
             }
         }
 
@@ -206,6 +236,7 @@ impl Connection {
             callers.insert(*next, reply_to);
             std::mem::replace(next, *next + 1)
         };
+
         let _forget = Forget(&self.waiting, call);
         self.outbox.send((call, body)).await.map_err(|_| closed())?;
         codec::decode::<Result<T, Error>>(&reply.await.map_err(|_| closed())?).map_err(|error| {
@@ -218,7 +249,10 @@ impl Connection {
 }
 
 pub fn explain(address: &str, error: &io::Error) -> Error {
-    match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+    match error
+        .get_ref()
+        .and_then(|inner| inner.downcast_ref::<rustls::Error>())
+    {
         Some(rustls::Error::InvalidCertificate(_)) => Error::Unauthenticated(Problem::new(
             format!(
                 "refused: the secret is not the one that {address} has, or the token is not of its cluster"

@@ -55,7 +55,12 @@ async fn run(config: Arc<Config>, controls: &Arc<Controls>) -> Result<Ended, Pro
     let groundwork = Groundwork::lay(&config, &dir).await?;
     let (cluster, proposals) = Cluster::open(&config, dir, address.clone()).await?;
     let cluster = Arc::new(cluster);
-    let exec = Arc::new(Executor::start(groundwork, cluster.clone(), config.clone(), controls.clone())?);
+    let exec = Arc::new(Executor::start(
+        groundwork,
+        cluster.clone(),
+        config.clone(),
+        controls.clone(),
+    )?);
     let node = Arc::new(api::Node::new(exec.clone())?);
     let data = cluster.disk.path.display();
     tracing::info!(node = %config.name, address, %data, dry_run = config.dry_run, "started");
@@ -64,14 +69,21 @@ async fn run(config: Arc<Config>, controls: &Arc<Controls>) -> Result<Ended, Pro
     let mut tasks = Tasks::default();
     keep_the_cluster(&mut tasks, &cluster, proposals);
     run_jobs(&mut tasks, &exec);
-    tasks.add(&node, |node| async move { forever(api::accept(&node, listener, tls)).await });
-    tasks.add(&node, |node| async move { forever(node.count_runs()).await });
+    tasks.add(&node, |node| async move {
+        forever(api::accept(&node, listener, tls)).await
+    });
+
+    tasks.add(
+        &node,
+        |node| async move { forever(node.count_runs()).await },
+    );
 
     let result = tokio::select! {
         failure = tasks.first_failure() => failure.map(|()| Ended::Stopped),
         stopped = shutdown::when_told(&exec) => stopped.map(|()| Ended::Stopped),
         condemned = cluster.consensus.went_back() => condemned.map(|()| Ended::MustRestart).map_err(|error| cluster.disk.failed(error)),
     };
+
     tasks.0.shutdown().await;
     cluster.consensus.stop().await;
     result
@@ -92,39 +104,83 @@ impl Tasks {
     async fn first_failure(&mut self) -> Result<(), Problem> {
         while let Some(ended) = self.0.join_next().await {
             ended.map_err(|panic| {
-                Problem::new(panic.to_string(), "this is a bug in onecron; please report it")
+                Problem::new(
+                    panic.to_string(),
+                    "this is a bug in onecron; please report it",
+                )
             })??;
         }
         Ok(())
     }
 }
 
-fn keep_the_cluster(tasks: &mut Tasks, cluster: &Arc<Cluster>, proposals: mpsc::Receiver<Proposal>) {
-    tasks.add(cluster, |cluster| async move { Err(cluster.disk.failed(cluster.consensus.watch().await)) });
+fn keep_the_cluster(
+    tasks: &mut Tasks,
+    cluster: &Arc<Cluster>,
+    proposals: mpsc::Receiver<Proposal>,
+) {
     tasks.add(cluster, |cluster| async move {
-        cluster.consensus.keep_anchor().await.map_err(|error| cluster.disk.failed(error))
+        Err(cluster.disk.failed(cluster.consensus.watch().await))
     });
-    tasks.add(cluster, |cluster| async move { membership::settle(&cluster).await });
-    tasks.add(cluster, |cluster| async move { forever(leader::write_entries(&cluster, proposals)).await });
-    tasks.add(cluster, |cluster| async move { forever(leader::attend(&cluster)).await });
-    tasks.add(cluster, |cluster| async move { forever(clock::keep_time(&cluster)).await });
-    tasks.add(cluster, |cluster| async move { forever(cluster.replica.digests.keep_taking()).await });
-    tasks.add(cluster, |cluster| async move { forever(follow_roster(&cluster)).await });
+    tasks.add(cluster, |cluster| async move {
+        cluster
+            .consensus
+            .keep_anchor()
+            .await
+            .map_err(|error| cluster.disk.failed(error))
+    });
+
+    tasks.add(cluster, |cluster| async move {
+        membership::settle(&cluster).await
+    });
+    tasks.add(cluster, |cluster| async move {
+        forever(leader::write_entries(&cluster, proposals)).await
+    });
+
+    tasks.add(cluster, |cluster| async move {
+        forever(leader::attend(&cluster)).await
+    });
+    tasks.add(cluster, |cluster| async move {
+        forever(clock::keep_time(&cluster)).await
+    });
+
+    tasks.add(cluster, |cluster| async move {
+        forever(cluster.replica.digests.keep_taking()).await
+    });
+    tasks.add(cluster, |cluster| async move {
+        forever(follow_roster(&cluster)).await
+    });
 }
 
 fn run_jobs(tasks: &mut Tasks, exec: &Arc<Executor>) {
-    tasks.add(exec, |exec| async move { Err(exec.session.failure(false).await.problem()) });
+    tasks.add(exec, |exec| async move {
+        Err(exec.session.failure(false).await.problem())
+    });
     tasks.add(exec, |exec| async move { files::keep_in_step(&exec).await });
-    tasks.add(exec, |exec| async move { forever(scheduler::drive(&exec)).await });
-    tasks.add(exec, |exec| async move { forever(alerts::deliver(&exec)).await });
-    tasks.add(exec, |exec| async move { forever(exec.outputs.tidy()).await });
+    tasks.add(exec, |exec| async move {
+        forever(scheduler::drive(&exec)).await
+    });
+
+    tasks.add(
+        exec,
+        |exec| async move { forever(alerts::deliver(&exec)).await },
+    );
+    tasks.add(
+        exec,
+        |exec| async move { forever(exec.outputs.tidy()).await },
+    );
     tasks.add(exec, |exec| async move {
         let disk = &exec.cluster.disk;
-        exec.fitness.watch(&disk.path).await.map_err(|error| disk.failed(error))
+        exec.fitness
+            .watch(&disk.path)
+            .await
+            .map_err(|error| disk.failed(error))
     });
 
     if exec.config.profile.max_running > 0 {
-        tasks.add(exec, |exec| async move { forever(exec.warden.supervise(exec.session.standing())).await });
+        tasks.add(exec, |exec| async move {
+            forever(exec.warden.supervise(exec.session.standing())).await
+        });
     }
 }
 
@@ -143,7 +199,9 @@ async fn take_directory_and_port(config: &Config) -> Result<(Dir, TcpListener, S
         let hint = "give --listen an address of this machine and a free port, such as 0.0.0.0:7700";
         Problem::new(format!("cannot listen on {}: {error}", config.listen), hint)
     };
-    let listener = TcpListener::bind(&config.listen).await.map_err(cannot_listen)?;
+    let listener = TcpListener::bind(&config.listen)
+        .await
+        .map_err(cannot_listen)?;
     let address = advertised(config, listener.local_addr().map_err(cannot_listen)?);
 
     Ok((used.map_or_else(lock, Ok)?, listener, address))
@@ -152,8 +210,13 @@ async fn take_directory_and_port(config: &Config) -> Result<(Dir, TcpListener, S
 /// The names under which curl and its like may reach the node.
 fn host_names(config: &Config, address: &str) -> Vec<String> {
     let of = |address: &str| {
-        address.rsplit_once(':').map_or("", |(host, _)| host).trim_matches(['[', ']']).to_owned()
+        address
+            .rsplit_once(':')
+            .map_or("", |(host, _)| host)
+            .trim_matches(['[', ']'])
+            .to_owned()
     };
+
     let names = [
         of(address),
         of(&config.listen),
@@ -162,7 +225,10 @@ fn host_names(config: &Config, address: &str) -> Vec<String> {
         "127.0.0.1".into(),
         "::1".into(),
     ];
-    BTreeSet::from(names).into_iter().filter(|name| name.is_ascii() && !name.is_empty()).collect()
+    BTreeSet::from(names)
+        .into_iter()
+        .filter(|name| name.is_ascii() && !name.is_empty())
+        .collect()
 }
 
 fn advertised(config: &Config, bound: SocketAddr) -> String {
@@ -173,5 +239,9 @@ fn advertised(config: &Config, bound: SocketAddr) -> String {
             bound.to_string()
         }
     };
-    config.advertise.clone().or_else(|| config.seeds.peers().remove(&config.name)).unwrap_or_else(listening)
+    config
+        .advertise
+        .clone()
+        .or_else(|| config.seeds.peers().remove(&config.name))
+        .unwrap_or_else(listening)
 }

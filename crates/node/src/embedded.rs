@@ -54,6 +54,7 @@ impl Embedded {
                 .and_then(|runtime| runtime.block_on(serve(config, &shared)));
             drop(end.send(result));
         };
+
         std::thread::Builder::new()
             .name("onecron".into())
             .spawn(run)
@@ -75,20 +76,33 @@ impl Embedded {
 
     /// Resolves if the node cannot go on, as when its disk fails.
     pub async fn failed(&mut self) -> Error {
-        let result = if self.ended.is_terminated() { None } else { (&mut self.ended).await.ok() };
-        verdict(result).err().unwrap_or(Error::unavailable("the node has stopped"))
+        let result = if self.ended.is_terminated() {
+            None
+        } else {
+            (&mut self.ended).await.ok()
+        };
+        verdict(result)
+            .err()
+            .unwrap_or(Error::unavailable("the node has stopped"))
     }
 
     /// Hands over leadership and leaves. Stop this process's jobs first.
     pub async fn stop(self) -> Result<(), Error> {
         self.client.close().await;
         drop(self.controls);
-        if self.ended.is_terminated() { Ok(()) } else { verdict(self.ended.await.ok()) }
+        if self.ended.is_terminated() {
+            Ok(())
+        } else {
+            verdict(self.ended.await.ok())
+        }
     }
 }
 
 fn no_thread(error: std::io::Error) -> Vec<Problem> {
-    vec![Problem::new(format!("cannot start the node's threads: {error}"), "raise the limit on processes")]
+    vec![Problem::new(
+        format!("cannot start the node's threads: {error}"),
+        "raise the limit on processes",
+    )]
 }
 
 fn verdict(result: Option<Result<Ended, Vec<Problem>>>) -> Result<(), Error> {

@@ -45,7 +45,13 @@ async fn wind_down(exec: &Executor) -> Result<(), Problem> {
     exec.runner.idle().await;
 
     let in_touch = || exec.cluster.consensus.in_touch();
-    drop(timeout(if in_touch() { STEP * 2 } else { Duration::ZERO }, exec.session.settled()).await);
+    drop(
+        timeout(
+            if in_touch() { STEP * 2 } else { Duration::ZERO },
+            exec.session.settled(),
+        )
+        .await,
+    );
     let unreported = exec.session.close().await;
     blocking(|| exec.cluster.disk.set(Meta::Unreported, &unreported))
         .map_err(|error| exec.cluster.disk.failed(error))?;
@@ -60,28 +66,49 @@ async fn wind_down(exec: &Executor) -> Result<(), Problem> {
 
 /// Whether other nodes are finishing their runs, and would have no majority to report them to.
 fn is_needed(exec: &Executor) -> bool {
-    let (roster, state, reachable) =
-        (exec.cluster.consensus.roster(), exec.cluster.replica.state(), exec.cluster.clock.reachable());
+    let (roster, state, reachable) = (
+        exec.cluster.consensus.roster(),
+        exec.cluster.replica.state(),
+        exec.cluster.clock.reachable(),
+    );
+
     // One that has a lease, and that answers if it is a voter.
     let member = |id: u64, peer: &Peer| {
         let is_silent = roster.voters.contains(&id) && !reachable.contains(&id);
-        state.members().get(peer.name.as_str()).filter(|member| member.lease.is_some() && !is_silent)
+        state
+            .members()
+            .get(peer.name.as_str())
+            .filter(|member| member.lease.is_some() && !is_silent)
     };
 
-    let mut others = roster.nodes.iter().filter(|(id, _)| **id != exec.cluster.id);
+    let mut others = roster
+        .nodes
+        .iter()
+        .filter(|(id, _)| **id != exec.cluster.id);
     let is_another_stopping =
         others.any(|(id, peer)| member(*id, peer).is_some_and(|member| member.stopping));
-    let staying = roster.other_voters(exec.cluster.id).map(|(id, peer)| member(id, peer).is_some());
-    roster.voters.contains(&exec.cluster.id) && is_another_stopping && !can_spare(staying, Absence::ForAWhile)
+    let staying = roster
+        .other_voters(exec.cluster.id)
+        .map(|(id, peer)| member(id, peer).is_some());
+    roster.voters.contains(&exec.cluster.id)
+        && is_another_stopping
+        && !can_spare(staying, Absence::ForAWhile)
 }
 
 /// A transfer takes a few milliseconds, where an election takes half a second.
 async fn hand_over(exec: &Executor) {
-    let (roster, state, reachable) =
-        (exec.cluster.consensus.roster(), exec.cluster.replica.state(), exec.cluster.clock.reachable());
+    let (roster, state, reachable) = (
+        exec.cluster.consensus.roster(),
+        exec.cluster.replica.state(),
+        exec.cluster.clock.reachable(),
+    );
     let stays = |name: &str| {
-        state.members().get(name).is_some_and(|member| member.lease.is_some() && !member.stopping)
+        state
+            .members()
+            .get(name)
+            .is_some_and(|member| member.lease.is_some() && !member.stopping)
     };
+
     let successor = roster
         .nodes
         .iter()
@@ -95,7 +122,11 @@ async fn hand_over(exec: &Executor) {
         drop(
             timeout(
                 STEP,
-                roster.wait_for(|roster| roster.leader.is_some_and(|leader| leader != exec.cluster.id)),
+                roster.wait_for(|roster| {
+                    roster
+                        .leader
+                        .is_some_and(|leader| leader != exec.cluster.id)
+                }),
             )
             .await,
         );

@@ -6,8 +6,13 @@ const LAYERS: [&str; 4] = ["base", "cluster", "exec", "api"];
 
 /// The first name of each path that starts with `crate::`, as in `crate::{a::b, c}`.
 fn roots(code: &str) -> Vec<String> {
-    let word =
-        |text: &str| text.trim().chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect::<String>();
+    let word = |text: &str| {
+        text.trim()
+            .chars()
+            .take_while(|c| c.is_alphanumeric() || *c == '_')
+            .collect::<String>()
+    };
+
     let mut found = Vec::new();
     for rest in code.split("crate::").skip(1) {
         found.push(word(rest));
@@ -32,16 +37,27 @@ fn assert_uses_only(path: &Path, allowed: &[&str]) {
             .unwrap()
             .for_each(|entry| assert_uses_only(&entry.unwrap().path(), allowed));
     }
+
     let text = fs::read_to_string(path).unwrap();
-    let code: String = text.lines().filter(|line| !line.trim().starts_with("//")).collect();
+    let code: String = text
+        .lines()
+        .filter(|line| !line.trim().starts_with("//"))
+        .collect();
     for root in roots(&code) {
-        assert!(allowed.contains(&root.as_str()), "{} uses crate::{root}", path.display());
+        assert!(
+            allowed.contains(&root.as_str()),
+            "{} uses crate::{root}",
+            path.display()
+        );
     }
 }
 
 #[test]
 fn no_layer_uses_a_later_one() {
-    assert_eq!(roots("use crate::{a::{b, c}, d,}; crate::e::f()"), ["a", "d", "e"]);
+    assert_eq!(
+        roots("use crate::{a::{b, c}, d,}; crate::e::f()"),
+        ["a", "d", "e"]
+    );
     for (index, layer) in LAYERS.iter().enumerate() {
         assert_uses_only(&Path::new("src").join(layer), &LAYERS[..=index]);
     }

@@ -31,7 +31,12 @@ impl FromStr for Scope {
         let mut scopes = [Self::Read, Self::Lock, Self::Admin].into_iter();
         scopes
             .find(|scope| scope.to_string().eq_ignore_ascii_case(word.trim()))
-            .ok_or_else(|| Problem::new(format!("`{word}` is not a scope"), "use read, lock or admin"))
+            .ok_or_else(|| {
+                Problem::new(
+                    format!("`{word}` is not a scope"),
+                    "use read, lock or admin",
+                )
+            })
     }
 }
 

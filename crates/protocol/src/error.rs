@@ -29,7 +29,11 @@ pub enum Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let messages: Vec<_> = self.problems().iter().map(|problem| problem.message.as_str()).collect();
+        let messages: Vec<_> = self
+            .problems()
+            .iter()
+            .map(|problem| problem.message.as_str())
+            .collect();
         f.write_str(&messages.join("; "))
     }
 }
@@ -38,7 +42,10 @@ impl std::error::Error for Error {}
 
 impl Error {
     pub fn unavailable(message: impl ToString) -> Self {
-        Self::Unavailable(Problem::new(message.to_string(), "`onecron status` shows which nodes are up"))
+        Self::Unavailable(Problem::new(
+            message.to_string(),
+            "`onecron status` shows which nodes are up",
+        ))
     }
 
     pub fn problems(&self) -> &[Problem] {
@@ -56,7 +63,10 @@ impl Error {
 
     /// The first of its problems.
     pub fn problem(&self) -> Problem {
-        self.problems().first().cloned().unwrap_or_else(|| Problem::new("it was refused", ""))
+        self.problems()
+            .first()
+            .cloned()
+            .unwrap_or_else(|| Problem::new("it was refused", ""))
     }
 
     /// The problem, if asking again would only meet it again.

@@ -30,9 +30,15 @@ impl Handicap {
             Self::StalledDisk => {
                 "check the disk that holds its --data; it takes firings again when that answers"
             }
-            Self::FullDisk => "make room on the disk that holds its --data; it takes firings again by itself",
-            Self::StuckWarden => "the node starts another warden within ten seconds; its log says more",
-            Self::NoDescriptors => "raise its limit on open files, with `ulimit -n` or LimitNOFILE=",
+            Self::FullDisk => {
+                "make room on the disk that holds its --data; it takes firings again by itself"
+            }
+            Self::StuckWarden => {
+                "the node starts another warden within ten seconds; its log says more"
+            }
+            Self::NoDescriptors => {
+                "raise its limit on open files, with `ulimit -n` or LimitNOFILE="
+            }
             Self::NoProcesses => {
                 "raise its limit on processes, with `ulimit -u` or TasksMax=, or free memory"
             }

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Epoch, Error, Fingerprint, Handicap, JobId, LeaseId, NodeName, Outcome, Pick, Problem, Profile, Reason,
-    Serves, Settings, Time, Token, WorkId, limits,
+    Epoch, Error, Fingerprint, Handicap, JobId, LeaseId, NodeName, Outcome, Pick, Problem, Profile,
+    Reason, Serves, Settings, Time, Token, WorkId, limits,
 };
 
 /// The holder gives up this long before the leader does: time to stop what it was doing.
@@ -54,12 +54,19 @@ pub struct Open {
 impl Open {
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
-        let Applicant::Program { serves, .. } = &self.applicant else { return 128 };
+        let Applicant::Program { serves, .. } = &self.applicant else {
+            return 128;
+        };
         128 + self.held.len() * 9 + serves.jobs.iter().map(|job| job.len()).sum::<usize>()
     }
 
     pub fn new(applicant: Applicant, term: Duration) -> Self {
-        Self { applicant, term, held: Vec::new(), owner: None }
+        Self {
+            applicant,
+            term,
+            held: Vec::new(),
+            owner: None,
+        }
     }
 }
 
@@ -183,7 +190,10 @@ impl Command {
                 let items = sizes().count() <= limits::ITEMS
                     && sizes().all(|size| size <= limits::ITEM_BYTES)
                     && sizes().sum::<usize>() <= limits::ITEMS_BYTES;
-                items && !ending.outcome.is_open() && ending.tail.is_none() && ending.calls.is_empty()
+                items
+                    && !ending.outcome.is_open()
+                    && ending.tail.is_none()
+                    && ending.calls.is_empty()
             }
             Self::Acquire { name, .. } => crate::check_name("lock", name).is_ok(),
             _ => true,
@@ -207,10 +217,16 @@ impl Command {
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
         let fixed = 128 + self.text_bytes();
-        let Self::Finish { ending, .. } = self else { return fixed };
+        let Self::Finish { ending, .. } = self else {
+            return fixed;
+        };
         fixed
             + ending.tail.as_ref().map_or(0, |tail| tail.len())
-            + ending.items.iter().map(|item| item.len() + 4).sum::<usize>()
+            + ending
+                .items
+                .iter()
+                .map(|item| item.len() + 4)
+                .sum::<usize>()
     }
 }
 
@@ -385,13 +401,18 @@ impl From<Problem> for Denial {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum News {
     /// A wait is over.
-    Turn { ticket: u64, result: Result<Grant, Refusal> },
+    Turn {
+        ticket: u64,
+        result: Result<Grant, Refusal>,
+    },
     /// The holder should stop, or no longer holds.
     Revoked { token: Token, reason: Reason },
 }
 
 /// Something that has a timer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub enum Key {
     /// The next firing behind a job's fence.
     Fence(JobId),
@@ -439,9 +460,10 @@ impl NotGranted {
                 format!("the lock {name} is held"),
                 format!("`onecron locks lock:{name}` shows by whom"),
             ),
-            Self::TooSoon => {
-                Problem::new(format!("the lock {name} was granted less than the minimum interval ago"), "")
-            }
+            Self::TooSoon => Problem::new(
+                format!("the lock {name} was granted less than the minimum interval ago"),
+                "",
+            ),
         }
     }
 }

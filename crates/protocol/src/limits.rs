@@ -93,7 +93,8 @@ pub const LEASES: usize = 100_000;
 pub const NAMED_LOCKS: usize = 1_000_000;
 
 /// A lease must outlast an election, and a dead holder blocks its locks for this long.
-pub const LEASE: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3_600);
+pub const LEASE: std::ops::RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(3_600);
 
 /// Clocks further apart than this disagree, and one that is this far from cluster time is flagged.
 pub const CLOCK_TOLERANCE: Duration = Duration::from_millis(500);

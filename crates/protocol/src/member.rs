@@ -38,16 +38,23 @@ pub struct Profile {
 
 impl Default for Profile {
     fn default() -> Self {
-        Self { tags: BTreeMap::new(), zone: None, weight: 1, max_running: 256 }
+        Self {
+            tags: BTreeMap::new(),
+            zone: None,
+            weight: 1,
+            max_running: 256,
+        }
     }
 }
 
 impl Profile {
     /// A wanted tag without a value matches any value.
     pub fn has_tags(&self, wanted: &[(String, String)]) -> bool {
-        wanted
-            .iter()
-            .all(|(key, value)| self.tags.get(key).is_some_and(|own| value.is_empty() || own == value))
+        wanted.iter().all(|(key, value)| {
+            self.tags
+                .get(key)
+                .is_some_and(|own| value.is_empty() || own == value)
+        })
     }
 }
 

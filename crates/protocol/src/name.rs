@@ -72,7 +72,14 @@ impl JobName {
         let kept = |c: &char| c.is_ascii_alphanumeric() || "-_.".contains(*c);
         let stem: String = program.chars().filter(kept).take(24).collect();
         let stem = stem.trim_matches(['-', '.']);
-        Self(format!("{}-{:08x}", if stem.is_empty() { "job" } else { stem }, hash as u32).into())
+        Self(
+            format!(
+                "{}-{:08x}",
+                if stem.is_empty() { "job" } else { stem },
+                hash as u32
+            )
+            .into(),
+        )
     }
 
     /// The name of the `n`th job that would otherwise have this derived name.

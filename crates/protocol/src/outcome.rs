@@ -122,7 +122,9 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Paused { by } => write!(f, "paused by {by}"),
-            Self::Overlap { token, node } => write!(f, "overlap: run {token} on {node} still held the lock"),
+            Self::Overlap { token, node } => {
+                write!(f, "overlap: run {token} on {node} still held the lock")
+            }
             Self::MinInterval => f.write_str("the last run started less than min-interval before"),
             Self::SameWallTime => {
                 f.write_str("this wall-clock time had already run; the nodes' tz data may differ")
@@ -133,10 +135,17 @@ impl fmt::Display for Reason {
             Self::TooLate => f.write_str("over a minute late, and missed=skip does not catch up"),
             Self::Deadline => f.write_str("later than the job's deadline"),
             Self::CatchUpLimit => {
-                write!(f, "missed=all catches up on the last {} firings only", limits::CATCH_UP)
+                write!(
+                    f,
+                    "missed=all catches up on the last {} firings only",
+                    limits::CATCH_UP
+                )
             }
             Self::StillHeld { token, node } => {
-                write!(f, "it waited too long for run {token} on {node} to free the lock")
+                write!(
+                    f,
+                    "it waited too long for run {token} on {node} to free the lock"
+                )
             }
             Self::NoNode(why) => write!(f, "no eligible node: {why}"),
             Self::NodeDown => f.write_str("its node went down before starting it"),
@@ -145,7 +154,9 @@ impl fmt::Display for Reason {
             Self::JobRemoved => f.write_str("the job was removed"),
             Self::NodeRestarted => f.write_str("its node restarted"),
             Self::LeaseEnded => f.write_str("its node's lease ended"),
-            Self::NeverStarted => f.write_str("its node was cut off before it could start the command"),
+            Self::NeverStarted => {
+                f.write_str("its node was cut off before it could start the command")
+            }
             Self::CutOff => f.write_str("stopped because its node could not renew its lease"),
             Self::Killed { by } => write!(f, "stopped by {by}"),
             Self::Forced { by } => write!(f, "its lock was released by force by {by}"),
@@ -156,9 +167,15 @@ impl fmt::Display for Reason {
             Self::DryRun => f.write_str("dry run: nothing was executed"),
             Self::GuardDropped => f.write_str("its guard was dropped without a result"),
             Self::Error(error) => f.write_str(error),
-            Self::HandedBack(handicap) => write!(f, "it was not started, because its node {handicap}"),
-            Self::PartsFailed { failed, parts } => write!(f, "{failed} of {parts} parts did not succeed"),
-            Self::Unknown => f.write_str("unknown: it may have run between the backup and the restore"),
+            Self::HandedBack(handicap) => {
+                write!(f, "it was not started, because its node {handicap}")
+            }
+            Self::PartsFailed { failed, parts } => {
+                write!(f, "{failed} of {parts} parts did not succeed")
+            }
+            Self::Unknown => {
+                f.write_str("unknown: it may have run between the backup and the restore")
+            }
         }
     }
 }

@@ -26,11 +26,18 @@ impl std::error::Error for Problem {}
 
 impl Problem {
     pub fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { line: None, message: message.into(), hint: hint.into() }
+        Self {
+            line: None,
+            message: message.into(),
+            hint: hint.into(),
+        }
     }
 
     pub fn at(self, line: u32) -> Self {
-        Self { line: Some(line), ..self }
+        Self {
+            line: Some(line),
+            ..self
+        }
     }
 
     /// Puts the place in front of the message, as `file:line: message`.
@@ -48,7 +55,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, Problem> {
     // humantime reads `5M` as five months, which is never what someone who typed it meant.
     match humantime::parse_duration(&text.to_lowercase()) {
         Ok(duration) if duration <= limits::DURATION => Ok(duration),
-        Ok(_) => Err(Problem::new(format!("`{text}` is too long"), "a duration is at most ten years")),
+        Ok(_) => Err(Problem::new(
+            format!("`{text}` is too long"),
+            "a duration is at most ten years",
+        )),
         Err(_) => Err(Problem::new(
             format!("`{text}` is not a duration"),
             "write a number and a unit, such as 500ms, 90s, 15m, 1h30m or 2d",

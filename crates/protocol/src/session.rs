@@ -12,7 +12,8 @@ use std::{
 use crate::{
     JobId, LeaseId, Reason, Token,
     lease::{
-        Applicant, Batch, Command, Ending, Grant, LeaseRequest, News, Open, Refusal, Reply, Response, margin,
+        Applicant, Batch, Command, Ending, Grant, LeaseRequest, News, Open, Refusal, Reply,
+        Response, margin,
     },
     limits,
 };
@@ -55,7 +56,10 @@ pub enum Event<T> {
         result: Result<Option<Granted>, Refusal>,
     },
     /// A wait for a lock is over.
-    Turn { ticket: u64, result: Result<Granted, Refusal> },
+    Turn {
+        ticket: u64,
+        result: Result<Granted, Refusal>,
+    },
     /// The holder of this lock should stop, or no longer holds it.
     Revoked(Token),
     /// The lease is gone, and with it every place in a lock's queue. The session opens another.
@@ -146,9 +150,17 @@ impl<T> Session<T> {
     /// Queues the release of a lock. It counts as held until that has been committed.
     pub fn end(&mut self, tag: T, token: Token, ending: Ending) {
         let command = match self.holds.get_mut(&token) {
-            Some(Hold { job: Some(job), ending: noted, .. }) => {
+            Some(Hold {
+                job: Some(job),
+                ending: noted,
+                ..
+            }) => {
                 *noted = Some(ending.clone());
-                Command::Finish { job: *job, token, ending: Box::new(ending) }
+                Command::Finish {
+                    job: *job,
+                    token,
+                    ending: Box::new(ending),
+                }
             }
             _ => Command::Release(token),
         };
@@ -157,7 +169,13 @@ impl<T> Session<T> {
 
     /// Takes over a result that an earlier process could not report.
     pub fn report_late(&mut self, tag: T, (job, token, ending): Unreported) {
-        self.holds.insert(token, Hold { job: Some(job), ..Hold::default() });
+        self.holds.insert(
+            token,
+            Hold {
+                job: Some(job),
+                ..Hold::default()
+            },
+        );
         self.end(tag, token, ending);
     }
 
@@ -167,7 +185,9 @@ impl<T> Session<T> {
 
     /// Whether a run's result is on its way.
     pub fn is_ending(&self, token: Token) -> bool {
-        self.holds.get(&token).is_some_and(|hold| hold.ending.is_some())
+        self.holds
+            .get(&token)
+            .is_some_and(|hold| hold.ending.is_some())
     }
 
     pub fn why_revoked(&self, token: Token) -> Option<&Reason> {
@@ -193,7 +213,11 @@ impl<T> Session<T> {
     /// Returns the tags of the commands that have not been answered, and now never will be.
     pub fn abandon_commands(&mut self) -> Vec<T> {
         self.in_flight = None;
-        self.batch.drain(..).chain(self.queue.drain(..)).map(|(tag, _)| tag).collect()
+        self.batch
+            .drain(..)
+            .chain(self.queue.drain(..))
+            .map(|(tag, _)| tag)
+            .collect()
     }
 
     /// What to send, again and again until [`answered`](Self::answered) has taken its answer.
@@ -207,8 +231,11 @@ impl<T> Session<T> {
                 }),
             };
             self.requests_made += 1;
-            self.in_flight =
-                Some(InFlight { id: self.requests_made, request: Arc::new(request), first_sent: now });
+            self.in_flight = Some(InFlight {
+                id: self.requests_made,
+                request: Arc::new(request),
+                first_sent: now,
+            });
         }
         self.in_flight.clone()
     }
@@ -217,24 +244,39 @@ impl<T> Session<T> {
         if self.batch.is_empty() {
             let mut bytes = 0;
             while self.batch.len() < limits::BATCH && bytes < BATCH_BYTES {
-                let Some(next) = self.queue.pop_front() else { break };
+                let Some(next) = self.queue.pop_front() else {
+                    break;
+                };
                 bytes += next.1.bytes();
                 self.batch.push(next);
             }
         }
+
         if self.batch.is_empty() {
             return None;
         }
 
         self.batches_sent += 1;
-        let commands = self.batch.iter().map(|(_, command)| command.clone()).collect();
-        Some(LeaseRequest::Batch(Batch { lease, number: self.batches_sent, heard: self.heard, commands }))
+        let commands = self
+            .batch
+            .iter()
+            .map(|(_, command)| command.clone())
+            .collect();
+        Some(LeaseRequest::Batch(Batch {
+            lease,
+            number: self.batches_sent,
+            heard: self.heard,
+            commands,
+        }))
     }
 
     /// Returns whether the request is settled. If not, it is to be sent again after a pause.
     pub fn answered(&mut self, id: u64, response: Response) -> bool {
-        let Some(first_sent) =
-            self.in_flight.as_ref().filter(|sent| sent.id == id).map(|sent| sent.first_sent)
+        let Some(first_sent) = self
+            .in_flight
+            .as_ref()
+            .filter(|sent| sent.id == id)
+            .map(|sent| sent.first_sent)
         else {
             return true;
         };
@@ -245,7 +287,9 @@ impl<T> Session<T> {
                 self.revoke_where(|token, _| kept.binary_search(&token).is_err());
                 (self.lease, self.confirmed_at) = (Some(lease), first_sent);
             }
-            Response::Replies { revision, replies } => self.take_replies(revision, replies, first_sent),
+            Response::Replies { revision, replies } => {
+                self.take_replies(revision, replies, first_sent)
+            }
             Response::LeaseEnded => self.lose_lease(),
             _ => return false,
         }
@@ -263,7 +307,11 @@ impl<T> Session<T> {
                 Reply::Done => Ok(None),
                 Reply::Granted(grant) => Ok(Some(self.hold(grant, command.job(), first_sent))),
             };
-            self.events.push(Event::Answered { tag, revision, result });
+            self.events.push(Event::Answered {
+                tag,
+                revision,
+                result,
+            });
         }
 
         for (token, reason) in std::mem::take(&mut self.overtaking) {
@@ -273,10 +321,21 @@ impl<T> Session<T> {
 
     /// The grant came later than `asked_at`, so counting from then is safe.
     fn hold(&mut self, grant: Grant, job: Option<JobId>, asked_at: Duration) -> Granted {
-        self.holds.insert(grant.token, Hold { job, ..Hold::default() });
-        let stop_by =
-            asked_at.saturating_add(grant.stop_by.since(grant.at)).saturating_sub(margin(self.term));
-        Granted { token: grant.token, is_run: job.is_some(), stop_by }
+        self.holds.insert(
+            grant.token,
+            Hold {
+                job,
+                ..Hold::default()
+            },
+        );
+        let stop_by = asked_at
+            .saturating_add(grant.stop_by.since(grant.at))
+            .saturating_sub(margin(self.term));
+        Granted {
+            token: grant.token,
+            is_run: job.is_some(),
+            stop_by,
+        }
     }
 
     /// Takes the answer to a renewal that was sent at `sent`.
@@ -293,7 +352,9 @@ impl<T> Session<T> {
 
     fn lose_lease(&mut self) {
         (self.lease, self.in_flight, self.batches_sent) = (None, None, 0);
-        if let Applicant::Node { epoch, .. } | Applicant::Program { epoch, .. } = &mut self.applicant {
+        if let Applicant::Node { epoch, .. } | Applicant::Program { epoch, .. } =
+            &mut self.applicant
+        {
             epoch.lease += 1;
         }
 
@@ -322,7 +383,9 @@ impl<T> Session<T> {
 
     /// Tells the holder of a lock to stop. A node does this for what it sees in its own replica.
     pub fn revoke(&mut self, token: Token, reason: Option<Reason>) {
-        let Some(hold) = self.holds.get_mut(&token) else { return };
+        let Some(hold) = self.holds.get_mut(&token) else {
+            return;
+        };
         hold.reason = hold.reason.take().or(reason);
         if !hold.is_revoked {
             hold.is_revoked = true;
@@ -353,14 +416,23 @@ mod tests {
     fn opened_at(second: u64) -> Session<&'static str> {
         let mut session = Session::new(Applicant::Client { label: "c".into() }, TERM);
         let open = session.request(Duration::from_secs(second)).unwrap();
-        assert!(session.answered(open.id, Response::Opened { lease: LeaseId(1), kept: Vec::new() }));
+        assert!(session.answered(
+            open.id,
+            Response::Opened {
+                lease: LeaseId(1),
+                kept: Vec::new()
+            }
+        ));
         session
     }
 
     #[test]
     fn a_lease_counts_from_when_it_was_first_asked_for_and_a_late_renewal_takes_nothing_back() {
         let (mut session, at) = (opened_at(100), Duration::from_secs);
-        assert_eq!((session.safe_until(), session.renew_at()), (at(109), at(102)));
+        assert_eq!(
+            (session.safe_until(), session.renew_at()),
+            (at(109), at(102))
+        );
 
         session.renewed(LeaseId(1), at(104), true);
         session.renewed(LeaseId(1), at(102), true);
@@ -371,16 +443,43 @@ mod tests {
     #[test]
     fn a_revocation_that_overtakes_its_grant_is_not_lost() {
         let mut session = opened_at(0);
-        session.submit("mine", Command::Acquire { name: "x".into(), min_interval: None, ticket: None });
+        session.submit(
+            "mine",
+            Command::Acquire {
+                name: "x".into(),
+                min_interval: None,
+                ticket: None,
+            },
+        );
         let batch = session.request(Duration::ZERO).unwrap();
 
-        session.hear(1, News::Revoked { token: Token(5), reason: Reason::Replaced });
-        let grant = Grant { token: Token(5), at: Time::default(), stop_by: Time::default() };
-        session.answered(batch.id, Response::Replies { revision: 1, replies: vec![Reply::Granted(grant)] });
+        session.hear(
+            1,
+            News::Revoked {
+                token: Token(5),
+                reason: Reason::Replaced,
+            },
+        );
+        let grant = Grant {
+            token: Token(5),
+            at: Time::default(),
+            stop_by: Time::default(),
+        };
+
+        session.answered(
+            batch.id,
+            Response::Replies {
+                revision: 1,
+                replies: vec![Reply::Granted(grant)],
+            },
+        );
 
         assert!(matches!(
             session.take_events()[..],
-            [Event::Answered { tag: "mine", .. }, Event::Revoked(Token(5))]
+            [
+                Event::Answered { tag: "mine", .. },
+                Event::Revoked(Token(5))
+            ]
         ));
         assert_eq!(session.why_revoked(Token(5)), Some(&Reason::Replaced));
     }

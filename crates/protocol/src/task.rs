@@ -68,7 +68,11 @@ impl Part {
     }
 
     pub fn node(&self) -> Option<&NodeName> {
-        if let Self::Node(node) = self { Some(node) } else { None }
+        if let Self::Node(node) = self {
+            Some(node)
+        } else {
+            None
+        }
     }
 }
 
@@ -100,7 +104,15 @@ pub struct Task {
 
 impl Task {
     pub fn new(job: JobId, scheduled: Time, trigger: Trigger) -> Self {
-        Self { job, scheduled, trigger, part: Part::Whole, attempt: 1, losses: 0, spread: None }
+        Self {
+            job,
+            scheduled,
+            trigger,
+            part: Part::Whole,
+            attempt: 1,
+            losses: 0,
+            spread: None,
+        }
     }
 
     /// Whether the overlap policy applies to firings that come while it runs. They wait for a

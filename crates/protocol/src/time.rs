@@ -76,11 +76,14 @@ impl Sub<Duration> for Time {
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let exact = f.alternate() && self.0 % 1_000_000 != 0;
-        f.write_str(
-            &self
-                .utc()
-                .to_rfc3339_opts(if exact { SecondsFormat::Millis } else { SecondsFormat::Secs }, true),
-        )
+        f.write_str(&self.utc().to_rfc3339_opts(
+            if exact {
+                SecondsFormat::Millis
+            } else {
+                SecondsFormat::Secs
+            },
+            true,
+        ))
     }
 }
 
@@ -106,7 +109,9 @@ impl<'de> Deserialize<'de> for Time {
             return i64::deserialize(deserializer).map(Self);
         }
         let parsed = DateTime::parse_from_rfc3339(&String::deserialize(deserializer)?);
-        parsed.map(|time| Self(time.timestamp_micros())).map_err(de::Error::custom)
+        parsed
+            .map(|time| Self(time.timestamp_micros()))
+            .map_err(de::Error::custom)
     }
 }
 

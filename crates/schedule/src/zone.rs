@@ -21,19 +21,31 @@ impl Zone {
 
     /// This machine's zone, or UTC if it has no name that another machine could look up.
     pub fn local() -> Self {
-        TimeZone::system().iana_name().and_then(|name| Self::named(name).ok()).unwrap_or_else(Self::utc)
+        TimeZone::system()
+            .iana_name()
+            .and_then(|name| Self::named(name).ok())
+            .unwrap_or_else(Self::utc)
     }
 
     pub fn named(name: &str) -> Result<Self, Problem> {
-        TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).map(Self).ok_or_else(|| {
-            let known: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
-            let hint = match nearest(name, known.iter().map(String::as_str)) {
-                Some(near) => format!("did you mean {near}?"),
-                None if known.is_empty() => "this machine has no time zone database: install tzdata".into(),
-                None => "use a name from the tz database, such as Europe/Berlin or UTC".into(),
-            };
-            Problem::new(format!("unknown time zone `{name}`"), hint)
-        })
+        TimeZone::get(name)
+            .ok()
+            .filter(|zone| !zone.is_unknown())
+            .map(Self)
+            .ok_or_else(|| {
+                let known: Vec<String> = jiff::tz::db()
+                    .available()
+                    .map(|name| name.to_string())
+                    .collect();
+                let hint = match nearest(name, known.iter().map(String::as_str)) {
+                    Some(near) => format!("did you mean {near}?"),
+                    None if known.is_empty() => {
+                        "this machine has no time zone database: install tzdata".into()
+                    }
+                    None => "use a name from the tz database, such as Europe/Berlin or UTC".into(),
+                };
+                Problem::new(format!("unknown time zone `{name}`"), hint)
+            })
     }
 
     pub fn name(&self) -> &str {
@@ -47,7 +59,10 @@ impl Zone {
 
     /// The first instant after this one at which the offset may change.
     pub(crate) fn next_change(&self, instant: i64) -> Option<i64> {
-        self.0.following(timestamp(instant)).next().map(|change| change.timestamp().as_second())
+        self.0
+            .following(timestamp(instant))
+            .next()
+            .map(|change| change.timestamp().as_second())
     }
 
     /// The first instant at which the wall clock shows `wall`, or jumps past it.
@@ -55,14 +70,19 @@ impl Zone {
         let shown = Offset::UTC.to_datetime(timestamp(wall));
         let under = |offset: Offset| wall - i64::from(offset.seconds());
         match self.0.to_ambiguous_timestamp(shown).offset() {
-            AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => {
-                under(offset)
+            AmbiguousOffset::Unambiguous { offset }
+            | AmbiguousOffset::Fold { before: offset, .. } => under(offset),
+            AmbiguousOffset::Gap { before, after } => {
+                self.next_change(under(after)).unwrap_or(under(before))
             }
-            AmbiguousOffset::Gap { before, after } => self.next_change(under(after)).unwrap_or(under(before)),
         }
     }
 }
 
 fn timestamp(instant: i64) -> Timestamp {
-    Timestamp::from_second(instant).unwrap_or(if instant < 0 { Timestamp::MIN } else { Timestamp::MAX })
+    Timestamp::from_second(instant).unwrap_or(if instant < 0 {
+        Timestamp::MIN
+    } else {
+        Timestamp::MAX
+    })
 }

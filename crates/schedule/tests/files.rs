@@ -20,21 +20,34 @@ fn jobs(text: &str) -> Vec<JobSpec> {
 /// Each problem as `line: message / hint`.
 fn problems(text: &str, kind: FileKind) -> Vec<String> {
     let found = parse_as(text.as_bytes(), kind).expect_err(text);
-    found.iter().map(|p| format!("{}: {} / {}", p.line.unwrap_or(0), p.message, p.hint)).collect()
+    found
+        .iter()
+        .map(|p| format!("{}: {} / {}", p.line.unwrap_or(0), p.message, p.hint))
+        .collect()
 }
 
 #[track_caller]
 fn assert_refused(text: &str, wanted: &str) {
     let found = problems(text, FileKind::User);
-    assert!(found.iter().any(|problem| problem.contains(wanted)), "{found:?}");
+    assert!(
+        found.iter().any(|problem| problem.contains(wanted)),
+        "{found:?}"
+    );
 }
 
 #[test]
 fn a_job_sees_the_assignments_above_it() {
-    let jobs = jobs("A=1\nB = \" two \"\nC='$A'\n@daily x\nA=3\nCRON_TZ=europe/berlin\nE=\n@daily y\n");
-    assert_eq!(Vec::from_iter(jobs[0].env()), [("A", "1"), ("B", " two "), ("C", "$A")]);
+    let jobs =
+        jobs("A=1\nB = \" two \"\nC='$A'\n@daily x\nA=3\nCRON_TZ=europe/berlin\nE=\n@daily y\n");
+    assert_eq!(
+        Vec::from_iter(jobs[0].env()),
+        [("A", "1"), ("B", " two "), ("C", "$A")]
+    );
     assert_eq!((jobs[1].var("A"), jobs[1].var("E")), (Some("3"), Some("")));
-    assert_eq!((jobs[0].zone.as_deref(), jobs[1].zone.as_deref()), (None, Some("Europe/Berlin")));
+    assert_eq!(
+        (jobs[0].zone.as_deref(), jobs[1].zone.as_deref()),
+        (None, Some("Europe/Berlin"))
+    );
 }
 
 #[test]
@@ -71,20 +84,31 @@ fn the_schedule_ends_where_the_command_starts() {
 #[test]
 fn a_file_means_the_same_however_it_was_saved() {
     let clean = "# café\nA=é\n# onecron: name=größe retries=2\n30 2 * * * echo ü\n@daily echo b\n";
-    let utf16: Vec<u8> =
-        "\u{feff}".encode_utf16().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> = "\u{feff}"
+        .encode_utf16()
+        .chain(clean.encode_utf16())
+        .flat_map(u16::to_le_bytes)
+        .collect();
     for variant in [
         clean.replace('\n', "\r\n").into_bytes(),
         clean.replace('\n', "\r").into_bytes(),
         clean.replace('\n', " \t\n").into_bytes(),
         format!("\u{feff}{clean}").into_bytes(),
         clean.trim_end().into(),
-        clean.replace("30 2 * * * ", "\t30\t2\u{a0}*  *\t*\t").into_bytes(),
-        clean.replace("# onecron: name", "#OneCron :\tNAME").replace("@daily", "@DAILY").into_bytes(),
+        clean
+            .replace("30 2 * * * ", "\t30\t2\u{a0}*  *\t*\t")
+            .into_bytes(),
+        clean
+            .replace("# onecron: name", "#OneCron :\tNAME")
+            .replace("@daily", "@DAILY")
+            .into_bytes(),
         [b"# caf\xe9", &clean.as_bytes()[7..]].concat(),
         utf16,
     ] {
-        assert_eq!(parse_as(&variant, FileKind::User).unwrap().lines(), file(clean).lines());
+        assert_eq!(
+            parse_as(&variant, FileKind::User).unwrap().lines(),
+            file(clean).lines()
+        );
     }
     let latin_command = parse_as(b"@daily echo caf\xe9\n", FileKind::User).unwrap_err();
     assert_eq!(latin_command[0].hint, "save the file as UTF-8");
@@ -92,11 +116,20 @@ fn a_file_means_the_same_however_it_was_saved() {
 
 #[test]
 fn derived_names_survive_moves_and_tell_twins_apart() {
-    let names = |text| jobs(text).iter().map(|job| job.name.to_string()).collect::<Vec<_>>();
-    let twins = names("@daily cd /app && python3 bin/report.py\n@daily cd /app && python3 bin/report.py\n");
+    let names = |text| {
+        jobs(text)
+            .iter()
+            .map(|job| job.name.to_string())
+            .collect::<Vec<_>>()
+    };
+    let twins =
+        names("@daily cd /app && python3 bin/report.py\n@daily cd /app && python3 bin/report.py\n");
     assert!(twins[0].starts_with("report.py-"));
     assert_eq!(twins[1], format!("{}-2", twins[0]));
-    assert_eq!(names("# note\n@hourly other\n\n@daily   cd /app && python3 bin/report.py")[1], twins[0]);
+    assert_eq!(
+        names("# note\n@hourly other\n\n@daily   cd /app && python3 bin/report.py")[1],
+        twins[0]
+    );
 }
 
 #[test]
@@ -117,16 +150,28 @@ fn defaults_apply_below_and_a_job_overrides_them() {
          # onecron: timeout=none\n# onecron: missed=all each=\"./probe \\\"$ONECRON_ITEM\\\"\"\n@daily c\n",
     );
     let hour = Some(Duration::from_secs(3600));
-    assert_eq!(Vec::from_iter(jobs.iter().map(|job| job.options().timeout)), [None, hour, None]);
-    assert_eq!(Vec::from_iter(jobs.iter().map(|job| job.options().deadline())), [hour, hour, None]);
+    assert_eq!(
+        Vec::from_iter(jobs.iter().map(|job| job.options().timeout)),
+        [None, hour, None]
+    );
+    assert_eq!(
+        Vec::from_iter(jobs.iter().map(|job| job.options().deadline())),
+        [hour, hour, None]
+    );
     assert_eq!(jobs[2].options().retries, 2);
-    assert_eq!(jobs[2].options().each.as_deref(), Some("./probe \"$ONECRON_ITEM\""));
+    assert_eq!(
+        jobs[2].options().each.as_deref(),
+        Some("./probe \"$ONECRON_ITEM\"")
+    );
 }
 
 #[test]
 fn options_never_drift_to_another_job() {
     assert!(!jobs("# onecron: name=old\n# 0 0 * * * old\n\n@daily new")[0].named);
-    assert_refused("# onecron: name=old\n# 0 0 * * * old\n@daily new", "may belong to");
+    assert_refused(
+        "# onecron: name=old\n# 0 0 * * * old\n@daily new",
+        "may belong to",
+    );
     assert_refused("@daily x\n# onecron: name=a\n", "no job below");
 }
 
@@ -154,28 +199,62 @@ fn contradictions_and_slips_in_options_are_refused() {
     );
     assert_refused("# onecron: timeout=5\n@daily x", "not a duration");
     assert_refused("# onecron timeout=5s\n@daily x", "lack their colon");
-    assert_refused("# onecron default: timeout=5s\n@daily x", "did you mean `defaults`");
+    assert_refused(
+        "# onecron default: timeout=5s\n@daily x",
+        "did you mean `defaults`",
+    );
     assert_refused("# onecron: after=a\n@daily x", "write @after");
-    assert_refused("# onecron: shards=2 on=every-node\n@daily x", "exclude each other");
+    assert_refused(
+        "# onecron: shards=2 on=every-node\n@daily x",
+        "exclude each other",
+    );
     assert_refused("# onecron: type=http\n@daily curl x", "not an HTTP method");
     assert_refused(&format!("@daily {}", "x".repeat(70_000)), "too long");
 }
 
 #[test]
 fn the_wrong_kind_of_file_says_so() {
-    assert_refused("17 * * * * root cd / && run-parts /etc/cron.hourly", "pass --system");
-    for line in ["@daily /usr/bin/backup now", "@daily echo hi", "@daily backup", "@daily pg_dump -Fc app"] {
-        assert!(problems(line, FileKind::System)[0].contains("drop --system"), "{line}");
+    assert_refused(
+        "17 * * * * root cd / && run-parts /etc/cron.hourly",
+        "pass --system",
+    );
+    for line in [
+        "@daily /usr/bin/backup now",
+        "@daily echo hi",
+        "@daily backup",
+        "@daily pg_dump -Fc app",
+    ] {
+        assert!(
+            problems(line, FileKind::System)[0].contains("drop --system"),
+            "{line}"
+        );
     }
-    assert_eq!(jobs("# onecron file: system\n@daily root x")[0].user.as_deref(), Some("root"));
-    assert_eq!(&*jobs("# onecron file: user\n@daily root x")[0].command, "root x");
+
+    assert_eq!(
+        jobs("# onecron file: system\n@daily root x")[0]
+            .user
+            .as_deref(),
+        Some("root")
+    );
+    assert_eq!(
+        &*jobs("# onecron file: user\n@daily root x")[0].command,
+        "root x"
+    );
 }
 
 #[test]
 fn after_must_name_a_job_and_form_no_cycle() {
-    let links =
-        |text| check_links([&file(text)]).into_iter().map(|problem| problem.message).collect::<Vec<_>>();
-    assert_eq!(links("# onecron: after=b\n@after x"), ["jobs.cron:2: `after=b` names no job"]);
+    let links = |text| {
+        check_links([&file(text)])
+            .into_iter()
+            .map(|problem| problem.message)
+            .collect::<Vec<_>>()
+    };
+
+    assert_eq!(
+        links("# onecron: after=b\n@after x"),
+        ["jobs.cron:2: `after=b` names no job"]
+    );
     assert_eq!(
         links("# onecron: name=a after=b\n@after x\n# onecron: name=b after=a\n@after y"),
         ["jobs.cron:2: `after` forms a cycle: a after b after a"]
@@ -189,7 +268,10 @@ fn after_must_name_a_job_and_form_no_cycle() {
 #[test]
 fn advice_points_at_cut_commands_and_host_habits() {
     let advice = |text: &str| {
-        advise(&jobs(text)[0], &NoHost).iter().map(|p| format!("{p} / {}", p.hint)).collect::<String>()
+        advise(&jobs(text)[0], &NoHost)
+            .iter()
+            .map(|p| format!("{p} / {}", p.hint))
+            .collect::<String>()
     };
     assert!(advice("@daily tar cf a-$(date +%F).tar").contains("inside $( )"));
     assert!(advice("@daily rm\u{a0}-f x").contains("no-break space"));
@@ -197,7 +279,10 @@ fn advice_points_at_cut_commands_and_host_habits() {
     assert!(advice("@daily /usr/bin/flock -n /tmp/l x").contains("overlap=skip"));
     assert!(advice("@daily kill -HUP $(cat /run/x.pid)").contains("on=every-node"));
     assert_eq!(advice("@daily mail -s \"it's\" joe%Dear Joe"), "");
-    assert_eq!(advice("# onecron: on=every-node\n@daily flock /tmp/l logrotate x"), "");
+    assert_eq!(
+        advice("# onecron: on=every-node\n@daily flock /tmp/l logrotate x"),
+        ""
+    );
 }
 
 #[test]

@@ -22,11 +22,21 @@ impl Etcd {
     }
 
     pub fn slowed(wrapper: &str, delay: Option<std::time::Duration>) -> Self {
-        let (dir, listen) =
-            (tempfile::tempdir().unwrap(), |member| format!("127.0.0.1:{}", 2380 + member * 10));
-        let relays = Vec::from_iter((0..3).filter_map(|member| Some(Relay::to(listen(member), delay?))));
-        let peer = |member| format!("http://{}", relays.get(member).map_or(&*listen(member), Relay::address));
-        let all = [0, 1, 2].map(|member| format!("e{member}={}", peer(member))).join(",");
+        let (dir, listen) = (tempfile::tempdir().unwrap(), |member| {
+            format!("127.0.0.1:{}", 2380 + member * 10)
+        });
+        let relays =
+            Vec::from_iter((0..3).filter_map(|member| Some(Relay::to(listen(member), delay?))));
+        let peer = |member| {
+            format!(
+                "http://{}",
+                relays.get(member).map_or(&*listen(member), Relay::address)
+            )
+        };
+
+        let all = [0, 1, 2]
+            .map(|member| format!("e{member}={}", peer(member)))
+            .join(",");
         let start = |member| {
             let (client, listen, peer) = (url(member), listen(member), peer(member));
             let flags = format!(
@@ -35,11 +45,22 @@ impl Etcd {
             );
             let mut command = Command::new("etcd");
             command.args(flags.split(' ')).current_dir(dir.path());
-            Background::of(through(wrapper, command).stdout(Stdio::null()).stderr(Stdio::null()))
+            Background::of(
+                through(wrapper, command)
+                    .stdout(Stdio::null())
+                    .stderr(Stdio::null()),
+            )
         };
-        let etcd = Self { members: (0..3).map(start).collect(), _dir: dir, _relays: relays };
+
+        let etcd = Self {
+            members: (0..3).map(start).collect(),
+            _dir: dir,
+            _relays: relays,
+        };
         (0..3).for_each(|member| {
-            wait("etcd is up", || block_on(async { Client::to(member).await?.lease().await }).is_some())
+            wait("etcd is up", || {
+                block_on(async { Client::to(member).await?.lease().await }).is_some()
+            })
         });
         etcd
     }
@@ -47,7 +68,10 @@ impl Etcd {
     pub fn leader(&self) -> usize {
         let leads = |member: &usize| {
             let status: Option<Status> = block_on(async {
-                Client::to(*member).await?.call("/etcdserverpb.Maintenance/Status", ()).await
+                Client::to(*member)
+                    .await?
+                    .call("/etcdserverpb.Maintenance/Status", ())
+                    .await
             });
             status.is_some_and(|status| status.header.unwrap().member_id == status.leader)
         };
@@ -61,7 +85,13 @@ pub struct Client(Grpc<Channel>);
 
 impl Client {
     pub async fn to(member: usize) -> Option<Self> {
-        Some(Self(Grpc::new(Channel::from_shared(url(member)).ok()?.connect().await.ok()?)))
+        Some(Self(Grpc::new(
+            Channel::from_shared(url(member))
+                .ok()?
+                .connect()
+                .await
+                .ok()?,
+        )))
     }
 
     async fn call<T: Message + Default + 'static>(
@@ -79,22 +109,39 @@ impl Client {
     }
 
     pub async fn lease(&mut self) -> Option<i64> {
-        let granted: Granted = self.call("/etcdserverpb.Lease/LeaseGrant", Grant { seconds: 600 }).await?;
+        let granted: Granted = self
+            .call("/etcdserverpb.Lease/LeaseGrant", Grant { seconds: 600 })
+            .await?;
         Some(granted.id)
     }
 
     pub async fn lock_and_unlock(&mut self, name: &str, lease: i64) -> Option<()> {
-        let Locked { key } = self.call("/v3lockpb.Lock/Lock", Lock { name: name.into(), lease }).await?;
+        let Locked { key } = self
+            .call(
+                "/v3lockpb.Lock/Lock",
+                Lock {
+                    name: name.into(),
+                    lease,
+                },
+            )
+            .await?;
         self.call("/v3lockpb.Lock/Unlock", Key { key }).await
     }
 
     /// Writes a key if it has been written this many times.
     pub async fn compare_and_put(&mut self, key: &str, version: i64) -> Option<bool> {
         let request = Txn {
-            compare: vec![Compare { key: key.into(), version: Some(version) }],
-            success: vec![Operation { put: Some(Key { key: key.into() }) }],
+            compare: vec![Compare {
+                key: key.into(),
+                version: Some(version),
+            }],
+            success: vec![Operation {
+                put: Some(Key { key: key.into() }),
+            }],
         };
-        self.call("/etcdserverpb.KV/Txn", request).await.map(|Committed { succeeded }| succeeded)
+        self.call("/etcdserverpb.KV/Txn", request)
+            .await
+            .map(|Committed { succeeded }| succeeded)
     }
 }
 

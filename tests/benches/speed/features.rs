@@ -53,22 +53,35 @@ fn varied_jobs(count: usize) -> String {
 fn measure(jobs: usize, items: usize, printed: usize) -> Vec<(String, f64)> {
     let cluster = cluster();
     cluster.write("big", &varied_jobs(jobs));
-    let mut rows = vec![("`apply`, all new".to_owned(), timed(|| drop(cluster.ok("apply big --as big"))))];
+    let mut rows = vec![(
+        "`apply`, all new".to_owned(),
+        timed(|| drop(cluster.ok("apply big --as big"))),
+    )];
     cluster.set_jobs(&format!("[list each=true]\n@yearly seq {items}\n[hello]\n@yearly seq {printed}\n[done after=list]\n@after : > done"));
     let fan_out = timed(|| {
         cluster.ok("run list");
         wait("all items are done", || cluster.path("done").exists());
     });
+
     rows.extend([
         ("Fan-out".into(), fan_out),
-        ("The same commands, spawned bare".into(), bare(&cluster, "/bin/sh", "true", items)),
+        (
+            "The same commands, spawned bare".into(),
+            bare(&cluster, "/bin/sh", "true", items),
+        ),
     ]);
-    rows.extend(
-        COMMANDS.map(|command| (format!("`{command}`"), median(3, || timed(|| drop(cluster.ok(command)))))),
-    );
+    rows.extend(COMMANDS.map(|command| {
+        (
+            format!("`{command}`"),
+            median(3, || timed(|| drop(cluster.ok(command)))),
+        )
+    }));
     let api = cluster.api(1, &cluster.token("read"));
     rows.extend(PATHS.map(|path| {
-        (format!("`GET {path}`"), median(3, || timed(|| assert_eq!(api.get(path).status, 200))))
+        (
+            format!("`GET {path}`"),
+            median(3, || timed(|| assert_eq!(api.get(path).status, 200))),
+        )
     }));
     rows
 }
@@ -77,8 +90,14 @@ pub fn all() {
     println!(
         "\n| Feature | 10 jobs, 30 items, 10 lines of output | 100,000 jobs, 10,000 items, 100,000 lines |\n|---|---|---|"
     );
-    for ((what, small), (_, large)) in measure(10, 30, 10).into_iter().zip(measure(100_000, 10_000, 100_000))
+    for ((what, small), (_, large)) in measure(10, 30, 10)
+        .into_iter()
+        .zip(measure(100_000, 10_000, 100_000))
     {
-        println!("| {what} | {} | {} |", table::figure(small, " ms"), table::figure(large, " ms"));
+        println!(
+            "| {what} | {} | {} |",
+            table::figure(small, " ms"),
+            table::figure(large, " ms")
+        );
     }
 }

@@ -24,7 +24,11 @@ fn lateness(dir: &Path, count: usize) -> Vec<f64> {
     let late = |(due, at): (&str, &str)| {
         (at.parse::<f64>().unwrap() - due.parse().unwrap_or_else(|_| seconds(due)) as f64) * 1e3
     };
-    read().lines().filter_map(|line| line.split_once(' ')).map(late).collect()
+    read()
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+        .map(late)
+        .collect()
 }
 
 /// Starts commands from three threads, as three wardens do, and returns how long that took.
@@ -39,7 +43,9 @@ pub fn bare(cluster: &Cluster, shell: &str, command: &str, count: usize) -> f64 
             .unwrap()
     };
     let third = || {
-        Vec::from_iter((0..count / 3).map(|_| start())).into_iter().for_each(|mut child| drop(child.wait()))
+        Vec::from_iter((0..count / 3).map(|_| start()))
+            .into_iter()
+            .for_each(|mut child| drop(child.wait()))
     };
     timed(|| std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(third)))))
 }
@@ -52,7 +58,10 @@ pub fn tick(cluster: &Cluster, samples: usize) -> Vec<f64> {
 
 pub fn one_job() {
     let dir = tempfile::tempdir().unwrap();
-    let agents = nomad::every_second(dir.path(), &STAMP.replace("$ONECRON_SCHEDULED", "${NOMAD_JOB_ID##*-}"));
+    let agents = nomad::every_second(
+        dir.path(),
+        &STAMP.replace("$ONECRON_SCHEDULED", "${NOMAD_JOB_ID##*-}"),
+    );
     let theirs = lateness(dir.path(), scaled(100) + 5).split_off(5);
     nomad::stop(agents);
     for (idle, beside) in [(0, ""), (100_000, ", beside 100,000 idle jobs")] {
@@ -62,7 +71,13 @@ pub fn one_job() {
         let own = tick(&cluster, scaled(100));
         for p in [50, 99] {
             let work = format!("One job's lateness, p{p}{beside}");
-            table::compare(&work, " ms", percentile(&own, p), ("Nomad", percentile(&theirs, p)), Some(25.0));
+            table::compare(
+                &work,
+                " ms",
+                percentile(&own, p),
+                ("Nomad", percentile(&theirs, p)),
+                Some(25.0),
+            );
         }
     }
 }
@@ -72,7 +87,9 @@ pub fn burst() {
         let cluster = cluster();
         let (term, due) = (
             cluster.term(),
-            onecron_core::Time::from_secs(now() as i64 + 4).utc().format("%S %M %H %d %m ?"),
+            onecron_core::Time::from_secs(now() as i64 + 4)
+                .utc()
+                .format("%S %M %H %d %m ?"),
         );
         cluster.set_jobs(&format!(
             "SHELL=/bin/bash\n{}",
@@ -82,6 +99,7 @@ pub fn burst() {
         assert_eq!(cluster.term(), term, "there was an election");
         (last, bare(&cluster, "/bin/bash", STAMP, 1_000))
     };
+
     let (own, floor): (Vec<_>, Vec<_>) = (0..scaled(5)).map(|_| round()).unzip();
     let floor = ("bare spawning", percentile(&floor, 50));
     table::compare(
@@ -102,14 +120,18 @@ pub fn in_process_rate(cluster: &Cluster, seconds: usize) -> f64 {
             Ok(())
         })
     };
+
     let replica = |_| {
-        (0..100_000)
-            .map(job)
-            .fold(cluster.client().program("p").max_running(2_048), |program, job| program.job(job))
+        (0..100_000).map(job).fold(
+            cluster.client().program("p").max_running(2_048),
+            |program, job| program.job(job),
+        )
     };
-    let _running =
-        block_on(futures_util::future::try_join_all((0..3).map(replica).map(|program| program.start())))
-            .unwrap();
+
+    let _running = block_on(futures_util::future::try_join_all(
+        (0..3).map(replica).map(|program| program.start()),
+    ))
+    .unwrap();
     pause(3);
     let before = RUNS.load(Relaxed);
     pause(seconds);
@@ -137,11 +159,14 @@ pub fn handover() {
     ));
     for round in 0..scaled(15) {
         let leader = cluster.leader();
-        std::thread::sleep(Duration::from_secs_f64(1.988 + round as f64 / 1e3 - now().fract()));
+        std::thread::sleep(Duration::from_secs_f64(
+            1.988 + round as f64 / 1e3 - now().fract(),
+        ));
         cluster.stop([leader]);
         pause(1);
         cluster.up([leader]);
     }
+
     table::bound(
         "Leader stopped cleanly: the latest firing",
         " ms",

@@ -25,20 +25,29 @@ fn cpu(pids: &[u32]) -> f64 {
 fn written(pids: &[u32]) -> f64 {
     let bytes = |pid| {
         let io = fs::read_to_string(format!("/proc/{pid}/io")).unwrap();
-        io.lines().find_map(|line| line.strip_prefix("write_bytes: ")).unwrap().parse::<f64>().unwrap()
+        io.lines()
+            .find_map(|line| line.strip_prefix("write_bytes: "))
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
     };
     pids.iter().map(bytes).sum()
 }
 
 /// Each node, followed by its warden.
 fn processes(cluster: &Cluster) -> Vec<u32> {
-    (1..=3).flat_map(|node| [cluster.pid(node), cluster.warden(node)]).collect()
+    (1..=3)
+        .flat_map(|node| [cluster.pid(node), cluster.warden(node)])
+        .collect()
 }
 
 /// Of the largest node, in MiB. A warden shares the pages of the program with its node, so they count once.
 fn resident(pids: &[u32]) -> f64 {
     let of = |node: &[u32]| {
-        node.iter().zip(["VmRSS", "RssAnon"]).map(|(pid, kind)| memory(*pid, kind)).sum::<u64>()
+        node.iter()
+            .zip(["VmRSS", "RssAnon"])
+            .map(|(pid, kind)| memory(*pid, kind))
+            .sum::<u64>()
     };
     pids.chunks(pids.len() / 3).map(of).max().unwrap() as f64
 }
@@ -46,8 +55,10 @@ fn resident(pids: &[u32]) -> f64 {
 pub fn idle() {
     let (cluster, etcd) = (cluster(), Etcd::start());
     cluster.set_jobs(&idle_jobs(10));
-    let (own, theirs) =
-        (processes(&cluster), Vec::from_iter(etcd.members.iter().map(|member| member.0.id())));
+    let (own, theirs) = (
+        processes(&cluster),
+        Vec::from_iter(etcd.members.iter().map(|member| member.0.id())),
+    );
     pause(5);
     let (seconds, before) = (scaled(60), [cpu(&own), cpu(&theirs), written(&own)]);
     pause(seconds);
@@ -66,19 +77,29 @@ pub fn idle() {
         ("etcd", each(&theirs, before[1])),
         Some(2.0),
     );
-    table::bound("Idle node: written to disk", " B", written(&own) - before[2], 0.0);
+    table::bound(
+        "Idle node: written to disk",
+        " B",
+        written(&own) - before[2],
+        0.0,
+    );
 }
 
 pub fn saturated() {
     let cluster = cluster();
     cluster.set_jobs("* * * * * * true");
-    let (term, hogs) =
-        (cluster.term().as_f64().unwrap(), 4 * std::thread::available_parallelism().unwrap().get());
+    let (term, hogs) = (
+        cluster.term().as_f64().unwrap(),
+        4 * std::thread::available_parallelism().unwrap().get(),
+    );
     let _hogs = Vec::from_iter(
         (0..hogs).map(|_| Background::of(Command::new("sh").args(["-c", "while :; do :; done"]))),
     );
     pause(scaled(600));
-    let work = format!("Elections in {} s with four busy loops on each core", scaled(600));
+    let work = format!(
+        "Elections in {} s with four busy loops on each core",
+        scaled(600)
+    );
     table::bound(&work, "", cluster.term().as_f64().unwrap() - term, 0.0);
 }
 
@@ -87,7 +108,9 @@ pub fn large() {
         let cluster = cluster();
         cluster.write("idle", &idle_jobs(jobs));
         cluster.ok("apply idle --as idle");
-        cluster.set_jobs(&String::from_iter((0..200).map(|n| format!("* * * * * * : {n}\n"))));
+        cluster.set_jobs(&String::from_iter(
+            (0..200).map(|n| format!("* * * * * * : {n}\n")),
+        ));
         pause(5);
         let (pids, seconds) = (processes(&cluster), scaled(20));
         let before = cpu(&pids);
@@ -95,6 +118,7 @@ pub fn large() {
         let cost = (cpu(&pids) - before) * 1e3 / (200 * seconds) as f64;
         (cluster, cost)
     };
+
     let small = with(10_000).1;
     let (mut cluster, cost) = with(100_000);
     table::compare(
@@ -114,5 +138,11 @@ pub fn large() {
         cluster.stop([1]);
         timed(|| cluster.up([1]))
     });
-    table::bound("100,000 jobs: from a restart to taking work", " ms", restart, 2_000.0);
+
+    table::bound(
+        "100,000 jobs: from a restart to taking work",
+        " ms",
+        restart,
+        2_000.0,
+    );
 }

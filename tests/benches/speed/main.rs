@@ -42,13 +42,23 @@ fn percentile(samples: &[f64], percent: usize) -> f64 {
 }
 
 fn median(count: usize, sample: impl FnMut() -> f64) -> f64 {
-    percentile(&Vec::from_iter(std::iter::repeat_with(sample).take(count)), 50)
+    percentile(
+        &Vec::from_iter(std::iter::repeat_with(sample).take(count)),
+        50,
+    )
 }
 
 fn main() {
     // Nomad must not reach beyond this run.
-    assert_eq!(sh("ip -o link show up").lines().count(), 1, "run `just bench`, which leaves only loopback");
-    let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
+    assert_eq!(
+        sh("ip -o link show up").lines().count(),
+        1,
+        "run `just bench`, which leaves only loopback"
+    );
+    let wanted = std::env::args()
+        .skip(1)
+        .find(|arg| !arg.starts_with('-'))
+        .unwrap_or_default();
     let parts: [(&str, fn()); 12] = [
         ("lateness", firings::one_job),
         ("burst", firings::burst),

@@ -11,7 +11,11 @@ use onecron_tests::*;
 /// Runs a bash script every second until the agents are dropped. `${NOMAD_JOB_ID##*-}` is its time.
 pub fn every_second(dir: &Path, script: &str) -> Vec<Background> {
     let agent = |n: usize| {
-        let (config, port, dir) = (dir.join(format!("nomad{n}.hcl")), 4646 + n * 10, dir.display());
+        let (config, port, dir) = (
+            dir.join(format!("nomad{n}.hcl")),
+            4646 + n * 10,
+            dir.display(),
+        );
         let text = format!(
             r#"name = "n{n}"
             data_dir = "{dir}/nomad{n}"
@@ -47,11 +51,25 @@ pub fn every_second(dir: &Path, script: &str) -> Vec<Background> {
                 .stderr(Stdio::null()),
         )
     };
-    let agents = (0..3).map(agent).collect();
-    let nomad = |words: &str| Ran::of(Command::new("nomad").args(words.split(' ')).current_dir(dir));
-    wait("Nomad is up", || nomad("node status").stdout.matches("ready").count() == 3);
 
-    fs::write(dir.join("job.sh"), format!("cd {}; {script}", dir.display())).unwrap();
+    let agents = (0..3).map(agent).collect();
+    let nomad = |words: &str| {
+        Ran::of(
+            Command::new("nomad")
+                .args(words.split(' '))
+                .current_dir(dir),
+        )
+    };
+
+    wait("Nomad is up", || {
+        nomad("node status").stdout.matches("ready").count() == 3
+    });
+
+    fs::write(
+        dir.join("job.sh"),
+        format!("cd {}; {script}", dir.display()),
+    )
+    .unwrap();
     let job = serde_json::json!({ "Job": {
         "ID": "tick", "Type": "batch", "Datacenters": ["dc1"],
         "Periodic": { "Specs": ["* * * * * * *"], "SpecType": "cron", "Enabled": true },

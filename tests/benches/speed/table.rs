@@ -9,7 +9,10 @@ pub fn heading() {
 }
 
 pub fn figure(value: f64, unit: &str) -> String {
-    format!("{value:.*}{unit}", usize::from(value < 100.0 && value.fract() != 0.0))
+    format!(
+        "{value:.*}{unit}",
+        usize::from(value < 100.0 && value.fract() != 0.0)
+    )
 }
 
 fn verdict(target: &str, met: bool) -> String {
@@ -18,9 +21,19 @@ fn verdict(target: &str, met: bool) -> String {
 
 /// More is better for a unit that ends in `/s`, and less for any other.
 pub fn compare(work: &str, unit: &str, own: f64, (peer, theirs): (&str, f64), target: Option<f64>) {
-    let ratio = if unit.ends_with("/s") { own / theirs } else { theirs / own };
-    let target =
-        target.map(|target| verdict(&((target * 100.0).round() / 100.0).to_string(), ratio >= target));
+    let ratio = if unit.ends_with("/s") {
+        own / theirs
+    } else {
+        theirs / own
+    };
+
+    let target = target.map(|target| {
+        verdict(
+            &((target * 100.0).round() / 100.0).to_string(),
+            ratio >= target,
+        )
+    });
+
     println!(
         "| {work} | {} | {peer}: {} | {ratio:.2} | {} |",
         figure(own, unit),
@@ -28,18 +41,28 @@ pub fn compare(work: &str, unit: &str, own: f64, (peer, theirs): (&str, f64), ta
         target.unwrap_or_default()
     );
     if peer.starts_with("etcd") || peer == "Nomad" {
-        RATIOS.lock().unwrap().push((format!("{} ({peer})", work.replace('`', "")), ratio));
+        RATIOS
+            .lock()
+            .unwrap()
+            .push((format!("{} ({peer})", work.replace('`', "")), ratio));
     }
 }
 
 pub fn bound(work: &str, unit: &str, own: f64, most: f64) {
-    println!("| {work} | {} | | | {} |", figure(own, unit), verdict(&figure(most, unit), own <= most));
+    println!(
+        "| {work} | {} | | | {} |",
+        figure(own, unit),
+        verdict(&figure(most, unit), own <= most)
+    );
 }
 
 /// Bars on a logarithmic scale.
 pub fn plot() -> String {
     let ratios = RATIOS.lock().unwrap();
-    let (x, bottom) = (|ratio: f64| 520.0 + 55.0 * ratio.log2(), 30 + ratios.len() * 22);
+    let (x, bottom) = (
+        |ratio: f64| 520.0 + 55.0 * ratio.log2(),
+        30 + ratios.len() * 22,
+    );
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 940 {}' font-family='sans-serif' font-size='13'>\n\
          <rect width='100%' height='100%' fill='white'/>\n",
@@ -49,6 +72,7 @@ pub fn plot() -> String {
         let at = x(mark);
         writeln!(svg, "<path d='M{at:.0} 24V{bottom}' stroke='#ccc'/><text x='{at:.0}' y='17' text-anchor='middle'>{mark}×</text>").unwrap();
     }
+
     for ((work, ratio), y) in ratios.iter().zip((30..).step_by(22)) {
         let (from, to) = (x(ratio.min(1.0)), x(ratio.max(1.0)));
         writeln!(

@@ -11,26 +11,45 @@ pub fn check(cluster: &Cluster) -> String {
     let end = now() as i64;
     // Every job must catch up with the end of the faults.
     wait("every firing has a verdict", || {
-        cluster
-            .rows("jobs")
-            .iter()
-            .all(|job| job["last_scheduled"].as_str().is_some_and(|last| seconds(last) > end))
+        cluster.rows("jobs").iter().all(|job| {
+            job["last_scheduled"]
+                .as_str()
+                .is_some_and(|last| seconds(last) > end)
+        })
     });
     let (written, history) = (cluster.read("marks"), cluster.rows("runs --limit 1000000"));
 
     let (mut newest, mut runs, mut tokens) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    for line in written.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
-        let [job, scheduled, attempt, token] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
+    for line in written
+        .split_inclusive('\n')
+        .filter_map(|line| line.strip_suffix('\n'))
+    {
+        let [job, scheduled, attempt, token] = Vec::from_iter(line.split(' '))[..] else {
+            panic!("{line}")
+        };
+
         let token: u64 = token.parse().unwrap();
-        assert!(newest.insert(job, token) <= Some(token), "together, or a falling token: {line}");
-        assert_eq!(*tokens.entry(token).or_insert(line), line, "one token for two runs");
+        assert!(
+            newest.insert(job, token) <= Some(token),
+            "together, or a falling token: {line}"
+        );
+        assert_eq!(
+            *tokens.entry(token).or_insert(line),
+            line,
+            "one token for two runs"
+        );
         if job != "lock" {
             assert_eq!(
-                *runs.entry((job, seconds(scheduled), attempt)).or_insert(token),
+                *runs
+                    .entry((job, seconds(scheduled), attempt))
+                    .or_insert(token),
                 token,
                 "twice: {line}"
             );
-            assert!(attempt == "1" || job == "retry", "a retry that nobody asked for: {line}");
+            assert!(
+                attempt == "1" || job == "retry",
+                "a retry that nobody asked for: {line}"
+            );
         }
     }
 
@@ -39,16 +58,27 @@ pub fn check(cluster: &Cluster) -> String {
     let (mut firings, mut gaps) = (0, BTreeMap::<_, u64>::new());
     for job in &jobs {
         let name = job["name"].as_str().unwrap();
-        let period: usize =
-            job["schedule"].as_str().unwrap().trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
+        let period: usize = job["schedule"]
+            .as_str()
+            .unwrap()
+            .trim_matches(|c: char| !c.is_ascii_digit())
+            .parse()
+            .unwrap();
         let records = Vec::from_iter(history.iter().filter(|record| record["job"] == name));
-        for record in records
-            .iter()
-            .filter(|record| record["outcome"] == "succeeded" && time(&record["scheduled"]) <= Some(end))
-        {
-            assert!(tokens.contains_key(&record["token"].as_u64().unwrap()), "it never ran: {record}");
+        for record in records.iter().filter(|record| {
+            record["outcome"] == "succeeded" && time(&record["scheduled"]) <= Some(end)
+        }) {
+            assert!(
+                tokens.contains_key(&record["token"].as_u64().unwrap()),
+                "it never ran: {record}"
+            );
         }
-        let first = records.iter().filter_map(|record| time(&record["scheduled"])).min().unwrap();
+
+        let first = records
+            .iter()
+            .filter_map(|record| time(&record["scheduled"]))
+            .min()
+            .unwrap();
         for firing in (first..=end).step_by(period) {
             firings += 1;
             if !ran.contains(&(name, firing)) {
@@ -65,6 +95,7 @@ pub fn check(cluster: &Cluster) -> String {
             }
         }
     }
+
     assert_eq!(cluster.json("audit")["ok"], true);
     let locks = tokens.len() - runs.len();
     assert!(locks > 0, "the named lock was never granted");
@@ -78,7 +109,11 @@ pub fn check(cluster: &Cluster) -> String {
 /// No run met a live process of an earlier one, and none is left once all runs are said to be over.
 /// Returns how many there were.
 fn check_processes(cluster: &Cluster) -> usize {
-    assert_eq!(cluster.read("pids/overlaps"), "", "a process outlived its lock");
+    assert_eq!(
+        cluster.read("pids/overlaps"),
+        "",
+        "a process outlived its lock"
+    );
 
     cluster.ok("pause --all");
     for job in cluster.rows("jobs") {
@@ -94,7 +129,10 @@ fn check_processes(cluster: &Cluster) -> usize {
 
         for pid in pids.lines() {
             let command = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-            assert_ne!(command, b"sleep\x006000\0", "process {pid} of {name} has survived");
+            assert_ne!(
+                command, b"sleep\x006000\0",
+                "process {pid} of {name} has survived"
+            );
         }
     }
     count

@@ -66,9 +66,14 @@ impl Chaos {
         let mut kinds = ALL;
         self.random.shuffle(&mut kinds);
         kinds.sort_by_key(|kind| self.struck.contains_key(kind));
-        let second = Some(kinds[1]).filter(|kind| self.random.bool() && !matches!(kind, Membership | Wipe));
+        let second =
+            Some(kinds[1]).filter(|kind| self.random.bool() && !matches!(kind, Membership | Wipe));
         for fault in [kinds[0]].into_iter().chain(second) {
-            let node = if fault == LeaderAlone { leader } else { self.random.usize(1..=3) };
+            let node = if fault == LeaderAlone {
+                leader
+            } else {
+                self.random.usize(1..=3)
+            };
             println!("{} {fault:?} n{node}", rfc3339(now() as i64));
             *self.struck.entry(fault).or_default() += 1;
             self.strike(fault, node);
@@ -84,13 +89,19 @@ impl Chaos {
         if matches!(fault, Kill | PowerCut | PowerCutOfAll | FullDisk) {
             self.disks.iter().for_each(Disk::thaw);
         }
+
         let is_up = cluster.running().contains(&node);
         match fault {
             Kill if is_up => cluster.kill(node),
             Freeze if is_up => cluster.signal(cluster.pid(node), Signal::STOP),
             NoDescriptors if is_up => {
-                let victims = [cluster.pid(node)].into_iter().chain(children_of(cluster.pid(node)));
-                cluster.limit_descriptors(self.random.choice(Vec::from_iter(victims)).unwrap(), Some(3));
+                let victims = [cluster.pid(node)]
+                    .into_iter()
+                    .chain(children_of(cluster.pid(node)));
+                cluster.limit_descriptors(
+                    self.random.choice(Vec::from_iter(victims)).unwrap(),
+                    Some(3),
+                );
             }
             StuckWarden if is_up => {
                 for warden in children_of(cluster.pid(node)) {
@@ -100,14 +111,23 @@ impl Chaos {
             Kill | Freeze | NoDescriptors | StuckWarden => {}
             StalledDisk => self.disks[node - 1].freeze(),
             Partition | LeaderAlone => others.for_each(|other| {
-                [(node, other), (other, node)].into_iter().for_each(|(from, to)| network::lose(from, to, 1.0))
+                [(node, other), (other, node)]
+                    .into_iter()
+                    .for_each(|(from, to)| network::lose(from, to, 1.0))
             }),
             OneWay => network::lose(node % 3 + 1, node, 1.0),
             Delay => network::delay(node),
             Loss => others.for_each(|other| network::lose(other, node, 0.3)),
-            ClockStep => cluster.set_clock(node, [2, -2, 30, -30, 86_400, -86_400][self.random.usize(..6)]),
+            ClockStep => cluster.set_clock(
+                node,
+                [2, -2, 30, -30, 86_400, -86_400][self.random.usize(..6)],
+            ),
             PowerCut | PowerCutOfAll => {
-                let victims = if fault == PowerCut { node..=node } else { 1..=4 };
+                let victims = if fault == PowerCut {
+                    node..=node
+                } else {
+                    1..=4
+                };
                 victims.clone().for_each(network::kill_all);
                 victims.for_each(|node| self.disks[node - 1].cut_power());
             }
@@ -131,7 +151,12 @@ impl Chaos {
         self.disks.iter().for_each(Disk::thaw);
         self.disks.iter().for_each(Disk::make_room);
         let cluster = &mut self.cluster;
-        let members = if cluster.path("disk4/data").exists() { 4 } else { 3 };
+        let members = if cluster.path("disk4/data").exists() {
+            4
+        } else {
+            3
+        };
+
         (1..=4).for_each(|node| cluster.set_clock(node, 0));
         wait("the cluster is whole again", || {
             let running = cluster.running();
@@ -140,15 +165,26 @@ impl Chaos {
                     cluster.spawn(node, cluster.serve(node));
                     continue;
                 }
-                for pid in [cluster.pid(node)].into_iter().chain(children_of(cluster.pid(node))) {
+                for pid in [cluster.pid(node)]
+                    .into_iter()
+                    .chain(children_of(cluster.pid(node)))
+                {
                     cluster.signal_if_alive(pid, Signal::CONT);
                     cluster.limit_descriptors(pid, None);
                 }
             }
+
             let status = cluster.cli("status --json");
-            let is_back = |node: &&serde_json::Value| node["state"] == "active" && node["role"] != "worker";
+            let is_back =
+                |node: &&serde_json::Value| node["state"] == "active" && node["role"] != "worker";
             status.code == 0
-                && status.json()["nodes"].as_array().unwrap().iter().filter(is_back).count() == members
+                && status.json()["nodes"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .filter(is_back)
+                    .count()
+                    == members
         });
     }
 }

@@ -11,7 +11,8 @@ use std::{collections::BTreeMap, process::Stdio};
 use onecron_tests::*;
 
 /// Each line that a job writes has its name, firing, attempt and token.
-const WRITE: &str = r#"echo "$ONECRON_JOB $ONECRON_SCHEDULED $ONECRON_ATTEMPT $ONECRON_FENCE" >> "$MARKS""#;
+const WRITE: &str =
+    r#"echo "$ONECRON_JOB $ONECRON_SCHEDULED $ONECRON_ATTEMPT $ONECRON_FENCE" >> "$MARKS""#;
 
 fn jobs(quick: u64) -> String {
     // A slow run writes all the time, so an overlap shows as an older token after a newer one.
@@ -26,6 +27,7 @@ fn jobs(quick: u64) -> String {
     let slow_jobs = slow_jobs.map(|(name, period, options, steps)| {
         format!("[{name} {options}]\n@every {period}s {}\n", slow(steps))
     });
+
     // These never end by themselves. Each run looks for live processes of the runs before it.
     let escaping = escapes(true).zip(["timeout=2s", "overlap=replace"].iter().cycle());
     let escaping = escaping.map(|((name, command), options)| {
@@ -40,8 +42,12 @@ fn jobs(quick: u64) -> String {
 #[test]
 #[ignore = "needs root, and namespaces of its own"]
 fn no_fault_doubles_overlaps_or_hides_a_firing() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (seed, count) = (setting("CHAOS_SEED", fastrand::u64(..1 << 32)), setting("CHAOS_FAULTS", 24));
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (seed, count) = (
+        setting("CHAOS_SEED", fastrand::u64(..1 << 32)),
+        setting("CHAOS_FAULTS", 24),
+    );
     println!("CHAOS_SEED={seed}");
     network::build();
     let setup = Setup {
@@ -54,17 +60,26 @@ fn no_fault_doubles_overlaps_or_hides_a_firing() {
             "--data disk4/data --no-cgroup",
         ])
     };
+
     let mut cluster = setup.prepare(&jobs(setting("CHAOS_JOBS", 20)));
-    let disks = (1..=4).map(|node| Disk::mounted_at(cluster.path(&format!("disk{node}")))).collect();
+    let disks = (1..=4)
+        .map(|node| Disk::mounted_at(cluster.path(&format!("disk{node}"))))
+        .collect();
     cluster.install_work(escapes(true).map(|(name, _)| name));
     cluster.start_all();
+
     // Three programs compete for one lock all the while.
     let caller = "while :; do onecron lock x --lease 2s --wait 5s -- sh -c \
         'for step in 1 2 3; do echo \"lock - 1 $ONECRON_FENCE\" >> marks; sleep 0.1; done' || sleep 0.2; done";
     let callers = [(); 3].map(|()| Background::of(cluster.shell(caller).stderr(Stdio::null())));
 
-    let mut chaos =
-        faults::Chaos { cluster, disks, random: fastrand::Rng::with_seed(seed), struck: BTreeMap::new() };
+    let mut chaos = faults::Chaos {
+        cluster,
+        disks,
+        random: fastrand::Rng::with_seed(seed),
+        struck: BTreeMap::new(),
+    };
+
     while chaos.struck.values().sum::<u64>() < count {
         chaos.round();
     }

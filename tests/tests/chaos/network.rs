@@ -34,16 +34,24 @@ pub fn lose(from: usize, to: usize, share: f64) {
 
 /// Makes what a node sends wait in a queue, for up to a second.
 pub fn delay(node: usize) {
-    sh(&format!("{} tc qdisc replace dev eth0 root tbf rate 100kbit burst 4k latency 1s", inside(node)));
+    sh(&format!(
+        "{} tc qdisc replace dev eth0 root tbf rate 100kbit burst 4k latency 1s",
+        inside(node)
+    ));
 }
 
 pub fn heal() {
     for node in 1..=4 {
-        sh(&format!("{0} iptables -F; {0} tc qdisc del dev eth0 root || true", inside(node)));
+        sh(&format!(
+            "{0} iptables -F; {0} tc qdisc del dev eth0 root || true",
+            inside(node)
+        ));
     }
 }
 
 /// Ends everything on a node's machine at once: the node, its warden and their jobs.
 pub fn kill_all(node: usize) {
-    sh(&format!("while pids=$(ip netns pids n{node}) && [ -n \"$pids\" ]; do kill -9 $pids || true; done"));
+    sh(&format!(
+        "while pids=$(ip netns pids n{node}) && [ -n \"$pids\" ]; do kill -9 $pids || true; done"
+    ));
 }

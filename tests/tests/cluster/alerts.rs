@@ -9,8 +9,10 @@ use crate::TICK;
 
 /// The bodies that a server accepted about a job.
 fn bodies(server: &HttpServer, job: &str) -> Vec<Value> {
-    let accepted =
-        server.requests().into_iter().filter(|request| request.status == 200 && request.method == "POST");
+    let accepted = server
+        .requests()
+        .into_iter()
+        .filter(|request| request.status == 200 && request.method == "POST");
     accepted
         .map(|request| serde_json::from_str::<Value>(&request.body).unwrap())
         .filter(|body| body["job"] == job)
@@ -20,9 +22,14 @@ fn bodies(server: &HttpServer, job: &str) -> Vec<Value> {
 #[track_caller]
 fn events_become(server: &HttpServer, job: &str, wanted: &[&str]) {
     let events = || {
-        bodies(server, job).iter().map(|body| body["event"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+        bodies(server, job)
+            .iter()
+            .map(|body| body["event"].as_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
     };
-    wait(&format!("{job} has the events {wanted:?}"), || events().len() >= wanted.len());
+    wait(&format!("{job} has the events {wanted:?}"), || {
+        events().len() >= wanted.len()
+    });
     assert_eq!(events(), wanted);
 }
 
@@ -56,16 +63,21 @@ fn trouble_and_recovery_are_told_once_for_the_cluster() {
             && text("flaky").contains("exit code 3 in attempt 2")
     );
     assert!(
-        text("homeless").contains("no node has the tag role=gpu") && text("items").contains("2 of 2 parts")
+        text("homeless").contains("no node has the tag role=gpu")
+            && text("items").contains("2 of 2 parts")
     );
     let requests = server.requests();
-    assert!((1..=2).contains(
-        &requests.iter().filter(|request| (&*request.method, &*request.path) == ("GET", "/ping")).count()
-    ));
     assert!(
-        requests
-            .iter()
-            .all(|request| request.method == "GET" || request.headers["content-type"] == "application/json")
+        (1..=2).contains(
+            &requests
+                .iter()
+                .filter(|request| (&*request.method, &*request.path) == ("GET", "/ping"))
+                .count()
+        )
+    );
+    assert!(
+        requests.iter().all(|request| request.method == "GET"
+            || request.headers["content-type"] == "application/json")
     );
 }
 
@@ -77,7 +89,11 @@ fn unreachable_lost_and_missed_runs_are_told() {
         server.url()
     ));
     cluster.ok("run long");
-    let node = Cluster::number(cluster.run_with("long", "running")["node"].as_str().unwrap());
+    let node = Cluster::number(
+        cluster.run_with("long", "running")["node"]
+            .as_str()
+            .unwrap(),
+    );
     cluster.kill(node);
     events_become(&server, "long", &["unreachable"]);
     cluster.up([node]);
@@ -89,9 +105,14 @@ fn unreachable_lost_and_missed_runs_are_told() {
 #[test]
 fn an_alert_is_retried_until_it_arrives_even_by_a_new_leader() {
     let server = HttpServer::start(|earlier| [0, 503].get(earlier).copied().unwrap_or(200));
-    let mut cluster = Cluster::start(&format!("{TICK}[bad notify={}]\n{NEVER} false", server.url()));
+    let mut cluster = Cluster::start(&format!(
+        "{TICK}[bad notify={}]\n{NEVER} false",
+        server.url()
+    ));
     cluster.ok("run bad");
-    wait("the first attempt has failed", || !server.requests().is_empty());
+    wait("the first attempt has failed", || {
+        !server.requests().is_empty()
+    });
     cluster.kill(cluster.leader());
     events_become(&server, "bad", &["failed"]);
     cluster.let_run("tick", 2);
@@ -108,9 +129,14 @@ fn mailto_sends_output_through_an_smtp_server() {
         "[muted]\n{NEVER} echo muted\nMAILTO=a@example.com, b@example.com\nMAILFROM=cron@example.com
          [quiet]\n{NEVER} true\n[talk]\n{NEVER} printf 'hello\\n.\\nBcc: c@example.com\\n'"
     ));
-    ["muted", "quiet", "talk"].iter().for_each(|job| drop(cluster.ok(&format!("run {job} --wait"))));
+    ["muted", "quiet", "talk"]
+        .iter()
+        .for_each(|job| drop(cluster.ok(&format!("run {job} --wait"))));
     cluster.stop_all();
-    let [mail] = &server.mails()[..] else { panic!("{:#?}", server.mails()) };
+    let [mail] = &server.mails()[..] else {
+        panic!("{:#?}", server.mails())
+    };
+
     for words in [
         "MAIL FROM:<cron@example.com>",
         "RCPT TO:<a@example.com>\nRCPT TO:<b@example.com>\nDATA",
@@ -125,14 +151,29 @@ fn mailto_sends_output_through_an_smtp_server() {
 fn mailto_sends_output_through_the_local_sendmail() {
     let mut cluster = Setup::default().prepare("");
     cluster.write("bin/sendmail", "#!/bin/sh\n{ echo \"$@\"; cat; } >> mail\n");
-    fs::set_permissions(cluster.path("bin/sendmail"), fs::Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(
+        cluster.path("bin/sendmail"),
+        fs::Permissions::from_mode(0o755),
+    )
+    .unwrap();
     cluster.start_all();
     cluster.set_jobs(&format!("MAILTO=ops,-oQ\n[talk]\n{NEVER} echo hello"));
-    cluster.write("no-mailto", &format!("# onecron: name=plain\n{NEVER} echo for the owner\n"));
+    cluster.write(
+        "no-mailto",
+        &format!("# onecron: name=plain\n{NEVER} echo for the owner\n"),
+    );
     cluster.ok("apply no-mailto --as other");
     for (job, words) in [("talk", "\n\nhello\n"), ("plain", "\n\nfor the owner\n")] {
         cluster.ok(&format!("run {job} --wait"));
         wait("the mail is there", || cluster.read("mail").contains(words));
     }
-    assert!(cluster.read("mail").lines().next().unwrap().ends_with(" -- ops -oQ"));
+
+    assert!(
+        cluster
+            .read("mail")
+            .lines()
+            .next()
+            .unwrap()
+            .ends_with(" -- ops -oQ")
+    );
 }

@@ -12,10 +12,21 @@ fn a_restore_repeats_no_firing_and_issues_only_higher_tokens() {
     let token = cluster.token("read");
     cluster.marked("tick", 2);
     cluster.cli("backup saved").expect(0, "1 job");
-    assert_eq!(cluster.path("saved").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        cluster
+            .path("saved")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o600
+    );
     cluster.let_run("tick", 3);
     let after_backup = cluster.marks().last().unwrap().scheduled;
-    cluster.cli("restore saved --data data1").expect(1, "nothing is overwritten");
+    cluster
+        .cli("restore saved --data data1")
+        .expect(1, "nothing is overwritten");
 
     (1..=3).for_each(|node| cluster.wipe(node));
     cluster.ok("restore saved --data data2");
@@ -41,13 +52,23 @@ fn the_last_nodes_directory_is_the_way_back_from_a_lost_majority() {
         cluster.kill(node);
         fs::remove_dir_all(cluster.path(&format!("data{node}"))).unwrap();
     }
+
     // Two empty nodes must not found a cluster beside the survivor.
-    [1, 2].into_iter().for_each(|node| cluster.spawn(node, cluster.serve(node)));
-    [1, 2].into_iter().for_each(|node| cluster.logs(node, "waiting for the cluster"));
+    [1, 2]
+        .into_iter()
+        .for_each(|node| cluster.spawn(node, cluster.serve(node)));
+    [1, 2]
+        .into_iter()
+        .for_each(|node| cluster.logs(node, "waiting for the cluster"));
     cluster.cli("status").expect(69, "no majority");
     cluster.stop_all();
     assert_eq!(
-        (1..=3).map(|node| cluster.read(&format!("log{node}")).matches("founding").count()).sum::<usize>(),
+        (1..=3)
+            .map(|node| cluster
+                .read(&format!("log{node}"))
+                .matches("founding")
+                .count())
+            .sum::<usize>(),
         1
     );
 
@@ -62,7 +83,11 @@ fn the_last_nodes_directory_is_the_way_back_from_a_lost_majority() {
 
 #[test]
 fn a_damaged_or_newer_backup_and_a_newer_store_are_refused() {
-    let mut cluster = Setup { voters: Some(1), ..Setup::default() }.start(TICK);
+    let mut cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start(TICK);
     cluster.ok("backup saved");
     let good = fs::read(cluster.path("saved")).unwrap();
     let mut flipped = good.clone();
@@ -80,6 +105,7 @@ fn a_damaged_or_newer_backup_and_a_newer_store_are_refused() {
         cluster.cli("restore bad --data new").expect(1, words);
         assert!(!cluster.path("new").exists());
     }
+
     cluster.stop_all();
     cluster.write("data1/format", "200");
     Ran::of(&mut cluster.serve(1)).expect(1, "has format 200");

@@ -8,22 +8,33 @@ use crate::{TICK, many};
 
 #[test]
 fn one_wrong_clock_changes_nothing_even_on_the_leader() {
-    let cluster = Setup::default().alone().start(&many(3, "", "* * * * * * {mark}"));
+    let cluster = Setup::default()
+        .alone()
+        .start(&many(3, "", "* * * * * * {mark}"));
     for node in [cluster.follower(), cluster.leader()] {
         for (offset, words) in [(30, "30s ahead"), (-30, "30s behind"), (3600, "1h ahead")] {
             cluster.set_clock(node, offset);
             cluster.says("status", &format!("the clock of n{node} is {words}"));
-            let reported = cluster.json("status")["nodes"][node - 1]["clock_offset_ms"].as_i64().unwrap();
+            let reported = cluster.json("status")["nodes"][node - 1]["clock_offset_ms"]
+                .as_i64()
+                .unwrap();
             assert!((reported - offset * 1000).abs() < 100, "{reported}");
             cluster.let_run("j0", 3);
         }
         cluster.set_clock(node, 0);
     }
+
     cluster.says("status", "healthy");
     let marks = cluster.marks();
     assert_eq!(assert_each_once(&marks), BTreeSet::new());
-    assert!(marks.iter().all(|mark| (0.0..0.5).contains(&mark.late())), "{marks:#?}");
-    assert!(shares(&marks).values().all(|share| *share > 30.0), "a node with a wrong clock keeps working");
+    assert!(
+        marks.iter().all(|mark| (0.0..0.5).contains(&mark.late())),
+        "{marks:#?}"
+    );
+    assert!(
+        shares(&marks).values().all(|share| *share > 30.0),
+        "a node with a wrong clock keeps working"
+    );
 }
 
 #[test]
@@ -50,13 +61,22 @@ fn when_every_clock_was_ahead_the_fence_holds_until_it_is_reset() {
     cluster.start_all();
     cluster.marked("tick", 2);
     (1..=3).for_each(|node| cluster.set_clock(node, 0));
+
     // Each node takes the step in its own round, and the reset is judged by the leader's time.
     for node in 1..=3 {
-        cluster.says(&format!("status --addr {}", cluster.address(node)), "tick will not fire until");
+        cluster.says(
+            &format!("status --addr {}", cluster.address(node)),
+            "tick will not fire until",
+        );
     }
     assert!(cluster.marks().iter().all(|mark| mark.late() < -3000.0));
 
     cluster.ok("locks reset tick");
-    wait("it fires at the right time", || cluster.marks().last().is_some_and(|mark| mark.late() >= 0.0));
+    wait("it fires at the right time", || {
+        cluster
+            .marks()
+            .last()
+            .is_some_and(|mark| mark.late() >= 0.0)
+    });
     cluster.cli("audit").expect(0, "tick: reset the fence");
 }

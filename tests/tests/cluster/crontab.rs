@@ -21,8 +21,11 @@ fn a_job_sees_crons_environment_and_the_assignments_above_it() {
         "A=first\nB='$A x'\n[one]\n{NEVER} env\nA=second\nSHELL=/bin/bash\n[two]\n{NEVER} env; echo V=$BASH_VERSION"
     ));
     let (one, two) = (environment(&cluster, "one"), environment(&cluster, "two"));
-    let names: Vec<_> =
-        one.keys().map(String::as_str).filter(|name| !["_", "SHLVL", "OLDPWD"].contains(name)).collect();
+    let names: Vec<_> = one
+        .keys()
+        .map(String::as_str)
+        .filter(|name| !["_", "SHLVL", "OLDPWD"].contains(name))
+        .collect();
     let expected = "A B HOME LOGNAME MAILTO MARKS ONECRON_ATTEMPT ONECRON_FENCE ONECRON_JOB ONECRON_KEEPER ONECRON_NODE ONECRON_SCHEDULED PATH PWD SHELL USER";
     assert_eq!(names.join(" "), expected);
     assert_eq!(
@@ -43,26 +46,39 @@ fn an_inherited_environment_never_has_onecrons_settings() {
 
 #[test]
 fn percent_feeds_standard_input() {
-    let cluster = Cluster::start(&format!("[cat]\n{NEVER} echo 5\\%; cat%one%two\n[none]\n{NEVER} cat"));
+    let cluster = Cluster::start(&format!(
+        "[cat]\n{NEVER} echo 5\\%; cat%one%two\n[none]\n{NEVER} cat"
+    ));
     assert_eq!(cluster.ok("run cat --wait"), "5%\none\ntwo\n");
     assert_eq!(cluster.ok("run none --wait"), "");
 }
 
 #[test]
 fn an_env_file_is_read_at_each_run_and_never_replicated() {
-    let cluster =
-        Cluster::start(&format!("[env env-file={{dir}}/app.env]\n{NEVER} [ \"$KEY\" = \"$(cat wanted)\" ]"));
-    cluster.cli("run env --wait").expect(1, "app.env: cannot read it");
-    for (file, value) in
-        [("KEY=opensesame\n", "opensesame"), ("\u{feff}# c\r\nexport KEY=\"two words\"", "two words")]
-    {
+    let cluster = Cluster::start(&format!(
+        "[env env-file={{dir}}/app.env]\n{NEVER} [ \"$KEY\" = \"$(cat wanted)\" ]"
+    ));
+    cluster
+        .cli("run env --wait")
+        .expect(1, "app.env: cannot read it");
+    for (file, value) in [
+        ("KEY=opensesame\n", "opensesame"),
+        ("\u{feff}# c\r\nexport KEY=\"two words\"", "two words"),
+    ] {
         cluster.write("app.env", file);
         cluster.write("wanted", value);
         cluster.ok("run env --wait");
     }
+
     cluster.write("app.env", "\nKEY='opensesame\n");
-    cluster.cli("run env --wait").expect(1, "app.env:2: the line is not NAME=value");
-    assert!(!["data1/store/db", "log1"].iter().any(|file| cluster.read(file).contains("opensesame")));
+    cluster
+        .cli("run env --wait")
+        .expect(1, "app.env:2: the line is not NAME=value");
+    assert!(
+        !["data1/store/db", "log1"]
+            .iter()
+            .any(|file| cluster.read(file).contains("opensesame"))
+    );
 }
 
 #[test]
@@ -72,8 +88,11 @@ fn cron_tz_and_the_clusters_zone_decide_the_time() {
     cluster.stop_all();
     (1..=3).for_each(|node| cluster.set_flags(node, ""));
     cluster.start_all();
-    let next: Vec<_> =
-        cluster.rows("jobs").iter().map(|job| job["next"].as_str().unwrap()[11..].to_owned()).collect();
+    let next: Vec<_> = cluster
+        .rows("jobs")
+        .iter()
+        .map(|job| job["next"].as_str().unwrap()[11..].to_owned())
+        .collect();
     assert_eq!(next, ["03:00:00Z", "06:30:00Z"]);
 }
 
@@ -96,14 +115,21 @@ fn a_node_that_lacks_the_user_or_the_shell_does_not_claim() {
     cluster.says("why shell", "has no shell");
     assert_eq!(cluster.marks(), []);
     std::os::unix::fs::symlink("/bin/sh", cluster.path("shell")).unwrap();
-    assert!(cluster.marked("shell", 1)[0].late() > 1.0, "the firings that waited run late");
+    assert!(
+        cluster.marked("shell", 1)[0].late() > 1.0,
+        "the firings that waited run late"
+    );
 }
 
 #[test]
 fn a_dry_run_records_firings_and_executes_nothing() {
     let monitor = HttpServer::start(|_| 200);
-    let cluster =
-        Setup::flags("--dry-run").start(&format!("[tick ping={}]\n* * * * * * {{mark}}", monitor.url()));
-    wait("three firings are on record", || cluster.ok("runs tick").matches("dry run").count() >= 3);
+    let cluster = Setup::flags("--dry-run").start(&format!(
+        "[tick ping={}]\n* * * * * * {{mark}}",
+        monitor.url()
+    ));
+    wait("three firings are on record", || {
+        cluster.ok("runs tick").matches("dry run").count() >= 3
+    });
     assert!(cluster.marks().is_empty() && monitor.requests().is_empty());
 }

@@ -15,16 +15,27 @@ fn assert_accounted_for(cluster: &Cluster, died: &[usize]) {
         run["outcome"] == "lost" && died.contains(&Cluster::number(run["node"].as_str().unwrap()))
     });
     let lost: BTreeSet<_> = lost
-        .map(|run| (run["job"].as_str().unwrap().to_owned(), seconds(run["scheduled"].as_str().unwrap())))
+        .map(|run| {
+            (
+                run["job"].as_str().unwrap().to_owned(),
+                seconds(run["scheduled"].as_str().unwrap()),
+            )
+        })
         .collect();
-    let marks: Vec<_> = cluster.marks().into_iter().filter(|mark| mark.note.is_empty()).collect();
+    let marks: Vec<_> = cluster
+        .marks()
+        .into_iter()
+        .filter(|mark| mark.note.is_empty())
+        .collect();
     assert_eq!(&assert_each_once(&marks) - &lost, BTreeSet::new());
     cluster.cli("audit").expect(0, "every firing has a verdict");
 }
 
 #[test]
 fn twenty_jobs_run_once_each_and_evenly() {
-    let mut cluster = Setup::default().alone().start(&many(20, "", "* * * * * * {mark}"));
+    let mut cluster = Setup::default()
+        .alone()
+        .start(&many(20, "", "* * * * * * {mark}"));
     cluster.marked("j0", 12);
     cluster.ok("pause --all");
     cluster.says("status", "0 running");
@@ -34,10 +45,21 @@ fn twenty_jobs_run_once_each_and_evenly() {
     let marks = cluster.marks();
     assert_eq!(assert_each_once(&marks), BTreeSet::new());
     let shares = shares(&marks);
-    assert!(shares.len() == 3 && shares.values().all(|share| (30.0..=37.0).contains(share)), "{shares:?}");
-    let claims: u64 =
-        status["nodes"].as_array().unwrap().iter().map(|node| node["claims"].as_u64().unwrap()).sum();
-    assert!(claims <= marks.len() as u64 + 20, "{claims} claims for {} firings", marks.len());
+    assert!(
+        shares.len() == 3 && shares.values().all(|share| (30.0..=37.0).contains(share)),
+        "{shares:?}"
+    );
+    let claims: u64 = status["nodes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|node| node["claims"].as_u64().unwrap())
+        .sum();
+    assert!(
+        claims <= marks.len() as u64 + 20,
+        "{claims} claims for {} firings",
+        marks.len()
+    );
 }
 
 #[test]
@@ -52,10 +74,16 @@ fn killed_nodes_and_a_full_restart_repeat_nothing() {
         (0..6).for_each(|job| cluster.let_run(&format!("j{job}"), 1));
         cluster.up([node]);
     }
+
     cluster.outage(0);
     (0..6).for_each(|job| cluster.let_run(&format!("j{job}"), 2));
     assert_accounted_for(&cluster, &died);
-    assert!(cluster.rows("runs --limit 1000").iter().any(|run| run["outcome"] == "lost"));
+    assert!(
+        cluster
+            .rows("runs --limit 1000")
+            .iter()
+            .any(|run| run["outcome"] == "lost")
+    );
 }
 
 #[test]
@@ -88,7 +116,10 @@ fn start_long(cluster: &Cluster) -> (usize, Vec<String>) {
     let before = cluster.marks_of("long").len();
     cluster.ok("run long");
     let mark = cluster.marked("long", before + 1).pop().unwrap();
-    (Cluster::number(&mark.node), mark.note.split(' ').map(str::to_owned).collect())
+    (
+        Cluster::number(&mark.node),
+        mark.note.split(' ').map(str::to_owned).collect(),
+    )
 }
 
 #[test]
@@ -96,10 +127,16 @@ fn no_child_outlives_its_node_its_warden_or_both() {
     let mut cluster = Cluster::start(&format!("[long]\n{NEVER} {LONG}"));
     let (node, processes) = start_long(&cluster);
     cluster.kill(node);
-    wait("the warden kills the group", || !processes.iter().any(is_alive));
+    wait("the warden kills the group", || {
+        !processes.iter().any(is_alive)
+    });
+
     cluster.run_with("long", "unreachable");
     cluster.up([node]);
-    assert_eq!(cluster.run_with("long", "lost")["reason"], "its node restarted");
+    assert_eq!(
+        cluster.run_with("long", "lost")["reason"],
+        "its node restarted"
+    );
 
     let (node, processes) = start_long(&cluster);
     cluster.signal(cluster.warden(node), Signal::KILL);
@@ -123,8 +160,17 @@ fn a_new_leader_keeps_the_overlap_ban() {
     cluster.marked("slow", 1);
     cluster.kill(leader);
     let marks = cluster.marked("slow", 3);
-    assert_eq!(marks[..3].iter().map(|mark| &*mark.note).collect::<Vec<_>>(), ["start", "end", "start"]);
-    assert_eq!(cluster.run_with("slow", "succeeded")["token"], marks[0].token);
+    assert_eq!(
+        marks[..3]
+            .iter()
+            .map(|mark| &*mark.note)
+            .collect::<Vec<_>>(),
+        ["start", "end", "start"]
+    );
+    assert_eq!(
+        cluster.run_with("slow", "succeeded")["token"],
+        marks[0].token
+    );
 }
 
 /// The job writes all the time, so two runs at once would show as interleaved tokens.
@@ -132,7 +178,12 @@ fn assert_replacement_never_overlaps(cluster: &Cluster, isolate: impl Fn(usize))
     let first = cluster.marked("busy", 1).remove(0);
     isolate(Cluster::number(&first.node));
     wait("another node runs it", || {
-        cluster.marks().iter().filter(|mark| mark.node != first.node).count() > 10
+        cluster
+            .marks()
+            .iter()
+            .filter(|mark| mark.node != first.node)
+            .count()
+            > 10
     });
     assert!(cluster.marks().is_sorted_by_key(|mark| mark.token));
     assert!(!is_alive(&first.note));
@@ -150,7 +201,9 @@ fn a_cut_off_node_stops_its_run_before_the_next_starts() {
 #[test]
 fn a_frozen_node_has_its_run_stopped_before_the_next_starts() {
     let cluster = Cluster::start(BUSY);
-    assert_replacement_never_overlaps(&cluster, |node| cluster.signal(cluster.pid(node), Signal::STOP));
+    assert_replacement_never_overlaps(&cluster, |node| {
+        cluster.signal(cluster.pid(node), Signal::STOP)
+    });
 }
 
 #[test]
@@ -196,12 +249,23 @@ fn without_a_majority_nothing_runs_and_the_cli_says_why() {
             .cli("status")
             .expect(69, "no majority")
             .expect(69, "(stale")
-            .expect(69, &format!("cannot reach n{} or n{}", others[0], others[1]));
+            .expect(
+                69,
+                &format!("cannot reach n{} or n{}", others[0], others[1]),
+            );
         assert!(asked.elapsed().as_secs() < 8);
         let locks = cluster.cli("locks --json").expect(69, "stale").json();
-        assert_eq!((&locks[0]["name"], &locks[0]["stale"]), (&"tick".into(), &true.into()));
+        assert_eq!(
+            (&locks[0]["name"], &locks[0]["stale"]),
+            (&"tick".into(), &true.into())
+        );
         cluster.cli("pause tick").expect(69, "no majority");
-        assert!(cluster.marks().iter().all(|mark| (mark.scheduled as f64) < down_since));
+        assert!(
+            cluster
+                .marks()
+                .iter()
+                .all(|mark| (mark.scheduled as f64) < down_since)
+        );
 
         cluster.up(others);
         cluster.let_run("tick", 1);
@@ -224,6 +288,7 @@ fn sigterm_hands_over_takes_no_new_work_and_lets_runs_finish() {
     cluster.says("nodes", "stopping");
     let stopping_since = now();
     wait("another node leads", || cluster.leader() != leader);
+
     // Longer than the lease, which it must go on renewing.
     cluster.let_run("tick", 5);
     cluster.write("go", "");
@@ -235,7 +300,8 @@ fn sigterm_hands_over_takes_no_new_work_and_lets_runs_finish() {
     assert!(
         ticks
             .iter()
-            .all(|mark| (mark.scheduled as f64) < stopping_since || mark.node != format!("n{leader}"))
+            .all(|mark| (mark.scheduled as f64) < stopping_since
+                || mark.node != format!("n{leader}"))
     );
 }
 
@@ -245,15 +311,23 @@ fn a_run_that_outlasts_the_grace_period_is_stopped_and_recorded() {
     let (node, processes) = start_long(&cluster);
     cluster.stop([node]);
     assert!(!processes.iter().any(is_alive));
-    assert!(cluster.run_with("long", "killed")["reason"].as_str().unwrap().contains("grace period"));
+    assert!(
+        cluster.run_with("long", "killed")["reason"]
+            .as_str()
+            .unwrap()
+            .contains("grace period")
+    );
 }
 
 #[test]
 fn a_result_that_found_no_majority_is_reported_after_the_restart() {
-    let mut cluster =
-        Cluster::start(&format!("[long]\n{NEVER} {{mark}}; until [ -e go ]; do sleep 0.1; done"));
+    let mut cluster = Cluster::start(&format!(
+        "[long]\n{NEVER} {{mark}}; until [ -e go ]; do sleep 0.1; done"
+    ));
     let (node, _) = start_long(&cluster);
-    (1..=3).filter(|other| *other != node).for_each(|other| cluster.kill(other));
+    (1..=3)
+        .filter(|other| *other != node)
+        .for_each(|other| cluster.kill(other));
     cluster.write("go", "");
     cluster.stop([node]);
     cluster.start_all();

@@ -34,7 +34,10 @@ fn a_node_with_a_stuck_warden_hands_its_firings_back_and_replaces_the_warden() {
 #[test]
 fn a_node_without_descriptors_takes_no_firings_and_keeps_its_store() {
     let server = HttpServer::start(|_| 200);
-    let jobs = format!("{TICK}[call type=http placement=prefer:n1]\n{NEVER} GET {}", server.url());
+    let jobs = format!(
+        "{TICK}[call type=http placement=prefer:n1]\n{NEVER} GET {}",
+        server.url()
+    );
     let mut cluster = Cluster::start(&jobs);
     cluster.says("status", "healthy");
 
@@ -57,11 +60,16 @@ fn a_node_without_descriptors_takes_no_firings_and_keeps_its_store() {
 
 #[test]
 fn idle_strangers_leave_the_store_the_runs_and_the_operator_their_descriptors() {
-    let setup =
-        Setup { voters: Some(1), wrapper: Some(|_| "prlimit --nofile=256:256".into()), ..Setup::default() };
+    let setup = Setup {
+        voters: Some(1),
+        wrapper: Some(|_| "prlimit --nofile=256:256".into()),
+        ..Setup::default()
+    };
     let mut cluster = setup.start(TICK);
 
-    let strangers: Vec<_> = (0..400).map(|_| TcpStream::connect(cluster.address(1)).unwrap()).collect();
+    let strangers: Vec<_> = (0..400)
+        .map(|_| TcpStream::connect(cluster.address(1)).unwrap())
+        .collect();
     cluster.let_run("tick", 2);
     assert_eq!(cluster.json("status")["healthy"], true);
     drop(strangers);
@@ -72,8 +80,11 @@ fn idle_strangers_leave_the_store_the_runs_and_the_operator_their_descriptors() 
 
 #[test]
 fn token_holders_cannot_take_the_last_connections() {
-    let setup =
-        Setup { voters: Some(1), wrapper: Some(|_| "prlimit --nofile=256:256".into()), ..Setup::default() };
+    let setup = Setup {
+        voters: Some(1),
+        wrapper: Some(|_| "prlimit --nofile=256:256".into()),
+        ..Setup::default()
+    };
     let cluster = setup.start(TICK);
     let api = cluster.api(1, &cluster.token("read"));
 
@@ -88,10 +99,16 @@ fn token_holders_cannot_take_the_last_connections() {
 
 #[test]
 fn the_oldest_output_goes_when_the_cap_is_reached() {
-    let setup = Setup { voters: Some(1), flags: "--max-output 3MiB", ..Setup::default() };
+    let setup = Setup {
+        voters: Some(1),
+        flags: "--max-output 3MiB",
+        ..Setup::default()
+    };
     let cluster = setup.start(&format!("[loud]\n{NEVER} head -c 1000000 /dev/zero"));
     (0..6).for_each(|_| drop(cluster.ok("run loud --wait")));
 
-    wait("three files are left", || cluster.path("data1/output").read_dir().unwrap().count() == 3);
+    wait("three files are left", || {
+        cluster.path("data1/output").read_dir().unwrap().count() == 3
+    });
     assert_eq!(cluster.ok("logs loud").len(), 1_000_000);
 }

@@ -8,7 +8,13 @@ use rustix::process::Signal;
 /// A command under a lock, with its standard output piped.
 fn locked(cluster: &Cluster, flags: &str, script: &str) -> Background {
     let mut command = cluster.command(&format!("lock {flags} -- sh -c"));
-    Background::of(command.arg(script).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+    Background::of(
+        command
+            .arg(script)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped()),
+    )
 }
 
 const HOLD: &str = "sleep 100 & echo $ONECRON_FENCE; echo $!; wait";
@@ -26,7 +32,11 @@ fn stdio_signals_and_the_exit_code_pass_through() {
     run("echo typed | script -qec \"onecron lock x -- sh -c 'read a; echo got \\$a'\" /dev/null")
         .expect(0, "got typed");
 
-    let mut holder = locked(&cluster, "x", "trap 'exit 3' TERM; echo up; while :; do sleep 0.1; done");
+    let mut holder = locked(
+        &cluster,
+        "x",
+        "trap 'exit 3' TERM; echo up; while :; do sleep 0.1; done",
+    );
     holder.line();
     holder.signal(Signal::TERM);
     assert_eq!(holder.exit_code(), Some(3));
@@ -54,12 +64,16 @@ fn a_holder_stopped_past_its_lease_is_replaced_learns_of_it_and_fails_the_fence(
     let mut next = locked(&cluster, "x --wait 30s", HOLD);
     let next_token = next.line();
     assert!(!is_alive(child) && next_token.parse::<u64>().unwrap() > token.parse().unwrap());
-    cluster.cli(&format!("fence x {token}")).expect(1, "does not hold x");
+    cluster
+        .cli(&format!("fence x {token}"))
+        .expect(1, "does not hold x");
     cluster.ok(&format!("fence x {next_token}"));
     holder.signal(Signal::CONT);
     assert_eq!(holder.exit_code(), Some(1));
     assert!(
-        std::io::read_to_string(holder.0.stderr.take().unwrap()).unwrap().contains("the lock x was lost")
+        std::io::read_to_string(holder.0.stderr.take().unwrap())
+            .unwrap()
+            .contains("the lock x was lost")
     );
 }
 
@@ -76,9 +90,14 @@ fn a_waiter_whose_lease_ended_gets_an_error_and_runs_nothing() {
         if granted {
             holder.signal(Signal::TERM);
         }
+
         wait("its lease ends", || {
             let locks = cluster.rows("locks");
-            if granted { locks.is_empty() } else { locks[0]["waiting"] == 0 }
+            if granted {
+                locks.is_empty()
+            } else {
+                locks[0]["waiting"] == 0
+            }
         });
         waiter.signal(Signal::CONT);
         assert_eq!((waiter.exit_code(), &*waiter.line()), (Some(69), ""));
@@ -91,9 +110,14 @@ fn of_three_callers_whose_timers_are_seconds_apart_one_runs_per_period() {
     let start = now();
     let call = |at: f64| {
         std::thread::sleep(Duration::from_secs_f64((start + at - now()).max(0.0)));
-        let code = cluster.cli("lock report --min-interval 3500ms -- true").code;
+        let code = cluster
+            .cli("lock report --min-interval 3500ms -- true")
+            .code;
         assert!(cluster.rows("locks report")[0]["holder"].is_null());
         code
     };
-    assert_eq!([0.0, 1.0, 2.0, 5.0, 6.0, 7.0].map(call), [0, 75, 75, 0, 75, 75]);
+    assert_eq!(
+        [0.0, 1.0, 2.0, 5.0, 6.0, 7.0].map(call),
+        [0, 75, 75, 0, 75, 75]
+    );
 }

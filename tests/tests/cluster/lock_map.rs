@@ -19,13 +19,16 @@ async fn take(client: &Client, name: &str) -> Guard {
         }
     };
     // Well within the lease, so it is the guard that freed it.
-    tokio::time::timeout(Duration::from_secs(5), attempts).await.expect("the lock stays held")
+    tokio::time::timeout(Duration::from_secs(5), attempts)
+        .await
+        .expect("the lock stays held")
 }
 
 #[test]
 fn late_node_cannot_rerun_a_finished_firing() {
     // The node whose turn it always is sleeps through several firings, and wakes believing them open.
-    let cluster = Setup::flags("--lease 30s").start("[tick placement=prefer:n2]\n* * * * * * {mark}");
+    let cluster =
+        Setup::flags("--lease 30s").start("[tick placement=prefer:n2]\n* * * * * * {mark}");
     cluster.marked("tick", 1);
     cluster.run_with("tick", "succeeded");
     cluster.signal(cluster.pid(2), Signal::STOP);
@@ -47,7 +50,10 @@ fn two_callers_cannot_both_see_the_old_execution_time() {
         let mut callers = tokio::task::JoinSet::new();
         for client in (0..24).map(|_| cluster.client()) {
             callers.spawn(async move {
-                let guard = client.try_lock("hourly", Some(Duration::from_secs(3600))).await.unwrap()?;
+                let guard = client
+                    .try_lock("hourly", Some(Duration::from_secs(3600)))
+                    .await
+                    .unwrap()?;
                 guard.release().await;
                 Some(())
             });
@@ -62,7 +68,13 @@ fn refused_interval_check_leaves_no_lock_behind() {
     let cluster = Cluster::start("");
     Runtime::new().unwrap().block_on(async {
         let (client, hour) = (cluster.client(), Some(Duration::from_secs(3600)));
-        client.try_lock("report", hour).await.unwrap().unwrap().release().await;
+        client
+            .try_lock("report", hour)
+            .await
+            .unwrap()
+            .unwrap()
+            .release()
+            .await;
         assert!(client.try_lock("report", hour).await.unwrap().is_none());
         let lock = cluster.rows("locks report").remove(0);
         assert!(lock["holder"].is_null() && lock["last_exec"].is_string());
@@ -115,8 +127,18 @@ fn lease_frees_the_lock_of_a_dead_holder() {
     std::mem::forget(dead.block_on(take(&client, "x")));
     drop(dead);
     let other = cluster.client();
-    assert!(living.block_on(other.try_lock("x", None)).unwrap().is_none());
-    wait("the lease ends", || living.block_on(other.try_lock("x", None)).unwrap().is_some());
+    assert!(
+        living
+            .block_on(other.try_lock("x", None))
+            .unwrap()
+            .is_none()
+    );
+    wait("the lease ends", || {
+        living
+            .block_on(other.try_lock("x", None))
+            .unwrap()
+            .is_some()
+    });
 }
 
 #[test]
@@ -126,7 +148,12 @@ fn a_holder_hears_that_an_operator_wants_its_lock() {
     let guard = runtime.block_on(take(&client, "x"));
     runtime.spawn(async move { guard.lost().await });
     cluster.cli("locks release x").expect(0, "is released");
-    assert!(runtime.block_on(client.try_lock("x", None)).unwrap().is_some());
+    assert!(
+        runtime
+            .block_on(client.try_lock("x", None))
+            .unwrap()
+            .is_some()
+    );
 }
 
 #[test]
@@ -146,5 +173,8 @@ fn fastest_node_does_not_win_every_lock() {
     // The leader is fastest: its claims cross no network.
     let cluster = Setup::default().alone().start(TICK);
     let marks = cluster.marked("tick", 6);
-    assert!(marks.windows(3).all(|three| shares(three).len() == 3), "{marks:#?}");
+    assert!(
+        marks.windows(3).all(|three| shares(three).len() == 3),
+        "{marks:#?}"
+    );
 }

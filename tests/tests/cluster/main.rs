@@ -35,7 +35,9 @@ mod secrets;
 
 /// Jobs named `j0`, `j1` and so on.
 fn many(count: usize, options: &str, line: &str) -> String {
-    (0..count).map(|n| format!("[j{n} {options}]\n{line}\n")).collect()
+    (0..count)
+        .map(|n| format!("[j{n} {options}]\n{line}\n"))
+        .collect()
 }
 
 /// A schedule with one firing, this many seconds from now.

@@ -10,10 +10,16 @@ use serde_json::Value;
 
 /// Unpacks a fixture of `make-cluster.sh`, and sets the clocks to a moment after its end.
 fn unpack(name: &str) -> Cluster {
-    let cluster =
-        Setup { flags: "--inherit-env", wrapper: Some(|_| "./in-place".into()), ..Setup::default() };
+    let cluster = Setup {
+        flags: "--inherit-env",
+        wrapper: Some(|_| "./in-place".into()),
+        ..Setup::default()
+    };
     let cluster = cluster.prepare("");
-    cluster.write_program("in-place", "#!/bin/sh\nexec env -u ONECRON_JOBS PLACE=\"$PWD\" \"$@\"\n");
+    cluster.write_program(
+        "in-place",
+        "#!/bin/sh\nexec env -u ONECRON_JOBS PLACE=\"$PWD\" \"$@\"\n",
+    );
     let archive = source(&format!("tests/fixtures/1/{name}.tar.gz"));
     Ran::of(cluster.program("tar").arg("xzf").arg(archive)).expect(0, "");
 
@@ -29,45 +35,103 @@ fn saved(cluster: &Cluster, listing: &str) -> Value {
 fn contains_all(now: &Value, before: &Value, fields: &[&str]) -> bool {
     let same = |a: &Value, b: &Value| fields.iter().all(|field| a[field] == b[field]);
     let (now, before) = (now.as_array().unwrap(), before.as_array().unwrap());
-    let settled = || before.iter().filter(|old| old["outcome"] != "running" && old["outcome"] != "skipped");
+    let settled = || {
+        before
+            .iter()
+            .filter(|old| old["outcome"] != "running" && old["outcome"] != "skipped")
+    };
     settled().count() > 0 && settled().all(|old| now.iter().any(|new| same(old, new)))
 }
 
 /// All that 0.1.0 showed just before its end is still there, and the jobs go on without repeating a firing.
 fn assert_whole(cluster: &Cluster) {
     let written_before = cluster.marks().len();
-    let jobs = ["name", "schedule", "command", "paused", "paused_by", "paused_until"];
-    assert!(contains_all(&cluster.json("jobs"), &saved(cluster, "jobs"), &jobs));
-    let runs = ["job", "scheduled", "node", "token", "attempt", "outcome", "exit_code", "started", "ended"];
-    assert!(contains_all(&cluster.json("runs --limit 100000"), &saved(cluster, "runs"), &runs));
+    let jobs = [
+        "name",
+        "schedule",
+        "command",
+        "paused",
+        "paused_by",
+        "paused_until",
+    ];
+    assert!(contains_all(
+        &cluster.json("jobs"),
+        &saved(cluster, "jobs"),
+        &jobs
+    ));
+    let runs = [
+        "job",
+        "scheduled",
+        "node",
+        "token",
+        "attempt",
+        "outcome",
+        "exit_code",
+        "started",
+        "ended",
+    ];
+    assert!(contains_all(
+        &cluster.json("runs --limit 100000"),
+        &saved(cluster, "runs"),
+        &runs
+    ));
     let changes = &cluster.json("audit")["changes"];
-    assert!(contains_all(changes, &saved(cluster, "audit")["changes"], &["at", "by", "job", "what"]));
-    cluster.cli("lock lock-b --min-interval 9y -- true").expect(75, "minimum interval");
+    assert!(contains_all(
+        changes,
+        &saved(cluster, "audit")["changes"],
+        &["at", "by", "job", "what"]
+    ));
+    cluster
+        .cli("lock lock-b --min-interval 9y -- true")
+        .expect(75, "minimum interval");
 
-    wait("the jobs go on", || cluster.marks().len() > written_before + 30);
-    let ticks: Vec<_> = cluster.marks().into_iter().filter(|mark| mark.job != "retried").collect();
+    wait("the jobs go on", || {
+        cluster.marks().len() > written_before + 30
+    });
+    let ticks: Vec<_> = cluster
+        .marks()
+        .into_iter()
+        .filter(|mark| mark.job != "retried")
+        .collect();
     assert_each_once(&ticks);
     cluster.ok("audit");
 
     wait("the replicas are equal", || {
         let nodes = cluster.rows("nodes");
         nodes.len() == 3
-            && nodes.iter().all(|node| node["replica"].is_string() && node["replica"] == nodes[0]["replica"])
+            && nodes
+                .iter()
+                .all(|node| node["replica"].is_string() && node["replica"] == nodes[0]["replica"])
     });
 }
 
 fn assert_upgraded(cluster: &Cluster) {
     assert_whole(cluster);
     assert_eq!(cluster.run_with("retried", "succeeded")["attempt"], 2);
-    assert!(contains_all(&cluster.json("token list"), &saved(cluster, "token"), &["id", "name", "scopes"]));
-    assert!(cluster.rows("token list").iter().all(|token| token["valid"] == true));
+    assert!(contains_all(
+        &cluster.json("token list"),
+        &saved(cluster, "token"),
+        &["id", "name", "scopes"]
+    ));
+    assert!(
+        cluster
+            .rows("token list")
+            .iter()
+            .all(|token| token["valid"] == true)
+    );
     for name in ["a", "b", "c"] {
-        cluster.api(1, cluster.read(&format!("token-{name}")).trim()).get("/v1/jobs").data();
+        cluster
+            .api(1, cluster.read(&format!("token-{name}")).trim())
+            .get("/v1/jobs")
+            .data();
     }
 
     // 0.1.0 refuses a directory with this before it opens the store.
     assert_eq!(
-        (cluster.read("data1/format"), cluster.json("status")["format"].clone()),
+        (
+            cluster.read("data1/format"),
+            cluster.json("status")["format"].clone()
+        ),
         ("2".into(), 2.into())
     );
     assert!((1..=3).all(|node| !cluster.path(&format!("data{node}/damaged")).exists()));
@@ -133,10 +197,18 @@ fn the_old_log_leads_to_the_state_that_it_led_to_then() {
     for name in ["killed", "stopped"] {
         let cluster = unpack(name);
         for node in 1..=3 {
-            let then = backup::decode(&fs::read(cluster.path(&format!("state{node}"))).unwrap()).unwrap();
-            let now = block_on(backup::read_directory(&cluster.path(&format!("data{node}")))).unwrap();
+            let then =
+                backup::decode(&fs::read(cluster.path(&format!("state{node}"))).unwrap()).unwrap();
+            let now = block_on(backup::read_directory(
+                &cluster.path(&format!("data{node}")),
+            ))
+            .unwrap();
             assert!(upgraded(now) == upgraded(then), "{name}, n{node}");
-            assert_eq!(cluster.read(&format!("data{node}/format")), "1", "reading it has upgraded it");
+            assert_eq!(
+                cluster.read(&format!("data{node}/format")),
+                "1",
+                "reading it has upgraded it"
+            );
         }
     }
 }

@@ -3,7 +3,11 @@
 use onecron_tests::*;
 
 fn single(jobs: &str) -> Cluster {
-    Setup { voters: Some(1), ..Setup::default() }.start(jobs)
+    Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start(jobs)
 }
 
 #[test]
@@ -11,21 +15,44 @@ fn changes_and_http_routes_need_the_exact_name_and_suggest_it() {
     let cluster = single("[purge-old-invoices]\n@yearly {mark}");
     let suggestion = "did you mean `purge-old-invoices`?";
 
-    for change in ["run", "kill", "pause", "resume", "locks release", "locks reset"] {
-        cluster.cli(&format!("{change} invoices")).expect(1, suggestion);
+    for change in [
+        "run",
+        "kill",
+        "pause",
+        "resume",
+        "locks release",
+        "locks reset",
+    ] {
+        cluster
+            .cli(&format!("{change} invoices"))
+            .expect(1, suggestion);
     }
-    cluster.cli("backfill invoices --from 2020-01-01 --force").expect(1, suggestion);
-    cluster.cli("backfill invoices --from 2020-01-01 --dry-run").expect(1, suggestion);
+
+    cluster
+        .cli("backfill invoices --from 2020-01-01 --force")
+        .expect(1, suggestion);
+    cluster
+        .cli("backfill invoices --from 2020-01-01 --dry-run")
+        .expect(1, suggestion);
     cluster.cli("run PURGE-OLD-INVOICES").expect(1, suggestion);
 
     let api = cluster.api(1, &cluster.token("admin"));
-    let changes =
-        ["jobs/*/run", "jobs/*/kill", "jobs/*/pause", "jobs/*/resume", "locks/*/release", "locks/*/reset"];
+    let changes = [
+        "jobs/*/run",
+        "jobs/*/kill",
+        "jobs/*/pause",
+        "jobs/*/resume",
+        "locks/*/release",
+        "locks/*/reset",
+    ];
     for path in changes {
-        api.send(&format!("POST /v1/{}", path.replace('*', "invoices")), "").refused(404, suggestion);
+        api.send(&format!("POST /v1/{}", path.replace('*', "invoices")), "")
+            .refused(404, suggestion);
     }
+
     for path in ["jobs/*/why", "jobs/*/output", "locks/*", "runs?job=*"] {
-        api.get(&format!("/v1/{}", path.replace('*', "invoices"))).refused(404, suggestion);
+        api.get(&format!("/v1/{}", path.replace('*', "invoices")))
+            .refused(404, suggestion);
     }
 
     assert!(cluster.rows("runs").is_empty() && cluster.rows("jobs")[0]["paused"] == false);
@@ -35,7 +62,9 @@ fn changes_and_http_routes_need_the_exact_name_and_suggest_it() {
 fn reads_take_a_part_and_print_the_name() {
     let cluster = single("[purge-old-invoices]\n@yearly true");
     for (read, code) in [("runs", 0), ("why", 0), ("locks", 0), ("logs", 1)] {
-        cluster.cli(&format!("{read} invoices")).expect(code, "matches the job purge-old-invoices");
+        cluster
+            .cli(&format!("{read} invoices"))
+            .expect(code, "matches the job purge-old-invoices");
     }
 }
 
@@ -46,15 +75,22 @@ fn no_hint_replaces_another_file_or_removes_live_jobs() {
     let refused = cluster.cli("apply new.cron").expect(1, "--as new.cron");
     assert!(!refused.stderr.contains("--as jobs.cron"), "{refused:?}");
 
-    let refused = cluster.cli("jobs --secret-file new.cron").expect(1, "a secret is one line");
+    let refused = cluster
+        .cli("jobs --secret-file new.cron")
+        .expect(1, "a secret is one line");
     assert!(!refused.stderr.contains("> new.cron"), "{refused:?}");
 
     let start = |names: &[&str]| {
         let job = |name: &&str| onecron_client::Job::new(name, "@yearly", |_| async { Ok(()) });
-        let program =
-            names.iter().map(job).fold(cluster.client().program("p"), |program, job| program.job(job));
+        let program = names
+            .iter()
+            .map(job)
+            .fold(cluster.client().program("p"), |program, job| {
+                program.job(job)
+            });
         block_on(program.start()).unwrap()
     };
+
     let _old = start(&["live"]);
     block_on(start(&["live", "orphan"]).stop(std::time::Duration::ZERO));
     let status = cluster.says("status", "app:p/orphan has no eligible node");
@@ -67,13 +103,22 @@ fn a_dashboard_action_is_recorded_under_its_user() {
 
     let cluster = single("[bill]\n@yearly true");
     let mut ui = cluster.command("ui --no-open");
-    let mut ui = Background::of(ui.env("SUDO_USER", "operator").stdout(std::process::Stdio::piped()));
+    let mut ui = Background::of(
+        ui.env("SUDO_USER", "operator")
+            .stdout(std::process::Stdio::piped()),
+    );
     let address = ui.line();
-    let (host, key) = address.trim_start_matches("http://").split_once('/').unwrap();
+    let (host, key) = address
+        .trim_start_matches("http://")
+        .split_once('/')
+        .unwrap();
 
     let mut browser = std::net::TcpStream::connect(host).unwrap();
-    write!(browser, "POST /{key}v1/jobs/bill/run HTTP/1.0\r\nhost: {host}\r\ncontent-length: 0\r\n\r\n")
-        .unwrap();
+    write!(
+        browser,
+        "POST /{key}v1/jobs/bill/run HTTP/1.0\r\nhost: {host}\r\ncontent-length: 0\r\n\r\n"
+    )
+    .unwrap();
     browser.read_to_end(&mut Vec::new()).unwrap();
 
     let changes = cluster.json("audit")["changes"].clone();

@@ -13,11 +13,22 @@ fn hours_of_outage(cluster: &mut Cluster, hours: i64) -> i64 {
 fn latest_runs_once_all_runs_in_order_and_skip_runs_nothing() {
     let job = |options: &str| format!("[{options}]\n@hourly {{mark}}\n");
     let mut cluster = Cluster::start(
-        &["latest", "all missed=all", "skip missed=skip", "strict deadline=5m"].map(job).concat(),
+        &[
+            "latest",
+            "all missed=all",
+            "skip missed=skip",
+            "strict deadline=5m",
+        ]
+        .map(job)
+        .concat(),
     );
     let last = hours_of_outage(&mut cluster, 12);
     let since = |job| {
-        cluster.marks_of(job).into_iter().filter(|mark| mark.scheduled > last - 11 * 3600).collect::<Vec<_>>()
+        cluster
+            .marks_of(job)
+            .into_iter()
+            .filter(|mark| mark.scheduled > last - 11 * 3600)
+            .collect::<Vec<_>>()
     };
     wait("all has caught up", || since("all").len() == 11);
 
@@ -27,39 +38,72 @@ fn latest_runs_once_all_runs_in_order_and_skip_runs_nothing() {
         Vec::from_iter((0..11).rev().map(|n| last - n * 3600))
     );
     assert!(all[10].at - all[0].at > 0.9, "at most ten a second");
-    assert_eq!(since("latest").iter().map(|mark| mark.scheduled).collect::<Vec<_>>(), [last]);
+    assert_eq!(
+        since("latest")
+            .iter()
+            .map(|mark| mark.scheduled)
+            .collect::<Vec<_>>(),
+        [last]
+    );
     assert!(since("skip").is_empty() && since("strict").is_empty());
 
-    cluster.cli("why all").expect(0, "missed=all runs every late firing").expect(0, "had no majority from");
+    cluster
+        .cli("why all")
+        .expect(0, "missed=all runs every late firing")
+        .expect(0, "had no majority from");
     cluster
         .cli("why latest")
         .expect(0, "missed=latest runs the latest late firing")
         .expect(0, "Before it, all firings from");
-    cluster.cli("why skip").expect(0, "missed=skip does not catch up");
-    cluster.cli("why strict").expect(0, "later than the job's deadline");
-    cluster.cli("audit --since 2d").expect(0, "every firing has a verdict").expect(0, "No majority:");
+    cluster
+        .cli("why skip")
+        .expect(0, "missed=skip does not catch up");
+    cluster
+        .cli("why strict")
+        .expect(0, "later than the job's deadline");
+    cluster
+        .cli("audit --since 2d")
+        .expect(0, "every firing has a verdict")
+        .expect(0, "No majority:");
 }
 
 #[test]
 fn a_years_outage_of_an_every_second_job_is_handled_at_once() {
     const YEAR: i64 = 365 * 86_400;
-    let mut cluster = Cluster::start("[tick]\n* * * * * * {mark}\n[all missed=all]\n* * * * * * {mark}");
+    let mut cluster =
+        Cluster::start("[tick]\n* * * * * * {mark}\n[all missed=all]\n* * * * * * {mark}");
     cluster.marked("tick", 1);
     cluster.outage(YEAR);
     let back = now() as i64 + YEAR;
     wait("it is on time again", || {
-        cluster.marks_of("tick").last().is_some_and(|mark| mark.scheduled >= back)
+        cluster
+            .marks_of("tick")
+            .last()
+            .is_some_and(|mark| mark.scheduled >= back)
     });
 
-    let missed: Vec<_> =
-        cluster.rows("runs tick --limit 1000").into_iter().filter(|run| run["outcome"] == "missed").collect();
+    let missed: Vec<_> = cluster
+        .rows("runs tick --limit 1000")
+        .into_iter()
+        .filter(|run| run["outcome"] == "missed")
+        .collect();
     assert!(missed.len() <= 3, "{missed:#?}");
-    let resumed: Vec<_> = cluster.marks_of("tick").into_iter().filter(|mark| mark.late() < -1e6).collect();
-    assert!((55..75).contains(&(back - resumed[0].scheduled)), "the last minute is just late, and runs");
+    let resumed: Vec<_> = cluster
+        .marks_of("tick")
+        .into_iter()
+        .filter(|mark| mark.late() < -1e6)
+        .collect();
+    assert!(
+        (55..75).contains(&(back - resumed[0].scheduled)),
+        "the last minute is just late, and runs"
+    );
     assert!(assert_each_once(&resumed).is_empty());
 
     let limit = cluster.run_with("all", "missed");
-    assert!((10_070..10_100).contains(&(back - seconds(limit["through"].as_str().unwrap()))), "{limit}");
+    assert!(
+        (10_070..10_100).contains(&(back - seconds(limit["through"].as_str().unwrap()))),
+        "{limit}"
+    );
     cluster.ok("audit --since 2y");
 }
 
@@ -71,10 +115,19 @@ fn an_edit_during_an_outage_swallows_no_firing_and_invents_none() {
     let last = hours_of_outage(&mut cluster, 3);
     cluster.says("jobs", "5 * * * *");
     wait("the old schedule's firings have run", || {
-        cluster.marks().last().is_some_and(|mark| mark.scheduled == last)
+        cluster
+            .marks()
+            .last()
+            .is_some_and(|mark| mark.scheduled == last)
     });
+
     cluster.ok("audit");
-    assert!(cluster.marks().iter().all(|mark| mark.scheduled % 3600 == 0));
+    assert!(
+        cluster
+            .marks()
+            .iter()
+            .all(|mark| mark.scheduled % 3600 == 0)
+    );
 }
 
 #[test]
@@ -85,10 +138,19 @@ fn without_a_majority_only_a_run_that_another_could_overlap_is_killed() {
         ("pinned", "tags=db"),
         ("everywhere", "on=every-node"),
     ];
-    let line = |(name, options)| format!("[{name} {options}]\n*/2 * * * * * {{mark}} $$; exec sleep 600\n");
+    let line = |(name, options)| {
+        format!("[{name} {options}]\n*/2 * * * * * {{mark}} $$; exec sleep 600\n")
+    };
+
     let mut cluster = Setup::each(&["--tag db"]).start(&jobs.map(line).concat());
     let [rivalled, spared @ ..] = jobs.map(|(name, _)| {
-        until("it runs on n1", || cluster.marks_of(name).into_iter().find(|mark| mark.node == "n1")).note
+        until("it runs on n1", || {
+            cluster
+                .marks_of(name)
+                .into_iter()
+                .find(|mark| mark.node == "n1")
+        })
+        .note
     });
 
     cluster.kill(2);

@@ -14,11 +14,21 @@ fn any_node_serves_a_runs_output_and_follows_it() {
     ));
     cluster.ok("run talk");
     for node in 1..=3 {
-        cluster.says(&format!("logs talk --addr {}", cluster.address(node)), "one\ntwo\n");
+        cluster.says(
+            &format!("logs talk --addr {}", cluster.address(node)),
+            "one\ntwo\n",
+        );
     }
-    let mut follower =
-        cluster.command("logs talk --follow").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines().map(Result::unwrap);
+
+    let mut follower = cluster
+        .command("logs talk --follow")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(follower.stdout.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
     assert_eq!(lines.by_ref().take(2).collect::<Vec<_>>(), ["one", "two"]);
     cluster.write("go", "");
     assert_eq!(lines.collect::<Vec<_>>(), ["three"]);
@@ -27,12 +37,22 @@ fn any_node_serves_a_runs_output_and_follows_it() {
 
 #[test]
 fn the_end_of_a_failed_runs_output_outlives_its_node() {
-    let mut cluster =
-        Cluster::start(&format!("[bad]\n{NEVER} seq 100000; printf 'no \\033[2Jspace\\n'; exit 1"));
+    let mut cluster = Cluster::start(&format!(
+        "[bad]\n{NEVER} seq 100000; printf 'no \\033[2Jspace\\n'; exit 1"
+    ));
     cluster.ok("run bad");
-    cluster.kill(Cluster::number(cluster.run_with("bad", "failed")["node"].as_str().unwrap()));
+    cluster.kill(Cluster::number(
+        cluster.run_with("bad", "failed")["node"].as_str().unwrap(),
+    ));
     cluster.leader();
-    assert_eq!(cluster.cli("logs bad").expect(0, "100000\nno \x1b[2Jspace\n").stdout.len(), 4096);
+    assert_eq!(
+        cluster
+            .cli("logs bad")
+            .expect(0, "100000\nno \x1b[2Jspace\n")
+            .stdout
+            .len(),
+        4096
+    );
     cluster.cli("why bad").expect(0, "| no \\u{1b}[2Jspace");
 }
 
@@ -48,8 +68,9 @@ fn a_job_ends_with_its_shell_and_its_background_child_lives_on() {
 
 #[test]
 fn two_gigabytes_of_output_leave_memory_and_disk_level() {
-    let job =
-        format!("[loud placement=prefer:n1]\n{NEVER} echo first; head -c 2000000000 /dev/zero; echo last");
+    let job = format!(
+        "[loud placement=prefer:n1]\n{NEVER} echo first; head -c 2000000000 /dev/zero; echo last"
+    );
     let cluster = Setup::default().alone().start(&job);
     let memory = || memory(cluster.pid(1), "VmHWM") + memory(cluster.warden(1), "VmHWM");
     let before = memory();
@@ -64,22 +85,40 @@ fn two_gigabytes_of_output_leave_memory_and_disk_level() {
         .collect();
     assert_eq!(files, [(2 << 20) + 16]);
     let logs = cluster.ok("logs loud").replace('\0', "");
-    assert_eq!(logs, format!("first\n\n[… {} bytes not kept …]\nlast\n", 2_000_000_011 - (2 << 20)));
+    assert_eq!(
+        logs,
+        format!(
+            "first\n\n[… {} bytes not kept …]\nlast\n",
+            2_000_000_011 - (2 << 20)
+        )
+    );
 }
 
 #[test]
 fn logs_are_structured_and_can_carry_the_output() {
-    let mut cluster = Cluster::start(&format!("[talk placement=prefer:n1]\n{NEVER} printf 'a\\nb \"c\"'"));
+    let mut cluster = Cluster::start(&format!(
+        "[talk placement=prefer:n1]\n{NEVER} printf 'a\\nb \"c\"'"
+    ));
     cluster.stop([1]);
     cluster.write("log1", "");
     cluster.set_flags(1, "--log-output --log-format json");
     cluster.up([1]);
     cluster.ok("run talk --wait");
     cluster.stop([1]);
-    let events: Vec<serde_json::Value> =
-        cluster.read("log1").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let events: Vec<serde_json::Value> = cluster
+        .read("log1")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     let of_the_run = events.iter().filter(|event| event["job"] == "talk");
-    let told: Vec<_> =
-        of_the_run.map(|event| event.get("line").unwrap_or(&event["message"]).as_str().unwrap()).collect();
+    let told: Vec<_> = of_the_run
+        .map(|event| {
+            event
+                .get("line")
+                .unwrap_or(&event["message"])
+                .as_str()
+                .unwrap()
+        })
+        .collect();
     assert_eq!(told, ["run started", "a", "b \"c\"", "run ended"]);
 }

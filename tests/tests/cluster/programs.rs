@@ -32,26 +32,38 @@ impl Runs {
     /// Waits for this many more, checks that none ran twice, and returns each replica's share of them.
     fn more(&self, count: usize) -> [usize; 3] {
         let from = self.0.lock().unwrap().len();
-        wait("there are more runs", || self.0.lock().unwrap().len() >= from + count);
+        wait("there are more runs", || {
+            self.0.lock().unwrap().len() >= from + count
+        });
         let all = self.0.lock().unwrap();
         assert_eq!(
             BTreeSet::from_iter(all.iter().map(|(_, run)| (&run.job, run.scheduled))).len(),
             all.len()
         );
-        [0, 1, 2].map(|replica| all[from..from + count].iter().filter(|(on, _)| *on == replica).count())
+        [0, 1, 2].map(|replica| {
+            all[from..from + count]
+                .iter()
+                .filter(|(on, _)| *on == replica)
+                .count()
+        })
     }
 }
 
 #[test]
 fn replicas_share_the_firings_evenly_and_go_on_without_a_node_or_a_replica() {
     let mut cluster = Setup::default().alone().start("");
-    let (runs, token) = (Runs::default(), cluster.token("lock").parse::<AccessToken>().unwrap());
+    let (runs, token) = (
+        Runs::default(),
+        cluster.token("lock").parse::<AccessToken>().unwrap(),
+    );
     let start = |replica| {
         let client = Client::new((1..=3).map(|node| cluster.address(node)), token.clone()).unwrap();
-        let program = (0..30)
-            .fold(client.program("shop"), |program, n| program.job(runs.job(&format!("j{n}"), replica)));
+        let program = (0..30).fold(client.program("shop"), |program, n| {
+            program.job(runs.job(&format!("j{n}"), replica))
+        });
         block_on(program.start()).unwrap()
     };
+
     let [one, two, _three] = [0, 1, 2].map(start);
     runs.more(30);
     assert!(runs.more(90).iter().all(|share| (25..=35).contains(share)));
@@ -79,6 +91,7 @@ fn a_panic_an_error_a_timeout_and_a_kill_are_on_record() {
         };
         Job::new(name, if name == "next" { "@after" } else { "@yearly" }, run).options(options)
     };
+
     let jobs = [
         ("panics", ""),
         ("flaky", "retries=1 backoff=10ms"),
@@ -88,11 +101,21 @@ fn a_panic_an_error_a_timeout_and_a_kill_are_on_record() {
     ];
     let program = jobs
         .into_iter()
-        .fold(cluster.client().program("p"), |program, (name, options)| program.job(job(name, options)));
+        .fold(cluster.client().program("p"), |program, (name, options)| {
+            program.job(job(name, options))
+        });
     let running = block_on(program.start()).unwrap();
-    jobs[..4].iter().for_each(|(name, _)| drop(cluster.ok(&format!("run app:p/{name}"))));
-    assert_eq!(cluster.run_with("panics", "failed")["reason"], "it panicked: out of cheese");
-    assert_eq!(cluster.run_with("flaky", "failed")["reason"], "the bank is closed");
+    jobs[..4]
+        .iter()
+        .for_each(|(name, _)| drop(cluster.ok(&format!("run app:p/{name}"))));
+    assert_eq!(
+        cluster.run_with("panics", "failed")["reason"],
+        "it panicked: out of cheese"
+    );
+    assert_eq!(
+        cluster.run_with("flaky", "failed")["reason"],
+        "the bank is closed"
+    );
     assert_eq!(cluster.run_with("flaky", "succeeded")["attempt"], 2);
     cluster.run_with("next", "succeeded");
     cluster.run_with("slow", "timed-out");
@@ -104,8 +127,19 @@ fn a_panic_an_error_a_timeout_and_a_kill_are_on_record() {
     cluster.says("status", "no process of app:p");
     cluster.ok("jobs forget p");
     cluster.says("status", "healthy");
-    let refusal = block_on(cluster.client().program("p").job(job("x", "timout=1s")).start()).err().unwrap();
-    assert!(refusal.problems()[0].hint.contains("timeout"), "{refusal:?}");
+    let refusal = block_on(
+        cluster
+            .client()
+            .program("p")
+            .job(job("x", "timout=1s"))
+            .start(),
+    )
+    .err()
+    .unwrap();
+    assert!(
+        refusal.problems()[0].hint.contains("timeout"),
+        "{refusal:?}"
+    );
 }
 
 #[test]
@@ -122,6 +156,7 @@ fn a_replica_bounds_its_runs_and_the_rest_wait() {
         done.fetch_add(1, SeqCst);
         Ok(())
     };
+
     let program = cluster
         .client()
         .program("p")
@@ -136,15 +171,27 @@ fn a_replica_bounds_its_runs_and_the_rest_wait() {
 fn three_services_are_a_cluster_with_no_daemon() {
     let (place, runs) = (Setup::default().prepare(""), Runs::default());
     let addresses = [1, 2, 3].map(|node| place.address(node));
-    let peers = [("a", &*addresses[0]), ("b", &*addresses[1]), ("c", &*addresses[2])];
+    let peers = [
+        ("a", &*addresses[0]),
+        ("b", &*addresses[1]),
+        ("c", &*addresses[2]),
+    ];
     let start = async |replica: usize| {
         let name = peers[replica].0;
-        let node = Embedded::start(Config::voter(name, &peers, place.path(name), place.secret()).unwrap())
+        let node =
+            Embedded::start(Config::voter(name, &peers, place.path(name), place.secret()).unwrap())
+                .await
+                .unwrap();
+        let running = node
+            .client()
+            .program("p")
+            .job(runs.job("tick", replica))
+            .start()
             .await
             .unwrap();
-        let running = node.client().program("p").job(runs.job("tick", replica)).start().await.unwrap();
         (node, running)
     };
+
     let ((node, running), _b, _c) = block_on(async { tokio::join!(start(0), start(1), start(2)) });
     wait("each has a turn", || !runs.more(3).contains(&0));
     block_on(running.stop(GRACE));

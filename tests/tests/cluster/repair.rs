@@ -8,19 +8,33 @@ use crate::TICK;
 
 #[test]
 fn one_node_grows_to_five_and_shrinks_back_with_no_firing_missed() {
-    let mut cluster = Setup { voters: Some(1), ..Setup::default() }.start(TICK);
+    let mut cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start(TICK);
     for joining in [[2, 3], [4, 5]] {
         cluster.up(joining);
         cluster.let_run("tick", 1);
     }
-    assert!(cluster.rows("nodes").iter().all(|node| node["role"] != "worker"));
+
+    assert!(
+        cluster
+            .rows("nodes")
+            .iter()
+            .all(|node| node["role"] != "worker")
+    );
+
     // The leader is among the first to go.
     for node in [1, 5, 2, 4] {
         cluster.ok(&format!("nodes drain n{node}"));
-        wait("it is removed", || cluster.cli(&format!("nodes remove n{node}")).code == 0);
+        wait("it is removed", || {
+            cluster.cli(&format!("nodes remove n{node}")).code == 0
+        });
         cluster.kill(node);
         cluster.let_run("tick", 1);
     }
+
     assert_eq!(cluster.rows("nodes").len(), 1);
     cluster.cli("nodes remove n3").expect(1, "no majority");
     assert!(assert_each_once(&cluster.marks()).is_empty());
@@ -36,7 +50,10 @@ fn a_node_whose_store_is_damaged_or_has_gone_back_rejoins_as_a_new_member() {
         "rm -r data3; cp -a old data3",
     ];
     for (node, fault) in (1..).zip(faults) {
-        let run = |cluster: &Cluster, script: &str| drop(Ran::of(&mut cluster.shell(script)).expect(0, ""));
+        let run = |cluster: &Cluster, script: &str| {
+            drop(Ran::of(&mut cluster.shell(script)).expect(0, ""))
+        };
+
         cluster.stop([node]);
         run(&cluster, &format!("rm -rf old; cp -a data{node} old"));
         cluster.up([node]);
@@ -53,7 +70,11 @@ fn a_node_whose_store_is_damaged_or_has_gone_back_rejoins_as_a_new_member() {
 
 #[test]
 fn a_lone_node_with_a_damaged_store_refuses_to_start_afresh() {
-    let mut cluster = Setup { voters: Some(1), ..Setup::default() }.start(TICK);
+    let mut cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start(TICK);
     cluster.marked("tick", 2);
     cluster.stop_all();
     for file in ["db", "journal"].map(|name| cluster.path("data1/store").join(name)) {
@@ -66,6 +87,7 @@ fn a_lone_node_with_a_damaged_store_refuses_to_start_afresh() {
         ));
         fs::write(&file, whole).unwrap();
     }
+
     for damaged in ["db", "journal"] {
         Ran::of(cluster.serve(1).args(["--data", damaged]))
             .expect(1, "the store is damaged")
@@ -75,8 +97,13 @@ fn a_lone_node_with_a_damaged_store_refuses_to_start_afresh() {
 
 #[test]
 fn rolling_restarts_rotate_the_secret_miss_no_firing_and_kill_no_run() {
-    let mut cluster = Cluster::start(&format!("{TICK}[slow overlap=allow]\n* * * * * * sleep 1.5"));
-    let (old, new) = (cluster.read("secret"), Ran::of(onecron().arg("secret")).stdout);
+    let mut cluster = Cluster::start(&format!(
+        "{TICK}[slow overlap=allow]\n* * * * * * sleep 1.5"
+    ));
+    let (old, new) = (
+        cluster.read("secret"),
+        Ran::of(onecron().arg("secret")).stdout,
+    );
     for secret in [format!("{old}\n{new}"), new] {
         cluster.write("secret", &secret);
         for node in 1..=3 {
@@ -85,17 +112,30 @@ fn rolling_restarts_rotate_the_secret_miss_no_firing_and_kill_no_run() {
             cluster.let_run("tick", 1);
         }
     }
+
     assert!(assert_each_once(&cluster.marks()).is_empty());
     let runs = cluster.rows("runs slow --limit 1000");
-    assert!(runs.iter().all(|run| run["outcome"] == "succeeded" || run["outcome"] == "running"), "{runs:?}");
+    assert!(
+        runs.iter()
+            .all(|run| run["outcome"] == "succeeded" || run["outcome"] == "running"),
+        "{runs:?}"
+    );
     cluster.write("old", &old);
-    cluster.cli("status --secret-file old").expect(1, "the secret is not the one");
+    cluster
+        .cli("status --secret-file old")
+        .expect(1, "the secret is not the one");
 }
 
 #[test]
 fn a_newer_peer_settles_on_the_newest_protocol_that_both_have() {
-    let cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
-    let Api { dialer, address, .. } = cluster.api(1, "");
+    let cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start("");
+    let Api {
+        dialer, address, ..
+    } = cluster.api(1, "");
     let stream = block_on(dialer.dial(&address, &[b"onecron/200", b"onecron/2"])).unwrap();
     assert_eq!(stream.get_ref().1.alpn_protocol().unwrap(), b"onecron/2");
     let error = block_on(dialer.dial(&address, &[b"onecron/200"])).unwrap_err();

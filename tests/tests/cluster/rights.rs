@@ -16,12 +16,13 @@ use onecron_protocol::{
     codec,
     lease::LeaseRequest,
     operation::{
-        AnswerOffers, ApplyFile, BackfillJob, Call, CheckFence, CreateToken, DrainNode, ExplainFiring,
-        ExportJobs, FindRun, ForgetProgram, GetAudit, GetAuthority, GetBackup, GetFiring, GetLock,
-        GetMetrics, GetNews, GetOffers, GetOutput, GetStatus, KillJob, LatestRuns, ListJobs, ListLocks,
-        ListRuns, ListScopes, ListTokens, PauseAll, PauseJob, PlanProgram, PreviewBackfill, ProgramJob,
-        ReadOutput, RegisterProgram, ReleaseLock, RemoveNode, Renew, ResetLock, ResumeAll, ResumeJob,
-        ResumeNode, RevokeToken, RunJob, SearchJob, Submit,
+        AnswerOffers, ApplyFile, BackfillJob, Call, CheckFence, CreateToken, DrainNode,
+        ExplainFiring, ExportJobs, FindRun, ForgetProgram, GetAudit, GetAuthority, GetBackup,
+        GetFiring, GetLock, GetMetrics, GetNews, GetOffers, GetOutput, GetStatus, KillJob,
+        LatestRuns, ListJobs, ListLocks, ListRuns, ListScopes, ListTokens, PauseAll, PauseJob,
+        PlanProgram, PreviewBackfill, ProgramJob, ReadOutput, RegisterProgram, ReleaseLock,
+        RemoveNode, Renew, ResetLock, ResumeAll, ResumeJob, ResumeNode, RevokeToken, RunJob,
+        SearchJob, Submit,
     },
 };
 use onecron_tests::*;
@@ -86,7 +87,15 @@ const ROUTES: &[(&str, Allowed)] = &[
 fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
     let x = || "9999".to_owned();
     let submit = |request| Call::of(&Submit { request });
-    let batch = |lease, commands| submit(LeaseRequest::Batch(Batch { lease, number: 1, heard: 0, commands }));
+    let batch = |lease, commands| {
+        submit(LeaseRequest::Batch(Batch {
+            lease,
+            number: 1,
+            heard: 0,
+            commands,
+        }))
+    };
+
     let register = |options: &str| {
         let job = ProgramJob {
             name: "j".into(),
@@ -94,17 +103,31 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
             options: options.into(),
             timezone: "".into(),
         };
-        Call::of(&RegisterProgram { program: format!("p{}", fastrand::u32(..)), jobs: vec![job] })
+        Call::of(&RegisterProgram {
+            program: format!("p{}", fastrand::u32(..)),
+            jobs: vec![job],
+        })
     };
-    let open = |applicant| submit(LeaseRequest::Open(Open::new(applicant, Duration::from_secs(1))));
+
+    let open = |applicant| {
+        submit(LeaseRequest::Open(Open::new(
+            applicant,
+            Duration::from_secs(1),
+        )))
+    };
+
     let node = Applicant::Node {
         name: "n9".parse().unwrap(),
         epoch: Epoch::default(),
         profile: Profile::default(),
-        settings: Settings { timezone: "UTC".into(), dry_run: false },
+        settings: Settings {
+            timezone: "UTC".into(),
+            dry_run: false,
+        },
         format: onecron_core::FORMAT,
         authorities: Vec::new(),
     };
+
     let upload = ApplyFile {
         path: None,
         name: x(),
@@ -118,21 +141,96 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
 
     vec![
         (Call::of(&GetStatus {}), READ),
-        (Call::of(&ListJobs { limit: None, after: None, matching: x(), recent: None }), READ),
-        (Call::of(&ListRuns { limit: None, after: None, job: None, going: false }), READ),
-        (Call::of(&LatestRuns { job: None, limit: 1 }), READ),
-        (Call::of(&GetFiring { job: x(), scheduled: Time::default() }), READ),
-        (Call::of(&FindRun { job: x(), token: None }), READ),
-        (Call::of(&ExplainFiring { job: x(), time: None }), READ),
+        (
+            Call::of(&ListJobs {
+                limit: None,
+                after: None,
+                matching: x(),
+                recent: None,
+            }),
+            READ,
+        ),
+        (
+            Call::of(&ListRuns {
+                limit: None,
+                after: None,
+                job: None,
+                going: false,
+            }),
+            READ,
+        ),
+        (
+            Call::of(&LatestRuns {
+                job: None,
+                limit: 1,
+            }),
+            READ,
+        ),
+        (
+            Call::of(&GetFiring {
+                job: x(),
+                scheduled: Time::default(),
+            }),
+            READ,
+        ),
+        (
+            Call::of(&FindRun {
+                job: x(),
+                token: None,
+            }),
+            READ,
+        ),
+        (
+            Call::of(&ExplainFiring {
+                job: x(),
+                time: None,
+            }),
+            READ,
+        ),
         (Call::of(&GetAudit { since: None }), READ),
         (Call::of(&GetMetrics {}), READ),
-        (Call::of(&GetOutput { job: x(), run: None, offset: 0 }), READ),
-        (Call::of(&PreviewBackfill { job: x(), from: x(), to: x(), force: false }), READ),
-        (Call::of(&ReadOutput { node: "n1".parse().unwrap(), token: Token(1), offset: 0 }), READ),
-        (Call::of(&ListLocks { limit: None, after: None, held: false }), ANY),
+        (
+            Call::of(&GetOutput {
+                job: x(),
+                run: None,
+                offset: 0,
+            }),
+            READ,
+        ),
+        (
+            Call::of(&PreviewBackfill {
+                job: x(),
+                from: x(),
+                to: x(),
+                force: false,
+            }),
+            READ,
+        ),
+        (
+            Call::of(&ReadOutput {
+                node: "n1".parse().unwrap(),
+                token: Token(1),
+                offset: 0,
+            }),
+            READ,
+        ),
+        (
+            Call::of(&ListLocks {
+                limit: None,
+                after: None,
+                held: false,
+            }),
+            ANY,
+        ),
         (Call::of(&GetLock { name: x() }), ANY),
         (Call::of(&SearchJob { text: x() }), ANY),
-        (Call::of(&CheckFence { name: x(), token: 1 }), ANY),
+        (
+            Call::of(&CheckFence {
+                name: x(),
+                token: 1,
+            }),
+            ANY,
+        ),
         (Call::of(&GetAuthority {}), ANY),
         (Call::of(&ListScopes {}), ANY),
         (Call::of(&ExportJobs { file: None }), ADMIN),
@@ -140,12 +238,32 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         (Call::of(&GetBackup {}), ADMIN),
         (Call::of(&RunJob { job: x() }), ADMIN),
         (Call::of(&KillJob { job: x() }), ADMIN),
-        (Call::of(&PauseJob { job: x(), period: None }), ADMIN),
+        (
+            Call::of(&PauseJob {
+                job: x(),
+                period: None,
+            }),
+            ADMIN,
+        ),
         (Call::of(&ResumeJob { job: x() }), ADMIN),
         (Call::of(&PauseAll { period: None }), ADMIN),
         (Call::of(&ResumeAll {}), ADMIN),
-        (Call::of(&BackfillJob { job: x(), from: x(), to: None, force: false }), ADMIN),
-        (Call::of(&ReleaseLock { name: x(), force: true }), ADMIN),
+        (
+            Call::of(&BackfillJob {
+                job: x(),
+                from: x(),
+                to: None,
+                force: false,
+            }),
+            ADMIN,
+        ),
+        (
+            Call::of(&ReleaseLock {
+                name: x(),
+                force: true,
+            }),
+            ADMIN,
+        ),
         (Call::of(&ResetLock { name: x() }), ADMIN),
         (Call::of(&DrainNode { node: x() }), ADMIN),
         (Call::of(&ResumeNode { node: x() }), ADMIN),
@@ -153,14 +271,43 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         (Call::of(&RevokeToken { name: x() }), ADMIN),
         (Call::of(&ForgetProgram { program: x() }), ADMIN),
         (Call::of(&upload), ADMIN),
-        (Call::of(&CreateToken { name: "".into(), scopes: [Scope::Read].into() }), ADMIN),
+        (
+            Call::of(&CreateToken {
+                name: "".into(),
+                scopes: [Scope::Read].into(),
+            }),
+            ADMIN,
+        ),
         (Call::of(&Renew { lease: absent }), LOCK),
-        (Call::of(&GetNews { lease: absent, after: 0 }), LOCK),
+        (
+            Call::of(&GetNews {
+                lease: absent,
+                after: 0,
+            }),
+            LOCK,
+        ),
         (Call::of(&GetOffers { lease: absent }), LOCK),
-        (Call::of(&AnswerOffers { answers: Vec::new() }), LOCK),
-        (Call::of(&PlanProgram { program: x(), jobs: Vec::new() }), LOCK),
+        (
+            Call::of(&AnswerOffers {
+                answers: Vec::new(),
+            }),
+            LOCK,
+        ),
+        (
+            Call::of(&PlanProgram {
+                program: x(),
+                jobs: Vec::new(),
+            }),
+            LOCK,
+        ),
         (Call::of(&Renew { lease: others }), NO_TOKEN),
-        (Call::of(&GetNews { lease: others, after: 0 }), NO_TOKEN),
+        (
+            Call::of(&GetNews {
+                lease: others,
+                after: 0,
+            }),
+            NO_TOKEN,
+        ),
         (Call::of(&GetOffers { lease: others }), NO_TOKEN),
         (open(Applicant::Client { label: "me".into() }), LOCK),
         (batch(absent, Vec::new()), LOCK),
@@ -170,7 +317,10 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         (register("ping=http://127.0.0.1:1"), ADMIN),
         (batch(others, Vec::new()), NO_TOKEN),
         (submit(LeaseRequest::Close(others)), NO_TOKEN),
-        (batch(absent, vec![Command::Booted("x".repeat(5_000))]), NO_TOKEN),
+        (
+            batch(absent, vec![Command::Booted("x".repeat(5_000))]),
+            NO_TOKEN,
+        ),
         (open(node), NO_TOKEN),
     ]
 }
@@ -196,7 +346,11 @@ impl Verdict {
         // Only the status line is read, since a stream of events never ends.
         let mut line = [0; 12];
         block_on(async {
-            api.open(api.head(route, 0).as_bytes()).await.read_exact(&mut line).await.unwrap()
+            api.open(api.head(route, 0).as_bytes())
+                .await
+                .read_exact(&mut line)
+                .await
+                .unwrap()
         });
         match &line[9..] {
             b"401" => Self::Unauthenticated,
@@ -208,15 +362,27 @@ impl Verdict {
 
 /// Trusts the cluster as it is now, whatever the token says, as curl does.
 fn connect(api: &Api, token: &str) -> Result<Connection, Error> {
-    let hello = Hello::Client { token: Some(token.to_owned()).filter(|token| !token.is_empty()) };
+    let hello = Hello::Client {
+        token: Some(token.to_owned()).filter(|token| !token.is_empty()),
+    };
     block_on(Connection::open(&api.address, &api.dialer, hello))
 }
 
 /// Returns a cluster whose secret has been rotated as the manual says, and an admin token from before that.
 fn rotated_cluster() -> (Cluster, String) {
-    let mut cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
-    let token = cluster.ok("token create rotated --scope admin").trim().to_owned();
-    let (old, new) = (cluster.read("secret"), Ran::of(onecron().arg("secret")).stdout);
+    let mut cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start("");
+    let token = cluster
+        .ok("token create rotated --scope admin")
+        .trim()
+        .to_owned();
+    let (old, new) = (
+        cluster.read("secret"),
+        Ran::of(onecron().arg("secret")).stdout,
+    );
 
     for (secret, status) in [(format!("{old}\n{new}"), 200), (new, 401)] {
         cluster.stop_all();
@@ -232,42 +398,87 @@ fn rotated_cluster() -> (Cluster, String) {
 #[test]
 fn every_operation_admits_exactly_the_credentials_that_it_should() {
     let (cluster, rotated) = rotated_cluster();
-    let revoked = cluster.ok("token create revoked --scope admin").trim().to_owned();
+    let revoked = cluster
+        .ok("token create revoked --scope admin")
+        .trim()
+        .to_owned();
     let opened_before_revocation = connect(&cluster.api(1, ""), &revoked);
     cluster.ok("token revoke revoked");
-    let forged = cluster.secret().token_for(b"forged").unwrap().expose().to_owned();
+    let forged = cluster
+        .secret()
+        .token_for(b"forged")
+        .unwrap()
+        .expose()
+        .to_owned();
 
-    let open = Open::new(Applicant::Client { label: "operator".into() }, Duration::from_secs(3_600));
-    let opened = block_on(cluster.remote().ask(Submit { request: LeaseRequest::Open(open) })).unwrap();
-    let Response::Opened { lease, .. } = opened.data else { panic!("{opened:?}") };
+    let open = Open::new(
+        Applicant::Client {
+            label: "operator".into(),
+        },
+        Duration::from_secs(3_600),
+    );
+    let opened = block_on(cluster.remote().ask(Submit {
+        request: LeaseRequest::Open(open),
+    }))
+    .unwrap();
+    let Response::Opened { lease, .. } = opened.data else {
+        panic!("{opened:?}")
+    };
 
     let good = ["read", "lock", "admin"].map(|scope| (scope, cluster.token(scope)));
-    let bad = [("none", String::new()), ("revoked", revoked), ("rotated", rotated), ("forged", forged)];
+    let bad = [
+        ("none", String::new()),
+        ("revoked", revoked),
+        ("rotated", rotated),
+        ("forged", forged),
+    ];
     for (name, token) in good.iter().chain(&bad) {
         let expected = |allowed: Allowed| match (ANY.contains(name), allowed.contains(name)) {
             (false, _) => Verdict::Unauthenticated,
             (true, false) => Verdict::Forbidden,
             (true, true) => Verdict::Admitted,
         };
+
         let api = cluster.api(1, token);
         for (route, allowed) in ROUTES {
-            let route = route.replace("{x}", "9999").replace("{lease}", &lease.to_string());
-            assert_eq!(Verdict::of_route(&api, &route), expected(allowed), "{route} with {name}");
+            let route = route
+                .replace("{x}", "9999")
+                .replace("{lease}", &lease.to_string());
+            assert_eq!(
+                Verdict::of_route(&api, &route),
+                expected(allowed),
+                "{route} with {name}"
+            );
         }
 
         let fresh = connect(&api, token);
         assert_eq!(fresh.is_ok(), ANY.contains(name), "connecting with {name}");
-        let connection = if *name == "revoked" { &opened_before_revocation } else { &fresh };
+        let connection = if *name == "revoked" {
+            &opened_before_revocation
+        } else {
+            &fresh
+        };
         for (call, allowed) in calls(lease) {
-            let result =
-                connection.as_ref().map_err(Error::clone).and_then(|open| block_on(open.call::<()>(&call)));
-            assert_eq!(Verdict::of_call(result), expected(allowed), "{call:?} with {name}");
+            let result = connection
+                .as_ref()
+                .map_err(Error::clone)
+                .and_then(|open| block_on(open.call::<()>(&call)));
+            assert_eq!(
+                Verdict::of_call(result),
+                expected(allowed),
+                "{call:?} with {name}"
+            );
         }
     }
 
     let admin: AccessToken = good[2].1.parse().unwrap();
-    let hello =
-        Hello::Peer { cluster: 0, to: 0, to_name: "n1".parse().unwrap(), from_address: String::new() };
+    let hello = Hello::Peer {
+        cluster: 0,
+        to: 0,
+        to_name: "n1".parse().unwrap(),
+        from_address: String::new(),
+    };
+
     let dialer = Dialer::new(admin.into()).unwrap();
     for hello in [hello, Hello::Newcomer] {
         let as_node = block_on(Connection::open(&cluster.address(1), &dialer, hello));
@@ -276,8 +487,17 @@ fn every_operation_admits_exactly_the_credentials_that_it_should() {
 
     // What only the cluster itself may put into its log has no place in a client's request.
     let connection = connect(&cluster.api(1, ""), &good[2].1).unwrap();
-    let operation = SignedAction { id: 1, by: "me".into(), action: Action::Resume { job: None } };
-    for request in [Request::Operate(operation), Request::Expire(lease), Request::Tick] {
+    let operation = SignedAction {
+        id: 1,
+        by: "me".into(),
+        action: Action::Resume { job: None },
+    };
+
+    for request in [
+        Request::Operate(operation),
+        Request::Expire(lease),
+        Request::Tick,
+    ] {
         let body = codec::encode(&request);
         let call = Call {
             operation: "Submit".into(),
@@ -286,7 +506,10 @@ fn every_operation_admits_exactly_the_credentials_that_it_should() {
             request: [&[body.len() as u8], &body[..]].concat().into(),
         };
         let refusal = block_on(connection.call::<()>(&call)).unwrap_err();
-        assert!(refusal.to_string().contains("cannot read the request"), "{refusal}");
+        assert!(
+            refusal.to_string().contains("cannot read the request"),
+            "{refusal}"
+        );
     }
 
     assert_table_has_every_route(&cluster.api(1, &good[2].1));
@@ -296,17 +519,27 @@ fn assert_table_has_every_route(admin: &Api) {
     let document = admin.get("/v1/openapi.json").json();
     let mut ids = BTreeSet::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
-        let path =
-            Vec::from_iter(path.split('/').map(|part| if part.starts_with('{') { "{x}" } else { part }))
-                .join("/");
+        let path = Vec::from_iter(
+            path.split('/')
+                .map(|part| if part.starts_with('{') { "{x}" } else { part }),
+        )
+        .join("/");
         for (method, operation) in methods.as_object().unwrap() {
             let route = format!("{} {path}", method.to_uppercase());
-            let (_, allowed) = ROUTES.iter().find(|(known, _)| *known == route).expect(&route);
+            let (_, allowed) = ROUTES
+                .iter()
+                .find(|(known, _)| *known == route)
+                .expect(&route);
 
-            assert!(ids.insert(operation["operationId"].as_str().unwrap()), "{route}");
+            assert!(
+                ids.insert(operation["operationId"].as_str().unwrap()),
+                "{route}"
+            );
 
             let documented = operation["security"].as_array().unwrap().iter();
-            let documented = documented.map(|scopes| scopes["token"][0].as_str().unwrap()).chain(["admin"]);
+            let documented = documented
+                .map(|scopes| scopes["token"][0].as_str().unwrap())
+                .chain(["admin"]);
             assert_eq!(
                 BTreeSet::from_iter(documented),
                 BTreeSet::from_iter(allowed.iter().copied()),
@@ -318,19 +551,37 @@ fn assert_table_has_every_route(admin: &Api) {
 
 #[test]
 fn a_reply_that_cannot_be_read_is_no_refusal() {
-    let cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
-    let misread =
-        block_on(async { cluster.remote().connect().await?.call::<()>(&Call::of(&GetStatus {})).await });
+    let cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start("");
+    let misread = block_on(async {
+        cluster
+            .remote()
+            .connect()
+            .await?
+            .call::<()>(&Call::of(&GetStatus {}))
+            .await
+    });
     assert!(matches!(misread, Err(Error::Unreadable(_))), "{misread:?}");
 }
 
 #[test]
 fn a_program_belongs_to_the_name_of_the_token_that_registered_it() {
-    let cluster = Setup { voters: Some(1), ..Setup::default() }.start("");
+    let cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start("");
     let client = |name: &str| {
-        let token: AccessToken = cluster.ok(&format!("token create {name} --scope lock")).parse().unwrap();
+        let token: AccessToken = cluster
+            .ok(&format!("token create {name} --scope lock"))
+            .parse()
+            .unwrap();
         onecron_client::Client::new([cluster.address(1)], token).unwrap()
     };
+
     let start = |client: &onecron_client::Client, job: &str| {
         let job = onecron_client::Job::new(job, "* * * * * *", |_| async { Ok(()) });
         block_on(client.program("billing").job(job).start())
@@ -340,13 +591,22 @@ fn a_program_belongs_to_the_name_of_the_token_that_registered_it() {
     let running = start(&owner, "bill").unwrap();
     for job in ["bill", "steal"] {
         let refusal = start(&other, job).expect_err("another token has started the program");
-        assert!(refusal.to_string().contains("belongs to another credential"), "{refusal}");
+        assert!(
+            refusal
+                .to_string()
+                .contains("belongs to another credential"),
+            "{refusal}"
+        );
     }
     assert_eq!(cluster.rows("jobs")[0]["name"], "app:billing/bill");
 
     block_on(running.stop(Duration::ZERO));
     cluster.ok("token revoke owner");
-    block_on(start(&client("owner"), "bill").unwrap().stop(Duration::ZERO));
+    block_on(
+        start(&client("owner"), "bill")
+            .unwrap()
+            .stop(Duration::ZERO),
+    );
 
     cluster.ok("jobs forget billing");
     assert!(start(&other, "steal").is_ok());

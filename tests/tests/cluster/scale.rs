@@ -25,9 +25,13 @@ fn a_hundred_thousand_jobs_are_applied_and_more_than_the_limit_is_refused() {
     assert!(assert_each_once(&cluster.marks()).is_empty());
 
     cluster.write("bigger", &idle_jobs(100_000).replace("report", "other"));
-    cluster.cli("apply bigger --as bigger").expect(1, "at most 200000 jobs");
+    cluster
+        .cli("apply bigger --as bigger")
+        .expect(1, "at most 200000 jobs");
     cluster.write("bigger", &idle_jobs(200_001));
-    cluster.cli("check bigger").expect(1, "bigger:200001: too many jobs");
+    cluster
+        .cli("check bigger")
+        .expect(1, "bigger:200001: too many jobs");
 }
 
 #[test]
@@ -41,10 +45,21 @@ fn the_log_is_purged_and_a_node_far_behind_catches_up_by_snapshot() {
     let (term, client) = (cluster.term(), cluster.client());
     block_on(async {
         for _ in 0..5_600 {
-            client.try_lock("x", None).await.unwrap().unwrap().release().await;
+            client
+                .try_lock("x", None)
+                .await
+                .unwrap()
+                .unwrap()
+                .release()
+                .await;
         }
     });
-    wait("there is a snapshot", || cluster.path(&format!("data{}/snapshot", cluster.leader())).exists());
+
+    wait("there is a snapshot", || {
+        cluster
+            .path(&format!("data{}/snapshot", cluster.leader()))
+            .exists()
+    });
     cluster.up([behind]);
     assert_eq!(cluster.term(), term);
     assert!(cluster.path(&format!("data{behind}/snapshot")).exists());
@@ -53,19 +68,23 @@ fn the_log_is_purged_and_a_node_far_behind_catches_up_by_snapshot() {
     cluster.let_run("tick", 3);
     assert!(assert_each_once(&cluster.marks()).is_empty());
     cluster.ok(&format!("audit --addr {}", cluster.address(behind)));
-    assert!(
-        (1..=3).all(|node| cluster
+    assert!((1..=3).all(|node| {
+        cluster
             .path(&format!("data{node}/store/blobs"))
             .read_dir()
             .unwrap()
             .next()
-            .is_none())
-    );
+            .is_none()
+    }));
 }
 
 #[test]
 fn a_million_short_lived_lock_names_leave_memory_level_and_tokens_rising() {
-    let cluster = Setup { voters: Some(1), ..Setup::flags("--lease 10s").alone() }.start("");
+    let cluster = Setup {
+        voters: Some(1),
+        ..Setup::flags("--lease 10s").alone()
+    }
+    .start("");
     let (client, mut last, mut resident) = (cluster.client(), 0, Vec::new());
     for round in 0..10 {
         let tokens = block_on(futures_util::future::join_all((0..2_000).map(|caller| {
@@ -73,7 +92,9 @@ fn a_million_short_lived_lock_names_leave_memory_level_and_tokens_rising() {
             spawn(async move {
                 let mut tokens = Vec::new();
                 for n in 0..50 {
-                    let guard = client.try_lock(&format!("order-{round}-{caller}-{n}"), None).await;
+                    let guard = client
+                        .try_lock(&format!("order-{round}-{caller}-{n}"), None)
+                        .await;
                     tokens.push(guard.unwrap().unwrap().token().0);
                 }
                 tokens
@@ -84,7 +105,11 @@ fn a_million_short_lived_lock_names_leave_memory_level_and_tokens_rising() {
         last = tokens.into_iter().max().unwrap();
         resident.push(memory(cluster.pid(1), "VmRSS"));
     }
+
     wait("no name is remembered", || cluster.rows("locks").is_empty());
     // A name that was kept would cost over 100 bytes, and so 50 MiB in the second half.
-    assert!(last == 1_000_000 && resident[9] < resident[4] + 25, "{resident:?}");
+    assert!(
+        last == 1_000_000 && resident[9] < resident[4] + 25,
+        "{resident:?}"
+    );
 }

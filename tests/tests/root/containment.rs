@@ -39,9 +39,14 @@ fn no_cgroup_is_left_behind_and_a_daemon_is_moved_out_of_its_runs() {
         "[daemon]\n{NEVER} {report}; while [ -e secret ]; do sleep 0.1; done & echo $! > daemon\n\
          [killed timeout=200ms]\n{NEVER} {report}; sleep 60\n[plain]\n{NEVER} {report}"
     );
-    let mut cluster = Setup { voters: Some(1), ..Setup::default() }.start(&jobs);
-    let mut reports =
-        ["daemon", "killed", "plain"].map(|job| cluster.cli(&format!("run {job} --wait")).stdout).to_vec();
+    let mut cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start(&jobs);
+    let mut reports = ["daemon", "killed", "plain"]
+        .map(|job| cluster.cli(&format!("run {job} --wait")).stdout)
+        .to_vec();
     reports.push(cluster.ok(&format!("lock x -- {report}")));
     cluster.stop_all();
 
@@ -62,18 +67,30 @@ fn a_node_that_cannot_start_processes_hands_its_firings_back_and_recovers() {
     let mut cluster = Setup::each(&["--data open/data"]).prepare("");
     cluster.open_to_all("open");
     fs::copy(binary(), cluster.path("onecron")).unwrap();
-    cluster.write_program("as-user", &format!("#!/bin/sh\nshift\nexec {AS_USER} ./onecron \"$@\"\n"));
-    cluster.spawn(1, through(cluster.path("as-user").to_str().unwrap(), cluster.serve(1)));
+    cluster.write_program(
+        "as-user",
+        &format!("#!/bin/sh\nshift\nexec {AS_USER} ./onecron \"$@\"\n"),
+    );
+    cluster.spawn(
+        1,
+        through(cluster.path("as-user").to_str().unwrap(), cluster.serve(1)),
+    );
     cluster.up([2, 3]);
     cluster.set_jobs(&format!("[probe placement=prefer:n1]\n{NEVER} true"));
     cluster.assert_takes_work_again(1, "probe");
 
     let limit = |cluster: &Cluster, processes: u32| {
         let warden = cluster.warden(1);
-        for pid in children_of(warden).into_iter().chain([warden, cluster.pid(1)]) {
-            sh(&format!("{AS_USER} prlimit --pid {pid} --nproc={processes}: || [ ! -e /proc/{pid} ]"));
+        for pid in children_of(warden)
+            .into_iter()
+            .chain([warden, cluster.pid(1)])
+        {
+            sh(&format!(
+                "{AS_USER} prlimit --pid {pid} --nproc={processes}: || [ ! -e /proc/{pid} ]"
+            ));
         }
     };
+
     limit(&cluster, 1);
     cluster.ok("run probe --wait");
     assert_ne!(cluster.rows("runs probe")[0]["node"], "n1");

@@ -13,7 +13,10 @@ fn a_full_disk_stops_its_node_with_a_clear_message_and_the_others_carry_on() {
     cluster.start_all();
     disk.fill();
     cluster.write("large", &format!("{}@yearly true\n", padding(500_000)));
-    cluster.ok(&format!("apply large --as large --addr {}", cluster.address(2)));
+    cluster.ok(&format!(
+        "apply large --as large --addr {}",
+        cluster.address(2)
+    ));
     assert_eq!(cluster.ended(1), Some(1));
     cluster.logs(1, "the store failed");
     cluster.logs(1, "No space left on device");
@@ -27,27 +30,45 @@ fn a_full_disk_stops_its_node_with_a_clear_message_and_the_others_carry_on() {
 #[test]
 #[ignore = "needs root"]
 fn a_power_cut_loses_nothing_that_was_acknowledged() {
-    let mut cluster = Setup { voters: Some(1), flags: "--data disk/data", ..Setup::default() }.prepare("");
+    let mut cluster = Setup {
+        voters: Some(1),
+        flags: "--data disk/data",
+        ..Setup::default()
+    }
+    .prepare("");
     let disk = Disk::mounted_at(cluster.path("disk"));
     let mut acknowledged = Vec::new();
     for round in 0..=12 {
         cluster.up([1]);
         let jobs = cluster.ok("jobs");
-        let lost: Vec<_> = acknowledged.iter().filter(|name| !jobs.contains(&format!("{name} "))).collect();
+        let lost: Vec<_> = acknowledged
+            .iter()
+            .filter(|name| !jobs.contains(&format!("{name} ")))
+            .collect();
         assert!(lost.is_empty(), "round {round} lost {lost:?}");
 
         let (stop, pid) = (AtomicBool::new(false), cluster.pid(1));
         std::thread::scope(|scope| {
             let writer = scope.spawn(|| {
                 let write = |n: usize| {
-                    let (name, padding) = (format!("r{round}w{n}"), padding([20, 2_000, 150_000][n % 3]));
-                    cluster.write("file", &format!("{padding}# onecron: name={name}\n@yearly true\n"));
+                    let (name, padding) = (
+                        format!("r{round}w{n}"),
+                        padding([20, 2_000, 150_000][n % 3]),
+                    );
+                    cluster.write(
+                        "file",
+                        &format!("{padding}# onecron: name={name}\n@yearly true\n"),
+                    );
                     // Large files replace each other, to stay within the limit of a job set.
                     let target = if n % 3 == 2 { "large" } else { &name };
                     (cluster.cli(&format!("apply file --as {target}")).code == 0)
                         .then_some((n % 3 != 2).then_some(name))
                 };
-                (0..).take_while(|_| !stop.load(SeqCst)).map_while(write).flatten().collect::<Vec<_>>()
+                (0..)
+                    .take_while(|_| !stop.load(SeqCst))
+                    .map_while(write)
+                    .flatten()
+                    .collect::<Vec<_>>()
             });
             std::thread::sleep(std::time::Duration::from_millis(300 + 97 * round));
             cluster.signal(pid, Signal::KILL);
@@ -57,19 +78,31 @@ fn a_power_cut_loses_nothing_that_was_acknowledged() {
         cluster.ended(1);
         disk.cut_power();
     }
-    assert!(acknowledged.len() > 50, "only {} writes", acknowledged.len());
+
+    assert!(
+        acknowledged.len() > 50,
+        "only {} writes",
+        acknowledged.len()
+    );
 }
 
 /// Comments that do not compress.
 fn padding(lines: usize) -> String {
-    (0..lines).map(|_| format!("# {:08x}\n", fastrand::u32(..))).collect()
+    (0..lines)
+        .map(|_| format!("# {:08x}\n", fastrand::u32(..)))
+        .collect()
 }
 
 /// Three nodes, each with a disk of its own. The disks come first, so that they are thawed before the nodes are killed.
 fn on_disks(setup: Setup, mebibytes: u64, jobs: &str) -> ([Disk; 3], Cluster) {
-    let each = &["--data disk1/data", "--data disk2/data", "--data disk3/data"];
+    let each = &[
+        "--data disk1/data",
+        "--data disk2/data",
+        "--data disk3/data",
+    ];
     let mut cluster = Setup { each, ..setup }.prepare("");
-    let disks = [1, 2, 3].map(|node| Disk::of_size(cluster.path(&format!("disk{node}")), mebibytes));
+    let disks =
+        [1, 2, 3].map(|node| Disk::of_size(cluster.path(&format!("disk{node}")), mebibytes));
     cluster.start_all();
     cluster.set_jobs(jobs);
     (disks, cluster)
@@ -91,7 +124,12 @@ fn a_stalled_disk_does_not_delay_the_kill_of_a_cut_off_run() {
     cluster.cut(node, true);
 
     wait("another node runs it", || {
-        cluster.marks().iter().filter(|mark| mark.node != first.node).count() > 10
+        cluster
+            .marks()
+            .iter()
+            .filter(|mark| mark.node != first.node)
+            .count()
+            > 10
     });
     assert!(cluster.marks().is_sorted_by_key(|mark| mark.token) && !is_alive(&first.note));
 }
@@ -110,7 +148,9 @@ fn a_node_with_a_stalled_disk_loses_no_firing_and_no_run_and_says_why() {
         );
         // Thirty jobs that fire once each, from the first moment of the stall on.
         let first = now() as i64 + 3;
-        jobs.extend((0..30).map(|n| format!("[j{n}]\n{} {{mark}}; echo done\n", once_at(first + n / 5))));
+        jobs.extend(
+            (0..30).map(|n| format!("[j{n}]\n{} {{mark}}; echo done\n", once_at(first + n / 5))),
+        );
         cluster.write("marks", "");
         cluster.set_jobs(&jobs);
         let long = cluster.marked(&format!("long{node}"), 1).remove(0);
@@ -136,13 +176,18 @@ fn a_node_with_a_stalled_disk_loses_no_firing_and_no_run_and_says_why() {
 #[ignore = "needs root"]
 fn output_gives_way_before_the_store_does() {
     let loud = "[loud on=every-node overlap=allow]\n* * * * * * head -c 3000000 /dev/urandom\n";
-    let jobs = (0..8).map(|n| loud.replace("loud", &format!("loud{n}"))).collect::<String>();
+    let jobs = (0..8)
+        .map(|n| loud.replace("loud", &format!("loud{n}")))
+        .collect::<String>();
     let mut running = on_disks(Setup::default().alone(), 200, &jobs);
     let (_, cluster) = &mut running;
 
     // That is 256 MiB of output for each disk.
-    let succeeded = |cluster: &Cluster| cluster.ok("runs --limit 1000").matches("succeeded").count();
-    wait("the jobs have printed more than the disks hold", || succeeded(cluster) > 3 * 8 * 16);
+    let succeeded =
+        |cluster: &Cluster| cluster.ok("runs --limit 1000").matches("succeeded").count();
+    wait("the jobs have printed more than the disks hold", || {
+        succeeded(cluster) > 3 * 8 * 16
+    });
     assert_eq!(cluster.running(), [1, 2, 3]);
 
     cluster.ok("pause --all");
@@ -156,7 +201,11 @@ fn output_gives_way_before_the_store_does() {
 #[test]
 #[ignore = "needs root"]
 fn a_node_whose_disk_is_nearly_full_takes_no_firings_until_there_is_room() {
-    let running = on_disks(Setup::default(), 200, &format!("[probe placement=prefer:n1]\n{NEVER} true"));
+    let running = on_disks(
+        Setup::default(),
+        200,
+        &format!("[probe placement=prefer:n1]\n{NEVER} true"),
+    );
     let (disks, cluster) = &running;
 
     disks[0].fill_all_but(20);

@@ -18,22 +18,41 @@ fn a_job_runs_as_its_user_with_that_users_groups_and_cannot_read_the_store() {
 
     let cluster = Setup::flags("--system").start("");
     fs::set_permissions(cluster.path(""), fs::Permissions::from_mode(0o755)).unwrap();
-    let command = format!("id; pwd; echo $USER $LOGNAME; ls {} 2>/dev/null", cluster.path("data1").display());
-    cluster.write("system", &format!("MAILTO=\n# onecron: name=column\n@yearly {user} {command}\n"));
+    let command = format!(
+        "id; pwd; echo $USER $LOGNAME; ls {} 2>/dev/null",
+        cluster.path("data1").display()
+    );
+    cluster.write(
+        "system",
+        &format!("MAILTO=\n# onecron: name=column\n@yearly {user} {command}\n"),
+    );
     cluster.write(
         "user",
-        &format!("# onecron file: user\nMAILTO=\n# onecron: name=option user={user}\n@yearly {command}\n"),
+        &format!(
+            "# onecron file: user\nMAILTO=\n# onecron: name=option user={user}\n@yearly {command}\n"
+        ),
     );
     for (file, job) in [("system", "column"), ("user", "option")] {
         cluster.ok(&format!("apply {file} --as {file}"));
         let expected = format!("{}/home/{user}\n{user} {user}\n", sh(&format!("id {user}")));
-        assert_eq!(cluster.cli(&format!("run {job} --wait")).expect(2, "").stdout, expected);
+        assert_eq!(
+            cluster
+                .cli(&format!("run {job} --wait"))
+                .expect(2, "")
+                .stdout,
+            expected
+        );
     }
 }
 
 /// One root node whose jobs run as `nobody`, in a directory that all can enter.
 fn prepare(jobs: &str) -> Cluster {
-    let cluster = Setup { voters: Some(1), flags: "--user nobody", ..Setup::default() }.prepare(jobs);
+    let cluster = Setup {
+        voters: Some(1),
+        flags: "--user nobody",
+        ..Setup::default()
+    }
+    .prepare(jobs);
     cluster.open_to_all("open");
     cluster
 }
@@ -52,23 +71,45 @@ fn a_root_node_refuses_what_another_user_could_have_written() {
         ("touch c; chmod 664 c", "--jobs c", "chmod go-w"),
         ("mkdir -m 777 d", "--jobs d", "chmod go-w"),
         ("mkdir -m 1777 e", "--jobs e", "chmod go-w"),
-        ("mkdir f; touch f/jobs; chown nobody f/jobs", "--jobs f", "chown -h root"),
-        ("mkdir g; touch g/jobs; chown nobody g", "--jobs g/jobs", "move it"),
-        ("mkdir h; touch open/h; ln -s ../open/h h/jobs", "--jobs h", "move it"),
+        (
+            "mkdir f; touch f/jobs; chown nobody f/jobs",
+            "--jobs f",
+            "chown -h root",
+        ),
+        (
+            "mkdir g; touch g/jobs; chown nobody g",
+            "--jobs g/jobs",
+            "move it",
+        ),
+        (
+            "mkdir h; touch open/h; ln -s ../open/h h/jobs",
+            "--jobs h",
+            "move it",
+        ),
         (
             "mkdir -m 1777 i; touch j; ln -s ../j i/jobs; chown -h nobody i/jobs",
             "--jobs i/jobs",
             "chown -h root",
         ),
-        ("mkdir -m 1777 k; touch l; ln l k/jobs", "--jobs k/jobs", "move it"),
-        ("cp secret m; chown nobody m", "--secret-file m", "chown -h root"),
+        (
+            "mkdir -m 1777 k; touch l; ln l k/jobs",
+            "--jobs k/jobs",
+            "move it",
+        ),
+        (
+            "cp secret m; chown nobody m",
+            "--secret-file m",
+            "chown -h root",
+        ),
         ("mkdir n; chown nobody n", "--data n", "chown -h root"),
         ("true", "--data open/data", "move it"),
     ] {
         shell(&cluster, arrange);
         let mut serve = cluster.serve(1);
         serve.args(flags.split(' '));
-        Ran::of(&mut through("timeout 10", serve)).expect(1, "root cannot trust it").expect(1, cure);
+        Ran::of(&mut through("timeout 10", serve))
+            .expect(1, "root cannot trust it")
+            .expect(1, cure);
     }
 }
 
@@ -92,7 +133,10 @@ fn a_file_that_is_opened_to_others_later_is_not_taken_until_that_is_mended() {
 #[ignore = "needs root"]
 fn files_and_volumes_work_as_compose_and_kubernetes_mount_them() {
     let mut cluster = prepare("");
-    cluster.write("config/..2027/jobs.cron", "# onecron: name=mounted\n@yearly true\n");
+    cluster.write(
+        "config/..2027/jobs.cron",
+        "# onecron: name=mounted\n@yearly true\n",
+    );
     shell(
         &cluster,
         "cd config; ln -s ..2027 ..data; ln -s ..data/jobs.cron .; cp ../secret ..2027; chmod 777 .; chown -hR 1000 .",
@@ -104,8 +148,14 @@ fn files_and_volumes_work_as_compose_and_kubernetes_mount_them() {
         &format!("#!/bin/sh\nexec unshare --mount sh -ec '{mounts}; exec \"$@\"' - \"$@\"\n"),
     );
 
-    cluster.set_flags(1, "--jobs jobs.d --secret-file jobs.d/..data/secret --data volume/data");
-    cluster.spawn(1, through(cluster.path("in-pod").to_str().unwrap(), cluster.serve(1)));
+    cluster.set_flags(
+        1,
+        "--jobs jobs.d --secret-file jobs.d/..data/secret --data volume/data",
+    );
+    cluster.spawn(
+        1,
+        through(cluster.path("in-pod").to_str().unwrap(), cluster.serve(1)),
+    );
     cluster.says("jobs", "mounted");
 }
 
@@ -128,7 +178,9 @@ fn a_user_cannot_steer_which_env_file_root_opens() {
         ("", "home/directory/env", 1, "Permission denied"),
         ("user=root", "home/own", 1, "root cannot trust it"),
     ] {
-        cluster.set_jobs(&format!("[job {options} env-file={{dir}}/{file}]\n{NEVER} echo \"[$KEY]\""));
+        cluster.set_jobs(&format!(
+            "[job {options} env-file={{dir}}/{file}]\n{NEVER} echo \"[$KEY]\""
+        ));
         cluster.cli("run job --wait").expect(code, words);
     }
 
@@ -144,14 +196,19 @@ fn a_user_cannot_steer_which_env_file_root_opens() {
 #[ignore = "needs root"]
 fn another_users_job_can_open_its_streams_and_its_mail_is_sent_as_that_user() {
     let mut cluster = prepare("");
-    cluster.write_program("bin/sendmail", "#!/bin/sh\nid -un > open/new; mv open/new open/mailer\n");
+    cluster.write_program(
+        "bin/sendmail",
+        "#!/bin/sh\nid -un > open/new; mv open/new open/mailer\n",
+    );
     cluster.start_all();
     cluster.set_jobs(&format!(
         "MAILTO=ops\n[job]\n{NEVER} echo a > /dev/stderr && echo b > /dev/stdout && cat /dev/stdin %c"
     ));
 
     assert_eq!(cluster.ok("run job --wait"), "a\nb\nc\n");
-    wait("the mailer has run", || cluster.path("open/mailer").exists());
+    wait("the mailer has run", || {
+        cluster.path("open/mailer").exists()
+    });
     assert_eq!(cluster.read("open/mailer"), "nobody\n");
 }
 
@@ -160,9 +217,23 @@ fn another_users_job_can_open_its_streams_and_its_mail_is_sent_as_that_user() {
 #[ignore = "needs root"]
 fn a_job_starts_in_a_home_that_root_cannot_enter() {
     let mut cluster = prepare("");
-    shell(&cluster, "mkdir -m 700 home; echo KEY=own > home/env; chown -R nobody home");
-    cluster.spawn(1, through("setpriv --bounding-set=-dac_override,-dac_read_search", cluster.serve(1)));
-    cluster.set_jobs(&format!("HOME={{dir}}/home\n[job env-file={{dir}}/home/env]\n{NEVER} pwd; echo $KEY"));
+    shell(
+        &cluster,
+        "mkdir -m 700 home; echo KEY=own > home/env; chown -R nobody home",
+    );
+    cluster.spawn(
+        1,
+        through(
+            "setpriv --bounding-set=-dac_override,-dac_read_search",
+            cluster.serve(1),
+        ),
+    );
+    cluster.set_jobs(&format!(
+        "HOME={{dir}}/home\n[job env-file={{dir}}/home/env]\n{NEVER} pwd; echo $KEY"
+    ));
 
-    assert_eq!(cluster.ok("run job --wait"), format!("{}\nown\n", cluster.path("home").display()));
+    assert_eq!(
+        cluster.ok("run job --wait"),
+        format!("{}\nown\n", cluster.path("home").display())
+    );
 }

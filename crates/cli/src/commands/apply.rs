@@ -44,18 +44,38 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         allow_empty: args.allow_empty,
         dry_run: args.dry_run,
     };
-    let preview = print::progress("applying", target.client()?.ask(upload)).await?.data;
+
+    let preview = print::progress("applying", target.client()?.ask(upload))
+        .await?
+        .data;
     if target.json {
         print::json(&preview)?;
     } else {
         show(&preview, if args.dry_run { usize::MAX } else { SHOWN })?;
     }
-    preview.warnings.iter().for_each(|warning| print::problem("warning", &warning.message, &warning.hint));
-    print::note(if args.dry_run { "dry run: nothing was changed" } else { "applied" });
+
+    preview
+        .warnings
+        .iter()
+        .for_each(|warning| print::problem("warning", &warning.message, &warning.hint));
+    print::note(if args.dry_run {
+        "dry run: nothing was changed"
+    } else {
+        "applied"
+    });
     Ok(())
 }
 
-fn show(Preview { added, changed, removed, unchanged, .. }: &Preview, most: usize) -> CliResult {
+fn show(
+    Preview {
+        added,
+        changed,
+        removed,
+        unchanged,
+        ..
+    }: &Preview,
+    most: usize,
+) -> CliResult {
     let row = |(change, job): (&str, &JobChange)| {
         [
             change.to_owned(),
@@ -65,12 +85,16 @@ fn show(Preview { added, changed, removed, unchanged, .. }: &Preview, most: usiz
             job.differences.join(", "),
         ]
     };
+
     let kinds = [("added", added), ("changed", changed), ("removed", removed)];
     if kinds.iter().any(|(_, jobs)| !jobs.is_empty()) {
-        let rows =
-            kinds.iter().flat_map(|(change, jobs)| jobs.iter().take(most).map(|job| (*change, job))).map(row);
+        let rows = kinds
+            .iter()
+            .flat_map(|(change, jobs)| jobs.iter().take(most).map(|job| (*change, job)))
+            .map(row);
         print::table(["CHANGE", "JOB", "SCHEDULE", "NEXT", "DIFFERS IN"], rows)?;
     }
+
     print::lines([format!(
         "{} added, {} changed, {} removed, {unchanged} unchanged",
         added.len(),

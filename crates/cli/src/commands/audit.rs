@@ -27,13 +27,25 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> CliResult {
-    let seen = target.ask(GetAudit { since: Some(Period(args.since)) }).await?;
+    let seen = target
+        .ask(GetAudit {
+            since: Some(Period(args.since)),
+        })
+        .await?;
     print::answer(&seen, target.json, |audit| print::lines(report(audit)))?;
-    if seen.data.ok { Ok(()) } else { Err(Failure::code(1)) }
+    if seen.data.ok {
+        Ok(())
+    } else {
+        Err(Failure::code(1))
+    }
 }
 
 fn report(audit: &Audit) -> Vec<String> {
-    let records: Vec<_> = audit.records.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect();
+    let records: Vec<_> = audit
+        .records
+        .iter()
+        .map(|(outcome, count)| format!("{count} {outcome}"))
+        .collect();
     let mut lines = vec![
         format!(
             "Checked {} from {} to {}.",
@@ -41,7 +53,14 @@ fn report(audit: &Audit) -> Vec<String> {
             print::time(audit.since),
             print::time(audit.until)
         ),
-        format!("On record: {}.", if records.is_empty() { "nothing".into() } else { records.join(", ") }),
+        format!(
+            "On record: {}.",
+            if records.is_empty() {
+                "nothing".into()
+            } else {
+                records.join(", ")
+            }
+        ),
         if audit.ok {
             "No firing ran twice, and every firing has a verdict.".into()
         } else {
@@ -53,13 +72,20 @@ fn report(audit: &Audit) -> Vec<String> {
         },
     ];
     let mut section = |title: &str, entries: Vec<String>| {
-        lines.extend(entries.first().map(|_| [String::new(), format!("{title}:")]).into_iter().flatten());
+        lines.extend(
+            entries
+                .first()
+                .map(|_| [String::new(), format!("{title}:")])
+                .into_iter()
+                .flatten(),
+        );
         lines.extend(entries.iter().take(SHOWN).map(|entry| format!("  {entry}")));
         lines.extend(
             (entries.len() > SHOWN)
                 .then(|| format!("  and {} more, which --json lists", entries.len() - SHOWN)),
         );
     };
+
     let findings = |findings: &[Finding]| findings.iter().map(finding).collect();
     section("Ran twice", findings(&audit.doubles));
     section("No verdict", findings(&audit.gaps));
@@ -80,14 +106,34 @@ fn report(audit: &Audit) -> Vec<String> {
             .collect(),
     );
     let changes = audit.changes.iter().rev().map(|change| {
-        let job = change.job.as_ref().map(|job| format!("{job}: ")).unwrap_or_default();
-        format!("{}  {job}{}, by {}", print::time(change.at), change.what, change.by)
+        let job = change
+            .job
+            .as_ref()
+            .map(|job| format!("{job}: "))
+            .unwrap_or_default();
+        format!(
+            "{}  {job}{}, by {}",
+            print::time(change.at),
+            change.what,
+            change.by
+        )
     });
     section("Changes, newest first", changes.collect());
     lines
 }
 
-fn finding(Finding { job, from, through, detail }: &Finding) -> String {
-    let last = if through == from { String::new() } else { format!(" through {}", print::time(*through)) };
+fn finding(
+    Finding {
+        job,
+        from,
+        through,
+        detail,
+    }: &Finding,
+) -> String {
+    let last = if through == from {
+        String::new()
+    } else {
+        format!(" through {}", print::time(*through))
+    };
     format!("{job} at {}{last}: {detail}", print::time(*from))
 }

@@ -23,20 +23,46 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub async fn run(Args { job, from, to, force, dry_run }: Args, target: &Target) -> CliResult {
+pub async fn run(
+    Args {
+        job,
+        from,
+        to,
+        force,
+        dry_run,
+    }: Args,
+    target: &Target,
+) -> CliResult {
     if dry_run {
-        let seen = target.ask(PreviewBackfill { job, from, to, force }).await?;
+        let seen = target
+            .ask(PreviewBackfill {
+                job,
+                from,
+                to,
+                force,
+            })
+            .await?;
         return print::answer(&seen, target.json, |firings| {
             print::lines(firings.iter().copied().map(print::time))
         });
     }
-    match target.change(BackfillJob { job, from, to: Some(to), force }).await? {
+
+    match target
+        .change(BackfillJob {
+            job,
+            from,
+            to: Some(to),
+            force,
+        })
+        .await?
+    {
         (job, 0) => print::note(format_args!(
             "{job} has no firing in that period that did not run; --force runs them again"
         )),
-        (job, count) => {
-            print::note(format_args!("queued {} of {job}, to run in order", print::count(count, "firing")))
-        }
+        (job, count) => print::note(format_args!(
+            "queued {} of {job}, to run in order",
+            print::count(count, "firing")
+        )),
     }
     Ok(())
 }

@@ -51,10 +51,18 @@ pub async fn backup(BackupArgs { file, data }: BackupArgs, target: &Target) -> C
     };
     let state = backup::decode(&seen.data)?;
     write(&file, &seen.data).map_err(|error| {
-        Problem::new(format!("cannot write it: {error}"), "give a path in a directory that you may write to")
-            .in_file(file.display())
+        Problem::new(
+            format!("cannot write it: {error}"),
+            "give a path in a directory that you may write to",
+        )
+        .in_file(file.display())
     })?;
-    print::note(format_args!("wrote {}: {}", file.display(), summary(&state)));
+
+    print::note(format_args!(
+        "wrote {}: {}",
+        file.display(),
+        summary(&state)
+    ));
     print::fresh(&seen)
 }
 
@@ -73,11 +81,18 @@ fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 pub fn restore(RestoreArgs { file, data }: RestoreArgs) -> CliResult {
     let mut bytes = Vec::new();
-    let read = File::open(&file).and_then(|file| file.take(4 * FRAME_BYTES as u64).read_to_end(&mut bytes));
-    let read =
-        read.map_err(|error| Problem::new(format!("cannot read it: {error}"), "give the path of a backup"));
-    let state =
-        read.and_then(|_| backup::decode(&bytes)).map_err(|problem| problem.in_file(file.display()))?;
+    let read = File::open(&file)
+        .and_then(|file| file.take(4 * FRAME_BYTES as u64).read_to_end(&mut bytes));
+    let read = read.map_err(|error| {
+        Problem::new(
+            format!("cannot read it: {error}"),
+            "give the path of a backup",
+        )
+    });
+
+    let state = read
+        .and_then(|_| backup::decode(&bytes))
+        .map_err(|problem| problem.in_file(file.display()))?;
     let summary = summary(&state);
     backup::restore(state, &data, super::wall_clock(), &operator())?;
     print::note(format_args!("restored {summary}"));
@@ -88,7 +103,12 @@ pub fn restore(RestoreArgs { file, data }: RestoreArgs) -> CliResult {
 }
 
 fn summary(state: &State) -> String {
-    let (jobs, records) =
-        (print::count(state.jobs().count(), "job"), print::count(state.history().len(), "record"));
-    format!("{jobs} and {records}, as of {}", print::time(state.last_stamp()))
+    let (jobs, records) = (
+        print::count(state.jobs().count(), "job"),
+        print::count(state.history().len(), "record"),
+    );
+    format!(
+        "{jobs} and {records}, as of {}",
+        print::time(state.last_stamp())
+    )
 }

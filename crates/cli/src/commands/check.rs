@@ -64,29 +64,58 @@ struct Timing {
 pub fn load(path: &Path, kind: FileKind) -> CliResult<Vec<files::Source>> {
     let listing = files::read(path, kind, &LocalHost::default());
     for ignored in &listing.ignored {
-        print::problem("warning", &format!("{}: ignored", ignored.display()), files::NAMING_RULE);
+        print::problem(
+            "warning",
+            &format!("{}: ignored", ignored.display()),
+            files::NAMING_RULE,
+        );
     }
+
     let problems = if listing.problems.is_empty() {
         check_links(listing.files.iter().map(|source| &source.file))
     } else {
         listing.problems
     };
-    if problems.is_empty() { Ok(listing.files) } else { Err(problems.into()) }
+    if problems.is_empty() {
+        Ok(listing.files)
+    } else {
+        Err(problems.into())
+    }
 }
 
 pub fn run(args: &Args, json: bool) -> CliResult {
-    let sources = load(&args.file, if args.system { FileKind::System } else { FileKind::User })?;
-    let (host, default_zone) = (LocalHost::default(), args.timezone.clone().unwrap_or_else(Zone::local));
+    let sources = load(
+        &args.file,
+        if args.system {
+            FileKind::System
+        } else {
+            FileKind::User
+        },
+    )?;
+    let (host, default_zone) = (
+        LocalHost::default(),
+        args.timezone.clone().unwrap_or_else(Zone::local),
+    );
     let mut timings = BTreeMap::new();
-    let mut report = Report { jobs: Vec::new(), warnings: Vec::new() };
+    let mut report = Report {
+        jobs: Vec::new(),
+        warnings: Vec::new(),
+    };
+
     for source in &sources {
         for job in source.file.jobs() {
-            let key = (job.expression().clone(), job.zone.clone(), job.options().after.clone());
-            let timing =
-                timings.entry(key).or_insert_with(|| timing(&job, &default_zone).map(Arc::new)).clone()?;
-            let over = timing
-                .is_over
-                .then(|| Problem::new("the job will never fire again", "its years are past").at(job.line));
+            let key = (
+                job.expression().clone(),
+                job.zone.clone(),
+                job.options().after.clone(),
+            );
+            let timing = timings
+                .entry(key)
+                .or_insert_with(|| timing(&job, &default_zone).map(Arc::new))
+                .clone()?;
+            let over = timing.is_over.then(|| {
+                Problem::new("the job will never fire again", "its years are past").at(job.line)
+            });
             report.warnings.extend(
                 advise(&job, &host)
                     .into_iter()
@@ -106,6 +135,7 @@ pub fn run(args: &Args, json: bool) -> CliResult {
             });
         }
     }
+
     if json {
         print::json(&report)?;
     } else {
@@ -126,7 +156,10 @@ pub fn run(args: &Args, json: bool) -> CliResult {
 
 fn timing(job: &JobSpec, default_zone: &Zone) -> Result<Timing, Problem> {
     let schedule: Schedule = job.expression().parse()?;
-    let zone = job.zone.as_deref().map_or(Ok(default_zone.clone()), Zone::named)?;
+    let zone = job
+        .zone
+        .as_deref()
+        .map_or(Ok(default_zone.clone()), Zone::named)?;
     let next: Vec<_> = schedule
         .firings(&zone, super::wall_clock().secs())
         .take(3)
@@ -134,12 +167,15 @@ fn timing(job: &JobSpec, default_zone: &Zone) -> Result<Timing, Problem> {
         .collect();
     Ok(Timing {
         timezone: zone.name().to_owned(),
-        description: job
-            .options()
-            .after
-            .as_ref()
-            .map_or_else(|| schedule.in_words(), |first| format!("when {first} succeeds")),
-        shown: next.iter().map(|at| onecron_core::view::in_zone(*at, &zone)).collect::<Vec<_>>().join("  "),
+        description: job.options().after.as_ref().map_or_else(
+            || schedule.in_words(),
+            |first| format!("when {first} succeeds"),
+        ),
+        shown: next
+            .iter()
+            .map(|at| onecron_core::view::in_zone(*at, &zone))
+            .collect::<Vec<_>>()
+            .join("  "),
         is_over: schedule.is_timed() && next.is_empty(),
         next,
     })
@@ -152,7 +188,11 @@ fn describe(job: &Entry) -> impl Iterator<Item = String> {
         Some(format!(
             "  when   {}{}",
             job.timing.description,
-            if timed { format!(" ({})", job.timing.timezone) } else { String::new() }
+            if timed {
+                format!(" ({})", job.timing.timezone)
+            } else {
+                String::new()
+            }
         )),
         timed.then(|| format!("  next   {}", job.timing.shown)),
         job.user.as_ref().map(|user| format!("  user   {user}")),

@@ -13,7 +13,9 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  onecron man | man -l -\n  onecron man /usr/local/share/man/man1")]
+#[command(
+    after_help = "Examples:\n  onecron man | man -l -\n  onecron man /usr/local/share/man/man1"
+)]
 pub struct ManArgs {
     /// Write a page for each command into this directory [default: print the main page]
     dir: Option<std::path::PathBuf>,

@@ -50,7 +50,10 @@ pub async fn run(args: Args) -> CliResult {
     if let Some(file) = &args.file {
         check::load(file, args.shared.kind())?;
     }
-    let listeners = NODES.iter().map(|_| TcpListener::bind("127.0.0.1:0")).collect::<io::Result<Vec<_>>>()?;
+    let listeners = NODES
+        .iter()
+        .map(|_| TcpListener::bind("127.0.0.1:0"))
+        .collect::<io::Result<Vec<_>>>()?;
     let addresses = listeners
         .into_iter()
         .map(|listener| Ok(listener.local_addr()?.to_string()))
@@ -58,16 +61,31 @@ pub async fn run(args: Args) -> CliResult {
     let dir = DevDir::create(&addresses, &Secret::generate()?)?;
     let file = args.file.clone().unwrap_or(dir.path().join("example.cron"));
     if args.file.is_none() {
-        std::fs::write(&file, concat!("# onecron file: user\n", include_str!("../example.cron")))?;
+        std::fs::write(
+            &file,
+            concat!("# onecron file: user\n", include_str!("../example.cron")),
+        )?;
     }
 
     let (sender, mut news) = mpsc::channel(1_024);
     let start = |index: usize| {
-        tokio::spawn(tend(index, command(index, &addresses, &dir, &file, &args.shared), sender.clone()))
+        tokio::spawn(tend(
+            index,
+            command(index, &addresses, &dir, &file, &args.shared),
+            sender.clone(),
+        ))
     };
+
     (0..NODES.len()).for_each(|index| drop(start(index)));
     let mut stops = crate::signals::of([Signal::INT, Signal::TERM])?;
-    let mut watch = Watch { pids: [None; 3], running: NODES.len(), ready: 0, ending: None, term: 0 };
+    let mut watch = Watch {
+        pids: [None; 3],
+        running: NODES.len(),
+        ready: 0,
+        ending: None,
+        term: 0,
+    };
+
     while watch.running > 0 || watch.ending.is_none() {
         let (index, item) = tokio::select! {
             Some(item) = news.recv() => item,
@@ -84,7 +102,9 @@ pub async fn run(args: Args) -> CliResult {
             }
             News::Line(line) => {
                 let was_ready = watch.ready;
-                watch.show(NODES[index], &line).unwrap_or_else(|failure| watch.stop(Err(failure)));
+                watch
+                    .show(NODES[index], &line)
+                    .unwrap_or_else(|failure| watch.stop(Err(failure)));
                 if was_ready < NODES.len() && watch.ready == NODES.len() {
                     watch.greet(&addresses, &file, args.shared.dry_run);
                 }
@@ -115,9 +135,18 @@ pub async fn run(args: Args) -> CliResult {
     watch.ending.unwrap_or(Ok(()))
 }
 
-fn command(index: usize, addresses: &[String], dir: &DevDir, file: &Path, shared: &Shared) -> Command {
-    let peers: Vec<_> =
-        NODES.iter().zip(addresses).map(|(name, address)| format!("{name}={address}")).collect();
+fn command(
+    index: usize,
+    addresses: &[String],
+    dir: &DevDir,
+    file: &Path,
+    shared: &Shared,
+) -> Command {
+    let peers: Vec<_> = NODES
+        .iter()
+        .zip(addresses)
+        .map(|(name, address)| format!("{name}={address}"))
+        .collect();
     let mut command = Command::new(std::env::current_exe().unwrap_or("onecron".into()));
     command.args([
         "serve",
@@ -136,15 +165,35 @@ fn command(index: usize, addresses: &[String], dir: &DevDir, file: &Path, shared
         .arg("--jobs")
         .arg(file);
     command
-        .args(["--lease=3s", "--grace=2s", "--log-output", "--log-format=json", "--no-owner-mail"])
+        .args([
+            "--lease=3s",
+            "--grace=2s",
+            "--log-output",
+            "--log-format=json",
+            "--no-owner-mail",
+        ])
         .args(shared.to_args());
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ONECRON_")) {
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ONECRON_"))
+    {
         command.env_remove(name);
     }
+
     // A group of its own, so that Ctrl-C reaches it once, through this process.
-    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    command
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped());
+
     // SAFETY: one system call, with no allocation and no lock.
-    unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    unsafe {
+        command.pre_exec(|| {
+            Ok(rustix::process::set_parent_process_death_signal(Some(
+                Signal::KILL,
+            ))?)
+        })
+    };
     command
 }
 
@@ -153,7 +202,10 @@ async fn tend(index: usize, mut command: Command, news: mpsc::Sender<(usize, New
     let tell = async |item| drop(news.send((index, item)).await);
     match command.spawn() {
         Ok(mut child) => {
-            tell(News::Started(child.id().and_then(|pid| Pid::from_raw(pid as i32)))).await;
+            tell(News::Started(
+                child.id().and_then(|pid| Pid::from_raw(pid as i32)),
+            ))
+            .await;
             if let Some(log) = child.stderr.take() {
                 let mut lines = BufReader::new(log).lines();
                 while let Ok(Some(line)) = lines.next_line().await {
@@ -164,6 +216,7 @@ async fn tend(index: usize, mut command: Command, news: mpsc::Sender<(usize, New
         }
         Err(error) => tell(News::Line(error.to_string())).await,
     }
+
     tell(News::Ended).await;
     tokio::time::sleep(RESTART).await;
     tell(News::RestartDue).await;
@@ -183,7 +236,10 @@ impl Watch {
     fn stop(&mut self, outcome: Result<(), Failure>) {
         if self.ending.is_none() {
             self.ending = Some(outcome);
-            self.pids.iter().flatten().for_each(|pid| _ = kill_process(*pid, Signal::TERM));
+            self.pids
+                .iter()
+                .flatten()
+                .for_each(|pid| _ = kill_process(*pid, Signal::TERM));
         }
     }
 
@@ -194,7 +250,10 @@ impl Watch {
             if dry_run { ", as a dry run" } else { "" }
         ));
         for ((name, address), pid) in NODES.iter().zip(addresses).zip(self.pids) {
-            print::note(format_args!("  {name}  {address}  pid {}", print::or_dash(pid)));
+            print::note(format_args!(
+                "  {name}  {address}  pid {}",
+                print::or_dash(pid)
+            ));
         }
         print::note(
             "In another terminal, try `onecron status`, `locks`, `runs` or `ui`, or `kill -9` a node. Ctrl-C stops them.",
@@ -207,22 +266,40 @@ impl Watch {
             print::note(format_args!("{node}: {line}"));
             return Ok(());
         };
-        let field =
-            |name: &str| event.get(name).map(|value| value.as_str().map_or(value.to_string(), str::to_owned));
+        let field = |name: &str| {
+            event
+                .get(name)
+                .map(|value| value.as_str().map_or(value.to_string(), str::to_owned))
+        };
+
         let text = |name: &str| field(name).unwrap_or_default();
         let with = |before: &str, name: &str| {
-            field(name).map(|value| format!("{before}{value}")).unwrap_or_default()
+            field(name)
+                .map(|value| format!("{before}{value}"))
+                .unwrap_or_default()
         };
+
         let took = Duration::from_millis(event["took_ms"].as_u64().unwrap_or(0));
         let what = match text("message").as_str() {
             "run started" => {
-                let attempt =
-                    if event["attempt"] == 1 { String::new() } else { with(", attempt ", "attempt") };
-                format!("runs {} (token {}{}{attempt})", text("job"), text("token"), with(", ", "part"))
+                let attempt = if event["attempt"] == 1 {
+                    String::new()
+                } else {
+                    with(", attempt ", "attempt")
+                };
+                format!(
+                    "runs {} (token {}{}{attempt})",
+                    text("job"),
+                    text("token"),
+                    with(", ", "part")
+                )
             }
             "run ended" if text("outcome") != "succeeded" || took >= Duration::from_secs(1) => {
-                let code =
-                    if event["exit_code"] == 0 { String::new() } else { with(", exit code ", "exit_code") };
+                let code = if event["exit_code"] == 0 {
+                    String::new()
+                } else {
+                    with(", exit code ", "exit_code")
+                };
                 format!(
                     "{} {} after {}{code}{}",
                     text("job"),
@@ -232,7 +309,9 @@ impl Watch {
                 )
             }
             "output" => format!("{} | {}", text("job"), text("line")),
-            "leader changed" if event["term"].as_u64() > Some(self.term) && event["leader"] == node => {
+            "leader changed"
+                if event["term"].as_u64() > Some(self.term) && event["leader"] == node =>
+            {
                 self.term = event["term"].as_u64().unwrap_or(0);
                 if self.ready < NODES.len() {
                     return Ok(());
@@ -247,7 +326,10 @@ impl Watch {
                 format!(
                     "is back (pid {})",
                     print::or_dash(
-                        NODES.iter().position(|name| *name == node).and_then(|index| self.pids[index])
+                        NODES
+                            .iter()
+                            .position(|name| *name == node)
+                            .and_then(|index| self.pids[index])
                     )
                 )
             }
@@ -256,7 +338,11 @@ impl Watch {
             }
             _ => return Ok(()),
         };
+
         let now = print::time(super::wall_clock());
-        print::lines([format!("{}  {node}  {what}", now.get(11..19).unwrap_or(&now))])
+        print::lines([format!(
+            "{}  {node}  {what}",
+            now.get(11..19).unwrap_or(&now)
+        )])
     }
 }

@@ -16,12 +16,23 @@ pub struct Args {
 }
 
 pub async fn run(Args { name, token }: Args, target: &Target) -> CliResult {
-    let holds = target.client()?.ask(CheckFence { name: name.clone(), token }).await?.confirmed()?;
+    let holds = target
+        .client()?
+        .ask(CheckFence {
+            name: name.clone(),
+            token,
+        })
+        .await?
+        .confirmed()?;
     if target.json {
         print::json(&serde_json::json!({ "holds": holds }))?;
     }
+
     let stale = || {
-        Problem::new(format!("token {token} does not hold {name}"), "stop: the lock may be someone else's")
+        Problem::new(
+            format!("token {token} does not hold {name}"),
+            "stop: the lock may be someone else's",
+        )
     };
     Ok(holds.then_some(()).ok_or_else(stale)?)
 }

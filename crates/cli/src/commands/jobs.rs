@@ -19,14 +19,33 @@ enum Action {
 
 pub async fn run(args: Args, target: &Target) -> CliResult {
     if let Some(Action::Forget { program }) = args.action {
-        target.change(ForgetProgram { program: program.clone() }).await?;
-        print::note(format_args!("the jobs of {program} are removed, until it next starts"));
+        target
+            .change(ForgetProgram {
+                program: program.clone(),
+            })
+            .await?;
+        print::note(format_args!(
+            "the jobs of {program} are removed, until it next starts"
+        ));
         return Ok(());
     }
-    let page = |after| ListJobs { limit: Some(PAGE_ROWS), after, matching: String::new(), recent: Some(0) };
-    let seen = target.list(page).await?.map(|rows| Vec::from_iter(rows.into_iter().map(|row| row.job)));
+
+    let page = |after| ListJobs {
+        limit: Some(PAGE_ROWS),
+        after,
+        matching: String::new(),
+        recent: Some(0),
+    };
+
+    let seen = target
+        .list(page)
+        .await?
+        .map(|rows| Vec::from_iter(rows.into_iter().map(|row| row.job)));
     print::answer(&seen, target.json, |jobs| {
-        print::table(["JOB", "SCHEDULE", "NEXT", "LAST", "COMMAND"], jobs.iter().map(row))
+        print::table(
+            ["JOB", "SCHEDULE", "NEXT", "LAST", "COMMAND"],
+            jobs.iter().map(row),
+        )
     })
 }
 
@@ -36,6 +55,17 @@ fn row(job: &JobView) -> [String; 5] {
         None if job.paused => "paused".into(),
         None => print::or_dash(job.next.map(print::time)),
     };
-    let last = if job.running > 0 { "running".into() } else { print::or_dash(job.last_outcome) };
-    [job.name.to_string(), job.schedule.clone(), next, last, print::shortened(&job.command, 60)]
+
+    let last = if job.running > 0 {
+        "running".into()
+    } else {
+        print::or_dash(job.last_outcome)
+    };
+    [
+        job.name.to_string(),
+        job.schedule.clone(),
+        next,
+        last,
+        print::shortened(&job.command, 60),
+    ]
 }

@@ -16,6 +16,9 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         print::note(format_args!("{job} has no run going or waiting"));
         return Ok(());
     }
-    print::note(format_args!("stopping {} of {job}", print::count(count, "run")));
+    print::note(format_args!(
+        "stopping {} of {job}",
+        print::count(count, "run")
+    ));
     super::locks::wait_until_free(target, &job).await
 }

@@ -21,8 +21,14 @@ use crate::{
 };
 
 /// Passed on to the command. While there is none yet, they end the wait.
-const ENDING: [Signal; 6] =
-    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+const ENDING: [Signal; 6] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+];
 
 /// Whoever sends one of these wants all of the command to end, and not only its first process.
 const STOPPING: [Signal; 3] = [Signal::INT, Signal::QUIT, Signal::TERM];
@@ -54,18 +60,24 @@ pub struct Args {
 }
 
 pub fn run(args: Args, target: &Target) -> CliResult {
-    let parent_cgroup = if args.no_cgroup { None } else { keeper::own_cgroup() };
+    let parent_cgroup = if args.no_cgroup {
+        None
+    } else {
+        keeper::own_cgroup()
+    };
     // SAFETY: no thread has been started yet.
     let newborn = unsafe { Newborn::fork(&Role::Command, parent_cgroup.as_deref()) }?;
 
     crate::block_on(async {
         let session = target.client()?.session_for_locks(args.lease);
         let mut ending = signals::of(ENDING.into_iter().filter(|signal| !is_ignored(*signal)))?;
-        let acquiring = session.acquire(&args.name, args.wait.unwrap_or_default(), args.min_interval);
+        let acquiring =
+            session.acquire(&args.name, args.wait.unwrap_or_default(), args.min_interval);
         let outcome = tokio::select! {
             Some(signal) = ending.next() => Err(Failure::code(128 + signal.as_raw() as u8)),
             acquired = print::progress("waiting for the lock", acquiring) => Ok(acquired),
         };
+
         let outcome = match outcome {
             Ok(Ok(Ok(guard))) => supervise(&args, &guard, newborn, ending).await,
             Ok(Ok(Err(why))) => Err(Error::Held(why.problem(&args.name)).into()),
@@ -96,7 +108,8 @@ async fn supervise(
 
     let Some(exit) = follow(args, guard, &mut keeper, signals, &terminal).await else {
         keeper.remains.kill().await;
-        let message = "the process that watched over the command was killed, so the command was stopped";
+        let message =
+            "the process that watched over the command was killed, so the command was stopped";
         return Err(Problem::new(message, "run it again").into());
     };
 
@@ -110,7 +123,11 @@ async fn supervise(
             Err(Failure::code(if is_missing { 127 } else { 126 }))
         }
         Status::Unable(handicap) => {
-            print::problem("error", &format!("this machine {handicap}"), handicap.hint());
+            print::problem(
+                "error",
+                &format!("this machine {handicap}"),
+                handicap.hint(),
+            );
             Err(Failure::code(126))
         }
         Status::NoLease | Status::KeeperDied | Status::WardenDied => Err(lock_was_lost(&args.name)),
@@ -119,7 +136,11 @@ async fn supervise(
 
 fn lock_was_lost(name: &str) -> Failure {
     let hint = "an operator released it, or its lease could not be renewed: see `onecron status`";
-    Problem::new(format!("the lock {name} was lost, and the command was stopped"), hint).into()
+    Problem::new(
+        format!("the lock {name} was lost, and the command was stopped"),
+        hint,
+    )
+    .into()
 }
 
 /// Starts the command, and passes renewals and signals on until it has ended. `None` if the keeper dies.
@@ -137,10 +158,20 @@ async fn follow(
         variables: vec![("ONECRON_FENCE".into(), guard.token().to_string().into())],
         place: None,
     };
+
     let lease = deadlines.next().await.unwrap_or_default();
-    let launch =
-        Launch { task: Task::Run(program), user: None, timeout_at: Uptime::NEVER, lease, stop_by: lease };
-    keeper.send(&KeeperOrder::Start(Box::new(launch))).await.ok()?;
+    let launch = Launch {
+        task: Task::Run(program),
+        user: None,
+        timeout_at: Uptime::NEVER,
+        lease,
+        stop_by: lease,
+    };
+
+    keeper
+        .send(&KeeperOrder::Start(Box::new(launch)))
+        .await
+        .ok()?;
 
     let group = keeper.remains.keeper();
     let mut was_told_to_stop = false;

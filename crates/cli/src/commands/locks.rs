@@ -36,13 +36,35 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         None => {
             let seen = match args.name {
                 Some(text) => search(target, text).await?.map(|lock| vec![lock]),
-                None => target.list(|after| ListLocks { limit: Some(PAGE_ROWS), after, held: false }).await?,
+                None => {
+                    target
+                        .list(|after| ListLocks {
+                            limit: Some(PAGE_ROWS),
+                            after,
+                            held: false,
+                        })
+                        .await?
+                }
             };
-            let heading = ["LOCK", "STATE", "HOLDER", "TOKEN", "WAITING", "LAST EXECUTION"];
-            print::answer(&seen, target.json, |locks| print::table(heading, locks.iter().map(row)))
+            let heading = [
+                "LOCK",
+                "STATE",
+                "HOLDER",
+                "TOKEN",
+                "WAITING",
+                "LAST EXECUTION",
+            ];
+            print::answer(&seen, target.json, |locks| {
+                print::table(heading, locks.iter().map(row))
+            })
         }
         Some(Action::Release { name, force }) => {
-            let (job, held) = target.change(ReleaseLock { name: name.clone(), force }).await?;
+            let (job, held) = target
+                .change(ReleaseLock {
+                    name: name.clone(),
+                    force,
+                })
+                .await?;
             if held == 0 {
                 print::note(format_args!("{name} was not held"));
                 return Ok(());
@@ -51,7 +73,11 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         }
         Some(Action::Reset { name }) => {
             let (_, lifted) = target.change(ResetLock { name: name.clone() }).await?;
-            let remark = if lifted > 0 { "" } else { "; its fence was not in the future, and stays" };
+            let remark = if lifted > 0 {
+                ""
+            } else {
+                "; its fence was not in the future, and stays"
+            };
             print::note(format_args!("{name} is reset{remark}"));
             Ok(())
         }
@@ -62,7 +88,11 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
 async fn search(target: &Target, text: String) -> CliResult<Seen<LockView>> {
     let exact = target.client()?.ask(GetLock { name: text.clone() }).await;
     if let Err(onecron_protocol::Error::NotFound(_)) = exact {
-        return target.ask(GetLock { name: target.search_job(text).await? }).await;
+        return target
+            .ask(GetLock {
+                name: target.search_job(text).await?,
+            })
+            .await;
     }
     Ok(exact?)
 }
@@ -70,7 +100,9 @@ async fn search(target: &Target, text: String) -> CliResult<Seen<LockView>> {
 fn row(lock: &LockView) -> [String; 6] {
     [
         lock.name.clone(),
-        lock.free_at.map_or(lock.state.clone(), |at| format!("{} until {}", lock.state, print::time(at))),
+        lock.free_at.map_or(lock.state.clone(), |at| {
+            format!("{} until {}", lock.state, print::time(at))
+        }),
         print::or_dash(lock.holder.as_ref()),
         print::or_dash(lock.token),
         lock.waiting.to_string(),
@@ -80,7 +112,13 @@ fn row(lock: &LockView) -> [String; 6] {
 
 /// `None` if there is no such lock, as when a program's has been freed.
 async fn look(target: &Target, name: &str) -> CliResult<Option<LockView>> {
-    match target.client()?.ask(GetLock { name: name.to_owned() }).await {
+    match target
+        .client()?
+        .ask(GetLock {
+            name: name.to_owned(),
+        })
+        .await
+    {
         Ok(seen) => print::fresh(&seen).map(|()| Some(seen.data)),
         Err(onecron_protocol::Error::NotFound(_)) => Ok(None),
         Err(error) => Err(error.into()),
@@ -90,8 +128,9 @@ async fn look(target: &Target, name: &str) -> CliResult<Option<LockView>> {
 /// Waits until the holders that were told to stop have done so.
 pub async fn wait_until_free(target: &Target, name: &str) -> CliResult {
     let asked = Instant::now();
-    while let Some(lock) =
-        look(target, name).await?.filter(|lock| matches!(&*lock.state, "stopping" | "unreachable"))
+    while let Some(lock) = look(target, name)
+        .await?
+        .filter(|lock| matches!(&*lock.state, "stopping" | "unreachable"))
     {
         if lock.state == "unreachable" || asked.elapsed() > RELEASE_TIME {
             return Err(Problem::new(

@@ -32,7 +32,15 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> CliResult {
     let client = target.client()?;
     let job = target.search_job(args.job).await?;
-    let find = async || client.ask(FindRun { job: job.clone(), token: args.run.map(Token) }).await;
+    let find = async || {
+        client
+            .ask(FindRun {
+                job: job.clone(),
+                token: args.run.map(Token),
+            })
+            .await
+    };
+
     let mut seen = find().await?;
     if args.follow && args.run.is_none() && seen.data.is_none() {
         print::note("waiting for the job's first run");
@@ -41,12 +49,16 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
             seen = find().await?;
         }
     }
+
     let Some(FoundRun { run, tail }) = &seen.data else {
         print::fresh(&seen)?;
-        return Err(
-            Problem::new("there is no such run on record", format!("see `onecron runs {job}`")).into()
-        );
+        return Err(Problem::new(
+            "there is no such run on record",
+            format!("see `onecron runs {job}`"),
+        )
+        .into());
     };
+
     let (token, node) = (print::or_dash(run.token), print::or_dash(run.node.as_ref()));
     print::note(format_args!(
         "{} at {}, run {token} on {node}: {}",
@@ -70,13 +82,23 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
 /// Copies a run's output to standard output, and returns how much it has printed. The outer error
 /// is one of writing, the inner one of fetching.
 pub async fn copy(client: &Remote, run: &RunView, follow: bool) -> CliResult<Result<u64, Error>> {
-    let (Some(node), Some(token)) = (&run.node, run.token) else { return Ok(Ok(0)) };
+    let (Some(node), Some(token)) = (&run.node, run.token) else {
+        return Ok(Ok(0));
+    };
     let mut offset = 0;
     loop {
-        let output = match client.ask(ReadOutput { node: node.clone(), token, offset }).await {
+        let output = match client
+            .ask(ReadOutput {
+                node: node.clone(),
+                token,
+                offset,
+            })
+            .await
+        {
             Ok(seen) => seen.data,
             Err(error) => return Ok(Err(error)),
         };
+
         if output.dropped > 0 {
             write(format!("\n[… {} bytes not kept …]\n", output.dropped).as_bytes())?;
         }
@@ -97,8 +119,12 @@ pub fn write(bytes: &[u8]) -> io::Result<()> {
     let mut out = io::stdout().lock();
     if out.is_terminal() {
         let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
-        let lines =
-            text.split('\n').map(|line| line.split('\t').map(print::safe).collect::<Vec<_>>().join("\t"));
+        let lines = text.split('\n').map(|line| {
+            line.split('\t')
+                .map(print::safe)
+                .collect::<Vec<_>>()
+                .join("\t")
+        });
         out.write_all(lines.collect::<Vec<_>>().join("\n").as_bytes())?;
     } else {
         out.write_all(bytes)?;

@@ -31,5 +31,8 @@ use onecron_core::Time;
 
 /// This machine's time, for the commands that work without a cluster.
 fn wall_clock() -> Time {
-    Time::default() + std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    Time::default()
+        + std::time::SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
 }

@@ -26,9 +26,14 @@ pub struct Args {
 
 pub fn run(args: &Args, json: bool) -> CliResult {
     let schedule: Schedule = args.expression.parse()?;
-    let zone = args.tz.as_deref().map_or_else(|| Ok(Zone::local()), Zone::named)?;
+    let zone = args
+        .tz
+        .as_deref()
+        .map_or_else(|| Ok(Zone::local()), Zone::named)?;
     let after = parse_moment(&args.after, &zone, super::wall_clock(), Edge::Start)?;
-    let firings = schedule.firings(&zone, after.secs()).take(args.count as usize);
+    let firings = schedule
+        .firings(&zone, after.secs())
+        .take(args.count as usize);
     let firings: Vec<_> = firings.map(|firing| Time::from_secs(firing.at)).collect();
     if firings.is_empty() {
         let message = format!(
@@ -38,9 +43,14 @@ pub fn run(args: &Args, json: bool) -> CliResult {
         );
         return Err(Problem::new(message, format!("it fires {}", schedule.in_words())).into());
     }
+
     if json {
         print::json(&firings)
     } else {
-        print::lines(firings.iter().map(|at| onecron_core::view::in_zone(*at, &zone)))
+        print::lines(
+            firings
+                .iter()
+                .map(|at| onecron_core::view::in_zone(*at, &zone)),
+        )
     }
 }

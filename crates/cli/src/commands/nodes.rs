@@ -36,8 +36,12 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
     match args.action {
         None => {
             let seen = target.ask(GetStatus {}).await?.map(|status| status.nodes);
-            let heading = ["NODE", "ROLE", "STATE", "ZONE", "WEIGHT", "RUNNING", "LOAD", "TAGS"];
-            print::answer(&seen, target.json, |nodes| print::table(heading, nodes.iter().map(row)))?;
+            let heading = [
+                "NODE", "ROLE", "STATE", "ZONE", "WEIGHT", "RUNNING", "LOAD", "TAGS",
+            ];
+            print::answer(&seen, target.json, |nodes| {
+                print::table(heading, nodes.iter().map(row))
+            })?;
         }
         Some(Action::Drain { name, wait }) => {
             target.change(DrainNode { node: name.clone() }).await?;
@@ -59,10 +63,14 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
 }
 
 fn row(node: &NodeView) -> [String; 8] {
-    let tags = node
-        .tags
-        .iter()
-        .map(|(key, value)| if value.is_empty() { key.clone() } else { format!("{key}={value}") });
+    let tags = node.tags.iter().map(|(key, value)| {
+        if value.is_empty() {
+            key.clone()
+        } else {
+            format!("{key}={value}")
+        }
+    });
+
     [
         node.name.to_string(),
         node.role.clone(),
@@ -79,7 +87,8 @@ async fn wait_until_spare(target: &Target, name: &str) -> CliResult {
     let (client, mut told) = (target.client()?, String::new());
     loop {
         let seen = client.ask(GetStatus {}).await?;
-        let (it, others): (Vec<_>, Vec<_>) = seen.data.nodes.iter().partition(|node| &*node.name == name);
+        let (it, others): (Vec<_>, Vec<_>) =
+            seen.data.nodes.iter().partition(|node| &*node.name == name);
         let votes = |node: &&&NodeView| node.role != "worker";
         let stays = |node: &&NodeView| node.up && !matches!(&*node.state, "stopping" | "starting");
         let is_spare = can_spare(others.iter().filter(votes).map(stays), Absence::ForAWhile);

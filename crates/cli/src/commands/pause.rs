@@ -34,12 +34,35 @@ pub struct PauseArgs {
 
 pub async fn pause(PauseArgs { which, period }: PauseArgs, target: &Target) -> CliResult {
     let (job, _) = match which.job {
-        Some(job) => target.change(PauseJob { job, period: period.map(Period) }).await?,
-        None => target.change(PauseAll { period: period.map(Period) }).await?,
+        Some(job) => {
+            target
+                .change(PauseJob {
+                    job,
+                    period: period.map(Period),
+                })
+                .await?
+        }
+        None => {
+            target
+                .change(PauseAll {
+                    period: period.map(Period),
+                })
+                .await?
+        }
     };
-    let period = period.map(|period| format!(" for {}", span(period))).unwrap_or_default();
-    let subject = if which.all { "all jobs are".into() } else { format!("{job} is") };
-    print::note(format_args!("{subject} paused{period}; runs that are going will finish"));
+
+    let period = period
+        .map(|period| format!(" for {}", span(period)))
+        .unwrap_or_default();
+    let subject = if which.all {
+        "all jobs are".into()
+    } else {
+        format!("{job} is")
+    };
+
+    print::note(format_args!(
+        "{subject} paused{period}; runs that are going will finish"
+    ));
     Ok(())
 }
 
@@ -49,9 +72,17 @@ pub async fn resume(which: Which, target: &Target) -> CliResult {
         None => target.change(ResumeAll {}).await?,
     };
     if !which.all {
-        print::note(format_args!("{job} {}", if count > 0 { "is resumed" } else { "was not paused" }));
+        print::note(format_args!(
+            "{job} {}",
+            if count > 0 {
+                "is resumed"
+            } else {
+                "was not paused"
+            }
+        ));
         return Ok(());
     }
+
     print::note(format_args!("resumed {}", print::count(count, "job")));
     let paused = target.ask(GetStatus {}).await?.data.paused;
     if paused > 0 {

@@ -31,18 +31,25 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> CliResult {
     let client = target.client()?;
-    let Changed { job: Some(job), scheduled: Some(scheduled), .. } =
-        client.ask(RunJob { job: args.job }).await?.data
+    let Changed {
+        job: Some(job),
+        scheduled: Some(scheduled),
+        ..
+    } = client.ask(RunJob { job: args.job }).await?.data
     else {
         return Err(Error::unavailable("the node did not say which run it started").into());
     };
+
     if args.wait {
         return verdict(&follow(&client, &job, scheduled).await?);
     }
     if target.json {
         return print::json(&serde_json::json!({ "job": job, "scheduled": scheduled }));
     }
-    print::note(format_args!("{job} is starting; `onecron logs {job} --follow` shows its output"));
+
+    print::note(format_args!(
+        "{job} is starting; `onecron logs {job} --follow` shows its output"
+    ));
     Ok(())
 }
 
@@ -50,8 +57,16 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
 async fn follow(client: &Remote, job: &JobName, scheduled: Time) -> CliResult<Vec<RunView>> {
     let (mut shown, mut failures, mut rounds) = (BTreeSet::new(), 0, 0);
     loop {
-        let firing = match client.ask(GetFiring { job: job.to_string(), scheduled }).await {
-            Ok(Seen { data, stale: None, .. }) => data,
+        let firing = match client
+            .ask(GetFiring {
+                job: job.to_string(),
+                scheduled,
+            })
+            .await
+        {
+            Ok(Seen {
+                data, stale: None, ..
+            }) => data,
             Ok(_) | Err(Error::Unavailable(_)) if failures < PATIENCE => {
                 failures += 1;
                 tokio::time::sleep(logs::POLL * 10).await;
@@ -60,20 +75,29 @@ async fn follow(client: &Remote, job: &JobName, scheduled: Time) -> CliResult<Ve
             Ok(stale) => return print::fresh(&stale).map(|()| Vec::new()),
             Err(error) => return Err(error.into()),
         };
+
         failures = 0;
-        let new: Vec<_> = firing.runs.iter().filter(|run| shown.insert(run.token)).collect();
+        let new: Vec<_> = firing
+            .runs
+            .iter()
+            .filter(|run| shown.insert(run.token))
+            .collect();
         for run in &new {
             if let Err(error) = logs::copy(client, run, true).await? {
                 print::note(format_args!("warning: {error}"));
             }
         }
+
         if !firing.open {
             return Ok(firing.runs);
         }
         rounds += 1;
         if rounds == 60 && firing.runs.is_empty() {
-            print::note(format_args!("it has not started yet; `onecron why {job}` says why"));
+            print::note(format_args!(
+                "it has not started yet; `onecron why {job}` says why"
+            ));
         }
+
         // Quick at first, since most runs start at once.
         tokio::time::sleep(if new.is_empty() {
             (logs::POLL / 10 * rounds).min(logs::POLL)
@@ -88,13 +112,32 @@ async fn follow(client: &Remote, job: &JobName, scheduled: Time) -> CliResult<Ve
 fn verdict(runs: &[RunView]) -> CliResult {
     let retried = |run: &RunView| {
         let same_part = |later: &&RunView| (later.shard, &later.item) == (run.shard, &run.item);
-        runs.iter().filter(same_part).any(|later| later.attempt > run.attempt)
+        runs.iter()
+            .filter(same_part)
+            .any(|later| later.attempt > run.attempt)
     };
-    let Some(run) = runs.iter().find(|run| run.outcome != RunOutcome::Succeeded && !retried(run)) else {
+
+    let Some(run) = runs
+        .iter()
+        .find(|run| run.outcome != RunOutcome::Succeeded && !retried(run))
+    else {
         return Ok(());
     };
-    let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    print::note(format_args!("{} {} on {}{reason}", run.job, run.outcome, print::or_dash(run.node.as_ref())));
-    let code = run.exit_code.and_then(|code| u8::try_from(code).ok()).filter(|code| *code != 0);
+
+    let reason = run
+        .reason
+        .as_ref()
+        .map(|reason| format!(": {reason}"))
+        .unwrap_or_default();
+    print::note(format_args!(
+        "{} {} on {}{reason}",
+        run.job,
+        run.outcome,
+        print::or_dash(run.node.as_ref())
+    ));
+    let code = run
+        .exit_code
+        .and_then(|code| u8::try_from(code).ok())
+        .filter(|code| *code != 0);
     Err(Failure::code(code.unwrap_or(1)))
 }

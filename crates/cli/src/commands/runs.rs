@@ -19,14 +19,29 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         Some(text) => Some(target.search_job(text).await?),
         None => None,
     };
-    let seen = target.ask(LatestRuns { job, limit: args.limit }).await?;
+    let seen = target
+        .ask(LatestRuns {
+            job,
+            limit: args.limit,
+        })
+        .await?;
     print::answer(&seen, target.json, |runs| {
         print::table(
-            ["JOB", "SCHEDULED", "NODE", "TOKEN", "OUTCOME", "TOOK", "DETAIL"],
+            [
+                "JOB",
+                "SCHEDULED",
+                "NODE",
+                "TOKEN",
+                "OUTCOME",
+                "TOOK",
+                "DETAIL",
+            ],
             runs.iter().map(row),
         )?;
-        let mut open: Vec<_> =
-            runs.iter().filter_map(|run| Some((&run.job, run.scheduled, run.progress?))).collect();
+        let mut open: Vec<_> = runs
+            .iter()
+            .filter_map(|run| Some((&run.job, run.scheduled, run.progress?)))
+            .collect();
         open.sort_by_key(|(job, scheduled, _)| (*job, *scheduled));
         open.dedup();
         print::lines(open.iter().map(|(job, scheduled, progress)| {
@@ -42,12 +57,17 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
 
 fn row(run: &RunView) -> [String; 7] {
     let details = [
-        run.through.map(|through| format!("through {}", print::time(through))),
+        run.through
+            .map(|through| format!("through {}", print::time(through))),
         (run.trigger != "schedule").then(|| run.trigger.clone()),
         run.shard.map(|shard| format!("shard {shard}")),
-        run.item.as_ref().map(|item| format!("item {}", print::shortened(item, 40))),
+        run.item
+            .as_ref()
+            .map(|item| format!("item {}", print::shortened(item, 40))),
         (run.attempt > 1).then(|| format!("attempt {}", run.attempt)),
-        run.exit_code.filter(|code| *code != 0).map(|code| format!("exit code {code}")),
+        run.exit_code
+            .filter(|code| *code != 0)
+            .map(|code| format!("exit code {code}")),
         run.reason.clone(),
     ];
     [
@@ -56,7 +76,11 @@ fn row(run: &RunView) -> [String; 7] {
         print::or_dash(run.node.as_ref()),
         print::or_dash(run.token),
         run.outcome.to_string(),
-        print::or_dash(run.ended.zip(run.started).map(|(ended, started)| span(ended.since(started)))),
+        print::or_dash(
+            run.ended
+                .zip(run.started)
+                .map(|(ended, started)| span(ended.since(started))),
+        ),
         details.into_iter().flatten().collect::<Vec<_>>().join("; "),
     ]
 }

@@ -1,6 +1,8 @@
 //! `onecron serve`
 
-use std::{collections::BTreeMap, os::unix::process::CommandExt, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap, os::unix::process::CommandExt, path::PathBuf, sync::Arc, time::Duration,
+};
 
 use clap::{builder::BoolishValueParser as Flag, value_parser};
 use futures_util::StreamExt;
@@ -84,7 +86,12 @@ pub struct Args {
     #[arg(long, env = "ONECRON_LOG_OUTPUT", value_parser = Flag::new())]
     log_output: bool,
     /// The most disk space for what jobs print. They get less if the disk is short of room
-    #[arg(long, env = "ONECRON_MAX_OUTPUT", value_name = "SIZE", default_value = "1GiB")]
+    #[arg(
+        long,
+        env = "ONECRON_MAX_OUTPUT",
+        value_name = "SIZE",
+        default_value = "1GiB"
+    )]
     max_output: bytesize::ByteSize,
     /// Give runs no cgroups, even where that is possible
     #[arg(long, env = "ONECRON_NO_CGROUP", value_parser = Flag::new())]
@@ -117,14 +124,30 @@ pub struct Shared {
 
 impl Shared {
     pub fn kind(&self) -> FileKind {
-        if self.system { FileKind::System } else { FileKind::User }
+        if self.system {
+            FileKind::System
+        } else {
+            FileKind::User
+        }
     }
 
     pub fn to_args(&self) -> Vec<String> {
-        let flags =
-            [(self.system, "--system"), (self.dry_run, "--dry-run"), (self.inherit_env, "--inherit-env")];
-        let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag.to_owned());
-        flags.chain(self.timezone.as_ref().map(|zone| format!("--timezone={}", zone.name()))).collect()
+        let flags = [
+            (self.system, "--system"),
+            (self.dry_run, "--dry-run"),
+            (self.inherit_env, "--inherit-env"),
+        ];
+        let flags = flags
+            .into_iter()
+            .filter(|(set, _)| *set)
+            .map(|(_, flag)| flag.to_owned());
+        flags
+            .chain(
+                self.timezone
+                    .as_ref()
+                    .map(|zone| format!("--timezone={}", zone.name())),
+            )
+            .collect()
     }
 }
 
@@ -140,9 +163,15 @@ fn peer(text: &str) -> Result<(NodeName, String), Problem> {
 }
 
 pub fn lease(text: &str) -> Result<Duration, Problem> {
-    let out_of_range =
-        || Problem::new("the lease is out of range", "use 1s to 1h; it must outlast an election");
-    Some(parse_duration(text)?).filter(|term| limits::LEASE.contains(term)).ok_or_else(out_of_range)
+    let out_of_range = || {
+        Problem::new(
+            "the lease is out of range",
+            "use 1s to 1h; it must outlast an election",
+        )
+    };
+    Some(parse_duration(text)?)
+        .filter(|term| limits::LEASE.contains(term))
+        .ok_or_else(out_of_range)
 }
 
 fn seeds(args: &Args, name: &NodeName) -> CliResult<Seeds> {
@@ -155,12 +184,16 @@ fn seeds(args: &Args, name: &NodeName) -> CliResult<Seeds> {
             "give it --join with a node's address, and no --peers",
         ));
     }
+
     let peers: BTreeMap<_, _> = args.peers.iter().cloned().collect();
     let addresses: std::collections::BTreeSet<_> = peers.values().collect();
     if peers.is_empty() {
         Ok(Seeds::Alone)
     } else if addresses.len() < args.peers.len() {
-        Err(Failure::usage("--peers has a name or an address twice", "list each node once"))
+        Err(Failure::usage(
+            "--peers has a name or an address twice",
+            "list each node once",
+        ))
     } else if peers.len() > FOUNDERS {
         Err(Failure::usage(
             format!("--peers has more than {FOUNDERS} nodes"),
@@ -177,7 +210,10 @@ fn seeds(args: &Args, name: &NodeName) -> CliResult<Seeds> {
 }
 
 fn config(args: Args, target: &Target) -> CliResult<Config> {
-    let name = args.name.clone().map_or_else(|| onecron_node::hostname().parse(), Ok)?;
+    let name = args
+        .name
+        .clone()
+        .map_or_else(|| onecron_node::hostname().parse(), Ok)?;
     let seeds = seeds(&args, &name)?;
     let secret_file = target.secret_file.as_ref().ok_or_else(|| {
         Failure::usage(
@@ -185,10 +221,21 @@ fn config(args: Args, target: &Target) -> CliResult<Config> {
             "make one with `onecron secret > FILE`, and pass --secret-file FILE",
         )
     })?;
-    let own =
-        args.peers.iter().find(|(peer, _)| *peer == name).and_then(|(_, address)| address.rsplit_once(':'));
+
+    let own = args
+        .peers
+        .iter()
+        .find(|(peer, _)| *peer == name)
+        .and_then(|(_, address)| address.rsplit_once(':'));
     let (host, port) = own.unwrap_or(("", "7700"));
-    let everywhere = format!("{}:{port}", if host.starts_with('[') { "[::]" } else { "0.0.0.0" });
+    let everywhere = format!(
+        "{}:{port}",
+        if host.starts_with('[') {
+            "[::]"
+        } else {
+            "0.0.0.0"
+        }
+    );
     let tags: BTreeMap<_, _> = args.tag.iter().cloned().collect();
     if tags.len() < args.tag.len() {
         return Err(Failure::usage(
@@ -196,6 +243,7 @@ fn config(args: Args, target: &Target) -> CliResult<Config> {
             "a node has one value for each key; use two keys, as in --tag db --tag web",
         ));
     }
+
     // A file that is missing is better explained by reading it.
     let is_trusted = onecron_node::trusted::check(secret_file);
     let secret = Secret::read(secret_file)?;
@@ -212,7 +260,12 @@ fn config(args: Args, target: &Target) -> CliResult<Config> {
         jobs: args.jobs,
         kind: args.shared.kind(),
         timezone: args.shared.timezone.map(|zone| zone.name().to_owned()),
-        profile: Profile { tags, zone: args.zone, weight: args.weight, max_running: args.max_running },
+        profile: Profile {
+            tags,
+            zone: args.zone,
+            weight: args.weight,
+            max_running: args.max_running,
+        },
         lease: args.lease,
         grace: args.grace,
         dry_run: args.shared.dry_run,
@@ -239,9 +292,12 @@ pub fn run(args: Args, target: &Target) -> CliResult {
         tokio::spawn(steer(controls.clone())?);
         CliResult::Ok(onecron_node::serve(config(args, target)?, &controls).await?)
     });
+
     runtime.shutdown_background();
     if ended? == Ended::MustRestart {
-        tracing::error!("the leader shows that this node's store has gone back in time; starting again");
+        tracing::error!(
+            "the leader shows that this node's store has gone back in time; starting again"
+        );
         drop(log);
         return Err(init::own_command().exec().into());
     }
@@ -258,6 +314,7 @@ fn steer(controls: Arc<Controls>) -> std::io::Result<impl Future<Output = ()>> {
             controls.listening().await;
             tell(NotifyState::Ready)
         };
+
         let obey = async {
             while let Some(signal) = signals.next().await {
                 if signal == Signal::HUP {

@@ -11,9 +11,17 @@ pub async fn run(target: &Target) -> CliResult {
         let health = match &seen.stale {
             Some(why) => why.message.clone(),
             None if status.healthy => "healthy".into(),
-            None => format!("running, with {}", print::count(status.problems.len(), "problem")),
+            None => format!(
+                "running, with {}",
+                print::count(status.problems.len(), "problem")
+            ),
         };
-        let dry = if status.dry_run { " (dry run: nothing is executed)" } else { "" };
+
+        let dry = if status.dry_run {
+            " (dry run: nothing is executed)"
+        } else {
+            ""
+        };
         print::lines([
             format!("cluster  {health}{dry}"),
             format!("leader   {}", print::or_dash(status.leader.as_ref())),
@@ -57,11 +65,21 @@ pub async fn run(target: &Target) -> CliResult {
                 }),
             )?;
         }
-        let problems = status
-            .problems
-            .iter()
-            .flat_map(|notice| [format!("problem: {}", notice.message), format!("hint: {}", notice.hint)]);
-        print::lines(status.problems.first().map(|_| String::new()).into_iter().chain(problems))
+
+        let problems = status.problems.iter().flat_map(|notice| {
+            [
+                format!("problem: {}", notice.message),
+                format!("hint: {}", notice.hint),
+            ]
+        });
+        print::lines(
+            status
+                .problems
+                .first()
+                .map(|_| String::new())
+                .into_iter()
+                .chain(problems),
+        )
     })
 }
 

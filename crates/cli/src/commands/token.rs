@@ -10,7 +10,9 @@ use crate::{
 };
 
 #[derive(clap::Subcommand)]
-#[command(after_help = "Example:\n  export ONECRON_TOKEN=$(onecron token create billing --scope lock)")]
+#[command(
+    after_help = "Example:\n  export ONECRON_TOKEN=$(onecron token create billing --scope lock)"
+)]
 pub enum Action {
     /// Print a new token. It is shown only this once
     Create {
@@ -29,7 +31,10 @@ pub async fn run(action: Action, target: &Target) -> CliResult {
     match action {
         Action::Create { name, scope } => {
             let token = target
-                .ask(CreateToken { name: name.clone(), scopes: scope.into_iter().collect() })
+                .ask(CreateToken {
+                    name: name.clone(),
+                    scopes: scope.into_iter().collect(),
+                })
                 .await?
                 .data;
             if target.json {
@@ -41,7 +46,10 @@ pub async fn run(action: Action, target: &Target) -> CliResult {
         Action::List => {
             let seen = target.ask(ListTokens {}).await?;
             print::answer(&seen, target.json, |tokens| {
-                print::table(["TOKEN", "SCOPES", "STATE", "CREATED", "BY"], tokens.iter().map(row))
+                print::table(
+                    ["TOKEN", "SCOPES", "STATE", "CREATED", "BY"],
+                    tokens.iter().map(row),
+                )
             })
         }
         Action::Revoke { name } => {
@@ -54,6 +62,16 @@ pub async fn run(action: Action, target: &Target) -> CliResult {
 
 fn row(token: &TokenView) -> [String; 5] {
     let scopes = Vec::from_iter(token.scopes.iter().map(Scope::to_string)).join(",");
-    let state = if token.valid { "valid" } else { "dead: its secret was rotated out" };
-    [token.name.clone(), scopes, state.into(), print::time(token.created), token.created_by.to_string()]
+    let state = if token.valid {
+        "valid"
+    } else {
+        "dead: its secret was rotated out"
+    };
+    [
+        token.name.clone(),
+        scopes,
+        state.into(),
+        print::time(token.created),
+        token.created_by.to_string(),
+    ]
 }

@@ -53,9 +53,14 @@ struct Door {
 pub async fn run(args: Args, target: &Target) -> CliResult {
     let client = target.client()?;
     client.ask(GetStatus {}).await?;
-    let listener = TcpListener::bind(("127.0.0.1", args.port.unwrap_or(0))).await.map_err(|error| {
-        Problem::new(format!("cannot listen: {error}"), "choose another --port, or leave it out")
-    })?;
+    let listener = TcpListener::bind(("127.0.0.1", args.port.unwrap_or(0)))
+        .await
+        .map_err(|error| {
+            Problem::new(
+                format!("cannot listen: {error}"),
+                "choose another --port, or leave it out",
+            )
+        })?;
     let random = || Secret::generate().map(|secret| secret.expose()[..32].to_owned());
     let door = Arc::new(Door {
         client,
@@ -65,12 +70,14 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         ticket_used: args.no_open.into(),
         node: 0.into(),
     });
+
     let base = format!("http://{}", listener.local_addr()?);
     print::lines([format!("{base}/{}/", door.key)])?;
     print::note("Whoever has this address has your rights, until you press Ctrl-C.");
     if !args.no_open && open::that_detached(format!("{base}/{}", door.ticket)).is_err() {
         print::note("No browser could be started; open the address yourself.");
     }
+
     loop {
         let (door, (socket, _)) = (door.clone(), listener.accept().await?);
         tokio::spawn(async move {
@@ -87,14 +94,24 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
 
 impl Door {
     async fn answer(&self, request: Request<Incoming>) -> Response {
-        let given = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+        let given = |name| {
+            request
+                .headers()
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+        };
+
         let host = given(header::HOST).unwrap_or_default();
         let is_local = matches!(host.rsplit_once(':'), Some(("127.0.0.1" | "localhost", _)));
         let from_here =
             given(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == Some(host));
-        let target =
-            request.uri().path_and_query().map_or("", |target| target.as_str()).trim_start_matches('/');
+        let target = request
+            .uri()
+            .path_and_query()
+            .map_or("", |target| target.as_str())
+            .trim_start_matches('/');
         let (key, rest) = target.split_once('/').unwrap_or((target, ""));
+
         // Compared by their digests, so that the time taken says nothing about the key.
         let is = |own: &str| {
             onecron_schedule::digest((&self.key, key)) == onecron_schedule::digest((&self.key, own))
@@ -103,9 +120,15 @@ impl Door {
         if is_local && is(&self.ticket) && !self.ticket_used.swap(true, SeqCst) {
             return Redirect::to(&format!("/{}/", self.key)).into_response();
         }
+
         if !(is_local && from_here && is(&self.key)) {
-            return (StatusCode::FORBIDDEN, "Open the address that `onecron ui` printed.\n").into_response();
+            return (
+                StatusCode::FORBIDDEN,
+                "Open the address that `onecron ui` printed.\n",
+            )
+                .into_response();
         }
+
         let onward = Request::builder()
             .method(request.method())
             .uri(format!("/{rest}"))
@@ -128,16 +151,23 @@ impl Door {
         }
         for _ in addresses {
             let address = &addresses[self.node.load(SeqCst) % addresses.len()];
-            let Ok(Ok(stream)) =
-                timeout(std::time::Duration::from_secs(2), dialer.dial(address, &[trust::HTTP])).await
+            let Ok(Ok(stream)) = timeout(
+                std::time::Duration::from_secs(2),
+                dialer.dial(address, &[trust::HTTP]),
+            )
+            .await
             else {
                 self.node.fetch_add(1, SeqCst);
                 continue;
             };
+
             let (mut sender, connection) =
                 hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
             tokio::spawn(connection);
-            return Ok(sender.send_request(request.body(body)?).await?.map(Body::new));
+            return Ok(sender
+                .send_request(request.body(body)?)
+                .await?
+                .map(Body::new));
         }
         Err("no node can be reached".into())
     }

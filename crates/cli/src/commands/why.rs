@@ -18,7 +18,11 @@ pub struct Args {
 
 pub async fn run(Args { job, time }: Args, target: &Target) -> CliResult {
     let job = target.search_job(job).await?;
-    let seen: Seen<Why> =
-        target.ask(ExplainFiring { job, time: (!time.is_empty()).then(|| time.join(" ")) }).await?;
+    let seen: Seen<Why> = target
+        .ask(ExplainFiring {
+            job,
+            time: (!time.is_empty()).then(|| time.join(" ")),
+        })
+        .await?;
     print::answer(&seen, target.json, |why| print::lines(&why.explanation))
 }

@@ -38,7 +38,11 @@ impl Job {
     ///
     /// A run is stopped by dropping its future: on a timeout, on `onecron kill`, and before its lock
     /// can go to another process. Work that outlives the future, such as a spawned task, is not.
-    pub fn new<F>(name: &str, schedule: &str, run: impl Fn(Run) -> F + Send + Sync + 'static) -> Self
+    pub fn new<F>(
+        name: &str,
+        schedule: &str,
+        run: impl Fn(Run) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<(), JobError>> + Send + 'static,
     {
@@ -48,7 +52,10 @@ impl Job {
             options: String::new(),
             timezone: String::new(),
         };
-        Self { spec, handler: Arc::new(move |context| run(context).boxed()) }
+        Self {
+            spec,
+            handler: Arc::new(move |context| run(context).boxed()),
+        }
     }
 
     /// Options as in a cron file, such as `"retries=2 timeout=10m"`.
@@ -66,7 +73,9 @@ impl Job {
 
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Job").field(&self.spec).finish_non_exhaustive()
+        f.debug_tuple("Job")
+            .field(&self.spec)
+            .finish_non_exhaustive()
     }
 }
 
@@ -83,7 +92,12 @@ pub struct Program {
 impl Client {
     /// A job `report` of the program `billing` is known to the cluster as `app:billing/report`.
     pub fn program(&self, name: &str) -> Program {
-        Program { client: self.clone(), name: name.into(), jobs: Vec::new(), profile: Profile::default() }
+        Program {
+            client: self.clone(),
+            name: name.into(),
+            jobs: Vec::new(),
+            profile: Profile::default(),
+        }
     }
 }
 
@@ -117,7 +131,8 @@ impl Program {
 
     /// Its availability zone, and its share under `placement=weighted`.
     pub fn placed(mut self, zone: Option<&str>, weight: u32) -> Self {
-        (self.profile.zone, self.profile.weight) = (zone.map(Into::into), weight.clamp(1, limits::WEIGHT));
+        (self.profile.zone, self.profile.weight) =
+            (zone.map(Into::into), weight.clamp(1, limits::WEIGHT));
         self
     }
 
@@ -125,10 +140,22 @@ impl Program {
     ///
     /// The process that started last decides which jobs there are. An older one goes on with those that it has code for.
     pub async fn start(self) -> Result<Running, Error> {
-        let Self { client, name: program, jobs, profile } = self;
-        let (specs, handlers): (Vec<_>, Vec<_>) = jobs.into_iter().map(|job| (job.spec, job.handler)).unzip();
-        let plan =
-            client.remote.ask(PlanProgram { program: program.clone(), jobs: specs.clone() }).await?.data;
+        let Self {
+            client,
+            name: program,
+            jobs,
+            profile,
+        } = self;
+        let (specs, handlers): (Vec<_>, Vec<_>) =
+            jobs.into_iter().map(|job| (job.spec, job.handler)).unzip();
+        let plan = client
+            .remote
+            .ask(PlanProgram {
+                program: program.clone(),
+                jobs: specs.clone(),
+            })
+            .await?
+            .data;
         let jobs: HashMap<_, _> = plan
             .jobs
             .into_iter()
@@ -137,20 +164,54 @@ impl Program {
             .collect();
 
         // Containers share process ids, and may share a host name.
-        let name: NodeName = format!("{}/{}-{:04x}", plan.file, process_name(), fastrand::u16(..)).parse()?;
-        let epoch = Epoch { store: fastrand::u64(..), ..Epoch::default() };
-        let serves =
-            Arc::new(Serves { file: plan.file, hash: plan.hash, jobs: jobs.keys().cloned().collect() });
-        let session =
-            client.remote.session(client.lease, Applicant::Program { name, epoch, profile, serves });
+        let name: NodeName =
+            format!("{}/{}-{:04x}", plan.file, process_name(), fastrand::u16(..)).parse()?;
+        let epoch = Epoch {
+            store: fastrand::u64(..),
+            ..Epoch::default()
+        };
+
+        let serves = Arc::new(Serves {
+            file: plan.file,
+            hash: plan.hash,
+            jobs: jobs.keys().cloned().collect(),
+        });
+        let session = client.remote.session(
+            client.lease,
+            Applicant::Program {
+                name,
+                epoch,
+                profile,
+                serves,
+            },
+        );
         session.opened().await?;
-        client.remote.ask(RegisterProgram { program, jobs: specs }).await?;
+        client
+            .remote
+            .ask(RegisterProgram {
+                program,
+                jobs: specs,
+            })
+            .await?;
 
         let abort = CancellationToken::new();
-        let process =
-            Arc::new(Process { client, session, jobs, tasks: TaskTracker::new(), abort: abort.clone() });
-        tokio::spawn(abort.clone().run_until_cancelled_owned(offers::follow(process.clone())));
-        Ok(Running { process, _abort: abort.drop_guard() })
+        let process = Arc::new(Process {
+            client,
+            session,
+            jobs,
+            tasks: TaskTracker::new(),
+            abort: abort.clone(),
+        });
+
+        tokio::spawn(
+            abort
+                .clone()
+                .run_until_cancelled_owned(offers::follow(process.clone())),
+        );
+        Ok(Running {
+            process,
+            _abort: abort.drop_guard(),
+        })
     }
 }
 
@@ -164,7 +225,12 @@ pub struct Running {
 impl Running {
     /// Takes no new firings, gives the runs that are going `grace` to finish, and reports their results.
     pub async fn stop(self, grace: Duration) {
-        let Process { session, tasks, abort, .. } = &*self.process;
+        let Process {
+            session,
+            tasks,
+            abort,
+            ..
+        } = &*self.process;
         // Claims that were sent before this are answered before it, so none is granted afterwards.
         drop(timeout(CALL_TIME, session.send(Command::Stopping)).await);
         tasks.close();
@@ -177,6 +243,8 @@ impl Running {
 
 impl fmt::Debug for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Running").field("jobs", &self.process.jobs.keys()).finish_non_exhaustive()
+        f.debug_struct("Running")
+            .field("jobs", &self.process.jobs.keys())
+            .finish_non_exhaustive()
     }
 }

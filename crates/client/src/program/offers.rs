@@ -28,9 +28,14 @@ impl ClusterClock {
 pub(super) async fn follow(process: Arc<Process>) {
     let mut standing = process.session.standing();
     loop {
-        let Ok(Some(lease)) = standing.wait_for(|now| now.lease.is_some()).await.map(|now| now.lease) else {
+        let Ok(Some(lease)) = standing
+            .wait_for(|now| now.lease.is_some())
+            .await
+            .map(|now| now.lease)
+        else {
             return;
         };
+
         if let Ok(connection) = process.client.remote.connect().await {
             // An offer whose answer does not arrive would stay open, so any failure ends the connection.
             let failed = CancellationToken::new();
@@ -49,7 +54,9 @@ async fn listen(
     lease: LeaseId,
     failed: &CancellationToken,
 ) {
-    while let Ok(Offers { now, offers }) = connection.ask(POLL + PATIENCE, &GetOffers { lease }).await {
+    while let Ok(Offers { now, offers }) =
+        connection.ask(POLL + PATIENCE, &GetOffers { lease }).await
+    {
         if offers.is_empty() {
             continue;
         }
@@ -57,7 +64,11 @@ async fn listen(
         let (connection, failed) = (connection.clone(), failed.clone());
         process.tasks.spawn(async move {
             let answers = claiming.await;
-            if connection.ask(POLL + PATIENCE, &AnswerOffers { answers }).await.is_err() {
+            if connection
+                .ask(POLL + PATIENCE, &AnswerOffers { answers })
+                .await
+                .is_err()
+            {
                 failed.cancel();
             }
         });
@@ -70,23 +81,46 @@ fn claim(
     offers: Vec<Offer>,
     clock: ClusterClock,
 ) -> impl Future<Output = Vec<Answered>> {
-    let send = |Offer { key, command, claim }| {
+    let send = |Offer {
+                    key,
+                    command,
+                    claim,
+                }| {
         // The node only knows that the run holds the lock. That it is really going, this process must confirm.
         let unfounded = matches!(&command, Command::Pass { reason: Reason::Overlap { token, .. }, .. } if process.session.is_ending(*token));
-        (key, claim, (!unfounded).then(|| process.session.send(command)))
+        (
+            key,
+            claim,
+            (!unfounded).then(|| process.session.send(command)),
+        )
     };
+
     let sent: Vec<_> = offers.into_iter().map(send).collect();
     async move {
         let mut answered = Vec::with_capacity(sent.len());
         for (key, claim, answer) in sent {
-            let answer = if let Some(answer) = answer { answer.await.ok() } else { None };
+            let answer = if let Some(answer) = answer {
+                answer.await.ok()
+            } else {
+                None
+            };
             let Some(Answer { revision, result }) = answer else {
-                answered.push(Answered { key, revision: 0, refused: true });
+                answered.push(Answered {
+                    key,
+                    revision: 0,
+                    refused: true,
+                });
                 continue;
             };
-            answered.push(Answered { key, revision, refused: result.is_err() });
+            answered.push(Answered {
+                key,
+                revision,
+                refused: result.is_err(),
+            });
             if let (Ok(Some(guard)), Some(claim)) = (result, claim) {
-                process.tasks.spawn(run::execute(process.clone(), claim, guard, clock));
+                process
+                    .tasks
+                    .spawn(run::execute(process.clone(), claim, guard, clock));
             }
         }
         answered

@@ -36,8 +36,11 @@ impl Run {
     /// In the run that lists the items of a job with `each=`, adds one. If that run succeeds, the job's
     /// code is called for each of them, spread over the program's processes.
     pub fn dispatch(&self, item: &str) -> Result<(), JobError> {
-        let mut items =
-            self.listed.as_ref().ok_or("only the first run of a job with `each=` lists items")?.lock();
+        let mut items = self
+            .listed
+            .as_ref()
+            .ok_or("only the first run of a job with `each=` lists items")?
+            .lock();
         if item.len() > limits::ITEM_BYTES || items.len() >= limits::ITEMS {
             return Err(format!(
                 "a firing has at most {} items of {} bytes",
@@ -70,7 +73,11 @@ async fn attempt(
     let Some((plan, handler)) = process.jobs.get(&job) else {
         return Ending::error("this process has no code for it");
     };
-    let attempt = Attempt { guard, abort: &process.abort };
+    let attempt = Attempt {
+        guard,
+        abort: &process.abort,
+    };
+
     if let Err(ending) = attempt.may_start(|| clock.now(), good_until).await {
         return ending;
     }
@@ -82,6 +89,7 @@ async fn attempt(
         Part::Item { text, .. } => (None, Some(text)),
         Part::Whole | Part::Node(_) => (None, None),
     };
+
     let run = Run {
         job,
         scheduled: task.scheduled,
@@ -91,20 +99,32 @@ async fn attempt(
         item,
         listed: listed.clone(),
     };
+
     let timeout = Uptime::now() + plan.timeout.unwrap_or(Duration::MAX);
     let mut work = pin!(
-        AssertUnwindSafe(async { handler(run).await }).catch_unwind().map(|result| verdict(result, listed))
+        AssertUnwindSafe(async { handler(run).await })
+            .catch_unwind()
+            .map(|result| verdict(result, listed))
     );
+
     // Many jobs are done at the first poll, and need no timers.
     let ending = match work.as_mut().now_or_never() {
         Some(ending) => ending,
         None => Box::pin(attempt.watch_over(timeout, work)).await,
     };
-    Ending { going: Some((from, clock.now())), ..ending }
+    Ending {
+        going: Some((from, clock.now())),
+        ..ending
+    }
 }
 
-fn verdict(result: Result<Result<(), JobError>, Box<dyn Any + Send>>, listed: Option<Items>) -> Ending {
-    let items = listed.map(|items| std::mem::take(&mut *items.lock())).unwrap_or_default();
+fn verdict(
+    result: Result<Result<(), JobError>, Box<dyn Any + Send>>,
+    listed: Option<Items>,
+) -> Ending {
+    let items = listed
+        .map(|items| std::mem::take(&mut *items.lock()))
+        .unwrap_or_default();
     match result {
         Ok(Ok(())) if items.iter().map(|item| item.len()).sum::<usize>() > limits::ITEMS_BYTES => {
             Ending::error(format!(
@@ -112,12 +132,20 @@ fn verdict(result: Result<Result<(), JobError>, Box<dyn Any + Send>>, listed: Op
                 limits::ITEMS_BYTES >> 20
             ))
         }
-        Ok(Ok(())) => Ending { items, ..Ending::new(Outcome::Succeeded, None) },
+        Ok(Ok(())) => Ending {
+            items,
+            ..Ending::new(Outcome::Succeeded, None)
+        },
         Ok(Err(error)) => Ending::error(error),
         Err(panic) => {
-            let text =
-                panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-            Ending::error(format!("it panicked: {}", text.unwrap_or("with no message")))
+            let text = panic
+                .downcast_ref::<&str>()
+                .copied()
+                .or(panic.downcast_ref::<String>().map(String::as_str));
+            Ending::error(format!(
+                "it panicked: {}",
+                text.unwrap_or("with no message")
+            ))
         }
     }
 }

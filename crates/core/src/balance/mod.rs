@@ -90,14 +90,29 @@ pub struct Ranking<'c, 'a> {
 /// Applies the filters, then the rule among candidates that the filters do not tell apart.
 ///
 /// A filter only moves a candidate back. If it catches all of them, it therefore changes nothing.
-pub fn rank<'c, 'a>(rule: &dyn Rule, choice: &Choice, candidates: &'c [Candidate<'a>]) -> Ranking<'c, 'a> {
+pub fn rank<'c, 'a>(
+    rule: &dyn Rule,
+    choice: &Choice,
+    candidates: &'c [Candidate<'a>],
+) -> Ranking<'c, 'a> {
     let tier = |candidate: &Candidate| {
-        let troubled = candidate.zone.is_some_and(|zone| zone_is_troubled(zone, candidates));
+        let troubled = candidate
+            .zone
+            .is_some_and(|zone| zone_is_troubled(zone, candidates));
         let elsewhere = choice.zone.is_some() && candidate.zone != choice.zone;
-        (candidate.running >= candidate.capacity, candidate.sidelined, troubled, elsewhere)
+        (
+            candidate.running >= candidate.capacity,
+            candidate.sidelined,
+            troubled,
+            elsewhere,
+        )
     };
-    let mut tiered: Vec<_> =
-        candidates.iter().filter(|candidate| candidate.up).map(|c| (tier(c), c)).collect();
+
+    let mut tiered: Vec<_> = candidates
+        .iter()
+        .filter(|candidate| candidate.up)
+        .map(|c| (tier(c), c))
+        .collect();
     tiered.sort_by_key(|(tier, candidate)| (*tier, candidate.name));
     let mut order: Vec<_> = tiered.iter().map(|(_, candidate)| *candidate).collect();
     let mut start = 0;
@@ -113,7 +128,10 @@ pub fn rank<'c, 'a>(rule: &dyn Rule, choice: &Choice, candidates: &'c [Candidate
 /// Most of the zone is down, or what is up is nine tenths full.
 fn zone_is_troubled(zone: &str, candidates: &[Candidate]) -> bool {
     let (mut all, mut up, mut running, mut capacity) = (0, 0, 0, 0);
-    for candidate in candidates.iter().filter(|candidate| candidate.zone == Some(zone)) {
+    for candidate in candidates
+        .iter()
+        .filter(|candidate| candidate.zone == Some(zone))
+    {
         all += 1;
         if candidate.up {
             up += 1;

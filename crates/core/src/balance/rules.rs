@@ -67,15 +67,30 @@ pub struct ResponseTime;
 
 impl Rule for ResponseTime {
     fn order(&self, choice: &Choice, candidates: &mut [&Candidate]) {
-        let micros = |candidate: &Candidate| candidate.latency.map(|latency| latency.as_micros().max(1));
-        let best = candidates.iter().filter_map(|candidate| micros(candidate)).min().unwrap_or(1);
+        let micros =
+            |candidate: &Candidate| candidate.latency.map(|latency| latency.as_micros().max(1));
+        let best = candidates
+            .iter()
+            .filter_map(|candidate| micros(candidate))
+            .min()
+            .unwrap_or(1);
+
         // One that has not been measured counts as the best, so that it is.
-        let share =
-            |candidate: &Candidate| (1_000 * best / micros(candidate).unwrap_or(best)).pow(2).max(33_333);
+        let share = |candidate: &Candidate| {
+            (1_000 * best / micros(candidate).unwrap_or(best))
+                .pow(2)
+                .max(33_333)
+        };
+
         let total: u128 = candidates.iter().map(|candidate| share(candidate)).sum();
         let mut point = (u128::from(choice.turn.wrapping_mul(GOLDEN)) * total) >> 64;
-        let mut reached =
-            |candidate: &&Candidate| point.checked_sub(share(candidate)).map(|rest| point = rest).is_none();
+        let mut reached = |candidate: &&Candidate| {
+            point
+                .checked_sub(share(candidate))
+                .map(|rest| point = rest)
+                .is_none()
+        };
+
         let first = candidates.iter().position(&mut reached).unwrap_or(0);
         candidates[..=first].rotate_right(1);
         candidates[1..].sort_by_key(|candidate| candidate.latency);
@@ -121,13 +136,25 @@ impl Rule for Prefer<'_> {
     fn order(&self, choice: &Choice, candidates: &mut [&Candidate]) {
         let place = |candidate: &Candidate| {
             // An upstream's name is its URL, which a host or a host and port stands for.
-            let authority = candidate.name.split_once("://").and_then(|(_, rest)| rest.split('/').next());
-            let host =
-                authority.map(|authority| authority.rsplit_once(':').map_or(authority, |(host, _)| host));
-            self.0.iter().position(|name| [Some(candidate.name), authority, host].contains(&Some(name)))
+            let authority = candidate
+                .name
+                .split_once("://")
+                .and_then(|(_, rest)| rest.split('/').next());
+            let host = authority.map(|authority| {
+                authority
+                    .rsplit_once(':')
+                    .map_or(authority, |(host, _)| host)
+            });
+            self.0
+                .iter()
+                .position(|name| [Some(candidate.name), authority, host].contains(&Some(name)))
         };
+
         candidates.sort_by_cached_key(|candidate| place(candidate).unwrap_or(usize::MAX));
-        let listed = candidates.iter().take_while(|candidate| place(candidate).is_some()).count();
+        let listed = candidates
+            .iter()
+            .take_while(|candidate| place(candidate).is_some())
+            .count();
         if listed < candidates.len() {
             RoundRobin.order(choice, &mut candidates[listed..]);
         }

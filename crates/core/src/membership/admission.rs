@@ -61,12 +61,18 @@ impl Callee<'_> {
         match self.roster.find(&card.name) {
             Some((id, peer)) if id != card.id => Ok(Some((id, peer))),
             Some((id, _)) if self.roster.voters.contains(&id) && !card.votes => Err(Problem::new(
-                format!("{} is a voter, and cannot become a worker in place", card.name),
+                format!(
+                    "{} is a voter, and cannot become a worker in place",
+                    card.name
+                ),
                 format!("run `onecron nodes remove {}` first", card.name),
             )),
             None if self.roster.nodes.len() >= limits::MEMBERS => Err(Problem::new(
                 "the cluster is full",
-                format!("a cluster has at most {} nodes: remove those that are gone", limits::MEMBERS),
+                format!(
+                    "a cluster has at most {} nodes: remove those that are gone",
+                    limits::MEMBERS
+                ),
             )),
             _ => Ok(None),
         }

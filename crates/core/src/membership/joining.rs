@@ -53,7 +53,11 @@ impl Newcomer<'_> {
     /// doing so, beside the cluster that it was pointed at.
     pub fn is_settled(&self) -> bool {
         let names_strangers = matches!(self.seeds, Seeds::Join(_))
-            || self.seeds.peers().keys().any(|name| self.roster.find(name).is_none());
+            || self
+                .seeds
+                .peers()
+                .keys()
+                .any(|name| self.roster.find(name).is_none());
         self.is_at_home() && !names_strangers
     }
 
@@ -84,10 +88,13 @@ impl Newcomer<'_> {
 
         // A backup that was restored on two machines would make two clusters, so the others are heard first.
         let heard = 1 + answers.iter().filter(|(_, card)| card.is_ok()).count();
-        if self.is_restored && self.roster.voters.len() == 1 && heard <= self.own.founders.len() / 2 {
-            let message = "this node was restored from a backup, and most of its peers have not answered";
+        if self.is_restored && self.roster.voters.len() == 1 && heard <= self.own.founders.len() / 2
+        {
+            let message =
+                "this node was restored from a backup, and most of its peers have not answered";
             return Err(waiting(message, "start them with empty --data directories"));
         }
+
         if self.is_at_home() {
             return Ok(Step::JoinOwnLeader);
         }
@@ -101,7 +108,10 @@ impl Newcomer<'_> {
     }
 
     /// `None` if no other node has answered that it is in a cluster.
-    fn join_existing(&self, answers: &[(String, Result<Card, Error>)]) -> Result<Option<Step>, Error> {
+    fn join_existing(
+        &self,
+        answers: &[(String, Result<Card, Error>)],
+    ) -> Result<Option<Step>, Error> {
         let (mut ours, mut foreign) = (Vec::new(), Vec::new());
         for (address, card) in answers {
             match card {
@@ -113,15 +123,22 @@ impl Newcomer<'_> {
                 Err(_) => {}
             }
         }
+
         if !ours.is_empty() {
             return Ok(Some(Step::JoinThrough(ours)));
         }
 
-        let Some(address) = foreign.first() else { return Ok(None) };
+        let Some(address) = foreign.first() else {
+            return Ok(None);
+        };
         let problem = other_cluster().in_file(address);
         // One node at a stale address is no reason to stop: the rest of this cluster may be coming.
         let is_hopeless = foreign.len() == answers.len() || matches!(self.seeds, Seeds::Join(_));
-        Err(if is_hopeless { problem.into() } else { Error::Unavailable(problem) })
+        Err(if is_hopeless {
+            problem.into()
+        } else {
+            Error::Unavailable(problem)
+        })
     }
 
     /// This node is empty, and all that it asked have answered that they are too.
@@ -129,30 +146,54 @@ impl Newcomer<'_> {
         let own = self.own;
         if own.lost_store || others.iter().any(|card| card.lost_store) {
             let hint = "use `onecron restore`; to start afresh instead, empty every node's --data";
-            return Err(waiting("a store was damaged, and no node has the cluster's state", hint));
+            return Err(waiting(
+                "a store was damaged, and no node has the cluster's state",
+                hint,
+            ));
         }
+
         match self.seeds {
-            Seeds::Join(_) => return Err(Error::unavailable("the node to join is in no cluster itself yet")),
+            Seeds::Join(_) => {
+                return Err(Error::unavailable(
+                    "the node to join is in no cluster itself yet",
+                ));
+            }
             Seeds::Alone if !others.is_empty() || self.waited < LISTEN => return Ok(Step::Wait),
             Seeds::Alone | Seeds::Peers(_) => {}
         }
 
         // Two lists of founders would make two clusters, so all must have the same.
         let hint = "give every founding node the same --peers";
-        for (name, card) in own.founders.iter().filter(|name| **name != own.name).zip(others) {
+        for (name, card) in own
+            .founders
+            .iter()
+            .filter(|name| **name != own.name)
+            .zip(others)
+        {
             if card.name != *name {
                 return Err(waiting(
                     format!("the node at the address of {name} is called {}", card.name),
                     hint,
                 ));
             }
+
             if card.founders != own.founders {
-                return Err(waiting(format!("{name} was started with other --peers"), hint));
+                return Err(waiting(
+                    format!("{name} was started with other --peers"),
+                    hint,
+                ));
             }
         }
-        match others.iter().filter(|card| card.dry_run != own.dry_run).count() {
+
+        match others
+            .iter()
+            .filter(|card| card.dry_run != own.dry_run)
+            .count()
+        {
             0 => {}
-            opposed if opposed * 2 > own.founders.len() => return Err(Settings::mixed_modes().into()),
+            opposed if opposed * 2 > own.founders.len() => {
+                return Err(Settings::mixed_modes().into());
+            }
             _ => return Err(Error::Unavailable(Settings::mixed_modes())),
         }
 
@@ -160,7 +201,13 @@ impl Newcomer<'_> {
         if others.iter().any(|card| card.name <= own.name) {
             return Ok(Step::Wait);
         }
-        Ok(Step::Found(others.iter().chain([own]).map(|card| (card.id, card.peer())).collect()))
+        Ok(Step::Found(
+            others
+                .iter()
+                .chain([own])
+                .map(|card| (card.id, card.peer()))
+                .collect(),
+        ))
     }
 }
 
@@ -183,8 +230,12 @@ mod tests {
     }
 
     fn decide(own: &Card, others: [Result<Card, Error>; 2]) -> Result<Step, Error> {
-        let seeds =
-            Seeds::Peers((1..=3).map(|id| card(id, None)).map(|card| (card.name, card.address)).collect());
+        let seeds = Seeds::Peers(
+            (1..=3)
+                .map(|id| card(id, None))
+                .map(|card| (card.name, card.address))
+                .collect(),
+        );
         let roster = Roster::default();
         let newcomer = Newcomer {
             own,
@@ -203,20 +254,39 @@ mod tests {
         assert!(
             matches!(decide(&n1, [Ok(n2.clone()), Ok(n3.clone())]), Ok(Step::Found(voters)) if voters.len() == 3)
         );
-        assert_eq!(decide(&n2, [Ok(n1.clone()), Ok(n3.clone())]), Ok(Step::Wait));
+        assert_eq!(
+            decide(&n2, [Ok(n1.clone()), Ok(n3.clone())]),
+            Ok(Step::Wait)
+        );
 
         let silent = Err(Error::unavailable("down"));
-        assert!(matches!(decide(&n1, [Ok(n2.clone()), silent]), Err(Error::Unavailable(_))));
-        let damaged = Card { lost_store: true, ..n3 };
-        assert!(matches!(decide(&n1, [Ok(n2), Ok(damaged)]), Err(Error::Unavailable(_))));
+        assert!(matches!(
+            decide(&n1, [Ok(n2.clone()), silent]),
+            Err(Error::Unavailable(_))
+        ));
+        let damaged = Card {
+            lost_store: true,
+            ..n3
+        };
+
+        assert!(matches!(
+            decide(&n1, [Ok(n2), Ok(damaged)]),
+            Err(Error::Unavailable(_))
+        ));
     }
 
     #[test]
     fn a_node_joins_its_own_cluster_and_stops_only_if_all_others_are_in_another() {
         let (empty, member) = (card(1, None), card(1, Some(7)));
         let through_n3 = Ok(Step::JoinThrough(vec!["a3".into()]));
-        assert_eq!(decide(&empty, [Ok(card(2, None)), Ok(card(3, Some(7)))]), through_n3);
-        assert_eq!(decide(&member, [Ok(card(2, Some(8))), Ok(card(3, Some(7)))]), through_n3);
+        assert_eq!(
+            decide(&empty, [Ok(card(2, None)), Ok(card(3, Some(7)))]),
+            through_n3
+        );
+        assert_eq!(
+            decide(&member, [Ok(card(2, Some(8))), Ok(card(3, Some(7)))]),
+            through_n3
+        );
 
         assert!(matches!(
             decide(&member, [Ok(card(2, Some(8))), Ok(card(3, None))]),

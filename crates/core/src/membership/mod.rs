@@ -36,7 +36,10 @@ impl Roster {
     }
 
     pub fn find(&self, name: &str) -> Option<(u64, &Peer)> {
-        self.nodes.iter().find(|(_, peer)| peer.name == name).map(|(id, peer)| (*id, peer))
+        self.nodes
+            .iter()
+            .find(|(_, peer)| peer.name == name)
+            .map(|(id, peer)| (*id, peer))
     }
 }
 
@@ -53,7 +56,11 @@ pub enum Seeds {
 
 impl Seeds {
     pub fn peers(&self) -> BTreeMap<NodeName, String> {
-        if let Self::Peers(peers) = self { peers.clone() } else { BTreeMap::new() }
+        if let Self::Peers(peers) = self {
+            peers.clone()
+        } else {
+            BTreeMap::new()
+        }
     }
 }
 
@@ -77,7 +84,10 @@ pub struct Card {
 
 impl Card {
     pub fn peer(&self) -> Peer {
-        Peer { name: self.name.to_string(), address: self.address.clone() }
+        Peer {
+            name: self.name.to_string(),
+            address: self.address.clone(),
+        }
     }
 }
 

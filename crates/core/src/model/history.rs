@@ -67,9 +67,13 @@ impl Record {
     }
 
     fn weight(&self) -> u64 {
-        let item = if let Part::Item { text, .. } = &self.part { text.len() } else { 0 };
-        let texts =
-            self.tail.as_ref().map_or(0, |tail| tail.len()) + self.reason.as_ref().map_or(0, Reason::bytes);
+        let item = if let Part::Item { text, .. } = &self.part {
+            text.len()
+        } else {
+            0
+        };
+        let texts = self.tail.as_ref().map_or(0, |tail| tail.len())
+            + self.reason.as_ref().map_or(0, Reason::bytes);
         limits::RECORD_BYTES + (item + texts) as u64
     }
 }
@@ -123,27 +127,36 @@ impl History {
 
     /// A job's records that start in a range, oldest first.
     pub fn between(&self, job: JobId, range: RangeInclusive<Time>) -> Vec<&Arc<Record>> {
-        let mut found: Vec<_> =
-            [false, true].into_iter().flat_map(|trouble| self.shelf(job, trouble, &range)).collect();
+        let mut found: Vec<_> = [false, true]
+            .into_iter()
+            .flat_map(|trouble| self.shelf(job, trouble, &range))
+            .collect();
         found.sort_by_key(|(key, _)| (key.2, key.3));
         found.into_iter().map(|(_, record)| record).collect()
     }
 
     /// A job's newest records that start at or before an instant, newest first.
     pub fn newest(&self, job: JobId, until: Time) -> impl Iterator<Item = &Arc<Record>> {
-        let [mut plain, mut trouble] =
-            [false, true].map(|trouble| self.shelf(job, trouble, &(Time::MIN..=until)).rev().peekable());
+        let [mut plain, mut trouble] = [false, true].map(|trouble| {
+            self.shelf(job, trouble, &(Time::MIN..=until))
+                .rev()
+                .peekable()
+        });
         std::iter::from_fn(move || {
             let order = |entry: Option<&(&RecordKey, _)>| entry.map(|(key, _)| (key.2, key.3));
-            let next =
-                if order(plain.peek()) > order(trouble.peek()) { plain.next() } else { trouble.next() };
+            let next = if order(plain.peek()) > order(trouble.peek()) {
+                plain.next()
+            } else {
+                trouble.next()
+            };
             next.map(|(_, record)| record)
         })
     }
 
     /// The record of the schedule that starts last at or before an instant. A stretch may reach past it.
     pub(crate) fn covering(&self, job: JobId, at: Time) -> Option<&Arc<Record>> {
-        self.newest(job, at).find(|record| record.trigger == Trigger::Schedule)
+        self.newest(job, at)
+            .find(|record| record.trigger == Trigger::Schedule)
     }
 
     pub fn forgotten(&self, job: JobId) -> Option<Time> {
@@ -156,7 +169,8 @@ impl History {
         trouble: bool,
         range: &RangeInclusive<Time>,
     ) -> impl DoubleEndedIterator<Item = (&'a RecordKey, &'a Arc<Record>)> + use<'a> {
-        self.records.range((job, trouble, *range.start(), 0)..=(job, trouble, *range.end(), u64::MAX))
+        self.records
+            .range((job, trouble, *range.start(), 0)..=(job, trouble, *range.end(), u64::MAX))
     }
 
     pub(crate) fn add(&mut self, job: JobId, record: Arc<Record>) {
@@ -166,28 +180,43 @@ impl History {
     /// Adds firings that did not run and directly follow the firing `follows`. Returns whether they
     /// start a new stretch.
     pub(crate) fn add_stretch(&mut self, job: JobId, follows: Time, record: &Arc<Record>) -> bool {
-        let last =
-            self.shelves.get(&job).and_then(|shelf| shelf.stretch).and_then(|key| self.records.get_mut(&key));
+        let last = self
+            .shelves
+            .get(&job)
+            .and_then(|shelf| shelf.stretch)
+            .and_then(|key| self.records.get_mut(&key));
         if let Some(last) = last.filter(|last| {
-            last.through == follows && last.outcome == record.outcome && last.reason == record.reason
+            last.through == follows
+                && last.outcome == record.outcome
+                && last.reason == record.reason
         }) {
             let last = Arc::make_mut(last);
             (last.through, last.ended) = (record.through, record.ended);
             return false;
         }
+
         let key = self.insert(job, record.clone());
         self.shelves.entry(job).or_default().stretch = Some(key);
         true
     }
 
     /// Takes out the record of a lost run, for its real result to replace.
-    pub(crate) fn take_lost(&mut self, job: JobId, token: Token, node: &NodeName) -> Option<Arc<Record>> {
+    pub(crate) fn take_lost(
+        &mut self,
+        job: JobId,
+        token: Token,
+        node: &NodeName,
+    ) -> Option<Arc<Record>> {
         let is_it = |record: &Record| {
             record.token == Some(token)
                 && record.outcome == Outcome::Lost
                 && record.node.as_ref() == Some(node)
         };
-        let key = *self.shelf(job, true, &(Time::MIN..=Time::MAX)).rev().find(|(_, record)| is_it(record))?.0;
+        let key = *self
+            .shelf(job, true, &(Time::MIN..=Time::MAX))
+            .rev()
+            .find(|(_, record)| is_it(record))?
+            .0;
         self.remove(key)
     }
 
@@ -200,19 +229,29 @@ impl History {
 
     fn insert(&mut self, job: JobId, record: Arc<Record>) -> RecordKey {
         self.serial += 1;
-        let (key, now) = ((job, record.outcome.is_trouble(), record.scheduled, self.serial), record.ended);
+        let (key, now) = (
+            (
+                job,
+                record.outcome.is_trouble(),
+                record.scheduled,
+                self.serial,
+            ),
+            record.ended,
+        );
         let shelf = self.shelves.entry(job).or_default();
         let (before, sweeps) = (shelf.weight(), now.since(shelf.swept).as_secs() >= 3_600);
         shelf.weights[usize::from(key.1)] += record.weight();
         self.weight += record.weight();
         let mut own = shelf.weights;
+
         // A job's last record of each kind outlives the age limit until the next arrives, so a
         // yearly job still shows its last run.
         if sweeps {
             shelf.swept = now;
             for trouble in [false, true] {
-                let too_old =
-                    |history: &Self, key: &RecordKey| history.records[key].ended < now - limits::HISTORY_AGE;
+                let too_old = |history: &Self, key: &RecordKey| {
+                    history.records[key].ended < now - limits::HISTORY_AGE
+                };
                 while let Some(key) = self.oldest(job, trouble).filter(|key| too_old(self, key)) {
                     own = self.evict(key);
                 }
@@ -221,20 +260,35 @@ impl History {
         self.records.insert(key, record);
 
         // Mostly the job itself gives way, and so ends at the rank that it had.
-        while self.weight > limits::HISTORY_BYTES + 2 * limits::RECORD_BYTES * self.shelves.len() as u64 {
-            let heavier = self.by_weight.get_max().copied().filter(|(weight, _)| *weight > own[0] + own[1]);
+        while self.weight
+            > limits::HISTORY_BYTES + 2 * limits::RECORD_BYTES * self.shelves.len() as u64
+        {
+            let heavier = self
+                .by_weight
+                .get_max()
+                .copied()
+                .filter(|(weight, _)| *weight > own[0] + own[1]);
             let (id, [plain, trouble]) =
                 heavier.map_or((job, own), |(_, id)| (id, self.shelves[&id].weights));
-            let Some(oldest) = self.oldest(id, trouble > 4 * plain) else { break };
+            let Some(oldest) = self.oldest(id, trouble > 4 * plain) else {
+                break;
+            };
+
             let left = self.evict(oldest);
-            if id == job { own = left } else { self.rerank(id, plain + trouble, left[0] + left[1]) }
+            if id == job {
+                own = left
+            } else {
+                self.rerank(id, plain + trouble, left[0] + left[1])
+            }
         }
         self.rerank(job, before, own[0] + own[1]);
         key
     }
 
     fn oldest(&self, job: JobId, trouble: bool) -> Option<RecordKey> {
-        self.shelf(job, trouble, &(Time::MIN..=Time::MAX)).next().map(|(key, _)| *key)
+        self.shelf(job, trouble, &(Time::MIN..=Time::MAX))
+            .next()
+            .map(|(key, _)| *key)
     }
 
     /// Returns the weights that its shelf is left with. The caller brings the shelf's rank up to date.
@@ -254,7 +308,10 @@ impl History {
     }
 
     fn take(&mut self, key: RecordKey) -> (Option<Arc<Record>>, &mut Shelf) {
-        let (record, shelf) = (self.records.remove(&key), self.shelves.entry(key.0).or_default());
+        let (record, shelf) = (
+            self.records.remove(&key),
+            self.shelves.entry(key.0).or_default(),
+        );
         let weight = record.as_ref().map_or(0, |record| record.weight());
         shelf.weights[usize::from(key.1)] -= weight;
         self.weight -= weight;

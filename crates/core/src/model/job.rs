@@ -36,7 +36,9 @@ impl File {
     pub const ABSENT: u64 = 0;
 
     pub fn hash(&self) -> u64 {
-        self.source.as_ref().map_or(Self::ABSENT, |source| source.hash)
+        self.source
+            .as_ref()
+            .map_or(Self::ABSENT, |source| source.hash)
     }
 }
 

@@ -67,7 +67,9 @@ impl Member {
     }
 
     pub fn suits(&self, spec: &onecron_schedule::JobSpec) -> bool {
-        self.profile.max_running > 0 && self.knows(spec) && self.profile.has_tags(&spec.options().tags)
+        self.profile.max_running > 0
+            && self.knows(spec)
+            && self.profile.has_tags(&spec.options().tags)
     }
 
     pub fn may_run(&self, spec: &onecron_schedule::JobSpec) -> bool {

@@ -15,8 +15,8 @@ pub use job::{Busy, Era, File, Job, Owner, Pause, Spread};
 pub use lock::{NamedLock, Waiter};
 pub use member::{Holder, Lease, Member};
 pub use onecron_protocol::{
-    Epoch, Handicap, JobId, LeaseId, Outcome, Part, Pick, PickRule, Profile, Reason, Scope, Serves, Settings,
-    Task, Token, TokenDigest, Trigger, WorkId, lease::News, view::Outage,
+    Epoch, Handicap, JobId, LeaseId, Outcome, Part, Pick, PickRule, Profile, Reason, Scope, Serves,
+    Settings, Task, Token, TokenDigest, Trigger, WorkId, lease::News, view::Outage,
 };
 pub(crate) use run::splits;
 pub use run::{Run, Work};

@@ -16,7 +16,11 @@ pub struct Work {
 
 impl Work {
     pub(crate) fn weight(&self) -> u64 {
-        if let Part::Item { text, .. } = &self.task.part { 1 + text.len() as u64 / 256 } else { 1 }
+        if let Part::Item { text, .. } = &self.task.part {
+            1 + text.len() as u64 / 256
+        } else {
+            1
+        }
     }
 }
 

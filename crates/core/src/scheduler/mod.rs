@@ -143,8 +143,8 @@ impl Scheduler {
             Event::Job(id) if self.foreign.contains(id) => {}
             Event::Job(id) => {
                 self.dirty.insert(Key::Fence(*id));
-                let has_queue =
-                    !state.work.is_empty() && state.job(*id).is_some_and(|job| !job.queue.is_empty());
+                let has_queue = !state.work.is_empty()
+                    && state.job(*id).is_some_and(|job| !job.queue.is_empty());
                 if has_queue || self.stuck.contains(&Key::Queue(*id)) {
                     self.dirty.insert(Key::Queue(*id));
                 }
@@ -153,7 +153,10 @@ impl Scheduler {
             Event::Members | Event::Files => {
                 self.dirty.extend(&self.stuck);
                 self.turns.values_mut().for_each(|turn| turn.place = None);
-                let is_node = state.members.get(&self.me).is_none_or(|member| member.serves.is_none());
+                let is_node = state
+                    .members
+                    .get(&self.me)
+                    .is_none_or(|member| member.serves.is_none());
                 if *event == Event::Files {
                     std::mem::take(&mut self.foreign)
                         .into_iter()
@@ -166,9 +169,16 @@ impl Scheduler {
             Event::Reset => {
                 self.dirty.extend(&self.stuck);
                 self.foreign.clear();
-                state.jobs.keys().for_each(|id| self.notice(state, &Event::Job(*id)));
-                let parts = state.work.iter().filter(|(_, work)| work.task.spread.is_some());
-                self.dirty.extend(parts.map(|((job, row), _)| Key::Part(*job, *row)));
+                state
+                    .jobs
+                    .keys()
+                    .for_each(|id| self.notice(state, &Event::Job(*id)));
+                let parts = state
+                    .work
+                    .iter()
+                    .filter(|(_, work)| work.task.spread.is_some());
+                self.dirty
+                    .extend(parts.map(|((job, row), _)| Key::Part(*job, *row)));
             }
             Event::Revoked(_) | Event::Started(_) | Event::Recorded(..) | Event::News(_) => {}
         }
@@ -177,12 +187,20 @@ impl Scheduler {
     /// An order was answered in the given revision. Its key is planned again once the replica shows that.
     pub fn answered(&mut self, key: Key, revision: u64, refused: bool, now: Time) {
         // The pause keeps a node that disagrees with the leader about the time from asking in a loop.
-        let again = if refused { now + Duration::from_millis(10) } else { Time::MIN };
+        let again = if refused {
+            now + Duration::from_millis(10)
+        } else {
+            Time::MIN
+        };
         if let Some(order) = self.in_flight.get_mut(&key)
             && !order.answered
         {
             order.answered = true;
-            self.answers.push(UnseenAnswer { key, revision, again });
+            self.answers.push(UnseenAnswer {
+                key,
+                revision,
+                again,
+            });
         }
     }
 
@@ -207,12 +225,28 @@ impl Scheduler {
     }
 
     pub fn poll(&mut self, state: &State, now: Time, host: &dyn Host) -> Vec<Order> {
-        let mut pass = Pass { state, now, host, tally: Tally::new(), orders: Vec::new() };
-        let room = state.members.get(&self.me).map_or(0, |member| member.profile.max_running as usize);
+        let mut pass = Pass {
+            state,
+            now,
+            host,
+            tally: Tally::new(),
+            orders: Vec::new(),
+        };
+
+        let room = state
+            .members
+            .get(&self.me)
+            .map_or(0, |member| member.profile.max_running as usize);
         self.window = room.clamp(Self::WINDOW.0, Self::WINDOW.1);
-        let shown = self.answers.extract_if(.., |answer| answer.revision <= state.revision);
+        let shown = self
+            .answers
+            .extract_if(.., |answer| answer.revision <= state.revision);
         for UnseenAnswer { key, again, .. } in shown.collect::<Vec<_>>() {
-            self.claimed_room -= u32::from(self.in_flight.remove(&key).is_some_and(|order| order.takes_room));
+            self.claimed_room -= u32::from(
+                self.in_flight
+                    .remove(&key)
+                    .is_some_and(|order| order.takes_room),
+            );
             self.called.remove(&key);
             if again > now {
                 self.timers.set(key, again);
@@ -220,15 +254,25 @@ impl Scheduler {
                 self.dirty.insert(key);
             }
         }
+
         for _ in 0..Self::PLANS_PER_POLL {
-            let Some(key) = (!self.is_full()).then(|| self.timers.take_due(now)).flatten() else { break };
+            let Some(key) = (!self.is_full())
+                .then(|| self.timers.take_due(now))
+                .flatten()
+            else {
+                break;
+            };
             self.dirty.remove(&key);
             self.plan(key, &mut pass);
         }
+
         for _ in 0..Self::PLANS_PER_POLL {
-            let Some(key) = self.dirty.pop_first() else { break };
+            let Some(key) = self.dirty.pop_first() else {
+                break;
+            };
             self.plan(key, &mut pass);
         }
+
         // Cluster time may have stepped back.
         if self.is_full() || self.saturated > now {
             self.saturated = now;
@@ -248,7 +292,10 @@ impl Scheduler {
     }
 
     fn room(&self, state: &State) -> u32 {
-        state.members.get(&self.me).map_or(0, |member| member.room().saturating_sub(self.claimed_room))
+        state
+            .members
+            .get(&self.me)
+            .map_or(0, |member| member.room().saturating_sub(self.claimed_room))
     }
 
     /// The first row that waits for a resource, if the resource has room for it.
@@ -257,8 +304,13 @@ impl Scheduler {
         let has_room = match resource {
             Resource::Room => self.room(state) > 0,
             Resource::Group(name) => state.live(key.job()).is_none_or(|(_, spec)| {
-                let room = spec.options().group.as_ref().map_or(u32::MAX, |group| state.group_room(group));
-                room > 0 && room as usize > self.called.values().filter(|group| *group == name).count()
+                let room = spec
+                    .options()
+                    .group
+                    .as_ref()
+                    .map_or(u32::MAX, |group| state.group_room(group));
+                room > 0
+                    && room as usize > self.called.values().filter(|group| *group == name).count()
             }),
         };
         has_room.then_some(key)
@@ -269,9 +321,17 @@ impl Scheduler {
         if self.in_flight.contains_key(&key) {
             return;
         }
-        let Pass { state, now, host, .. } = *pass;
+        let Pass {
+            state, now, host, ..
+        } = *pass;
+
         // A firing takes its place behind those that have been due for longer.
-        let horizon = if self.is_full() { Time::MIN } else { now.min(self.timers.next()) };
+        let horizon = if self.is_full() {
+            Time::MIN
+        } else {
+            now.min(self.timers.next())
+        };
+
         let planner = Planner {
             state,
             me: &self.me,
@@ -282,6 +342,7 @@ impl Scheduler {
             room: self.room(state),
             parked: &self.lines,
         };
+
         match planner.plan(key, &mut self.calendars) {
             Step::Act(act) => return self.act(key, *act, pass),
             Step::Foreign => {
@@ -294,7 +355,12 @@ impl Scheduler {
                 self.turns.remove(&key);
                 self.timers.set(key, until);
             }
-            Step::Park { on, priority, until } => {
+
+            Step::Park {
+                on,
+                priority,
+                until,
+            } => {
                 self.stuck.insert(key);
                 // A part that has waited for room has also waited its turn.
                 match (&on, key) {
@@ -307,7 +373,10 @@ impl Scheduler {
                     }
                     _ => drop(self.turns.remove(&key)),
                 }
-                self.lines.entry(on.clone()).or_default().insert((priority, key));
+                self.lines
+                    .entry(on.clone())
+                    .or_default()
+                    .insert((priority, key));
                 self.parked.insert(key, (on, priority));
                 self.timers.set(key, until);
             }
@@ -324,7 +393,12 @@ impl Scheduler {
 
     fn act(&mut self, key: Key, act: Act, pass: &mut Pass) {
         self.stuck.insert(key);
-        let fresh = Turn { occasion: act.occasion, since: pass.now, place: None };
+        let fresh = Turn {
+            occasion: act.occasion,
+            since: pass.now,
+            place: None,
+        };
+
         let turn = self.turns.entry(key).or_insert(fresh);
         if turn.occasion != act.occasion {
             *turn = fresh;
@@ -334,24 +408,45 @@ impl Scheduler {
         {
             *pass.tally.entry(first).or_default() += 1;
         }
+
         // The place is kept: other nodes' grants change what the rule sees, but not whose turn it was.
         let at = turn.since + limits::TAKEOVER_STEP * *turn.place.get_or_insert(act.place) as u32;
         // A member with a backlog of its own takes the others to have one too, and leaves theirs alone for a while.
         let unhurried = (self.saturated + limits::TAKEOVER_STEP).min(at + limits::BURST_PATIENCE);
-        let at = if at > turn.since { at.max(unhurried) } else { at };
+        let at = if at > turn.since {
+            at.max(unhurried)
+        } else {
+            at
+        };
+
         if at > pass.now {
             return self.timers.set(key, at);
         }
         self.timers.set(key, Time::MAX);
         let takes_room = act.claim.is_some();
         self.claimed_room += u32::from(takes_room);
-        self.in_flight.insert(key, InFlight { takes_room, answered: false });
-        pass.orders.push(Order { key, command: act.command, claim: act.claim });
+        self.in_flight.insert(
+            key,
+            InFlight {
+                takes_room,
+                answered: false,
+            },
+        );
+        pass.orders.push(Order {
+            key,
+            command: act.command,
+            claim: act.claim,
+        });
     }
 
     fn unpark(&mut self, key: Key) {
-        let Some((resource, priority)) = self.parked.remove(&key) else { return };
-        if self.lines.get_mut(&resource).is_some_and(|line| line.remove(&(priority, key)) && line.is_empty())
+        let Some((resource, priority)) = self.parked.remove(&key) else {
+            return;
+        };
+        if self
+            .lines
+            .get_mut(&resource)
+            .is_some_and(|line| line.remove(&(priority, key)) && line.is_empty())
         {
             self.lines.remove(&resource);
         }

@@ -94,14 +94,19 @@ struct Subject<'a> {
 impl Planner<'_> {
     pub(super) fn plan(&self, key: Key, calendars: &mut Calendars) -> Step {
         let id = key.job();
-        let Some((job, spec)) = self.state.live(id) else { return IDLE };
+        let Some((job, spec)) = self.state.live(id) else {
+            return IDLE;
+        };
         if !self.state.attends(self.me, &spec) {
             return match key {
                 // No event will name the row when this member has to stand in.
-                Key::Part(_, row) if self.state.work.contains_key(&(id, row)) => Step::Stuck(Time::MAX),
+                Key::Part(_, row) if self.state.work.contains_key(&(id, row)) => {
+                    Step::Stuck(Time::MAX)
+                }
                 _ => Step::Foreign,
             };
         }
+
         if matches!(key, Key::Queue(_)) && job.queue.is_empty() {
             return IDLE;
         }
@@ -109,30 +114,64 @@ impl Planner<'_> {
         let Ok(timeline) = calendars.timeline(self.state, job) else {
             return Step::Later(self.now + limits::JUST_LATE);
         };
-        let subject = Subject { id, job, spec, timeline };
+
+        let subject = Subject {
+            id,
+            job,
+            spec,
+            timeline,
+        };
+
         match key {
             Key::Fence(_) => self.fence(&subject),
             Key::Queue(_) => self.queue(&subject),
-            Key::Part(_, row) => {
-                self.state.work.get(&(id, row)).map_or(IDLE, |work| self.row(&subject, row, work))
-            }
+            Key::Part(_, row) => self
+                .state
+                .work
+                .get(&(id, row))
+                .map_or(IDLE, |work| self.row(&subject, row, work)),
         }
     }
 
     fn fence(&self, subject: &Subject) -> Step {
-        let Subject { id, job, spec, timeline } = subject;
+        let Subject {
+            id,
+            job,
+            spec,
+            timeline,
+        } = subject;
         let options = spec.options();
-        let Some(next) = timeline.next(job.fence) else { return IDLE };
+        let Some(next) = timeline.next(job.fence) else {
+            return IDLE;
+        };
+
         let due = timeline::due(*id, spec, next.at);
         if due > self.horizon {
             return Step::Later(due);
         }
-        let firing = AtFence { job: *id, version: job.version, follows: job.fence, at: next.at };
+        let firing = AtFence {
+            job: *id,
+            version: job.version,
+            follows: job.fence,
+            at: next.at,
+        };
+
         let jitter = options.jitter.unwrap_or_default();
         // Records this firing and all others that were due by `until`.
         let pass = |until: Time, outcome, reason, place| {
-            let through = timeline.last(job.fence, until.min(self.now)).unwrap_or(next.at);
-            bookkeeping(Occasion::Pass(next.at), place, Command::Pass { firing, through, outcome, reason })
+            let through = timeline
+                .last(job.fence, until.min(self.now))
+                .unwrap_or(next.at);
+            bookkeeping(
+                Occasion::Pass(next.at),
+                place,
+                Command::Pass {
+                    firing,
+                    through,
+                    outcome,
+                    reason,
+                },
+            )
         };
         let clerk = self.state.clerk_place(job, spec, self.me);
 
@@ -140,18 +179,27 @@ impl Planner<'_> {
             return pass(
                 pause.until.just_before(),
                 Outcome::Skipped,
-                Reason::Paused { by: pause.by.clone() },
+                Reason::Paused {
+                    by: pause.by.clone(),
+                },
                 clerk,
             );
         }
-        let was_busy = job.busy.iter().find(|busy| (busy.from..=busy.to).contains(&due));
+
+        let was_busy = job
+            .busy
+            .iter()
+            .find(|busy| (busy.from..=busy.to).contains(&due));
         if options.overlap == Overlap::Skip
             && let Some(busy) = was_busy
         {
             return pass(
                 busy.to - jitter,
                 Outcome::Skipped,
-                Reason::Overlap { token: busy.token, node: busy.node.clone() },
+                Reason::Overlap {
+                    token: busy.token,
+                    node: busy.node.clone(),
+                },
                 clerk,
             );
         }
@@ -161,7 +209,12 @@ impl Planner<'_> {
         let mut look_again = Time::MAX;
         // Only the holder knows that its run was really going. To the others, a result may be in flight.
         // A firing that replaces also does so to a run that started late, or a backlog would never shrink.
-        let met_at = if options.overlap == Overlap::Replace { self.now } else { due };
+        let met_at = if options.overlap == Overlap::Replace {
+            self.now
+        } else {
+            due
+        };
+
         if blocked && let Some((token, since)) = self.own_run_going_at(job, met_at) {
             let confirmed = since + limits::OVERLAP_GRACE;
             match options.overlap {
@@ -170,7 +223,10 @@ impl Planner<'_> {
                     return pass(
                         self.now - jitter,
                         Outcome::Skipped,
-                        Reason::Overlap { token, node: self.me.clone() },
+                        Reason::Overlap {
+                            token,
+                            node: self.me.clone(),
+                        },
                         0,
                     );
                 }
@@ -184,8 +240,14 @@ impl Planner<'_> {
         let (good_until, too_late) = lateness(subject, next.at, due);
         if self.now > good_until {
             let reason = self.obstacle(job).unwrap_or(too_late.clone());
-            return pass(self.missed_until(subject, &too_late), Outcome::Missed, reason, clerk);
+            return pass(
+                self.missed_until(subject, &too_late),
+                Outcome::Missed,
+                reason,
+                clerk,
+            );
         }
+
         let catching_up = self.now > due + limits::JUST_LATE;
         if catching_up && options.missed == Missed::All {
             let last_grant = job.last_grant.unwrap_or(Time::MIN);
@@ -199,34 +261,45 @@ impl Planner<'_> {
                 return Step::Later(last_grant + limits::CATCH_UP_GAP);
             }
         }
+
         // A backlog stays behind the fence, and does not pour into the work table.
         let holds_back = catching_up && (blocked || self.state.has_queued_firing(*id, job));
         if holds_back || (blocked && options.overlap != Overlap::Queue) {
             return Step::Stuck(look_again.min(good_until.just_after()));
         }
 
-        let wait = options
-            .group
-            .as_ref()
-            .is_some_and(|group| self.parked.contains_key(&Resource::Group(group.name.clone())));
-        self.claim(subject, &task, None, good_until, Occasion::Fire(next.at), |terms| Command::Fire {
-            firing,
-            wall: next.wall,
-            due,
-            terms,
-            wait: wait && !splits(&task, spec),
-        })
+        let wait = options.group.as_ref().is_some_and(|group| {
+            self.parked
+                .contains_key(&Resource::Group(group.name.clone()))
+        });
+        self.claim(
+            subject,
+            &task,
+            None,
+            good_until,
+            Occasion::Fire(next.at),
+            |terms| Command::Fire {
+                firing,
+                wall: next.wall,
+                due,
+                terms,
+                wait: wait && !splits(&task, spec),
+            },
+        )
     }
 
     /// This node's run of the job that was going at an instant and still is, and since when.
     fn own_run_going_at(&self, job: &Job, at: Time) -> Option<(Token, Time)> {
-        self.state.runs_of(job).filter(|(_, run)| run.node == *self.me && run.task.costs_firings()).find_map(
-            |(token, run)| {
+        self.state
+            .runs_of(job)
+            .filter(|(_, run)| run.node == *self.me && run.task.costs_firings())
+            .find_map(|(token, run)| {
                 let since = self.host.going_since(token)?;
-                let since = job.spread(run.task.spread).map_or(since, |spread| spread.started);
+                let since = job
+                    .spread(run.task.spread)
+                    .map_or(since, |spread| spread.started);
                 (since <= at).then_some((token, since))
-            },
-        )
+            })
     }
 
     /// What kept a firing waiting, if it was not an outage.
@@ -234,18 +307,30 @@ impl Planner<'_> {
         let held = self
             .state
             .holder(job, &Part::Whole)
-            .map(|(token, run)| Reason::StillHeld { token, node: run.node.clone() });
+            .map(|(token, run)| Reason::StillHeld {
+                token,
+                node: run.node.clone(),
+            });
         job.stranded.clone().map(Reason::NoNode).or(held)
     }
 
     /// The instant up to which all firings are too late for the same reason.
-    fn missed_until(&self, Subject { job, spec, timeline, .. }: &Subject, reason: &Reason) -> Time {
+    fn missed_until(
+        &self,
+        Subject {
+            job,
+            spec,
+            timeline,
+            ..
+        }: &Subject,
+        reason: &Reason,
+    ) -> Time {
         let now = self.now - spec.options().jitter.unwrap_or_default();
         let late = (now - limits::JUST_LATE).just_before();
         match reason {
-            Reason::Superseded => {
-                timeline.last(job.fence, now).map_or(late, |latest| late.min(latest.just_before()))
-            }
+            Reason::Superseded => timeline
+                .last(job.fence, now)
+                .map_or(late, |latest| late.min(latest.just_before())),
             Reason::TooLate => late,
             _ => (now - spec.options().deadline().unwrap_or_default()).just_before(),
         }
@@ -267,29 +352,62 @@ impl Planner<'_> {
     }
 
     fn row(&self, subject: &Subject, row: WorkId, work: &Work) -> Step {
-        let Subject { id, job, spec, timeline } = subject;
+        let Subject {
+            id,
+            job,
+            spec,
+            timeline,
+        } = subject;
         let (task, options) = (&work.task, spec.options());
         if work.not_before > self.now {
             return Step::Later(work.not_before);
         }
+
         let discard = |outcome, reason| {
-            let place =
-                if task.part.node().is_some() { 0 } else { self.state.clerk_place(job, spec, self.me) };
+            let place = if task.part.node().is_some() {
+                0
+            } else {
+                self.state.clerk_place(job, spec, self.me)
+            };
             bookkeeping(
                 Occasion::Discard(row),
                 place,
-                Command::Discard { job: *id, work: row, outcome, reason },
+                Command::Discard {
+                    job: *id,
+                    work: row,
+                    outcome,
+                    reason,
+                },
             )
         };
+
         if let Some(pause) = job.pause_for(task, self.now) {
-            return discard(Outcome::Skipped, Reason::Paused { by: pause.by.clone() });
+            return discard(
+                Outcome::Skipped,
+                Reason::Paused {
+                    by: pause.by.clone(),
+                },
+            );
         }
-        let deadline = if task.is_fresh_firing() { options.deadline() } else { None };
-        let good_until =
-            deadline.map_or(Time::MAX, |deadline| timeline::due(*id, spec, task.scheduled) + deadline);
+
+        let deadline = if task.is_fresh_firing() {
+            options.deadline()
+        } else {
+            None
+        };
+        let good_until = deadline.map_or(Time::MAX, |deadline| {
+            timeline::due(*id, spec, task.scheduled) + deadline
+        });
+
         if self.now > good_until {
-            return discard(Outcome::Missed, job.stranded.clone().map_or(Reason::Deadline, Reason::NoNode));
+            return discard(
+                Outcome::Missed,
+                job.stranded
+                    .clone()
+                    .map_or(Reason::Deadline, Reason::NoNode),
+            );
         }
+
         let until = good_until.just_after();
         if self.state.is_blocked(job, spec, task) {
             return Step::Stuck(until);
@@ -298,25 +416,48 @@ impl Planner<'_> {
         if task.trigger.is_backfill()
             && task.spread.is_none()
             && !self.state.has_queued_firing(*id, job)
-            && timeline.next_at(job.fence).is_some_and(|at| timeline::due(*id, spec, at) <= self.now)
+            && timeline
+                .next_at(job.fence)
+                .is_some_and(|at| timeline::due(*id, spec, at) <= self.now)
         {
             return IDLE;
         }
+
         let needs_room = !splits(task, spec);
         let full = |group: &&Group| needs_room && self.state.group_room(group) == 0;
         if let Some(group) = options.group.as_ref().filter(full) {
             return Step::Park {
                 on: Resource::Group(group.name.clone()),
-                priority: Priority { is_anothers: false, row },
+                priority: Priority {
+                    is_anothers: false,
+                    row,
+                },
                 until,
             };
         }
-        let take = |terms| Command::Take { job: *id, version: job.version, work: row, terms };
-        match self.claim(subject, task, work.avoid.as_ref(), good_until, Occasion::Take(row), take) {
+
+        let take = |terms| Command::Take {
+            job: *id,
+            version: job.version,
+            work: row,
+            terms,
+        };
+
+        match self.claim(
+            subject,
+            task,
+            work.avoid.as_ref(),
+            good_until,
+            Occasion::Take(row),
+            take,
+        ) {
             // A node takes its own share of the parts first, so that nodes rarely reach for the same one.
             Step::Act(act) if act.claim.is_some() && self.room == 0 => Step::Park {
                 on: Resource::Room,
-                priority: Priority { is_anothers: task.spread.is_some() && act.place > 0, row },
+                priority: Priority {
+                    is_anothers: task.spread.is_some() && act.place > 0,
+                    row,
+                },
                 until,
             },
             step => step,
@@ -338,7 +479,11 @@ impl Planner<'_> {
         // A program's process is replaced by one with another name, which would wait for this one's lock.
         let is_pinned_here = !options.tags.is_empty()
             && !spec.is_in_process()
-            && self.state.members.iter().all(|(name, member)| name == self.me || !member.suits(spec));
+            && self
+                .state
+                .members
+                .iter()
+                .all(|(name, member)| name == self.me || !member.suits(spec));
 
         if options.group.is_none() && (may_overlap || is_own_copy || is_pinned_here) {
             return None;
@@ -353,16 +498,27 @@ impl Planner<'_> {
     /// Claims a task at this node's place in its order. A node that cannot reports it if nobody else does.
     fn claim(
         &self,
-        Subject { id, job, spec, timeline }: &Subject,
+        Subject {
+            id,
+            job,
+            spec,
+            timeline,
+        }: &Subject,
         task: &Task,
         avoid: Option<&NodeName>,
         good_until: Time,
         occasion: Occasion,
         command: impl FnOnce(Terms) -> Command,
     ) -> Step {
-        let terms =
-            |pick| Terms { good_until, next_firing: self.first_rival(job, spec, timeline, task), pick };
-        let nodes = self.state.order(job, spec, task, avoid, self.tally, self.now);
+        let terms = |pick| Terms {
+            good_until,
+            next_firing: self.first_rival(job, spec, timeline, task),
+            pick,
+        };
+
+        let nodes = self
+            .state
+            .order(job, spec, task, avoid, self.tally, self.now);
         if splits(task, spec) && !nodes.nodes.is_empty() {
             return bookkeeping(
                 occasion,
@@ -370,6 +526,7 @@ impl Planner<'_> {
                 command(terms(Pick::default())),
             );
         }
+
         let own = nodes.place_of(self.me);
         let unable = own.as_ref().and_then(|_| self.host.cannot_run(spec));
         let first = nodes.nodes.first().cloned();
@@ -384,24 +541,50 @@ impl Planner<'_> {
                 good_until,
                 turn: job.choice(spec, task).turn,
             });
-            return Step::Act(Box::new(Act { occasion, place, command: command(terms(pick)), claim, first }));
+
+            return Step::Act(Box::new(Act {
+                occasion,
+                place,
+                command: command(terms(pick)),
+                claim,
+                first,
+            }));
         }
+
         // While an eligible node is full, its rows wait their turn and are not stranded.
-        let waits_for_room = nodes.nodes.iter().any(|node| self.state.members[node].room() == 0);
+        let waits_for_room = nodes
+            .nodes
+            .iter()
+            .any(|node| self.state.members[node].room() == 0);
         if job.stranded.is_some()
             || waits_for_room
             || (unable.is_none() && task.spread.is_some() && first.is_some())
         {
             // A missing user or shell may appear, and nothing announces that.
-            let recheck = if unable.is_some() { self.now + limits::TAKEOVER_STEP * 10 } else { Time::MAX };
+            let recheck = if unable.is_some() {
+                self.now + limits::TAKEOVER_STEP * 10
+            } else {
+                Time::MAX
+            };
             return Step::Stuck(recheck.min(good_until.just_after()));
         }
+
         // One that knows what is missing speaks first.
         let place = nodes.nodes.len() + limits::STRANDED_STEPS + usize::from(unable.is_none());
-        let why =
-            unable.map_or_else(|| self.state.why_no_node(spec), |lack| format!("{} {lack}", self.me)).into();
-        let command =
-            Command::Stranded { job: *id, fence: job.fence, turn: job.turn, scheduled: task.scheduled, why };
+        let why = unable
+            .map_or_else(
+                || self.state.why_no_node(spec),
+                |lack| format!("{} {lack}", self.me),
+            )
+            .into();
+        let command = Command::Stranded {
+            job: *id,
+            fence: job.fence,
+            turn: job.turn,
+            scheduled: task.scheduled,
+            why,
+        };
+
         Step::Act(Box::new(Act {
             occasion: Occasion::Stranded(task.scheduled),
             place,
@@ -414,20 +597,35 @@ impl Planner<'_> {
 
 /// A command that runs nothing.
 fn bookkeeping(occasion: Occasion, place: usize, command: Command) -> Step {
-    Step::Act(Box::new(Act { occasion, place, command, claim: None, first: None }))
+    Step::Act(Box::new(Act {
+        occasion,
+        place,
+        command,
+        claim: None,
+        first: None,
+    }))
 }
 
 /// Until when a firing may start, and why not after that.
-fn lateness(Subject { id, spec, timeline, .. }: &Subject, at: Time, due: Time) -> (Time, Reason) {
+fn lateness(
+    Subject {
+        id, spec, timeline, ..
+    }: &Subject,
+    at: Time,
+    due: Time,
+) -> (Time, Reason) {
     let just_late = due + limits::JUST_LATE;
     let by_policy = match spec.options().missed {
         Missed::All => (Time::MAX, Reason::Deadline),
         Missed::Skip => (just_late, Reason::TooLate),
         Missed::Latest => {
-            let superseded = timeline.next_at(at).map_or(Time::MAX, |next| timeline::due(*id, spec, next));
+            let superseded = timeline
+                .next_at(at)
+                .map_or(Time::MAX, |next| timeline::due(*id, spec, next));
             (just_late.max(superseded), Reason::Superseded)
         }
     };
+
     match spec.options().deadline().map(|deadline| due + deadline) {
         Some(deadline) if deadline < by_policy.0 => (deadline, Reason::Deadline),
         _ => by_policy,

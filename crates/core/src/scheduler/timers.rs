@@ -16,7 +16,11 @@ pub(super) struct Timers {
 impl Timers {
     /// `Time::MAX` is no timer.
     pub(super) fn set(&mut self, key: Key, at: Time) {
-        let old = if at == Time::MAX { self.of.remove(&key) } else { self.of.insert(key, at) };
+        let old = if at == Time::MAX {
+            self.of.remove(&key)
+        } else {
+            self.of.insert(key, at)
+        };
         if old != Some(at) {
             old.map(|old| self.queue.remove(&(old, key)));
             self.queue.extend((at != Time::MAX).then_some((at, key)));

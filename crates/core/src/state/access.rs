@@ -24,7 +24,10 @@ impl State {
             scopes: token.scopes.clone(),
             created: token.created,
             created_by: token.created_by.clone(),
-            valid: token.authorities.iter().any(|authority| authorities.contains(authority)),
+            valid: token
+                .authorities
+                .iter()
+                .any(|authority| authorities.contains(authority)),
         };
         let mut all: Vec<_> = self.api_tokens.values().map(view).collect();
         all.sort_by(|a, b| a.name.cmp(&b.name));
@@ -32,7 +35,10 @@ impl State {
     }
 
     fn digest_of(&self, name: &str) -> Option<TokenDigest> {
-        self.api_tokens.iter().find(|(_, token)| token.name == name).map(|(digest, _)| *digest)
+        self.api_tokens
+            .iter()
+            .find(|(_, token)| token.name == name)
+            .map(|(digest, _)| *digest)
     }
 }
 
@@ -46,20 +52,33 @@ impl Apply<'_> {
         authority: Option<Fingerprint>,
     ) -> Result<(), Problem> {
         if self.state.was_name_refused(name) {
-            return Err(Problem::new("the token's name is not valid", "choose another"));
+            return Err(Problem::new(
+                "the token's name is not valid",
+                "choose another",
+            ));
         }
+
         if scopes.is_empty() {
-            return Err(Problem::new("a token needs a scope", "give it read, lock or admin"));
+            return Err(Problem::new(
+                "a token needs a scope",
+                "give it read, lock or admin",
+            ));
         }
+
         if self.state.digest_of(name).is_some() {
             return Err(Problem::new(
                 format!("there is a token named `{name}`"),
                 "revoke it, or choose another name",
             ));
         }
+
         if self.state.api_tokens.len() >= limits::API_TOKENS {
-            return Err(Problem::new(format!("there are {} tokens", limits::API_TOKENS), "revoke some"));
+            return Err(Problem::new(
+                format!("there are {} tokens", limits::API_TOKENS),
+                "revoke some",
+            ));
         }
+
         let token = ApiToken {
             id: self.next_id(),
             name: name.into(),
@@ -74,8 +93,12 @@ impl Apply<'_> {
 
     /// Its leases are left to run out, so that their holders stop before others get their locks.
     pub(super) fn revoke_token(&mut self, name: &str) -> Result<(), Problem> {
-        let unknown =
-            || Problem::new(format!("no token is named `{name}`"), "`onecron token list` shows them");
+        let unknown = || {
+            Problem::new(
+                format!("no token is named `{name}`"),
+                "`onecron token list` shows them",
+            )
+        };
         let digest = self.state.digest_of(name).ok_or_else(unknown)?;
         self.state.api_tokens.remove(&digest);
         Ok(())

@@ -61,7 +61,11 @@ impl Action {
     /// The first format that has all that it holds.
     pub(super) fn needs_format(&self) -> u8 {
         match self {
-            Self::SetFiles(changes) => changes.iter().map(FileChange::needs_format).max().unwrap_or(1),
+            Self::SetFiles(changes) => changes
+                .iter()
+                .map(FileChange::needs_format)
+                .max()
+                .unwrap_or(1),
             Self::CreateToken { .. } => 2,
             Self::Run(_)
             | Self::Backfill { .. }
@@ -102,11 +106,19 @@ pub struct ChangeRecord {
 
 impl ChangeRecord {
     pub(super) fn new(at: Time, by: &str, job: Option<JobName>, deed: Deed) -> Self {
-        Self { at, by: by.into(), job, words: String::new(), deed: Some(deed) }
+        Self {
+            at,
+            by: by.into(),
+            job,
+            words: String::new(),
+            deed: Some(deed),
+        }
     }
 
     pub fn what(&self) -> String {
-        self.deed.as_ref().map_or_else(|| self.words.clone(), Deed::to_string)
+        self.deed
+            .as_ref()
+            .map_or_else(|| self.words.clone(), Deed::to_string)
     }
 }
 
@@ -146,13 +158,18 @@ impl fmt::Display for Deed {
             }
             Self::Killed => f.write_str("killed its runs"),
             Self::Paused { all, period: None } => write!(f, "paused{}", all_jobs(all)),
-            Self::Paused { all, period: Some(period) } => {
+            Self::Paused {
+                all,
+                period: Some(period),
+            } => {
                 write!(f, "paused{} for {}", all_jobs(all), span(*period))
             }
             Self::Resumed { all } => write!(f, "resumed{}", all_jobs(all)),
             Self::Released { force } => write!(f, "released the lock{}", by_force(force)),
             Self::ResetFence => f.write_str("reset the fence"),
-            Self::ReleasedNamed { name, force } => write!(f, "released the lock {name}{}", by_force(force)),
+            Self::ReleasedNamed { name, force } => {
+                write!(f, "released the lock {name}{}", by_force(force))
+            }
             Self::ResetNamed(name) => write!(f, "reset the lock {name}"),
             Self::Drained(node) => write!(f, "drained node {node}"),
             Self::ResumedNode(node) => write!(f, "resumed node {node}"),
@@ -171,35 +188,58 @@ pub(super) fn without_words(answer: &Result<Effect, Denial>) -> Result<Effect, D
 
 impl Apply<'_> {
     pub(super) fn operate(&mut self, operation: &SignedAction) -> Result<Effect, Denial> {
-        match self.state.answers.iter().find(|(id, _)| *id == operation.id) {
+        match self
+            .state
+            .answers
+            .iter()
+            .find(|(id, _)| *id == operation.id)
+        {
             Some((_, Ok(effect))) => return Ok(effect.clone()),
             Some((_, Err(_))) => return Err(self.deny_again(operation)),
             None => {}
         }
 
         let answer = self.act(operation);
-        remember(&mut self.state.answers, (operation.id, without_words(&answer)));
+        remember(
+            &mut self.state.answers,
+            (operation.id, without_words(&answer)),
+        );
         answer
     }
 
     /// Finds the words for a denial by trying the operation on a copy of the state.
     fn deny_again(&self, operation: &SignedAction) -> Denial {
-        let mut trial = Apply { state: &mut self.state.clone(), events: &mut Vec::new(), now: self.now };
-        let no_longer = || Problem::new("it was refused when it was first sent", "send it anew").into();
+        let mut trial = Apply {
+            state: &mut self.state.clone(),
+            events: &mut Vec::new(),
+            now: self.now,
+        };
+        let no_longer =
+            || Problem::new("it was refused when it was first sent", "send it anew").into();
         trial.act(operation).err().unwrap_or_else(no_longer)
     }
 
     fn act(&mut self, SignedAction { by, action, .. }: &SignedAction) -> Result<Effect, Denial> {
         let (effect, deed) = self.carry_out(by, action)?;
         if let Some(deed) = deed {
-            let job = action.job().and_then(|id| self.state.job(id)).map(|job| job.name.clone());
-            remember(&mut self.state.changes, ChangeRecord::new(self.now, by, job, deed));
+            let job = action
+                .job()
+                .and_then(|id| self.state.job(id))
+                .map(|job| job.name.clone());
+            remember(
+                &mut self.state.changes,
+                ChangeRecord::new(self.now, by, job, deed),
+            );
         }
         Ok(effect)
     }
 
     /// There is no deed if nothing was changed.
-    fn carry_out(&mut self, by: &Arc<str>, action: &Action) -> Result<(Effect, Option<Deed>), Denial> {
+    fn carry_out(
+        &mut self,
+        by: &Arc<str>,
+        action: &Action,
+    ) -> Result<(Effect, Option<Deed>), Denial> {
         let (count, deed) = match action {
             Action::SetFiles(changes) => {
                 let (effect, changed) = self.set_files(changes)?;
@@ -211,39 +251,78 @@ impl Apply<'_> {
                 return Ok((effect, deed));
             }
             Action::Run(job) => {
-                return Ok((Effect::Started(self.run_now(by, *job)?), Some(Deed::StartedRun)));
+                return Ok((
+                    Effect::Started(self.run_now(by, *job)?),
+                    Some(Deed::StartedRun),
+                ));
             }
-            Action::Backfill { job, firings, force } => {
+
+            Action::Backfill {
+                job,
+                firings,
+                force,
+            } => {
                 let count = self.backfill(by, *job, firings, *force)?;
-                (count, Deed::Backfilled { firings: count, force: *force })
+                (
+                    count,
+                    Deed::Backfilled {
+                        firings: count,
+                        force: *force,
+                    },
+                )
             }
             Action::Kill(job) => {
                 let reason = Reason::Killed { by: by.clone() };
-                (self.stop_job(*job, &reason) + self.discard_all(*job, &reason, |_| true), Deed::Killed)
+                (
+                    self.stop_job(*job, &reason) + self.discard_all(*job, &reason, |_| true),
+                    Deed::Killed,
+                )
             }
-            Action::Pause { job, period } => {
-                (self.pause(by, *job, *period), Deed::Paused { all: job.is_none(), period: *period })
-            }
+            Action::Pause { job, period } => (
+                self.pause(by, *job, *period),
+                Deed::Paused {
+                    all: job.is_none(),
+                    period: *period,
+                },
+            ),
             Action::Resume { job } => (self.resume(*job), Deed::Resumed { all: job.is_none() }),
-            Action::Release { job, force } => {
-                (self.release_job(by, *job, *force), Deed::Released { force: *force })
-            }
+            Action::Release { job, force } => (
+                self.release_job(by, *job, *force),
+                Deed::Released { force: *force },
+            ),
             Action::Reset(job) => (self.reset(*job).into(), Deed::ResetFence),
             Action::ReleaseNamed { name, force } => (
                 self.revoke(by, name, *force).into(),
-                Deed::ReleasedNamed { name: name.clone(), force: *force },
+                Deed::ReleasedNamed {
+                    name: name.clone(),
+                    force: *force,
+                },
             ),
             Action::ResetNamed(name) => {
                 self.reset_lock(name);
                 (1, Deed::ResetNamed(name.clone()))
             }
             Action::Drain { node, drained } => {
-                self.edit_member(node, |member| member.drained_by = drained.then(|| by.clone()));
+                self.edit_member(node, |member| {
+                    member.drained_by = drained.then(|| by.clone())
+                });
                 self.events.push(Event::Members);
-                (1, if *drained { Deed::Drained(node.clone()) } else { Deed::ResumedNode(node.clone()) })
+                (
+                    1,
+                    if *drained {
+                        Deed::Drained(node.clone())
+                    } else {
+                        Deed::ResumedNode(node.clone())
+                    },
+                )
             }
             Action::Forget(node) => (self.forget_node(node)?, Deed::RemovedNode(node.clone())),
-            Action::CreateToken { name, scopes, digest, authority } => {
+            Action::CreateToken {
+                name,
+                scopes,
+                digest,
+                authority,
+            } => {
                 self.create_token(by, name, scopes, *digest, *authority)?;
                 (1, Deed::CreatedToken(name.clone()))
             }

@@ -31,29 +31,62 @@ impl Apply<'_> {
     }
 
     /// `fence` and `turn` show whether the job has moved since its sender looked.
-    pub(super) fn strand(&mut self, id: JobId, fence: Time, turn: u64, scheduled: Time, why: &Arc<str>) {
+    pub(super) fn strand(
+        &mut self,
+        id: JobId,
+        fence: Time,
+        turn: u64,
+        scheduled: Time,
+        why: &Arc<str>,
+    ) {
         if self
             .state
             .job(id)
             .is_some_and(|job| job.stranded.is_none() && (job.fence, job.turn) == (fence, turn))
         {
-            self.edit(id, |job| (job.stranded, job.troubled) = (Some(why.clone()), true));
+            self.edit(id, |job| {
+                (job.stranded, job.troubled) = (Some(why.clone()), true)
+            });
+
             let task = Task::new(id, scheduled, Trigger::Schedule);
-            let record = Record::unrun(&task, Outcome::Missed, Some(Reason::NoNode(why.clone())), self.now);
+            let record = Record::unrun(
+                &task,
+                Outcome::Missed,
+                Some(Reason::NoNode(why.clone())),
+                self.now,
+            );
             self.raise(id, AlertKind::NoNode, &Arc::new(record));
         }
     }
 
     fn raise(&mut self, id: JobId, kind: AlertKind, record: &Arc<Record>) {
-        let Some((job, spec)) = self.state.live(id) else { return };
-        let url = if kind == AlertKind::Ping { &spec.options().ping } else { &spec.options().notify };
+        let Some((job, spec)) = self.state.live(id) else {
+            return;
+        };
+        let url = if kind == AlertKind::Ping {
+            &spec.options().ping
+        } else {
+            &spec.options().notify
+        };
+
         let Some(url) = url.clone() else { return };
         // A trial must not tell a monitor that the real job has run.
-        if self.state.settings().is_none_or(|settings| settings.dry_run) {
+        if self
+            .state
+            .settings()
+            .is_none_or(|settings| settings.dry_run)
+        {
             return;
         }
 
-        let alert = Alert { kind, url, job: job.name.clone(), raised: self.now, record: record.clone() };
+        let alert = Alert {
+            kind,
+            url,
+            job: job.name.clone(),
+            raised: self.now,
+            record: record.clone(),
+        };
+
         let id = self.next_id();
         self.state.alerts.insert(id, alert);
         if self.state.alerts.len() > limits::ALERTS {

@@ -60,6 +60,7 @@ impl Apply<'_> {
         if job.pause_at(firing.at).is_some() {
             return Err(Refusal::Outdated);
         }
+
         if self.now > terms.good_until {
             return Err(Refusal::Expired);
         }
@@ -68,19 +69,25 @@ impl Apply<'_> {
         if blocked && options.overlap != Overlap::Queue {
             return Err(Refusal::Held);
         }
+
         if wall.is_some() && wall <= job.wall_fence {
             return self.pass(firing, firing.at, Outcome::Skipped, &Reason::SameWallTime);
         }
-        let earliest = job.last_grant.zip(options.min_interval).map(|(last, interval)| last + interval);
+        let earliest = job
+            .last_grant
+            .zip(options.min_interval)
+            .map(|(last, interval)| last + interval);
         if earliest.is_some_and(|earliest| self.now + limits::INTERVAL_SLACK < earliest) {
             return self.pass(firing, firing.at, Outcome::Skipped, &Reason::MinInterval);
         }
+
         let behind_others = self.state.has_queued_firing(firing.job, job);
         let must_wait = match self.admits(by, &spec, &task) {
             Err(Refusal::Full) => true,
             Err(refusal) => return Err(refusal),
             Ok(()) => blocked || behind_others || wait,
         };
+
         self.move_fence(firing.job, firing.at, wall);
         if must_wait {
             self.enqueue(task, self.now, None);
@@ -98,17 +105,22 @@ impl Apply<'_> {
         terms: &Terms,
     ) -> Claimed {
         let work = self.state.work.get(&(id, row)).ok_or(Refusal::AlreadyRan)?;
-        let (job, spec) =
-            self.state.live(id).filter(|(job, _)| job.version == version).ok_or(Refusal::Outdated)?;
+        let (job, spec) = self
+            .state
+            .live(id)
+            .filter(|(job, _)| job.version == version)
+            .ok_or(Refusal::Outdated)?;
         if work.not_before > self.now {
             return Err(Refusal::Early);
         }
+
         if self.now > terms.good_until {
             return Err(Refusal::Expired);
         }
         if job.pause_for(&work.task, self.now).is_some() {
             return Err(Refusal::Outdated);
         }
+
         if self.state.is_blocked(job, &spec, &work.task) {
             return Err(Refusal::Held);
         }
@@ -128,10 +140,18 @@ impl Apply<'_> {
         self.at_fence(firing, through)?;
         self.move_fence(firing.job, through, None);
         let task = Task::new(firing.job, firing.at, Trigger::Schedule);
-        let record =
-            Arc::new(Record { through, ..Record::unrun(&task, outcome, Some(reason.clone()), self.now) });
-        self.events.push(Event::Recorded(firing.job, record.clone()));
-        if self.state.history.add_stretch(firing.job, firing.follows, &record) {
+        let record = Arc::new(Record {
+            through,
+            ..Record::unrun(&task, outcome, Some(reason.clone()), self.now)
+        });
+
+        self.events
+            .push(Event::Recorded(firing.job, record.clone()));
+        if self
+            .state
+            .history
+            .add_stretch(firing.job, firing.follows, &record)
+        {
             self.report(firing.job, &record);
         }
         Ok(Reply::Done)
@@ -148,16 +168,35 @@ impl Apply<'_> {
         if splits(task, spec) {
             return Ok(());
         }
-        let member = self.state.members.get(by.node).ok_or(Refusal::NotEligible)?;
+        let member = self
+            .state
+            .members
+            .get(by.node)
+            .ok_or(Refusal::NotEligible)?;
         if !member.may_run(spec) || task.part.node().is_some_and(|node| node != by.node) {
             return Err(Refusal::NotEligible);
         }
-        let group_full = spec.options().group.as_ref().is_some_and(|group| self.state.group_room(group) == 0);
-        if member.room() == 0 || group_full { Err(Refusal::Full) } else { Ok(()) }
+
+        let group_full = spec
+            .options()
+            .group
+            .as_ref()
+            .is_some_and(|group| self.state.group_room(group) == 0);
+        if member.room() == 0 || group_full {
+            Err(Refusal::Full)
+        } else {
+            Ok(())
+        }
     }
 
     /// Grants a task that has passed every check, or splits it into its parts.
-    fn start(&mut self, by: Claimant, spec: &schedule::JobSpec, task: Task, terms: &Terms) -> Reply {
+    fn start(
+        &mut self,
+        by: Claimant,
+        spec: &schedule::JobSpec,
+        task: Task,
+        terms: &Terms,
+    ) -> Reply {
         let (now, options) = (self.now, spec.options());
         self.edit(task.job, |job| {
             job.stranded = None;
@@ -168,9 +207,14 @@ impl Apply<'_> {
                 job.last_exec = job.last_exec.max(Some(task.scheduled));
             }
         });
+
         if splits(&task, spec) {
             match options.shards {
-                Some(of) => self.spread(&task, now, (0..of).map(|index| Part::Shard { index, of }).collect()),
+                Some(of) => self.spread(
+                    &task,
+                    now,
+                    (0..of).map(|index| Part::Shard { index, of }).collect(),
+                ),
                 None => self.copy_to_nodes(spec, &task),
             }
             return Reply::Done;
@@ -179,26 +223,45 @@ impl Apply<'_> {
         let stop_by = match options.on_lost {
             OnLost::Retry => now,
             OnLost::Skip => {
-                let longest = options.timeout.unwrap_or(limits::UNREACHABLE).min(limits::UNREACHABLE);
+                let longest = options
+                    .timeout
+                    .unwrap_or(limits::UNREACHABLE)
+                    .min(limits::UNREACHABLE);
                 terms.next_firing.unwrap_or(Time::MAX).min(now + longest)
             }
         };
+
         let token = self.next_token();
         self.edit(task.job, |job| {
             job.runs.push(token);
             job.last_token = Some(token);
             balance::note_probe(&mut job.tracks, balance::key(by.node), now);
         });
+
         self.edit_member(by.node, |member| member.running += 1);
         let group = options.group.as_ref().map(|group| group.name.clone());
         if let Some(group) = &group {
             *self.state.groups.entry(group.clone()).or_default() += 1;
         }
         let (node, lease, pick) = (by.node.clone(), Some(by.lease), terms.pick.clone());
-        self.state
-            .runs
-            .insert(token, Run { task, node, lease, granted: now, stop_by, stop: None, group, pick });
+        self.state.runs.insert(
+            token,
+            Run {
+                task,
+                node,
+                lease,
+                granted: now,
+                stop_by,
+                stop: None,
+                group,
+                pick,
+            },
+        );
         self.events.push(Event::Started(token));
-        Reply::Granted(Grant { token, at: now, stop_by })
+        Reply::Granted(Grant {
+            token,
+            at: now,
+            stop_by,
+        })
     }
 }

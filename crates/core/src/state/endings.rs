@@ -10,7 +10,12 @@ use crate::{NodeName, balance, limits, model::*, request::Ending};
 impl Apply<'_> {
     /// A holder's report. It counts under any lease of the run's node.
     pub(super) fn finish(&mut self, node: &NodeName, job: JobId, token: Token, ending: &Ending) {
-        if self.state.runs.get(&token).is_some_and(|run| run.node == *node) {
+        if self
+            .state
+            .runs
+            .get(&token)
+            .is_some_and(|run| run.node == *node)
+        {
             return self.end_run(token, ending);
         }
         // The real result of a run that was given up for lost.
@@ -25,7 +30,11 @@ impl Apply<'_> {
 
     /// Picks up a firing where its lost run would have left it, unless a retry has done so or will.
     fn late_success(&mut self, id: JobId, record: &Arc<Record>, ending: &Ending) {
-        if self.state.live(id).is_some_and(|(_, spec)| spec.options().on_lost == OnLost::Skip) {
+        if self
+            .state
+            .live(id)
+            .is_some_and(|(_, spec)| spec.options().on_lost == OnLost::Skip)
+        {
             self.succeed_or_conclude(
                 &Task::new(id, record.scheduled, record.trigger.clone()),
                 record,
@@ -35,20 +44,29 @@ impl Apply<'_> {
     }
 
     pub(super) fn end_run(&mut self, token: Token, ending: &Ending) {
-        let Some(run) = self.state.runs.remove(&token) else { return };
+        let Some(run) = self.state.runs.remove(&token) else {
+            return;
+        };
         let task = &run.task;
         self.edit(task.job, |job| job.runs.retain(|held| *held != token));
         self.edit_member(&run.node, |member| {
             member.running -= 1;
             member.load = ending.load.unwrap_or(member.load);
             if task.scheduled >= member.ended_of.0 {
-                let earlier = if task.scheduled == member.ended_of.0 { member.ended_of.1 } else { 0 };
+                let earlier = if task.scheduled == member.ended_of.0 {
+                    member.ended_of.1
+                } else {
+                    0
+                };
                 member.ended_of = (task.scheduled, earlier + 1);
             }
         });
+
         if let Some(group) = &run.group {
             let used = self.state.groups.remove(group).unwrap_or(1) - 1;
-            self.state.groups.extend((used > 0).then(|| (group.clone(), used)));
+            self.state
+                .groups
+                .extend((used > 0).then(|| (group.clone(), used)));
         }
 
         // Nothing has run, so this is no attempt: the task waits for another node as if it had never been granted.
@@ -63,6 +81,7 @@ impl Apply<'_> {
         if run.stop.is_some() || !self.retry(&run, &record) {
             self.succeed_or_conclude(task, &record, ending);
         }
+
         if run.lease.is_none() {
             self.forget_if_gone(&run.node);
         }
@@ -70,17 +89,30 @@ impl Apply<'_> {
 
     /// Notes what the run showed: when the lock was really in use, and how its node and upstreams fared.
     fn learn(&mut self, token: Token, run: &Run, ending: &Ending) {
-        let Some((_, spec)) = self.state.live(run.task.job) else { return };
-        let (now, timed) = (self.now, spec.options().placement == Placement::ResponseTime);
-        let took = ending.going.map(|(from, to)| to.since(from)).unwrap_or_default();
+        let Some((_, spec)) = self.state.live(run.task.job) else {
+            return;
+        };
+        let (now, timed) = (
+            self.now,
+            spec.options().placement == Placement::ResponseTime,
+        );
+        let took = ending
+            .going
+            .map(|(from, to)| to.since(from))
+            .unwrap_or_default();
+
         // An upstream that failed says nothing about the node that called it.
         let judges_node = ending.calls.is_empty()
-            && matches!(ending.outcome, Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut);
+            && matches!(
+                ending.outcome,
+                Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut
+            );
         let on_node = balance::CallResult {
             key: balance::key(&run.node),
             ok: ending.outcome == Outcome::Succeeded,
             took,
         };
+
         self.edit(run.task.job, |job| {
             for call in ending.calls.iter().chain(judges_node.then_some(&on_node)) {
                 balance::note_call(&mut job.tracks, call, timed, now);
@@ -89,24 +121,38 @@ impl Apply<'_> {
                 return;
             }
 
-            let Some((from, to)) = ending.going else { return };
-            let from = job.spread(run.task.spread).map_or(from, |spread| spread.started);
+            let Some((from, to)) = ending.going else {
+                return;
+            };
+            let from = job
+                .spread(run.task.spread)
+                .map_or(from, |spread| spread.started);
             if to.since(from) >= limits::OVERLAP_GRACE && to > job.fence {
                 job.busy.retain(|busy| busy.from != from);
-                job.busy.drain(..(job.busy.len() + 1).saturating_sub(limits::BUSY_SPANS));
-                job.busy.push(Busy { from, to, token, node: run.node.clone() });
+                job.busy
+                    .drain(..(job.busy.len() + 1).saturating_sub(limits::BUSY_SPANS));
+                job.busy.push(Busy {
+                    from,
+                    to,
+                    token,
+                    node: run.node.clone(),
+                });
             }
         });
     }
 
     /// Queues the next attempt, if the job asks for one.
     fn retry(&mut self, run: &Run, record: &Arc<Record>) -> bool {
-        let Some((_, spec)) = self.state.live(run.task.job) else { return false };
+        let Some((_, spec)) = self.state.live(run.task.job) else {
+            return false;
+        };
         let (options, mut task) = (spec.options(), run.task.clone());
         let failures = task.attempt - task.losses;
         let wait = match record.outcome {
             Outcome::Failed | Outcome::TimedOut if failures <= options.retries => {
-                let doubled = options.backoff().saturating_mul(1 << (failures - 1).min(30));
+                let doubled = options
+                    .backoff()
+                    .saturating_mul(1 << (failures - 1).min(30));
                 doubled.min(limits::BACKOFF_CAP.max(options.backoff()))
             }
             Outcome::Lost if options.on_lost == OnLost::Retry && task.losses < limits::LOSSES => {
@@ -118,6 +164,7 @@ impl Apply<'_> {
             }
             _ => return false,
         };
+
         task.attempt += 1;
         self.enqueue(task, self.now + wait, Some(run.node.clone()));
         true
@@ -129,8 +176,14 @@ impl Apply<'_> {
         if record.outcome != Outcome::Succeeded || !lists || self.state.live(task.job).is_none() {
             return self.conclude(task, record);
         }
-        let items =
-            ending.items.iter().zip(0..).map(|(text, index)| Part::Item { index, text: text.clone() });
+        let items = ending
+            .items
+            .iter()
+            .zip(0..)
+            .map(|(text, index)| Part::Item {
+                index,
+                text: text.clone(),
+            });
         self.spread(task, record.started.unwrap_or(self.now), items.collect());
     }
 
@@ -145,16 +198,28 @@ impl Apply<'_> {
         if verdict.outcome != Outcome::Succeeded {
             return;
         }
+
         let succeed = |job: &mut Job| {
             job.last_success = Some(verdict.ended);
             job.name.clone()
         };
-        let Some(name) = self.edit(task.job, succeed) else { return };
+        let Some(name) = self.edit(task.job, succeed) else {
+            return;
+        };
+
         let range = (name.clone(), JobId(0))..=(name.clone(), JobId(u64::MAX));
-        let followers: Vec<_> = self.state.followers.range(range).map(|(_, id)| *id).collect();
+        let followers: Vec<_> = self
+            .state
+            .followers
+            .range(range)
+            .map(|(_, id)| *id)
+            .collect();
         for id in followers {
             if let Some((_, spec)) = self.state.live(id) {
-                self.request_run(&spec, Task::new(id, task.scheduled, Trigger::After(name.clone())));
+                self.request_run(
+                    &spec,
+                    Task::new(id, task.scheduled, Trigger::After(name.clone())),
+                );
             }
         }
     }
@@ -162,7 +227,10 @@ impl Apply<'_> {
     /// Counts a part. With the last one, returns the verdict on the whole firing.
     fn conclude_part(&mut self, task: &Task, record: &Record) -> Option<Arc<Record>> {
         let spread = self.edit(task.job, |job| {
-            let index = job.spreads.iter().position(|spread| Some(spread.id) == task.spread)?;
+            let index = job
+                .spreads
+                .iter()
+                .position(|spread| Some(spread.id) == task.spread)?;
             let spread = &mut job.spreads[index];
             *(if record.outcome == Outcome::Succeeded {
                 &mut spread.succeeded
@@ -173,8 +241,15 @@ impl Apply<'_> {
         })??;
         let (outcome, reason) = match spread.failed {
             0 => (Outcome::Succeeded, None),
-            failed => (Outcome::Failed, Some(Reason::PartsFailed { failed, parts: spread.parts })),
+            failed => (
+                Outcome::Failed,
+                Some(Reason::PartsFailed {
+                    failed,
+                    parts: spread.parts,
+                }),
+            ),
         };
+
         Some(Arc::new(Record::unrun(
             &Task::new(task.job, spread.scheduled, spread.trigger),
             outcome,
@@ -187,17 +262,30 @@ impl Apply<'_> {
     pub(super) fn stop_run(&mut self, token: Token, reason: &Reason) {
         if let Some(run) = self.state.runs.get_mut(&token) {
             run.stop.get_or_insert_with(|| reason.clone());
-            self.events.extend([Event::Revoked(token), Event::Job(run.task.job)]);
+            self.events
+                .extend([Event::Revoked(token), Event::Job(run.task.job)]);
             if let Some(lease) = run.lease {
-                self.tell(lease, News::Revoked { token, reason: reason.clone() });
+                self.tell(
+                    lease,
+                    News::Revoked {
+                        token,
+                        reason: reason.clone(),
+                    },
+                );
             }
         }
     }
 
     /// Stops all that holds a job's lock, and returns how many runs and parts that is.
     pub(super) fn stop_job(&mut self, job: JobId, reason: &Reason) -> u32 {
-        let tokens = self.state.job(job).map(|job| job.runs.clone()).unwrap_or_default();
-        tokens.iter().for_each(|token| self.stop_run(*token, reason));
+        let tokens = self
+            .state
+            .job(job)
+            .map(|job| job.runs.clone())
+            .unwrap_or_default();
+        tokens
+            .iter()
+            .for_each(|token| self.stop_run(*token, reason));
         tokens.len() as u32 + self.discard_all(job, reason, |task| task.spread.is_some())
     }
 

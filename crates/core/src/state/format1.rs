@@ -29,13 +29,13 @@ pub(crate) fn field_count(name: &str, variant: Option<u32>) -> Option<usize> {
     Some(match (name, variant) {
         ("Group" | "Outage" | "Peer" | "Settings" | "Stamped", None) => 2,
         (
-            "CallResult" | "Epoch" | "File" | "FileChange" | "Grant" | "SignedAction" | "Problem" | "Serves"
-            | "Terms" | "Waiter" | "Work",
+            "CallResult" | "Epoch" | "File" | "FileChange" | "Grant" | "SignedAction" | "Problem"
+            | "Serves" | "Terms" | "Waiter" | "Work",
             None,
         ) => 3,
         (
-            "Anchor" | "AtFence" | "Batch" | "Busy" | "ChangeRecord" | "Era" | "Open" | "Pause" | "Pick"
-            | "Profile" | "Shelf" | "Track",
+            "Anchor" | "AtFence" | "Batch" | "Busy" | "ChangeRecord" | "Era" | "Open" | "Pause"
+            | "Pick" | "Profile" | "Shelf" | "Track",
             None,
         ) => 4,
         ("Alert" | "ApiToken" | "History" | "Identity" | "Lease" | "NamedLock", None) => 5,
@@ -97,13 +97,20 @@ impl Apply<'_> {
         for member in self.state.members.values() {
             let lease = member.lease.and_then(|lease| self.state.leases.get(&lease));
             if let Some((serves, lease)) = member.serves.as_ref().zip(lease) {
-                owners.entry(serves.file.clone()).or_default().extend(self.state.owner_for(lease.owner));
+                owners
+                    .entry(serves.file.clone())
+                    .or_default()
+                    .extend(self.state.owner_for(lease.owner));
             }
         }
+
         for (program, mut candidates) in owners {
             candidates.dedup();
             if let [owner] = &candidates[..]
-                && let Some(file) = self.state.files.get_mut(&onecron_schedule::digest(&program))
+                && let Some(file) = self
+                    .state
+                    .files
+                    .get_mut(&onecron_schedule::digest(&program))
             {
                 file.owner.get_or_insert(owner.clone());
             }

@@ -20,8 +20,15 @@ impl FileChange {
     }
 
     pub(super) fn needs_format(&self) -> u8 {
-        let of_origin = if matches!(self.origin, Origin::Program { .. }) { 2 } else { 1 };
-        self.file.as_ref().map_or(1, |file| file.needs_format).max(of_origin)
+        let of_origin = if matches!(self.origin, Origin::Program { .. }) {
+            2
+        } else {
+            1
+        };
+        self.file
+            .as_ref()
+            .map_or(1, |file| file.needs_format)
+            .max(of_origin)
     }
 
     /// Whether it may replace the cluster's version. A node's file must have changed from a version
@@ -37,7 +44,10 @@ impl FileChange {
 }
 
 impl Apply<'_> {
-    pub(super) fn set_files(&mut self, changes: &[FileChange]) -> Result<(Effect, Vec<String>), Denial> {
+    pub(super) fn set_files(
+        &mut self,
+        changes: &[FileChange],
+    ) -> Result<(Effect, Vec<String>), Denial> {
         let (mut taken, mut drifted) = (BTreeMap::new(), Vec::new());
         let mentioned: BTreeSet<_> = changes.iter().map(|change| digest(&change.name)).collect();
         for change in changes {
@@ -51,18 +61,33 @@ impl Apply<'_> {
                 drifted.push(change.name.clone());
             }
         }
-        let kept =
-            self.state.files.iter().filter(|(key, _)| !taken.contains_key(key)).map(|(_, file)| &file.source);
-        let problems = check_links(kept.chain(taken.values().map(|change| &change.file)).flatten());
+
+        let kept = self
+            .state
+            .files
+            .iter()
+            .filter(|(key, _)| !taken.contains_key(key))
+            .map(|(_, file)| &file.source);
+        let problems = check_links(
+            kept.chain(taken.values().map(|change| &change.file))
+                .flatten(),
+        );
         if !problems.is_empty() {
             return Err(Denial::Invalid(problems.into_iter().take(100).collect()));
         }
 
-        let old_ids =
-            taken.keys().filter_map(|key| self.state.files.get(key)).flat_map(|file| file.jobs.iter());
-        let old: Vec<_> = old_ids.filter_map(|id| Some((*id, self.state.live(*id)?.1))).collect();
-        let new: Vec<_> =
-            taken.values().filter_map(|change| change.file.as_ref()).flat_map(|file| file.jobs()).collect();
+        let old_ids = taken
+            .keys()
+            .filter_map(|key| self.state.files.get(key))
+            .flat_map(|file| file.jobs.iter());
+        let old: Vec<_> = old_ids
+            .filter_map(|id| Some((*id, self.state.live(*id)?.1)))
+            .collect();
+        let new: Vec<_> = taken
+            .values()
+            .filter_map(|change| change.file.as_ref())
+            .flat_map(|file| file.jobs())
+            .collect();
         let mut ids = self.replace_jobs(&old, &new).into_iter();
 
         let mut changed = Vec::new();
@@ -72,12 +97,26 @@ impl Apply<'_> {
                 changed.push(change.name.clone());
             }
             let disk_hash = match change.origin {
-                Origin::Operator | Origin::Program { .. } => current.and_then(|file| file.disk_hash),
+                Origin::Operator | Origin::Program { .. } => {
+                    current.and_then(|file| file.disk_hash)
+                }
                 Origin::Disk { .. } => Some(change.hash()),
             };
-            let jobs = ids.by_ref().take(change.file.as_ref().map_or(0, |file| file.lines().len())).collect();
+
+            let jobs = ids
+                .by_ref()
+                .take(change.file.as_ref().map_or(0, |file| file.lines().len()))
+                .collect();
             let owner = self.state.owner_after(change);
-            self.state.files.insert(key, File { source: change.file.clone(), disk_hash, jobs, owner });
+            self.state.files.insert(
+                key,
+                File {
+                    source: change.file.clone(),
+                    disk_hash,
+                    jobs,
+                    owner,
+                },
+            );
             if matches!(change.origin, Origin::Program { .. }) {
                 self.shut_out_strangers(&change.name);
             }
@@ -89,15 +128,26 @@ impl Apply<'_> {
     /// A node that keeps the cluster's file under another name would double every job in it.
     fn is_copy_of_another(&self, change: &FileChange, mentioned: &BTreeSet<u64>) -> bool {
         let elsewhere = |name: &JobName| {
-            let source = self.state.names.get(name).and_then(|id| self.state.job(*id)?.source);
+            let source = self
+                .state
+                .names
+                .get(name)
+                .and_then(|id| self.state.job(*id)?.source);
             source.is_some_and(|(file, _)| !mentioned.contains(&file))
         };
         change.origin == Origin::Disk { old: None }
-            && change.file.as_ref().is_some_and(|file| file.lines().iter().any(|line| elsewhere(&line.name)))
+            && change
+                .file
+                .as_ref()
+                .is_some_and(|file| file.lines().iter().any(|line| elsewhere(&line.name)))
     }
 
     /// Returns the job of each new line.
-    fn replace_jobs(&mut self, old: &[(JobId, schedule::JobSpec)], new: &[schedule::JobSpec]) -> Vec<JobId> {
+    fn replace_jobs(
+        &mut self,
+        old: &[(JobId, schedule::JobSpec)],
+        new: &[schedule::JobSpec],
+    ) -> Vec<JobId> {
         let pairs = matching::pair(old, new);
         let continued: BTreeSet<_> = pairs.iter().flatten().collect();
         for (index, (id, spec)) in old.iter().enumerate() {
@@ -108,9 +158,12 @@ impl Apply<'_> {
                 self.remove_job(*id);
             }
         }
+
         // Old names go first, since two lines may swap theirs.
-        for (spec, (id, before)) in
-            new.iter().zip(&pairs).filter_map(|(spec, pair)| Some((spec, &old[(*pair)?])))
+        for (spec, (id, before)) in new
+            .iter()
+            .zip(&pairs)
+            .filter_map(|(spec, pair)| Some((spec, &old[(*pair)?])))
         {
             if before.name != spec.name
                 && let Some(job) = self.state.jobs.get(id)
@@ -121,7 +174,14 @@ impl Apply<'_> {
 
         // Jobs that fire together get consecutive turns, so that they start on different nodes.
         let mut order: Vec<_> = (0..new.len()).collect();
-        order.sort_by_key(|&index| (pairs[index].is_none(), new[index].expression(), &new[index].zone));
+        order.sort_by_key(|&index| {
+            (
+                pairs[index].is_none(),
+                new[index].expression(),
+                &new[index].zone,
+            )
+        });
+
         let mut ids = vec![JobId(0); new.len()];
         let mut file_key = ("", 0);
         for index in order {
@@ -134,7 +194,9 @@ impl Apply<'_> {
                 Some((id, before)) => self.continue_job(*id, before, spec, source),
                 None => self.add_job(spec, source),
             };
-            self.state.followers.extend(spec.options().after.clone().map(|after| (after, id)));
+            self.state
+                .followers
+                .extend(spec.options().after.clone().map(|after| (after, id)));
             ids[index] = id;
         }
         ids
@@ -159,10 +221,13 @@ impl Apply<'_> {
         let id = removed.unwrap_or_else(|| {
             let id = JobId(self.next_id());
             self.state.next_turn += 1;
-            self.state.jobs.insert(id, Arc::new(Job::new(name.clone(), self.state.next_turn)));
+            self.state
+                .jobs
+                .insert(id, Arc::new(Job::new(name.clone(), self.state.next_turn)));
             self.state.names.insert(name, id);
             id
         });
+
         let (now, pause_all) = (self.now, self.state.pause_all.clone());
         self.edit(id, |job| {
             job.source = source;
@@ -185,12 +250,20 @@ impl Apply<'_> {
     ) -> JobId {
         let renamed = (before.name != spec.name).then(|| self.free_name(spec).0);
         if renamed.is_none() && before.digest == spec.digest {
-            if let Some(job) = self.state.jobs.get_mut(&id).filter(|job| job.source != source) {
+            if let Some(job) = self
+                .state
+                .jobs
+                .get_mut(&id)
+                .filter(|job| job.source != source)
+            {
                 Arc::make_mut(job).source = source;
             }
             return id;
         }
-        self.state.names.extend(renamed.clone().map(|name| (name, id)));
+
+        self.state
+            .names
+            .extend(renamed.clone().map(|name| (name, id)));
         let now = self.now;
         self.edit(id, |job| {
             job.source = source;
@@ -204,8 +277,11 @@ impl Apply<'_> {
                 start_era(job, spec, now);
             }
         });
+
         if spec.options().each.is_none() {
-            self.discard_all(id, &Reason::JobChanged, |task| matches!(task.part, Part::Item { .. }));
+            self.discard_all(id, &Reason::JobChanged, |task| {
+                matches!(task.part, Part::Item { .. })
+            });
         }
         id
     }
@@ -219,7 +295,9 @@ impl Apply<'_> {
             job.stranded = None;
             // What it was still to fire ends with it.
             let last = job.fence.min(now);
-            job.eras.iter_mut().for_each(|era| era.until = era.until.min(last));
+            job.eras
+                .iter_mut()
+                .for_each(|era| era.until = era.until.min(last));
         });
         self.discard_all(id, &Reason::JobRemoved, |_| true);
         self.state.removed.insert((now, id));
@@ -228,7 +306,9 @@ impl Apply<'_> {
     /// Drops removed jobs once their history is too old, or there are too many of them.
     pub(super) fn forget_old_jobs(&mut self) {
         while let Some(&(at, id)) = self.state.removed.get_min() {
-            if at + limits::HISTORY_AGE > self.now && self.state.removed.len() <= schedule::limits::JOBS {
+            if at + limits::HISTORY_AGE > self.now
+                && self.state.removed.len() <= schedule::limits::JOBS
+            {
                 return;
             }
             self.state.removed.remove(&(at, id));
@@ -237,6 +317,7 @@ impl Apply<'_> {
                     && !job.is_locked()
                     && job.fence <= at.max(self.now - limits::HISTORY_AGE)
             };
+
             if let Some(job) = self.state.jobs.get(&id).filter(gone).cloned() {
                 if self.state.names.get(&job.name) == Some(&id) {
                     self.state.names.remove(&job.name);
@@ -252,8 +333,11 @@ fn start_era(job: &mut Job, spec: &schedule::JobSpec, now: Time) {
     if job.eras.last().is_some_and(|last| last.zone != spec.zone) {
         job.wall_fence = None;
     }
-    job.eras.iter_mut().for_each(|era| era.until = era.until.min(now));
-    job.eras.drain(..(job.eras.len() + 1).saturating_sub(limits::ERAS));
+    job.eras
+        .iter_mut()
+        .for_each(|era| era.until = era.until.min(now));
+    job.eras
+        .drain(..(job.eras.len() + 1).saturating_sub(limits::ERAS));
     job.eras.reserve_exact(1);
     job.eras.push(Era {
         expression: spec.expression().clone(),

@@ -17,29 +17,45 @@ use crate::{
 impl State {
     /// When the first unreachable run is certain to have been stopped.
     pub fn next_lapse(&self) -> Option<Time> {
-        self.runs.values().filter(|run| run.lease.is_none()).map(|run| run.stop_by).min()
+        self.runs
+            .values()
+            .filter(|run| run.lease.is_none())
+            .map(|run| run.stop_by)
+            .min()
     }
 
     fn holds(&self, lease: LeaseId, token: Token) -> bool {
-        self.runs.get(&token).is_some_and(|run| run.lease == Some(lease))
+        self.runs
+            .get(&token)
+            .is_some_and(|run| run.lease == Some(lease))
             || self.held_locks.contains_key(&(lease, token))
     }
 
     /// A lease's news after a serial number, oldest first.
     pub fn news(&self, lease: LeaseId, after: u64) -> impl Iterator<Item = (u64, &News)> {
-        self.news.range((lease, after.saturating_add(1))..=(lease, u64::MAX)).map(|(key, news)| (key.1, news))
+        self.news
+            .range((lease, after.saturating_add(1))..=(lease, u64::MAX))
+            .map(|(key, news)| (key.1, news))
     }
 
     pub(super) fn runs_where(&self, matches: impl Fn(&Run) -> bool) -> Vec<Token> {
-        self.runs.iter().filter(|(_, run)| matches(run)).map(|(token, _)| *token).collect()
+        self.runs
+            .iter()
+            .filter(|(_, run)| matches(run))
+            .map(|(token, _)| *token)
+            .collect()
     }
 }
 
 impl Apply<'_> {
     pub(super) fn open(&mut self, open: &Open) -> Response {
         if !limits::LEASE.contains(&open.term) {
-            return Response::Rejected(Problem::new("the lease is too short or too long", "use 1s to 1h"));
+            return Response::Rejected(Problem::new(
+                "the lease is too short or too long",
+                "use 1s to 1h",
+            ));
         }
+
         match &open.applicant {
             Applicant::Client { .. } if self.state.leases.len() >= limits::LEASES => {
                 let hint = format!("a cluster serves {} clients at once", limits::LEASES);
@@ -49,23 +65,64 @@ impl Apply<'_> {
                 lease: self.new_lease(Holder::Client(label.clone()), open),
                 kept: Vec::new(),
             },
-            Applicant::Program { name, epoch, profile, serves } => self
-                .admit(&Application { name, epoch: *epoch, profile, serves: Some(serves), format: 0 }, open),
-            Applicant::Node { name, epoch, profile, settings, format, authorities } => {
-                if self.state.settings.get_or_insert_with(|| settings.clone()).dry_run != settings.dry_run {
+            Applicant::Program {
+                name,
+                epoch,
+                profile,
+                serves,
+            } => self.admit(
+                &Application {
+                    name,
+                    epoch: *epoch,
+                    profile,
+                    serves: Some(serves),
+                    format: 0,
+                },
+                open,
+            ),
+            Applicant::Node {
+                name,
+                epoch,
+                profile,
+                settings,
+                format,
+                authorities,
+            } => {
+                if self
+                    .state
+                    .settings
+                    .get_or_insert_with(|| settings.clone())
+                    .dry_run
+                    != settings.dry_run
+                {
                     return Response::Rejected(Settings::mixed_modes());
                 }
                 if self.state.format < format1::NEXT_FORMAT && *format >= format1::NEXT_FORMAT {
                     self.leave_format_1(authorities);
                 }
-                self.admit(&Application { name, epoch: *epoch, profile, serves: None, format: *format }, open)
+                self.admit(
+                    &Application {
+                        name,
+                        epoch: *epoch,
+                        profile,
+                        serves: None,
+                        format: *format,
+                    },
+                    open,
+                )
             }
         }
     }
 
     pub(super) fn new_lease(&mut self, holder: Holder, open: &Open) -> LeaseId {
         let id = LeaseId(self.next_id());
-        let lease = Lease { holder, owner: open.owner, term: open.term, batch: 0, replies: Arc::new([]) };
+        let lease = Lease {
+            holder,
+            owner: open.owner,
+            term: open.term,
+            batch: 0,
+            replies: Arc::new([]),
+        };
         self.state.leases.insert(id, lease);
         id
     }
@@ -81,7 +138,12 @@ impl Apply<'_> {
 
     /// Nodes get none: they have the whole state.
     pub(super) fn tell(&mut self, lease: LeaseId, news: News) {
-        if self.state.leases.get(&lease).is_some_and(|lease| !matches!(lease.holder, Holder::Node(_))) {
+        if self
+            .state
+            .leases
+            .get(&lease)
+            .is_some_and(|lease| !matches!(lease.holder, Holder::Node(_)))
+        {
             let serial = self.next_id();
             self.state.news.insert((lease, serial), news);
             self.events.push(Event::News(lease));
@@ -89,21 +151,33 @@ impl Apply<'_> {
     }
 
     fn forget_news(&mut self, lease: LeaseId, through: u64) {
-        let heard =
-            self.state.news(lease, 0).map(|(serial, _)| serial).take_while(|serial| *serial <= through);
+        let heard = self
+            .state
+            .news(lease, 0)
+            .map(|(serial, _)| serial)
+            .take_while(|serial| *serial <= through);
         for serial in heard.collect::<Vec<_>>() {
             self.state.news.remove(&(lease, serial));
         }
     }
 
     pub(super) fn batch(&mut self, batch: &Batch) -> Response {
-        let Some(lease) = self.state.leases.get(&batch.lease).cloned() else { return Response::LeaseEnded };
+        let Some(lease) = self.state.leases.get(&batch.lease).cloned() else {
+            return Response::LeaseEnded;
+        };
         let replies = if batch.number > lease.batch {
             self.forget_news(batch.lease, batch.heard);
-            let mut reply =
-                |command| self.command(batch.lease, &lease.holder, command).unwrap_or_else(Reply::Refused);
+            let mut reply = |command| {
+                self.command(batch.lease, &lease.holder, command)
+                    .unwrap_or_else(Reply::Refused)
+            };
+
             let replies: Vec<_> = batch.commands.iter().map(&mut reply).collect();
-            let answered = Lease { batch: batch.number, replies: replies.as_slice().into(), ..lease };
+            let answered = Lease {
+                batch: batch.number,
+                replies: replies.as_slice().into(),
+                ..lease
+            };
             self.state.leases.insert(batch.lease, answered);
             replies
         } else if batch.number == lease.batch {
@@ -118,12 +192,23 @@ impl Apply<'_> {
             // A stray copy of a batch whose replies have long arrived.
             return Response::Done;
         };
-        Response::Replies { revision: self.state.revision, replies }
+
+        Response::Replies {
+            revision: self.state.revision,
+            replies,
+        }
     }
 
     fn command(&mut self, lease: LeaseId, holder: &Holder, command: &Command) -> Claimed {
         let node = match (holder, command) {
-            (_, Command::Acquire { name, min_interval, ticket }) => {
+            (
+                _,
+                Command::Acquire {
+                    name,
+                    min_interval,
+                    ticket,
+                },
+            ) => {
                 return self.acquire(lease, name, *min_interval, *ticket);
             }
             (_, Command::Withdraw(ticket)) => {
@@ -135,41 +220,74 @@ impl Apply<'_> {
                 return Ok(Reply::Done);
             }
             (Holder::Client(_), _) => return Err(Refusal::NotEligible),
-            (Holder::Node(node), _) | (Holder::Program(node), Command::Finish { .. } | Command::Stopping) => {
-                node
-            }
+            (Holder::Node(node), _)
+            | (Holder::Program(node), Command::Finish { .. } | Command::Stopping) => node,
             (Holder::Program(node), _) => {
-                let spec = command.job().and_then(|id| self.state.live(id)).ok_or(Refusal::Outdated)?.1;
-                let own = self.state.members.get(node).is_some_and(|member| member.knows(&spec));
+                let spec = command
+                    .job()
+                    .and_then(|id| self.state.live(id))
+                    .ok_or(Refusal::Outdated)?
+                    .1;
+                let own = self
+                    .state
+                    .members
+                    .get(node)
+                    .is_some_and(|member| member.knows(&spec));
                 own.then_some(node).ok_or(Refusal::NotEligible)?
             }
         };
+
         let by = Claimant { node, lease };
         match command {
-            Command::Fire { firing, wall, due, terms, wait } => {
+            Command::Fire {
+                firing,
+                wall,
+                due,
+                terms,
+                wait,
+            } => {
                 let claimed = self.fire(by, firing, *wall, *due, terms, *wait);
                 self.edit_member(node, |member| {
                     member.claims += 1;
                     member.early += u64::from(claimed == Err(Refusal::Early));
                     // A node that loses a takeover was not late. One that loses its own turn was.
-                    member.late +=
-                        u64::from(claimed == Err(Refusal::AlreadyRan) && terms.pick.instead_of.is_none());
+                    member.late += u64::from(
+                        claimed == Err(Refusal::AlreadyRan) && terms.pick.instead_of.is_none(),
+                    );
                 });
                 return claimed;
             }
-            Command::Take { job, version, work, terms } => {
+
+            Command::Take {
+                job,
+                version,
+                work,
+                terms,
+            } => {
                 return self.take(by, *job, *version, *work, terms);
             }
-            Command::Pass { firing, through, outcome, reason } => {
+            Command::Pass {
+                firing,
+                through,
+                outcome,
+                reason,
+            } => {
                 return self.pass(firing, *through, *outcome, reason);
             }
             Command::Replace { firing } => return self.replace(firing),
-            Command::Discard { job, work, outcome, reason } => {
-                self.discard(*job, *work, *outcome, reason.clone())
-            }
-            Command::Stranded { job, fence, turn, scheduled, why } => {
-                self.strand(*job, *fence, *turn, *scheduled, why)
-            }
+            Command::Discard {
+                job,
+                work,
+                outcome,
+                reason,
+            } => self.discard(*job, *work, *outcome, reason.clone()),
+            Command::Stranded {
+                job,
+                fence,
+                turn,
+                scheduled,
+                why,
+            } => self.strand(*job, *fence, *turn, *scheduled, why),
             Command::Finish { job, token, ending } => self.finish(node, *job, *token, ending),
             Command::Booted(boot) => self.boot(node, boot),
             Command::Stopping => {
@@ -189,7 +307,8 @@ impl Apply<'_> {
     }
 
     pub(super) fn expire(&mut self, id: LeaseId) {
-        let Some(Holder::Node(node) | Holder::Program(node)) = self.drop_lease(id).map(|lease| lease.holder)
+        let Some(Holder::Node(node) | Holder::Program(node)) =
+            self.drop_lease(id).map(|lease| lease.holder)
         else {
             return;
         };
@@ -199,7 +318,9 @@ impl Apply<'_> {
         // The node may only be cut off. Its runs keep their locks until it is sure to have stopped them.
         let mut reported = BTreeSet::new();
         for token in self.state.runs_where(|run| run.lease == Some(id)) {
-            let Some(run) = self.state.runs.get_mut(&token) else { continue };
+            let Some(run) = self.state.runs.get_mut(&token) else {
+                continue;
+            };
             run.lease = None;
             if run.stop_by > self.now && reported.insert(run.task.job) {
                 let (job, record) = (run.task.job, Arc::new(Record::of_run(token, run, self.now)));
@@ -214,7 +335,10 @@ impl Apply<'_> {
 
     pub(super) fn lose_lapsed_runs(&mut self) {
         let now = self.now;
-        for token in self.state.runs_where(|run| run.lease.is_none() && run.stop_by <= now) {
+        for token in self
+            .state
+            .runs_where(|run| run.lease.is_none() && run.stop_by <= now)
+        {
             self.abandon(token, Outcome::Lost, Reason::LeaseEnded);
         }
     }

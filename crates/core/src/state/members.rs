@@ -23,7 +23,9 @@ pub(super) struct Application<'a> {
 impl State {
     /// The members that are nodes.
     pub fn nodes(&self) -> impl Iterator<Item = (&NodeName, &Member)> {
-        self.members.iter().filter(|(_, member)| member.serves.is_none())
+        self.members
+            .iter()
+            .filter(|(_, member)| member.serves.is_none())
     }
 
     /// Refuses a node that reads only up to `format`, if the cluster has gone beyond that.
@@ -31,24 +33,42 @@ impl State {
         if format >= self.format {
             return Ok(());
         }
-        let message =
-            format!("the cluster uses format {}, and this release reads up to {format}", self.format);
+        let message = format!(
+            "the cluster uses format {}, and this release reads up to {format}",
+            self.format
+        );
         Err(Problem::new(message, "upgrade this node"))
     }
 
-    fn admission(&self, Application { name, serves, format, .. }: &Application) -> Result<(), Problem> {
+    fn admission(
+        &self,
+        Application {
+            name,
+            serves,
+            format,
+            ..
+        }: &Application,
+    ) -> Result<(), Problem> {
         if name.starts_with(PROGRAM_PREFIX) != serves.is_some() {
             let message = format!("names that start with `{PROGRAM_PREFIX}` are those of programs");
             return Err(Problem::new(message, "choose another name"));
         }
+
         if serves.is_none() {
             self.check_format_of_node(*format)?;
         }
         let (most, kind) = match serves {
-            Some(_) => (limits::PROGRAM_MEMBERS, "processes that run in-process jobs"),
+            Some(_) => (
+                limits::PROGRAM_MEMBERS,
+                "processes that run in-process jobs",
+            ),
             None => (limits::MEMBERS, "nodes"),
         };
-        let alike = self.members.values().filter(|member| member.serves.is_some() == serves.is_some());
+
+        let alike = self
+            .members
+            .values()
+            .filter(|member| member.serves.is_some() == serves.is_some());
         if !self.members.contains_key(*name) && alike.count() >= most {
             let hint = format!("a cluster has at most {most} {kind}: remove some");
             return Err(Problem::new("the cluster is full", hint));
@@ -62,16 +82,29 @@ impl Apply<'_> {
         if let Err(problem) = self.state.admission(application) {
             return Response::Rejected(problem);
         }
-        let &Application { name, epoch, profile, serves, format } = application;
-        if let Some(Err(problem)) = serves.map(|serves| self.state.may_run_program(&serves.file, open.owner))
+        let &Application {
+            name,
+            epoch,
+            profile,
+            serves,
+            format,
+        } = application;
+        if let Some(Err(problem)) =
+            serves.map(|serves| self.state.may_run_program(&serves.file, open.owner))
         {
             return Response::Rejected(problem);
         }
 
         let known = self.state.members.get(name).cloned();
-        let same_store = known.as_ref().is_some_and(|member| member.epoch.store == epoch.store);
+        let same_store = known
+            .as_ref()
+            .is_some_and(|member| member.epoch.store == epoch.store);
         match &known {
-            Some(Member { lease: Some(lease), epoch: current, .. }) if *current == epoch => {
+            Some(Member {
+                lease: Some(lease),
+                epoch: current,
+                ..
+            }) if *current == epoch => {
                 return self.opened(*lease);
             }
             Some(member) if same_store && epoch <= member.epoch => return Response::LeaseEnded,
@@ -82,18 +115,28 @@ impl Apply<'_> {
             }
             _ => {}
         }
+
         let mut member = known.unwrap_or_else(|| Member::new(profile.clone()));
         let restarted = !same_store || epoch.start != member.epoch.start;
         member.lease.map(|old| self.drop_lease(old));
-        let holder =
-            if serves.is_some() { Holder::Program(name.clone()) } else { Holder::Node(name.clone()) };
+        let holder = if serves.is_some() {
+            Holder::Program(name.clone())
+        } else {
+            Holder::Node(name.clone())
+        };
+
         let lease = self.new_lease(holder, open);
         (member.profile, member.epoch, member.lease) = (profile.clone(), epoch, Some(lease));
         (member.serves, member.format) = (serves.cloned(), format);
         member.stopping &= !restarted;
         self.state.members.insert(name.clone(), member);
-        self.state.format =
-            self.state.nodes().map(|(_, node)| node.format).min().unwrap_or(0).max(self.state.format);
+        self.state.format = self
+            .state
+            .nodes()
+            .map(|(_, node)| node.format)
+            .min()
+            .unwrap_or(0)
+            .max(self.state.format);
         self.member_changed(name);
 
         let held: BTreeSet<_> = open.held.iter().collect();
@@ -102,7 +145,11 @@ impl Apply<'_> {
                 self.abandon(
                     token,
                     Outcome::Lost,
-                    if restarted { Reason::NodeRestarted } else { Reason::NeverStarted },
+                    if restarted {
+                        Reason::NodeRestarted
+                    } else {
+                        Reason::NeverStarted
+                    },
                 );
             } else if let Some(run) = self.state.runs.get_mut(&token) {
                 run.lease = Some(lease);
@@ -116,21 +163,31 @@ impl Apply<'_> {
     }
 
     fn opened(&self, lease: LeaseId) -> Response {
-        Response::Opened { lease, kept: self.state.runs_where(|run| run.lease == Some(lease)) }
+        Response::Opened {
+            lease,
+            kept: self.state.runs_where(|run| run.lease == Some(lease)),
+        }
     }
 
     /// Nodes look after a program's jobs only while none of its processes does, so those are planned anew.
     pub(super) fn member_changed(&mut self, name: &NodeName) {
         self.events.push(Event::Members);
-        let serves = self.state.members.get(name).and_then(|member| member.serves.as_ref());
+        let serves = self
+            .state
+            .members
+            .get(name)
+            .and_then(|member| member.serves.as_ref());
         if let Some(file) = serves.and_then(|serves| self.state.file(&serves.file)) {
-            self.events.extend(file.jobs.iter().copied().map(Event::Job));
+            self.events
+                .extend(file.jobs.iter().copied().map(Event::Job));
         }
     }
 
     /// A program's process is a member only while it has a lease or a run.
     pub(super) fn forget_if_gone(&mut self, name: &NodeName) {
-        let gone = |member: &Member| member.serves.is_some() && member.lease.is_none() && member.running == 0;
+        let gone = |member: &Member| {
+            member.serves.is_some() && member.lease.is_none() && member.running == 0
+        };
         if self.state.members.get(name).is_some_and(gone) {
             self.forget_member(name);
         }
@@ -155,15 +212,26 @@ impl Apply<'_> {
     }
 
     pub(super) fn boot(&mut self, node: &NodeName, boot: &str) {
-        let Some(member) = self.state.members.get(node).filter(|member| member.boot.as_deref() != Some(boot))
+        let Some(member) = self
+            .state
+            .members
+            .get(node)
+            .filter(|member| member.boot.as_deref() != Some(boot))
         else {
             return;
         };
-        let wanted = self.state.jobs().filter(|(_, _, spec)| spec.is_reboot() && member.suits(spec));
+
+        let wanted = self
+            .state
+            .jobs()
+            .filter(|(_, _, spec)| spec.is_reboot() && member.suits(spec));
         let jobs: Vec<_> = wanted.map(|(id, ..)| id).collect();
         self.edit_member(node, |member| member.boot = Some(boot.to_owned()));
         for job in jobs {
-            let task = Task { part: Part::Node(node.clone()), ..Task::new(job, self.now, Trigger::Reboot) };
+            let task = Task {
+                part: Part::Node(node.clone()),
+                ..Task::new(job, self.now, Trigger::Reboot)
+            };
             self.enqueue(task, self.now, None);
         }
     }

@@ -137,7 +137,12 @@ impl State {
     pub fn apply(&mut self, now: Time, request: &Request, events: &mut Vec<Event>) -> Response {
         self.revision += 1;
         self.now = now;
-        let mut apply = Apply { state: self, events, now };
+        let mut apply = Apply {
+            state: self,
+            events,
+            now,
+        };
+
         apply.forget_old_jobs();
         apply.forget_old_locks();
         match request {
@@ -147,7 +152,13 @@ impl State {
             Request::Close(lease) => apply.close(*lease),
             Request::Expire(lease) => apply.expire(*lease),
             Request::Tick => apply.lose_lapsed_runs(),
-            Request::Recovered { from } => remember(&mut self.outages, Outage { from: *from, to: now }),
+            Request::Recovered { from } => remember(
+                &mut self.outages,
+                Outage {
+                    from: *from,
+                    to: now,
+                },
+            ),
             Request::Delivered(ids) => ids.iter().for_each(|id| drop(self.alerts.remove(id))),
         }
         Response::Done
@@ -164,14 +175,19 @@ impl State {
 
     /// Whether every node can read a request. If not, it must not enter the log.
     pub fn can_store(&self, request: &Request) -> Result<(), Problem> {
-        let Request::Operate(operation) = request else { return Ok(()) };
+        let Request::Operate(operation) = request else {
+            return Ok(());
+        };
         let needed = operation.action.needs_format();
         if needed <= self.format.max(format1::NEXT_FORMAT) {
             return Ok(());
         }
 
-        let behind: Vec<_> =
-            self.nodes().filter(|(_, node)| node.format < needed).map(|(name, _)| &**name).collect();
+        let behind: Vec<_> = self
+            .nodes()
+            .filter(|(_, node)| node.format < needed)
+            .map(|(name, _)| &**name)
+            .collect();
         Err(Problem::new(
             format!("this is new in format {needed}, which not all nodes read yet"),
             format!("upgrade {} first", behind.join(", ")),
@@ -220,7 +236,9 @@ impl State {
 
     /// The jobs that have not been removed, by name.
     pub fn jobs(&self) -> impl Iterator<Item = (JobId, &Job, schedule::JobSpec)> {
-        self.names.values().filter_map(|id| self.live(*id).map(|(job, spec)| (*id, job, spec)))
+        self.names
+            .values()
+            .filter_map(|id| self.live(*id).map(|(job, spec)| (*id, job, spec)))
     }
 
     /// A job that has not been removed, with its line.
@@ -237,36 +255,53 @@ impl State {
     /// The cron files that have not been removed, by name.
     pub fn files(&self) -> Vec<&Arc<CronFile>> {
         let all = self.files.values().filter_map(|file| file.source.as_ref());
-        let mut files: Vec<_> = all.filter(|file| file.kind != schedule::FileKind::Program).collect();
+        let mut files: Vec<_> = all
+            .filter(|file| file.kind != schedule::FileKind::Program)
+            .collect();
         files.sort_by_key(|file| &file.name);
         files
     }
 
     /// The zones that a node needs in order to schedule every job.
     pub fn zones(&self) -> std::collections::BTreeSet<Arc<str>> {
-        let mut named: Vec<_> =
-            self.files().iter().flat_map(|file| file.lines()).filter_map(|line| line.zone.as_ref()).collect();
+        let mut named: Vec<_> = self
+            .files()
+            .iter()
+            .flat_map(|file| file.lines())
+            .filter_map(|line| line.zone.as_ref())
+            .collect();
         named.dedup();
-        named.into_iter().chain(self.settings().map(|settings| &settings.timezone)).cloned().collect()
+        named
+            .into_iter()
+            .chain(self.settings().map(|settings| &settings.timezone))
+            .cloned()
+            .collect()
     }
 
     /// Whether a run should be stopped, or has lost its lock. A grant that this state is too old to show has not.
     pub fn is_revoked(&self, token: Token) -> bool {
-        self.runs.get(&token).map_or(token <= self.last_token, |run| run.stop.is_some())
+        self.runs
+            .get(&token)
+            .map_or(token <= self.last_token, |run| run.stop.is_some())
     }
 
     /// Free slots of a group.
     pub(crate) fn group_room(&self, group: &schedule::Group) -> u32 {
-        group.limit.saturating_sub(self.groups.get(&group.name).copied().unwrap_or(0))
+        group
+            .limit
+            .saturating_sub(self.groups.get(&group.name).copied().unwrap_or(0))
     }
 
     /// The run that holds a job's lock against a part: any run, or for a node's copy only one on that node.
     pub(crate) fn holder(&self, job: &Job, part: &Part) -> Option<(Token, &Run)> {
-        self.runs_of(job).find(|(_, run)| part.node().is_none_or(|node| *node == run.node))
+        self.runs_of(job)
+            .find(|(_, run)| part.node().is_none_or(|node| *node == run.node))
     }
 
     pub(crate) fn runs_of<'a>(&'a self, job: &Job) -> impl Iterator<Item = (Token, &'a Run)> {
-        job.runs.iter().filter_map(|token| Some((*token, self.runs.get(token)?)))
+        job.runs
+            .iter()
+            .filter_map(|token| Some((*token, self.runs.get(token)?)))
     }
 
     /// Whether the job's lock keeps a task from starting now.
@@ -286,17 +321,26 @@ impl State {
 
     /// A job's rows, oldest first.
     pub(crate) fn work_of(&self, job: JobId) -> impl Iterator<Item = (WorkId, &Work)> {
-        self.work.range((job, WorkId(0))..=(job, WorkId(u64::MAX))).map(|(key, work)| (key.1, work))
+        self.work
+            .range((job, WorkId(0))..=(job, WorkId(u64::MAX)))
+            .map(|(key, work)| (key.1, work))
     }
 
     /// Whether a firing that has passed the fence is still waiting to start.
     pub(crate) fn has_queued_firing(&self, id: JobId, job: &Job) -> bool {
-        self.queue_of(id, job).any(|(_, work)| work.task.is_fresh_firing() && work.task.part == Part::Whole)
+        self.queue_of(id, job)
+            .any(|(_, work)| work.task.is_fresh_firing() && work.task.part == Part::Whole)
     }
 
     /// A job's rows that are not parts of a spread, oldest first.
-    pub(crate) fn queue_of<'a>(&'a self, id: JobId, job: &Job) -> impl Iterator<Item = (WorkId, &'a Work)> {
-        job.queue.iter().filter_map(move |work| Some((*work, self.work.get(&(id, *work))?)))
+    pub(crate) fn queue_of<'a>(
+        &'a self,
+        id: JobId,
+        job: &Job,
+    ) -> impl Iterator<Item = (WorkId, &'a Work)> {
+        job.queue
+            .iter()
+            .filter_map(move |work| Some((*work, self.work.get(&(id, *work))?)))
     }
 }
 
@@ -316,7 +360,10 @@ impl Apply<'_> {
         if self.events.last() != Some(&Event::Job(id)) {
             self.events.push(Event::Job(id));
         }
-        self.state.jobs.get_mut(&id).map(|job| change(Arc::make_mut(job)))
+        self.state
+            .jobs
+            .get_mut(&id)
+            .map(|job| change(Arc::make_mut(job)))
     }
 
     fn record(&mut self, job: JobId, record: &Arc<Record>) {

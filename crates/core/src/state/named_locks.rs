@@ -13,25 +13,35 @@ impl State {
     /// Whether a token holds the lock of this name: a program's, or a job's.
     pub fn is_held_by(&self, name: &str, token: Token) -> bool {
         let named = |name: &str| {
-            self.locks.get(name).is_some_and(|lock| lock.holder.is_some() && lock.token == token)
+            self.locks
+                .get(name)
+                .is_some_and(|lock| lock.holder.is_some() && lock.token == token)
         };
         let job = self.runs.get(&token).and_then(|run| self.job(run.task.job));
-        named(name) || job.is_some_and(|job| &*job.name == name || job.formerly.as_deref() == Some(name))
+        named(name)
+            || job.is_some_and(|job| &*job.name == name || job.formerly.as_deref() == Some(name))
     }
 
     /// The token of a lock that a lease holds, unless an operator has asked for it back.
     pub fn wanted_lock_of(&self, lease: LeaseId) -> Option<Token> {
         let (token, name) = self.held_by(lease).next()?;
-        self.locks.get(name).filter(|lock| !lock.revoked).map(|_| token)
+        self.locks
+            .get(name)
+            .filter(|lock| !lock.revoked)
+            .map(|_| token)
     }
 
     /// Those who wait for a lock, first come first.
     pub(crate) fn waiters_of(&self, name: &Arc<str>) -> impl Iterator<Item = &Waiter> {
-        self.waiters.range((name.clone(), 0)..=(name.clone(), u64::MAX)).map(|(_, waiter)| waiter)
+        self.waiters
+            .range((name.clone(), 0)..=(name.clone(), u64::MAX))
+            .map(|(_, waiter)| waiter)
     }
 
     fn held_by(&self, lease: LeaseId) -> impl Iterator<Item = (Token, &Arc<str>)> {
-        self.held_locks.range((lease, Token(0))..=(lease, Token(u64::MAX))).map(|(key, name)| (key.1, name))
+        self.held_locks
+            .range((lease, Token(0))..=(lease, Token(u64::MAX)))
+            .map(|(key, name)| (key.1, name))
     }
 }
 
@@ -54,7 +64,14 @@ impl Apply<'_> {
                 self.withdraw(lease, ticket);
                 let place = (name.clone(), self.next_id());
                 self.state.tickets.insert((lease, ticket), place.clone());
-                self.state.waiters.insert(place, Waiter { lease, ticket, min_interval });
+                self.state.waiters.insert(
+                    place,
+                    Waiter {
+                        lease,
+                        ticket,
+                        min_interval,
+                    },
+                );
                 Ok(Reply::Done)
             }
             (result, _) => result.map(Reply::Granted),
@@ -77,16 +94,30 @@ impl Apply<'_> {
             Some(lock) if lock.holder.is_some() => return Err(Refusal::Held),
             Some(lock) => {
                 keep_until = keep_until.max(lock.keep_until);
-                self.state.free_locks.remove(&(lock.keep_until, name.clone()));
+                self.state
+                    .free_locks
+                    .remove(&(lock.keep_until, name.clone()));
             }
             None if self.state.locks.len() >= limits::NAMED_LOCKS => return Err(Refusal::Full),
             None => {}
         }
+
         let token = self.next_token();
-        let lock = NamedLock { holder: Some(lease), token, granted: self.now, keep_until, revoked: false };
+        let lock = NamedLock {
+            holder: Some(lease),
+            token,
+            granted: self.now,
+            keep_until,
+            revoked: false,
+        };
+
         self.state.locks.insert(name.clone(), lock);
         self.state.held_locks.insert((lease, token), name.clone());
-        Ok(Grant { token, at: self.now, stop_by: self.now })
+        Ok(Grant {
+            token,
+            at: self.now,
+            stop_by: self.now,
+        })
     }
 
     pub(super) fn withdraw(&mut self, lease: LeaseId, ticket: u64) {
@@ -97,15 +128,25 @@ impl Apply<'_> {
 
     /// Hands the lock to the next waiter in the same entry, so that nobody can jump the queue.
     pub(super) fn release(&mut self, lease: LeaseId, token: Token) {
-        let Some(name) = self.state.held_locks.remove(&(lease, token)) else { return };
-        let Some(lock) = self.state.locks.get_mut(&name) else { return };
+        let Some(name) = self.state.held_locks.remove(&(lease, token)) else {
+            return;
+        };
+        let Some(lock) = self.state.locks.get_mut(&name) else {
+            return;
+        };
+
         lock.holder = None;
         let keep_until = lock.keep_until;
         loop {
-            let Some(Waiter { lease, ticket, min_interval }) = self.state.waiters_of(&name).next().cloned()
+            let Some(Waiter {
+                lease,
+                ticket,
+                min_interval,
+            }) = self.state.waiters_of(&name).next().cloned()
             else {
                 break;
             };
+
             self.withdraw(lease, ticket);
             let result = self.grant_lock(lease, &name, min_interval);
             self.tell(lease, News::Turn { ticket, result });
@@ -113,6 +154,7 @@ impl Apply<'_> {
                 return;
             }
         }
+
         if keep_until > self.now {
             self.state.free_locks.insert((keep_until, name));
         } else {
@@ -121,22 +163,42 @@ impl Apply<'_> {
     }
 
     pub(super) fn release_all(&mut self, lease: LeaseId) {
-        let tickets: Vec<_> =
-            self.state.tickets.range((lease, 0)..=(lease, u64::MAX)).map(|(key, _)| key.1).collect();
-        tickets.into_iter().for_each(|ticket| self.withdraw(lease, ticket));
+        let tickets: Vec<_> = self
+            .state
+            .tickets
+            .range((lease, 0)..=(lease, u64::MAX))
+            .map(|(key, _)| key.1)
+            .collect();
+        tickets
+            .into_iter()
+            .for_each(|ticket| self.withdraw(lease, ticket));
         let tokens: Vec<_> = self.state.held_by(lease).map(|(token, _)| token).collect();
-        tokens.into_iter().for_each(|token| self.release(lease, token));
+        tokens
+            .into_iter()
+            .for_each(|token| self.release(lease, token));
     }
 
     /// Asks the holder to let go, or with `force` frees the lock at once. Returns whether it was held.
     pub(super) fn revoke(&mut self, by: &Arc<str>, name: &str, force: bool) -> bool {
-        let Some(NamedLock { holder: Some(lease), token, revoked, .. }) = self.state.locks.get_mut(name)
+        let Some(NamedLock {
+            holder: Some(lease),
+            token,
+            revoked,
+            ..
+        }) = self.state.locks.get_mut(name)
         else {
             return false;
         };
+
         *revoked = true;
         let (lease, token) = (*lease, *token);
-        self.tell(lease, News::Revoked { token, reason: Reason::Killed { by: by.clone() } });
+        self.tell(
+            lease,
+            News::Revoked {
+                token,
+                reason: Reason::Killed { by: by.clone() },
+            },
+        );
         if force {
             self.release(lease, token);
         }
@@ -152,15 +214,26 @@ impl Apply<'_> {
 
     /// Makes the interval check of a free lock count from now, as if it had just been granted.
     pub(super) fn restart_interval(&mut self, name: &Arc<str>) {
-        let Some(lock) = self.state.locks.get_mut(name) else { return };
-        self.state.free_locks.remove(&(lock.keep_until, name.clone()));
-        (lock.keep_until, lock.granted) = (self.now + lock.keep_until.since(lock.granted), self.now);
-        self.state.free_locks.insert((lock.keep_until, name.clone()));
+        let Some(lock) = self.state.locks.get_mut(name) else {
+            return;
+        };
+        self.state
+            .free_locks
+            .remove(&(lock.keep_until, name.clone()));
+        (lock.keep_until, lock.granted) =
+            (self.now + lock.keep_until.since(lock.granted), self.now);
+        self.state
+            .free_locks
+            .insert((lock.keep_until, name.clone()));
     }
 
     pub(super) fn forget_old_locks(&mut self) {
-        while let Some(entry) =
-            self.state.free_locks.get_min().filter(|(until, _)| *until <= self.now).cloned()
+        while let Some(entry) = self
+            .state
+            .free_locks
+            .get_min()
+            .filter(|(until, _)| *until <= self.now)
+            .cloned()
         {
             self.state.free_locks.remove(&entry);
             self.state.locks.remove(&entry.1);

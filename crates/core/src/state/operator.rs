@@ -9,9 +9,9 @@ use crate::{NodeName, Problem, Time, limits, model::*, request::Denial};
 
 impl Apply<'_> {
     fn existing(&self, id: JobId) -> Result<(&Job, schedule::JobSpec), Problem> {
-        self.state
-            .live(id)
-            .ok_or_else(|| Problem::new("the job has been removed", "`onecron jobs` lists the jobs"))
+        self.state.live(id).ok_or_else(|| {
+            Problem::new("the job has been removed", "`onecron jobs` lists the jobs")
+        })
     }
 
     fn room_for(&self, job: JobId, count: usize) -> Result<(), Problem> {
@@ -32,12 +32,16 @@ impl Apply<'_> {
         // Whole milliseconds survive being printed, and an odd one is never an instant of a schedule.
         let mut at = Time::from_micros(((self.now.micros() / 1_000) | 1) * 1_000);
         let open = self.state.queue_of(id, job).map(|(_, work)| &work.task);
-        let open = open.chain(self.state.runs_of(job).map(|(_, run)| &run.task)).map(|task| task.scheduled);
-        if let Some(taken) =
-            open.filter(|taken| taken.since(at) < Duration::from_secs(1) && *taken >= at).max()
+        let open = open
+            .chain(self.state.runs_of(job).map(|(_, run)| &run.task))
+            .map(|task| task.scheduled);
+        if let Some(taken) = open
+            .filter(|taken| taken.since(at) < Duration::from_secs(1) && *taken >= at)
+            .max()
         {
             at = taken + Duration::from_millis(2);
         }
+
         let task = Task::new(id, at, Trigger::Manual { by: by.clone() });
         let blocked = self.state.is_blocked(job, &spec, &task);
         let asked_already = self.state.queue_of(id, job).any(|(_, work)| {
@@ -45,6 +49,7 @@ impl Apply<'_> {
                 && work.task.attempt == 1
                 && work.task.part == Part::Whole
         });
+
         match spec.options().overlap {
             Overlap::Skip if blocked || asked_already => {
                 let holder = match self.state.holder(job, &task.part) {
@@ -52,7 +57,10 @@ impl Apply<'_> {
                     None => "another run is waiting to start".into(),
                 };
                 return Err(Denial::Held(Problem::new(
-                    format!("`{}` was not started: {holder}, and the job has overlap=skip", job.name),
+                    format!(
+                        "`{}` was not started: {holder}, and the job has overlap=skip",
+                        job.name
+                    ),
                     format!("wait for it, or stop it with `onecron kill {}`", job.name),
                 )));
             }
@@ -76,7 +84,14 @@ impl Apply<'_> {
         self.room_for(id, wanted.len())?;
         for at in &wanted {
             self.enqueue(
-                Task::new(id, *at, Trigger::Backfill { by: by.clone(), forced: force }),
+                Task::new(
+                    id,
+                    *at,
+                    Trigger::Backfill {
+                        by: by.clone(),
+                        forced: force,
+                    },
+                ),
                 self.now,
                 None,
             );
@@ -84,14 +99,32 @@ impl Apply<'_> {
         Ok(wanted.len() as u32)
     }
 
-    pub(super) fn pause(&mut self, by: &Arc<str>, job: Option<JobId>, period: Option<Duration>) -> u32 {
-        let (now, until) = (self.now, period.map_or(Time::MAX, |period| self.now + period));
-        let pause = Arc::new(Pause { by: by.clone(), since: now, until, all: job.is_none() });
+    pub(super) fn pause(
+        &mut self,
+        by: &Arc<str>,
+        job: Option<JobId>,
+        period: Option<Duration>,
+    ) -> u32 {
+        let (now, until) = (
+            self.now,
+            period.map_or(Time::MAX, |period| self.now + period),
+        );
+        let pause = Arc::new(Pause {
+            by: by.clone(),
+            since: now,
+            until,
+            all: job.is_none(),
+        });
+
         if job.is_none() {
             self.state.pause_all = Some(pause.clone());
         }
         // A job that was paused on its own stays so when the pause of all ends.
-        let jobs = self.chosen(job, |job| job.pause_at(now).is_none_or(|own| own.all || own.until < until));
+        let jobs = self.chosen(job, |job| {
+            job.pause_at(now)
+                .is_none_or(|own| own.all || own.until < until)
+        });
+
         for id in &jobs {
             self.edit(*id, |job| job.pause = Some(pause.clone()));
         }
@@ -107,7 +140,11 @@ impl Apply<'_> {
         jobs.retain(|id| self.state.jobs[id].pause_at(now).is_some());
         for id in &jobs {
             // The pause is ended, not dropped: firings in it that nobody has looked at yet stay skipped.
-            self.edit(*id, |job| job.pause.as_mut().map(|pause| Arc::make_mut(pause).until = now));
+            self.edit(*id, |job| {
+                job.pause
+                    .as_mut()
+                    .map(|pause| Arc::make_mut(pause).until = now)
+            });
         }
         jobs.len() as u32
     }
@@ -116,7 +153,12 @@ impl Apply<'_> {
     fn chosen(&self, job: Option<JobId>, matches: impl Fn(&Job) -> bool) -> Vec<JobId> {
         match job {
             Some(id) => self.state.job(id).map(|_| id).into_iter().collect(),
-            None => self.state.jobs().filter(|(_, job, _)| matches(job)).map(|(id, ..)| id).collect(),
+            None => self
+                .state
+                .jobs()
+                .filter(|(_, job, _)| matches(job))
+                .map(|(id, ..)| id)
+                .collect(),
         }
     }
 
@@ -126,12 +168,22 @@ impl Apply<'_> {
             return count;
         }
 
-        let runs = self.state.job(id).into_iter().flat_map(|job| self.state.runs_of(job));
-        let runs: Vec<_> = runs.map(|(token, run)| (token, run.lease.is_some())).collect();
+        let runs = self
+            .state
+            .job(id)
+            .into_iter()
+            .flat_map(|job| self.state.runs_of(job));
+        let runs: Vec<_> = runs
+            .map(|(token, run)| (token, run.lease.is_some()))
+            .collect();
         for (token, reachable) in runs {
             self.abandon(
                 token,
-                if reachable { Outcome::Killed } else { Outcome::Lost },
+                if reachable {
+                    Outcome::Killed
+                } else {
+                    Outcome::Lost
+                },
                 Reason::Forced { by: by.clone() },
             );
         }
@@ -152,7 +204,11 @@ impl Apply<'_> {
                 job.busy.clear();
                 for era in &mut job.eras {
                     era.from = era.from.min(now);
-                    era.until = if era.until == Time::MAX { era.until } else { era.until.min(now) };
+                    era.until = if era.until == Time::MAX {
+                        era.until
+                    } else {
+                        era.until.min(now)
+                    };
                 }
             }
             ahead
@@ -161,7 +217,9 @@ impl Apply<'_> {
     }
 
     pub(super) fn forget_node(&mut self, node: &NodeName) -> Result<u32, Problem> {
-        let Some(member) = self.state.members.get(node) else { return Ok(0) };
+        let Some(member) = self.state.members.get(node) else {
+            return Ok(0);
+        };
         self.state.may_forget(node)?;
         if let Some(lease) = member.lease {
             self.expire(lease);
@@ -187,18 +245,29 @@ impl super::State {
 
     /// Those of the firings that a backfill would run.
     pub fn backfillable(&self, id: JobId, firings: &[Time], force: bool) -> Vec<Time> {
-        let Some(job) = self.job(id) else { return Vec::new() };
-        let open =
-            self.work_of(id).map(|(_, work)| &work.task).chain(self.runs_of(job).map(|(_, run)| &run.task));
+        let Some(job) = self.job(id) else {
+            return Vec::new();
+        };
+        let open = self
+            .work_of(id)
+            .map(|(_, work)| &work.task)
+            .chain(self.runs_of(job).map(|(_, run)| &run.task));
         let open: std::collections::BTreeSet<_> = open.map(|task| task.scheduled).collect();
         let may_have_run = |at: Time| {
-            self.history.forgotten(id).is_some_and(|forgotten| at <= forgotten)
+            self.history
+                .forgotten(id)
+                .is_some_and(|forgotten| at <= forgotten)
                 || self
                     .history
                     .covering(id, at)
                     .is_some_and(|record| at <= record.through && record.outcome.ran())
-                || self.history.between(id, at..=at).iter().any(|record| record.outcome.ran())
+                || self
+                    .history
+                    .between(id, at..=at)
+                    .iter()
+                    .any(|record| record.outcome.ran())
         };
+
         // A firing beyond the fence is still the scheduler's.
         firings
             .iter()

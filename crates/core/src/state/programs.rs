@@ -15,29 +15,48 @@ impl State {
     /// How many programs have jobs.
     pub fn programs(&self) -> usize {
         let sources = self.files.values().flat_map(|file| &file.source);
-        sources.filter(|file| file.kind == FileKind::Program).count()
+        sources
+            .filter(|file| file.kind == FileKind::Program)
+            .count()
     }
 
     /// Whom a credential stands for, given its API token's id unless it is the secret. `None` once it is revoked.
     pub(super) fn owner_for(&self, token: Option<u64>) -> Option<Owner> {
-        let Some(id) = token else { return Some(Owner::Operators) };
+        let Some(id) = token else {
+            return Some(Owner::Operators);
+        };
         let token = self.api_tokens.values().find(|token| token.id == id)?;
-        Some(if token.allows(Scope::Admin) { Owner::Operators } else { Owner::Token(token.name.clone()) })
+        Some(if token.allows(Scope::Admin) {
+            Owner::Operators
+        } else {
+            Owner::Token(token.name.clone())
+        })
     }
 
     /// Whether a credential may register the program that has this file, and take its firings.
     pub fn may_run_program(&self, file: &str, token: Option<u64>) -> Result<(), Problem> {
-        let Some(owner) = self.file(file).and_then(|file| file.owner.as_ref()) else { return Ok(()) };
-        if self.owner_for(token).is_some_and(|asker| asker == Owner::Operators || asker == *owner) {
+        let Some(owner) = self.file(file).and_then(|file| file.owner.as_ref()) else {
+            return Ok(());
+        };
+        if self
+            .owner_for(token)
+            .is_some_and(|asker| asker == Owner::Operators || asker == *owner)
+        {
             return Ok(());
         }
-        let hint = "use the API token that first registered it, or choose another name for the program";
-        Err(Problem::new(format!("refused: {file} belongs to another credential"), hint))
+        let hint =
+            "use the API token that first registered it, or choose another name for the program";
+        Err(Problem::new(
+            format!("refused: {file} belongs to another credential"),
+            hint,
+        ))
     }
 
     /// A program keeps its first owner until its jobs are forgotten.
     pub(super) fn owner_after(&self, change: &FileChange) -> Option<Owner> {
-        let Origin::Program { token } = change.origin else { return None };
+        let Origin::Program { token } = change.origin else {
+            return None;
+        };
         let present = self.file(&change.name).and_then(|file| file.owner.clone());
         present.or_else(|| self.owner_for(token))
     }
@@ -48,7 +67,10 @@ impl Apply<'_> {
     pub(super) fn shut_out_strangers(&mut self, file: &str) {
         let mut strangers = Vec::new();
         for (name, member) in &self.state.members {
-            let is_of_program = member.serves.as_ref().is_some_and(|serves| serves.file == file);
+            let is_of_program = member
+                .serves
+                .as_ref()
+                .is_some_and(|serves| serves.file == file);
             let lease = member.lease.and_then(|lease| self.state.leases.get(&lease));
             if is_of_program
                 && lease.is_some_and(|lease| self.state.may_run_program(file, lease.owner).is_err())
@@ -58,7 +80,11 @@ impl Apply<'_> {
         }
 
         for name in strangers {
-            let nothing = Serves { file: file.to_owned(), hash: 0, jobs: Default::default() };
+            let nothing = Serves {
+                file: file.to_owned(),
+                hash: 0,
+                jobs: Default::default(),
+            };
             self.edit_member(&name, |member| member.serves = Some(Arc::new(nothing)));
             self.member_changed(&name);
         }

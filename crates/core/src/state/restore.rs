@@ -17,14 +17,27 @@ impl State {
         self.api_tokens.clear();
 
         // Locks are freed as of the backup, so that those with an interval are still remembered.
-        Apply { state: self, events: &mut Vec::new(), now: backed_up }.lose_open_work();
-        let mut apply = Apply { state: self, events: &mut Vec::new(), now };
+        Apply {
+            state: self,
+            events: &mut Vec::new(),
+            now: backed_up,
+        }
+        .lose_open_work();
+        let mut apply = Apply {
+            state: self,
+            events: &mut Vec::new(),
+            now,
+        };
+
         apply.skip_the_gap();
         for name in apply.state.locks.keys().cloned().collect::<Vec<_>>() {
             apply.restart_interval(&name);
         }
         self.alerts.clear();
-        remember(&mut self.changes, ChangeRecord::new(now, by, None, Deed::Restored(backed_up)));
+        remember(
+            &mut self.changes,
+            ChangeRecord::new(now, by, None, Deed::Restored(backed_up)),
+        );
     }
 }
 
@@ -48,13 +61,22 @@ impl Apply<'_> {
         let (now, before, mut calendars) = (self.now, self.state.clone(), Calendars::default());
         for (id, job, _) in before.jobs().filter(|(_, job, _)| job.fence < now) {
             let gap = match calendars.timeline(&before, job) {
-                Ok(timeline) => timeline.next_at(job.fence).zip(timeline.last(job.fence, now)),
+                Ok(timeline) => timeline
+                    .next_at(job.fence)
+                    .zip(timeline.last(job.fence, now)),
                 Err(_) => Some((job.fence.just_after(), now)),
             };
+
             if let Some((first, last)) = gap {
                 let task = Task::new(id, first, Trigger::Schedule);
                 let record = Record::unrun(&task, Outcome::Lost, Some(Reason::Unknown), now);
-                self.record(id, &Arc::new(Record { through: last, ..record }));
+                self.record(
+                    id,
+                    &Arc::new(Record {
+                        through: last,
+                        ..record
+                    }),
+                );
             }
             self.edit(id, |job| job.fence = now);
         }

@@ -11,7 +11,12 @@ impl Apply<'_> {
     /// Adds a row, or records the task as missed if there is no room for one.
     pub(super) fn enqueue(&mut self, task: Task, not_before: Time, avoid: Option<NodeName>) {
         let (job, in_spread) = (task.job, task.spread.is_some());
-        let work = Work { task, not_before, avoid };
+        let work = Work {
+            task,
+            not_before,
+            avoid,
+        };
+
         if !self.has_work_room(job, u64::from(!in_spread), work.weight()) {
             return self.give_up(&work.task, Outcome::Missed, Reason::WorkTableFull);
         }
@@ -36,7 +41,11 @@ impl Apply<'_> {
         if work.task.spread.is_some() {
             self.events.push(Event::Part(job, id));
         } else {
-            self.edit(job, |job| job.queue.binary_search(&id).map(|index| job.queue.remove(index)));
+            self.edit(job, |job| {
+                job.queue
+                    .binary_search(&id)
+                    .map(|index| job.queue.remove(index))
+            });
         }
         Some(work)
     }
@@ -54,9 +63,14 @@ impl Apply<'_> {
         reason: &Reason,
         matches: impl Fn(&Task) -> bool,
     ) -> u32 {
-        let rows: Vec<_> =
-            self.state.work_of(job).filter(|(_, work)| matches(&work.task)).map(|(id, _)| id).collect();
-        rows.iter().for_each(|id| self.discard(job, *id, Outcome::Skipped, reason.clone()));
+        let rows: Vec<_> = self
+            .state
+            .work_of(job)
+            .filter(|(_, work)| matches(&work.task))
+            .map(|(id, _)| id)
+            .collect();
+        rows.iter()
+            .for_each(|id| self.discard(job, *id, Outcome::Skipped, reason.clone()));
         rows.len() as u32
     }
 
@@ -71,7 +85,8 @@ impl Apply<'_> {
     pub(super) fn spread(&mut self, task: &Task, started: Time, parts: Vec<Part>) {
         let id = self.next_id();
         self.edit(task.job, |job| {
-            let (scheduled, trigger, count) = (task.scheduled, task.trigger.clone(), parts.len() as u32);
+            let (scheduled, trigger, count) =
+                (task.scheduled, task.trigger.clone(), parts.len() as u32);
             job.spreads.push(Spread {
                 id,
                 scheduled,
@@ -83,9 +98,16 @@ impl Apply<'_> {
                 failed: 0,
             });
         });
+
         for part in parts {
             self.enqueue(
-                Task { part, attempt: 1, losses: 0, spread: Some(id), ..task.clone() },
+                Task {
+                    part,
+                    attempt: 1,
+                    losses: 0,
+                    spread: Some(id),
+                    ..task.clone()
+                },
                 self.now,
                 None,
             );
@@ -102,10 +124,21 @@ impl Apply<'_> {
             .map(|(name, _)| name.clone())
             .collect();
         if nodes.is_empty() {
-            return self.give_up(task, Outcome::Missed, Reason::NoNode(self.state.why_no_node(spec).into()));
+            return self.give_up(
+                task,
+                Outcome::Missed,
+                Reason::NoNode(self.state.why_no_node(spec).into()),
+            );
         }
+
         for node in nodes {
-            self.request_run(spec, Task { part: Part::Node(node), ..task.clone() });
+            self.request_run(
+                spec,
+                Task {
+                    part: Part::Node(node),
+                    ..task.clone()
+                },
+            );
         }
     }
 
@@ -120,6 +153,7 @@ impl Apply<'_> {
             let going = run.lease.is_some() && self.now >= run.granted + limits::OVERLAP_GRACE;
             (going && !task.trigger.is_backfill()).then(|| (token, run.node.clone()))
         });
+
         match (holder, spec.options().overlap) {
             (Some((token, node)), Overlap::Skip) => {
                 return self.give_up(&task, Outcome::Skipped, Reason::Overlap { token, node });

@@ -12,12 +12,22 @@ use crate::{
 };
 
 fn change_view(change: &ChangeRecord) -> Change {
-    Change { at: change.at, by: change.by.clone(), job: change.job.clone(), what: change.what() }
+    Change {
+        at: change.at,
+        by: change.by.clone(),
+        job: change.job.clone(),
+        what: change.what(),
+    }
 }
 
 fn note(list: &mut Vec<Finding>, job: &Job, from: Time, through: Time, detail: String) {
     if list.len() < 1_000 {
-        list.push(Finding { job: job.name.clone(), from, through, detail });
+        list.push(Finding {
+            job: job.name.clone(),
+            from,
+            through,
+            detail,
+        });
     }
 }
 
@@ -27,17 +37,37 @@ impl View<'_> {
         let mut audit = Audit {
             since,
             until: self.now,
-            outages: state.outages.iter().filter(|outage| outage.to >= since).copied().collect(),
-            changes: state.changes.iter().filter(|change| change.at >= since).map(change_view).collect(),
+            outages: state
+                .outages
+                .iter()
+                .filter(|outage| outage.to >= since)
+                .copied()
+                .collect(),
+            changes: state
+                .changes
+                .iter()
+                .filter(|change| change.at >= since)
+                .map(change_view)
+                .collect(),
             ..Audit::default()
         };
-        for (id, job) in state.jobs.iter().filter(|(_, job)| job.source.is_some() || job.fence >= since) {
+
+        for (id, job) in state
+            .jobs
+            .iter()
+            .filter(|(_, job)| job.source.is_some() || job.fence >= since)
+        {
             audit.jobs += 1;
-            let open = state.runs_of(job).map(|(token, run)| Record::of_run(token, run, self.now));
+            let open = state
+                .runs_of(job)
+                .map(|(token, run)| Record::of_run(token, run, self.now));
             let open: Vec<_> = open.filter(|record| record.scheduled >= since).collect();
+
             // A stretch that began before the period may reach into it.
-            let earlier =
-                state.history.covering(*id, since.just_before()).filter(|record| record.through >= since);
+            let earlier = state
+                .history
+                .covering(*id, since.just_before())
+                .filter(|record| record.through >= since);
             let stored = earlier
                 .into_iter()
                 .chain(state.history.between(*id, since..=Time::MAX))
@@ -54,9 +84,21 @@ impl View<'_> {
         audit
     }
 
-    fn find_gaps(&self, audit: &mut Audit, id: JobId, job: &Job, timeline: &Timeline, records: &[&Record]) {
+    fn find_gaps(
+        &self,
+        audit: &mut Audit,
+        id: JobId,
+        job: &Job,
+        timeline: &Timeline,
+        records: &[&Record],
+    ) {
         let mut checked = audit.since.just_before();
-        if let Some(forgotten) = self.state.history.forgotten(id).filter(|forgotten| *forgotten > checked) {
+        if let Some(forgotten) = self
+            .state
+            .history
+            .forgotten(id)
+            .filter(|forgotten| *forgotten > checked)
+        {
             note(
                 &mut audit.unchecked,
                 job,
@@ -66,17 +108,26 @@ impl View<'_> {
             );
             checked = forgotten;
         }
+
         let waiting = self
             .state
             .work_of(id)
             .map(|(_, work)| (&work.task.trigger, work.task.scheduled, work.task.scheduled));
-        let recorded = records.iter().map(|record| (&record.trigger, record.scheduled, record.through));
-        let covers = recorded.chain(waiting).filter(|(trigger, ..)| trigger.is_scheduled());
+        let recorded = records
+            .iter()
+            .map(|record| (&record.trigger, record.scheduled, record.through));
+        let covers = recorded
+            .chain(waiting)
+            .filter(|(trigger, ..)| trigger.is_scheduled());
         let mut covers: Vec<_> = covers.map(|(_, from, through)| (from, through)).collect();
         covers.sort_unstable();
-        for (from, through) in covers.into_iter().chain([(job.fence.just_after(), job.fence)]) {
-            if let Some((first, last)) =
-                timeline.next_at(checked).zip(timeline.last(checked, from.just_before().min(job.fence)))
+        for (from, through) in covers
+            .into_iter()
+            .chain([(job.fence.just_after(), job.fence)])
+        {
+            if let Some((first, last)) = timeline
+                .next_at(checked)
+                .zip(timeline.last(checked, from.just_before().min(job.fence)))
             {
                 note(
                     &mut audit.gaps,
@@ -90,15 +141,23 @@ impl View<'_> {
         }
 
         // Behind the fence nothing is on record yet. That is a gap too, unless something accounts for the wait.
-        let Some((next, (_, spec))) = timeline.next_at(job.fence).zip(self.state.live(id)) else { return };
+        let Some((next, (_, spec))) = timeline.next_at(job.fence).zip(self.state.live(id)) else {
+            return;
+        };
         let late = self.now.since(timeline::due(id, &spec, next));
-        let moving = job.last_grant.is_some_and(|last| self.now.since(last) < limits::JUST_LATE);
+        let moving = job
+            .last_grant
+            .is_some_and(|last| self.now.since(last) < limits::JUST_LATE);
         if late > limits::JUST_LATE && !moving && !job.is_locked() {
             let last = timeline.last(job.fence, self.now).unwrap_or(next);
             match &job.stranded {
-                Some(why) => {
-                    note(&mut audit.explained, job, next, last, format!("waiting: no eligible node: {why}"))
-                }
+                Some(why) => note(
+                    &mut audit.explained,
+                    job,
+                    next,
+                    last,
+                    format!("waiting: no eligible node: {why}"),
+                ),
                 None => note(
                     &mut audit.gaps,
                     job,
@@ -113,10 +172,21 @@ impl View<'_> {
 
 fn count(audit: &mut Audit, job: &Job, records: &[&Record]) {
     for same in records.chunk_by(|a, b| a.outcome == b.outcome) {
-        *audit.records.entry(same[0].outcome.to_string()).or_default() += same.len() as u64;
+        *audit
+            .records
+            .entry(same[0].outcome.to_string())
+            .or_default() += same.len() as u64;
     }
-    for record in records.iter().filter(|record| matches!(record.outcome, Outcome::Missed | Outcome::Lost)) {
-        let reason = record.reason.as_ref().map(ToString::to_string).unwrap_or_default();
+
+    for record in records
+        .iter()
+        .filter(|record| matches!(record.outcome, Outcome::Missed | Outcome::Lost))
+    {
+        let reason = record
+            .reason
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default();
         note(
             &mut audit.explained,
             job,
@@ -129,10 +199,15 @@ fn count(audit: &mut Audit, job: &Job, records: &[&Record]) {
 
 fn find_doubles(audit: &mut Audit, job: &Job, records: &[&Record]) {
     let counts = |record: &&&Record| {
-        matches!(record.trigger, Trigger::Schedule | Trigger::Backfill { forced: false, .. })
-            && record.outcome.ran()
-            && job.reset_through.is_none_or(|reset| record.scheduled > reset)
+        matches!(
+            record.trigger,
+            Trigger::Schedule | Trigger::Backfill { forced: false, .. }
+        ) && record.outcome.ran()
+            && job
+                .reset_through
+                .is_none_or(|reset| record.scheduled > reset)
     };
+
     let mut seen = BTreeMap::new();
     for record in records.iter().filter(counts) {
         if let Some(first) = seen.insert((record.scheduled, &record.part, record.attempt), record) {
@@ -168,10 +243,20 @@ mod tests {
     #[test]
     fn a_double_and_a_gap_are_found() {
         let (mut state, id, at) = (State::default(), JobId(1), Time::from_secs);
-        let era = Era { expression: "@every 10s".into(), zone: None, from: at(0), until: Time::MAX };
+        let era = Era {
+            expression: "@every 10s".into(),
+            zone: None,
+            from: at(0),
+            until: Time::MAX,
+        };
+
         state.jobs.insert(
             id,
-            Arc::new(Job { eras: vec![era], fence: at(60), ..Job::new("j".parse().unwrap(), 0) }),
+            Arc::new(Job {
+                eras: vec![era],
+                fence: at(60),
+                ..Job::new("j".parse().unwrap(), 0)
+            }),
         );
         for (token, second) in [(1, 10), (2, 20), (3, 20), (4, 50)] {
             let record = Record::unrun(
@@ -180,11 +265,23 @@ mod tests {
                 None,
                 at(second),
             );
-            state.history.add(id, Arc::new(Record { token: Some(Token(token)), ..record }));
+            state.history.add(
+                id,
+                Arc::new(Record {
+                    token: Some(Token(token)),
+                    ..record
+                }),
+            );
         }
+
         let audit = View::new(&state, at(61)).audit(Duration::from_secs(60));
-        let spans =
-            |found: &[Finding]| found.iter().map(|f| (f.from.secs(), f.through.secs())).collect::<Vec<_>>();
+        let spans = |found: &[Finding]| {
+            found
+                .iter()
+                .map(|f| (f.from.secs(), f.through.secs()))
+                .collect::<Vec<_>>()
+        };
+
         assert!(!audit.ok);
         assert_eq!(spans(&audit.doubles), [(20, 20)]);
         assert_eq!(spans(&audit.gaps), [(30, 40), (60, 60)]);

@@ -40,7 +40,10 @@ impl State {
 
         match &self.jobs_like(text, search)[..] {
             [name] => Ok((*name).clone()),
-            [] => Err(Problem::new(format!("no job matches `{text}`"), self.suggest(text))),
+            [] => Err(Problem::new(
+                format!("no job matches `{text}`"),
+                self.suggest(text),
+            )),
             names => Err(Problem::new(
                 format!("`{text}` matches {} jobs", names.len()),
                 format!("name one: {}", listed(names)),
@@ -54,7 +57,9 @@ impl State {
         let has = |whole: &str| !wanted.is_empty() && whole.to_lowercase().contains(&wanted);
         let names_where = |matches: &dyn Fn(&Job, &schedule::JobSpec) -> bool| {
             Vec::from_iter(
-                self.jobs().filter(|(_, job, spec)| matches(job, spec)).map(|(_, job, _)| &job.name),
+                self.jobs()
+                    .filter(|(_, job, spec)| matches(job, spec))
+                    .map(|(_, job, _)| &job.name),
             )
         };
 
@@ -81,8 +86,11 @@ impl State {
 
     /// The lock with exactly this name. A job's goes before a program's, which `lock:NAME` always means.
     pub fn find_lock(&self, name: &str) -> Result<LockTarget, Problem> {
-        let named =
-            |name: &str| self.locks.get_key_value(name).map(|(name, _)| LockTarget::Named(name.clone()));
+        let named = |name: &str| {
+            self.locks
+                .get_key_value(name)
+                .map(|(name, _)| LockTarget::Named(name.clone()))
+        };
         let job = self.names.get(name).copied();
         let is_in_use = |id: &JobId| self.jobs[id].source.is_some() || self.jobs[id].is_locked();
 
@@ -90,14 +98,25 @@ impl State {
             .or_else(|| named(name))
             .or_else(|| named(name.strip_prefix("lock:")?))
             .or(job.map(LockTarget::Job));
-        found.ok_or_else(|| Problem::new(format!("no job or lock is named `{name}`"), self.suggest(name)))
+        found.ok_or_else(|| {
+            Problem::new(
+                format!("no job or lock is named `{name}`"),
+                self.suggest(name),
+            )
+        })
     }
 
     pub fn find_node(&self, text: &str) -> Result<NodeName, Problem> {
-        self.members.get_key_value(text).map(|(name, _)| name.clone()).ok_or_else(|| {
-            let names: Vec<_> = self.nodes().take(16).map(|(name, _)| &**name).collect();
-            Problem::new(format!("no node is named `{text}`"), format!("the nodes are {}", names.join(", ")))
-        })
+        self.members
+            .get_key_value(text)
+            .map(|(name, _)| name.clone())
+            .ok_or_else(|| {
+                let names: Vec<_> = self.nodes().take(16).map(|(name, _)| &**name).collect();
+                Problem::new(
+                    format!("no node is named `{text}`"),
+                    format!("the nodes are {}", names.join(", ")),
+                )
+            })
     }
 }
 

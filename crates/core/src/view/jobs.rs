@@ -18,7 +18,9 @@ impl View<'_> {
     /// By name: those after a name that have some text in their name or command, in any letter case.
     pub fn jobs_after(&mut self, name: &str, text: &str) -> impl Iterator<Item = JobView> {
         let (state, text) = (self.state, text.to_lowercase());
-        let later = state.names.range::<_, str>((Bound::Excluded(name), Bound::Unbounded));
+        let later = state
+            .names
+            .range::<_, str>((Bound::Excluded(name), Bound::Unbounded));
         later.filter_map(move |(_, id)| {
             let (job, spec) = state.live(*id)?;
             let has = |whole: &str| whole.to_lowercase().contains(&text);
@@ -29,12 +31,18 @@ impl View<'_> {
 
     /// Newest first.
     pub fn recent(&self, job: &str, count: usize) -> Vec<Recent> {
-        let records =
-            self.state.names.get(job).into_iter().flat_map(|id| self.state.history.newest(*id, Time::MAX));
+        let records = self
+            .state
+            .names
+            .get(job)
+            .into_iter()
+            .flat_map(|id| self.state.history.newest(*id, Time::MAX));
         let recent = |record: &Arc<Record>| Recent {
             scheduled: record.scheduled,
             outcome: record.outcome,
-            took_ms: record.started.map(|started| record.ended.since(started).as_millis() as u64),
+            took_ms: record
+                .started
+                .map(|started| record.ended.since(started).as_millis() as u64),
         };
         records.take(count).map(recent).collect()
     }
@@ -42,7 +50,10 @@ impl View<'_> {
     fn job(&mut self, id: JobId, job: &Job, spec: &schedule::JobSpec) -> JobView {
         let pause = job.pause_at(self.now);
         let last = self.state.history.newest(id, Time::MAX).next();
-        let cluster_zone = self.state.settings().map_or("UTC", |settings| &settings.timezone);
+        let cluster_zone = self
+            .state
+            .settings()
+            .map_or("UTC", |settings| &settings.timezone);
         JobView {
             name: job.name.clone(),
             schedule: spec.schedule.to_string(),
@@ -53,7 +64,9 @@ impl View<'_> {
             line: spec.line,
             paused: pause.is_some(),
             paused_by: pause.map(|pause| pause.by.to_string()),
-            paused_until: pause.map(|pause| pause.until).filter(|until| *until != Time::MAX),
+            paused_until: pause
+                .map(|pause| pause.until)
+                .filter(|until| *until != Time::MAX),
             next: self.next_firing(job),
             running: job.runs.len() as u32,
             last_scheduled: last.map(|record| record.through),
@@ -62,7 +75,10 @@ impl View<'_> {
     }
 
     pub(super) fn next_firing(&mut self, job: &Job) -> Option<Time> {
-        self.calendars.timeline(self.state, job).ok()?.next_at(self.now.max(job.fence))
+        self.calendars
+            .timeline(self.state, job)
+            .ok()?
+            .next_at(self.now.max(job.fence))
     }
 
     /// One file as it was written, or all of them, each under a heading that `apply` reads back.
@@ -74,12 +90,17 @@ impl View<'_> {
                 .map(|file| Section::heading(&file.name, file.kind) + &file.text)
                 .collect());
         };
-        files.iter().find(|file| file.name == name).map(|file| file.text.clone()).ok_or_else(|| {
-            Problem::new(
-                format!("the cluster has no file `{name}`"),
-                "`onecron export` prints all that it has",
-            )
-        })
+
+        files
+            .iter()
+            .find(|file| file.name == name)
+            .map(|file| file.text.clone())
+            .ok_or_else(|| {
+                Problem::new(
+                    format!("the cluster has no file `{name}`"),
+                    "`onecron export` prints all that it has",
+                )
+            })
     }
 
     /// Reads a moment in a job's zone.
@@ -87,7 +108,9 @@ impl View<'_> {
         let era = self.state.job(id).and_then(|job| job.eras.last());
         parse_moment(
             text,
-            &self.calendars.zone(self.state, era.and_then(|era| era.zone.as_ref()))?,
+            &self
+                .calendars
+                .zone(self.state, era.and_then(|era| era.zone.as_ref()))?,
             self.now,
             edge,
         )
@@ -95,17 +118,31 @@ impl View<'_> {
 
     /// The firings of a job's present schedule between two moments, both included, that are past.
     pub fn firings(&mut self, id: JobId, from: &str, to: &str) -> Result<Vec<Time>, Problem> {
-        let (from, to) = (self.moment(id, from, Edge::Start)?, self.moment(id, to, Edge::End)?);
+        let (from, to) = (
+            self.moment(id, from, Edge::Start)?,
+            self.moment(id, to, Edge::End)?,
+        );
         if from > to {
-            return Err(Problem::new(format!("{from} is after {to}"), "--from is the earlier of the two"));
+            return Err(Problem::new(
+                format!("{from} is after {to}"),
+                "--from is the earlier of the two",
+            ));
         }
-        let Some(job) = self.state.job(id) else { return Ok(Vec::new()) };
+
+        let Some(job) = self.state.job(id) else {
+            return Ok(Vec::new());
+        };
         let timeline = self.calendars.extended(self.state, job)?;
-        let firings = timeline.after(from.just_before()).take_while(|at| *at <= to.min(self.now));
+        let firings = timeline
+            .after(from.just_before())
+            .take_while(|at| *at <= to.min(self.now));
         let firings: Vec<_> = firings.take(limits::QUEUE + 1).collect();
         if firings.len() > limits::QUEUE {
             let hint = format!("backfill at most {} at a time", limits::QUEUE);
-            return Err(Problem::new("there are too many firings in that range", hint));
+            return Err(Problem::new(
+                "there are too many firings in that range",
+                hint,
+            ));
         }
         Ok(firings)
     }

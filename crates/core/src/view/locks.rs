@@ -27,8 +27,12 @@ impl View<'_> {
             .range::<_, str>(after(name))
             .take_while(move |_| in_jobs)
             .map(|(_, id)| &state.jobs[id]);
-        let jobs = jobs.filter(|job| job.source.is_some() || job.is_locked()).map(|job| self.job_lock(job));
-        let named = state.locks.range::<_, str>(after(if in_jobs { "" } else { name }));
+        let jobs = jobs
+            .filter(|job| job.source.is_some() || job.is_locked())
+            .map(|job| self.job_lock(job));
+        let named = state
+            .locks
+            .range::<_, str>(after(if in_jobs { "" } else { name }));
         jobs.chain(named.map(|(name, lock)| self.named_lock(name, lock)))
     }
 
@@ -37,7 +41,10 @@ impl View<'_> {
         let mut holders: Vec<_> = runs().map(|run| &*run.node).collect();
         holders.sort_unstable();
         holders.dedup();
-        let free_at = runs().filter(|run| run.lease.is_none()).map(|run| run.stop_by).max();
+        let free_at = runs()
+            .filter(|run| run.lease.is_none())
+            .map(|run| run.stop_by)
+            .max();
         let state = if free_at.is_some() {
             "unreachable"
         } else if runs().any(|run| run.stop.is_some()) {
@@ -62,8 +69,10 @@ impl View<'_> {
     }
 
     fn named_lock(&self, name: &Arc<str>, lock: &NamedLock) -> LockView {
-        let holder =
-            lock.holder.and_then(|lease| self.state.leases.get(&lease)).map(|lease| match &lease.holder {
+        let holder = lock
+            .holder
+            .and_then(|lease| self.state.leases.get(&lease))
+            .map(|lease| match &lease.holder {
                 Holder::Node(node) | Holder::Program(node) => node.to_string(),
                 Holder::Client(label) => label.to_string(),
             });
@@ -72,6 +81,7 @@ impl View<'_> {
             Some(_) if lock.revoked => "stopping",
             Some(_) => "held",
         };
+
         LockView {
             name: name.to_string(),
             kind: "lock".into(),

@@ -29,7 +29,11 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(state: &'a State, now: Time) -> Self {
-        Self { state, now, calendars: Calendars::default() }
+        Self {
+            state,
+            now,
+            calendars: Calendars::default(),
+        }
     }
 
     pub fn state(&self) -> &'a State {

@@ -21,12 +21,14 @@ pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Ti
     if let Ok(exact) = exact {
         return Ok(Time::from_micros(exact.timestamp_micros()));
     }
+
     if lower == "now" {
         return Ok(now);
     }
     if let Ok(ago) = parse_duration(lower.trim_end_matches("ago")) {
         return Ok(now - ago);
     }
+
     let today = local(now, zone).date_naive();
     let date = |word: &str| match word {
         "today" => Some(today),
@@ -34,18 +36,26 @@ pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Ti
         _ if word.find('-') == Some(4) => NaiveDate::parse_from_str(word, "%Y-%m-%d").ok(),
         _ => None,
     };
+
     let clock = |word: &str| {
-        ["%H:%M:%S", "%H:%M"].iter().find_map(|form| NaiveTime::parse_from_str(word.trim(), form).ok())
+        ["%H:%M:%S", "%H:%M"]
+            .iter()
+            .find_map(|form| NaiveTime::parse_from_str(word.trim(), form).ok())
     };
     let at = |date: NaiveDate, time| {
         Time::from_secs(zone.first_instant(date.and_time(time).and_utc().timestamp()))
     };
+
     let whole_day = |date: NaiveDate| match edge {
         Edge::Start => Some(at(date, NaiveTime::MIN)),
         Edge::End => Some(at(date.succ_opt()?, NaiveTime::MIN).just_before()),
     };
-    let most_recent =
-        |time| Some(at(today, time)).filter(|at| *at <= now).or_else(|| Some(at(today.pred_opt()?, time)));
+    let most_recent = |time| {
+        Some(at(today, time))
+            .filter(|at| *at <= now)
+            .or_else(|| Some(at(today.pred_opt()?, time)))
+    };
+
     let dated = || {
         let (day, time) = lower.split_once(' ').or_else(|| lower.split_once('t'))?;
         Some(at(date(day)?, clock(time)?))
@@ -64,7 +74,9 @@ pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Ti
 
 fn local(time: Time, zone: &Zone) -> DateTime<FixedOffset> {
     let offset = FixedOffset::east_opt(zone.offset_at(time.secs()) as i32);
-    offset.map_or(time.utc().fixed_offset(), |offset| time.utc().with_timezone(&offset))
+    offset.map_or(time.utc().fixed_offset(), |offset| {
+        time.utc().with_timezone(&offset)
+    })
 }
 
 /// RFC 3339 with the zone's offset, to the second. Any command takes it back as one argument.
@@ -91,7 +103,11 @@ mod tests {
             ("2027-01-01", "2027-01-01T22:59:59Z"),
             ("10m ago", "2027-01-02T11:50:00Z"),
         ] {
-            assert_eq!(read(text, now, Edge::End).unwrap().to_string(), utc, "{text}");
+            assert_eq!(
+                read(text, now, Edge::End).unwrap().to_string(),
+                utc,
+                "{text}"
+            );
         }
         assert!(read("01/02/2027", now, Edge::End).is_err());
         assert!(read("01-02-27", now, Edge::End).is_err());

@@ -14,6 +14,7 @@ impl View<'_> {
         if let Response::Operated(Err(denial)) = state.apply(self.now, request, &mut Vec::new()) {
             return Err(denial);
         }
+
         let mut after = View::new(&state, self.now);
         let entry = |view: &mut View, job: &Job, schedule: &str, differences| JobChange {
             name: job.name.clone(),
@@ -21,10 +22,13 @@ impl View<'_> {
             next: view.next_firing(job),
             differences,
         };
+
         let mut preview = Preview::default();
         for (id, job, spec) in state.jobs() {
             match before.live(id) {
-                None => preview.added.push(entry(&mut after, job, &spec.schedule, Vec::new())),
+                None => preview
+                    .added
+                    .push(entry(&mut after, job, &spec.schedule, Vec::new())),
                 Some((old, _)) if old.version == job.version => preview.unchanged += 1,
                 Some((old, old_spec)) => {
                     let differences = [
@@ -45,15 +49,21 @@ impl View<'_> {
                     ));
                 }
             }
+
             if preview.warnings.len() < 20
                 && let Some(why) = state.lacks_node(&spec)
             {
                 let message = format!("job {} has no eligible node: {why}", job.name);
-                preview.warnings.push(Problem::new(message, "it will not run until there is one").into());
+                preview
+                    .warnings
+                    .push(Problem::new(message, "it will not run until there is one").into());
             }
         }
+
         for (_, job, spec) in before.jobs().filter(|(id, ..)| state.live(*id).is_none()) {
-            preview.removed.push(entry(self, job, &spec.schedule, Vec::new()));
+            preview
+                .removed
+                .push(entry(self, job, &spec.schedule, Vec::new()));
         }
         Ok(preview)
     }

@@ -14,7 +14,11 @@ pub type Cursor = [u64; 4];
 fn cursor(job: JobId, record: &Record) -> Cursor {
     let node = record.part.node().map_or(0, |node| balance::key(node));
     let part = (u64::from(record.part.index()) << 32 | u64::from(record.attempt)) ^ node;
-    let (token, part) = record.token.map_or((0, part ^ record.ended.micros() as u64), |token| (token.0, 0));
+    let (token, part) = record
+        .token
+        .map_or((0, part ^ record.ended.micros() as u64), |token| {
+            (token.0, 0)
+        });
     [record.through.micros() as u64, token, job.0, part]
 }
 
@@ -44,8 +48,17 @@ impl View<'_> {
         which: Which,
     ) -> Vec<(Cursor, RunView)> {
         let before = before.unwrap_or([u64::MAX; 4]);
-        let going = if which == Which::Ended { Vec::new() } else { self.going(job).collect() };
-        let mut all = if which == Which::Going { Vec::new() } else { self.newest(job, before, limit) };
+        let going = if which == Which::Ended {
+            Vec::new()
+        } else {
+            self.going(job).collect()
+        };
+
+        let mut all = if which == Which::Going {
+            Vec::new()
+        } else {
+            self.newest(job, before, limit)
+        };
         all.extend(
             going
                 .iter()
@@ -60,13 +73,26 @@ impl View<'_> {
     }
 
     fn going(&self, job: Option<JobId>) -> impl Iterator<Item = (JobId, Record)> {
-        let open =
-            self.state.runs.iter().rev().filter(move |(_, run)| job.is_none_or(|id| run.task.job == id));
+        let open = self
+            .state
+            .runs
+            .iter()
+            .rev()
+            .filter(move |(_, run)| job.is_none_or(|id| run.task.job == id));
         open.map(|(token, run)| (run.task.job, Record::of_run(*token, run, self.now)))
     }
 
-    fn newest(&self, job: Option<JobId>, before: Cursor, limit: usize) -> Vec<(Cursor, JobId, &Record)> {
-        let records = self.state.history.of(job).map(|(id, record)| (cursor(id, record), id, &**record));
+    fn newest(
+        &self,
+        job: Option<JobId>,
+        before: Cursor,
+        limit: usize,
+    ) -> Vec<(Cursor, JobId, &Record)> {
+        let records = self
+            .state
+            .history
+            .of(job)
+            .map(|(id, record)| (cursor(id, record), id, &**record));
         let mut ended: Vec<_> = records.filter(|(place, ..)| *place < before).collect();
         if ended.len() > limit {
             ended.select_nth_unstable_by_key(limit, |(place, ..)| Reverse(*place));
@@ -84,20 +110,37 @@ impl View<'_> {
 
     /// All that is known of one firing, in the order of granting: what has ended and what is going.
     pub fn records_of(&self, id: JobId, scheduled: Time) -> Vec<Arc<Record>> {
-        let Some(job) = self.state.job(id) else { return Vec::new() };
-        let open = self.state.runs_of(job).filter(|(_, run)| run.task.scheduled == scheduled);
+        let Some(job) = self.state.job(id) else {
+            return Vec::new();
+        };
+        let open = self
+            .state
+            .runs_of(job)
+            .filter(|(_, run)| run.task.scheduled == scheduled);
         let open = open.map(|(token, run)| Arc::new(Record::of_run(token, run, self.now)));
-        let mut all: Vec<_> =
-            self.state.history.between(id, scheduled..=scheduled).into_iter().cloned().chain(open).collect();
+        let mut all: Vec<_> = self
+            .state
+            .history
+            .between(id, scheduled..=scheduled)
+            .into_iter()
+            .cloned()
+            .chain(open)
+            .collect();
         all.sort_by_key(|record| (record.started.unwrap_or(record.ended), record.token));
         all
     }
 
     /// The runs of one firing, and whether more may follow.
     pub fn firing(&self, id: JobId, scheduled: Time) -> (Vec<RunView>, bool) {
-        let runs: Vec<_> =
-            self.records_of(id, scheduled).iter().filter_map(|record| self.run(id, record)).collect();
-        let waiting = self.state.work_of(id).any(|(_, work)| work.task.scheduled == scheduled);
+        let runs: Vec<_> = self
+            .records_of(id, scheduled)
+            .iter()
+            .filter_map(|record| self.run(id, record))
+            .collect();
+        let waiting = self
+            .state
+            .work_of(id)
+            .any(|(_, work)| work.task.scheduled == scheduled);
         let open = waiting || runs.iter().any(|run| run.outcome.is_open());
         (runs, open)
     }
@@ -108,15 +151,21 @@ impl View<'_> {
         let token = token.or(job.runs.last().copied()).or(job.last_token)?;
         match self.state.runs.get(&token).filter(|run| run.task.job == id) {
             Some(run) => Some(Arc::new(Record::of_run(token, run, self.now))),
-            None => {
-                self.state.history.newest(id, Time::MAX).find(|record| record.token == Some(token)).cloned()
-            }
+            None => self
+                .state
+                .history
+                .newest(id, Time::MAX)
+                .find(|record| record.token == Some(token))
+                .cloned(),
         }
     }
 
     pub fn run(&self, id: JobId, record: &Record) -> Option<RunView> {
         let job = self.state.job(id)?;
-        let spread = job.spreads.iter().find(|spread| spread.scheduled == record.scheduled);
+        let spread = job
+            .spreads
+            .iter()
+            .find(|spread| spread.scheduled == record.scheduled);
         Some(RunView {
             job: job.name.clone(),
             scheduled: record.scheduled,
@@ -128,8 +177,16 @@ impl View<'_> {
             exit_code: record.exit_code,
             reason: record.reason.as_ref().map(ToString::to_string),
             trigger: record.trigger.word().to_owned(),
-            shard: if let Part::Shard { index, .. } = record.part { Some(index) } else { None },
-            item: if let Part::Item { text, .. } = &record.part { Some(text.clone()) } else { None },
+            shard: if let Part::Shard { index, .. } = record.part {
+                Some(index)
+            } else {
+                None
+            },
+            item: if let Part::Item { text, .. } = &record.part {
+                Some(text.clone())
+            } else {
+                None
+            },
             started: record.started,
             ended: (record.token.is_some() && !record.outcome.is_open()).then_some(record.ended),
             progress: spread.map(|spread| Progress {

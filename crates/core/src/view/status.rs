@@ -13,6 +13,7 @@ pub fn node_view(name: NodeName, member: Option<&Member>, up: bool) -> NodeView 
         Some(member) if member.lease.is_some() => "active",
         _ => "starting",
     };
+
     let count = |of: fn(&Member) -> u64| member.map_or(0, of);
     NodeView {
         name,
@@ -22,7 +23,9 @@ pub fn node_view(name: NodeName, member: Option<&Member>, up: bool) -> NodeView 
         address: None,
         clock_offset_ms: None,
         clock_ok: true,
-        tags: member.map(|member| member.profile.tags.clone()).unwrap_or_default(),
+        tags: member
+            .map(|member| member.profile.tags.clone())
+            .unwrap_or_default(),
         zone: member.and_then(|member| member.profile.zone.clone()),
         weight: member.map_or(1, |member| member.profile.weight),
         running: member.map_or(0, |member| member.running),
@@ -49,16 +52,28 @@ impl View<'_> {
             jobs += 1;
             paused += usize::from(job.pause_at(self.now).is_some());
             if unplaced.len() <= NAMED
-                && let Some(why) = state.lacks_node(&spec).or(job.stranded.as_deref().map(str::to_owned))
+                && let Some(why) = state
+                    .lacks_node(&spec)
+                    .or(job.stranded.as_deref().map(str::to_owned))
             {
-                let hint = match spec.file().name.strip_prefix(onecron_schedule::PROGRAM_PREFIX) {
+                let hint = match spec
+                    .file()
+                    .name
+                    .strip_prefix(onecron_schedule::PROGRAM_PREFIX)
+                {
                     Some(program) => {
-                        format!("start a process of {program} that has this job, or a new one without it")
+                        format!(
+                            "start a process of {program} that has this job, or a new one without it"
+                        )
                     }
                     None => "start or resume a node that suits it, or change the job".into(),
                 };
-                unplaced.push(Problem::new(format!("job {} has no eligible node: {why}", job.name), hint));
+                unplaced.push(Problem::new(
+                    format!("job {} has no eligible node: {why}", job.name),
+                    hint,
+                ));
             }
+
             if fenced.len() <= NAMED && job.fence > self.now + limits::CLOCK_TOLERANCE * 4 {
                 fenced.push(Problem::new(
                     format!(
@@ -72,6 +87,7 @@ impl View<'_> {
                 ));
             }
         }
+
         let mut problems = Vec::new();
         for mut kind in [unplaced, fenced] {
             if let Some(last) = kind.get_mut(NAMED) {
@@ -79,21 +95,25 @@ impl View<'_> {
             }
             problems.extend(kind.into_iter().map(Notice::from));
         }
-        let programs =
-            state.members.iter().filter(|(_, member)| member.serves.is_some()).map(|(name, member)| {
-                ProgramView {
-                    name: name.clone(),
-                    up: member.lease.is_some(),
-                    running: member.running,
-                    max_running: member.profile.max_running,
-                }
+
+        let programs = state
+            .members
+            .iter()
+            .filter(|(_, member)| member.serves.is_some())
+            .map(|(name, member)| ProgramView {
+                name: name.clone(),
+                up: member.lease.is_some(),
+                running: member.running,
+                max_running: member.profile.max_running,
             });
         Status {
             healthy: false,
             leader: None,
             term: 0,
             time: self.now,
-            timezone: state.settings().map(|settings| settings.timezone.to_string()),
+            timezone: state
+                .settings()
+                .map(|settings| settings.timezone.to_string()),
             dry_run: state.settings().is_some_and(|settings| settings.dry_run),
             jobs,
             paused,

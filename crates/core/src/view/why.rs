@@ -19,11 +19,16 @@ impl View<'_> {
     /// Explains the last firing at or before a moment.
     pub fn why(&mut self, id: JobId, moment: Option<&str>) -> Result<Why, Problem> {
         let state = self.state;
-        let job =
-            state.job(id).ok_or_else(|| Problem::new("the job is gone", "`onecron jobs` lists the jobs"))?;
-        let asked = moment.map(|text| self.moment(id, text, Edge::End)).transpose()?;
+        let job = state
+            .job(id)
+            .ok_or_else(|| Problem::new("the job is gone", "`onecron jobs` lists the jobs"))?;
+        let asked = moment
+            .map(|text| self.moment(id, text, Edge::End))
+            .transpose()?;
         let timeline = self.calendars.timeline(state, job)?;
-        let zone = self.calendars.zone(state, job.eras.last().and_then(|era| era.zone.as_ref()))?;
+        let zone = self
+            .calendars
+            .zone(state, job.eras.last().and_then(|era| era.zone.as_ref()))?;
         let next = timeline.next_at(self.now.max(job.fence));
 
         // Times are printed to the second, so the one asked for stands for its whole second.
@@ -33,28 +38,60 @@ impl View<'_> {
             .runs_of(job)
             .map(|(_, run)| &run.task)
             .chain(state.queue_of(id, job).map(|(_, work)| &work.task));
-        let stored = state.history.newest(id, until).next().map(|record| record.scheduled);
-        let latest =
-            open.map(|task| task.scheduled).filter(|at| *at <= until).chain(stored).chain(by_schedule).max();
+        let stored = state
+            .history
+            .newest(id, until)
+            .next()
+            .map(|record| record.scheduled);
+        let latest = open
+            .map(|task| task.scheduled)
+            .filter(|at| *at <= until)
+            .chain(stored)
+            .chain(by_schedule)
+            .max();
         let scheduled = by_schedule.filter(|at| Some(*at) == asked).or(latest);
 
         let spec = state.live(id).map(|(_, spec)| spec);
-        let mut story = Story { view: self, id, job, spec, timeline, zone, lines: Vec::new() };
-        if let Some((asked, at)) = asked.zip(scheduled).filter(|(asked, at)| asked.secs() != at.secs()) {
+        let mut story = Story {
+            view: self,
+            id,
+            job,
+            spec,
+            timeline,
+            zone,
+            lines: Vec::new(),
+        };
+
+        if let Some((asked, at)) = asked
+            .zip(scheduled)
+            .filter(|(asked, at)| asked.secs() != at.secs())
+        {
             story.say(format!(
                 "The last firing up to {} is the one at {}.",
                 story.time(asked),
                 story.time(at)
             ));
         }
+
         let (verdict, records) = match scheduled {
             Some(at) => story.firing(at),
             None => (story.nothing_yet(), Vec::new()),
         };
         story.standing(next);
         let explanation = story.lines;
-        let runs = records.iter().take(1_000).filter_map(|record| self.run(id, record)).collect();
-        Ok(Why { job: job.name.clone(), scheduled, verdict, explanation, runs, next })
+        let runs = records
+            .iter()
+            .take(1_000)
+            .filter_map(|record| self.run(id, record))
+            .collect();
+        Ok(Why {
+            job: job.name.clone(),
+            scheduled,
+            verdict,
+            explanation,
+            runs,
+            next,
+        })
     }
 }
 
@@ -79,15 +116,30 @@ impl Story<'_> {
     }
 
     fn due(&self, at: Time) -> Time {
-        self.spec.as_ref().map_or(at, |spec| timeline::due(self.id, spec, at))
+        self.spec
+            .as_ref()
+            .map_or(at, |spec| timeline::due(self.id, spec, at))
     }
 
     fn nothing_yet(&mut self) -> String {
-        let since =
-            self.job.eras.first().map(|era| format!(" The job was added at {}.", self.time(era.from)));
-        self.say(format!("{} has no firing up to then.{}", self.job.name, since.unwrap_or_default()));
-        if let Some(after) = self.spec.as_ref().and_then(|spec| spec.options().after.clone()) {
-            self.say(format!("It starts when {after} succeeds: see `onecron why {after}`."));
+        let since = self
+            .job
+            .eras
+            .first()
+            .map(|era| format!(" The job was added at {}.", self.time(era.from)));
+        self.say(format!(
+            "{} has no firing up to then.{}",
+            self.job.name,
+            since.unwrap_or_default()
+        ));
+        if let Some(after) = self
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.options().after.clone())
+        {
+            self.say(format!(
+                "It starts when {after} succeeds: see `onecron why {after}`."
+            ));
         }
         "none".into()
     }
@@ -100,15 +152,25 @@ impl Story<'_> {
             .covering(self.id, at)
             .filter(|record| record.scheduled < at && at <= record.through);
         records.splice(0..0, stretch.cloned());
-        let waiting: Vec<_> =
-            state.work_of(self.id).map(|(_, work)| work).filter(|work| work.task.scheduled == at).collect();
+        let waiting: Vec<_> = state
+            .work_of(self.id)
+            .map(|(_, work)| work)
+            .filter(|work| work.task.scheduled == at)
+            .collect();
 
         // The last attempt at each part decides.
-        let last: BTreeMap<_, _> = records.iter().map(|record| (&record.part, record.outcome)).collect();
-        let worst = last
-            .values()
-            .copied()
-            .max_by_key(|outcome| (outcome.is_open(), outcome.is_trouble(), *outcome != Outcome::Succeeded));
+        let last: BTreeMap<_, _> = records
+            .iter()
+            .map(|record| (&record.part, record.outcome))
+            .collect();
+        let worst = last.values().copied().max_by_key(|outcome| {
+            (
+                outcome.is_open(),
+                outcome.is_trouble(),
+                *outcome != Outcome::Succeeded,
+            )
+        });
+
         let verdict = match worst {
             Some(outcome) if outcome.is_open() || waiting.is_empty() => outcome.to_string(),
             _ if !waiting.is_empty() => "waiting".into(),
@@ -118,16 +180,23 @@ impl Story<'_> {
         };
         self.say(format!("{} at {}: {verdict}", self.job.name, self.time(at)));
 
-        match records.first().map(|record| &record.trigger).or(waiting.first().map(|work| &work.task.trigger))
+        match records
+            .first()
+            .map(|record| &record.trigger)
+            .or(waiting.first().map(|work| &work.task.trigger))
         {
             Some(Trigger::Manual { by }) => self.say(format!("{by} started it by hand.")),
             Some(Trigger::After(first)) => self.say(format!("It followed the success of {first}.")),
-            Some(Trigger::Reboot) => self.say("It was started because the node's machine had booted.".into()),
-            _ if self.due(at) > at => {
-                self.say(format!("Its jitter put it {} after that.", span(self.due(at).since(at))))
+            Some(Trigger::Reboot) => {
+                self.say("It was started because the node's machine had booted.".into())
             }
+            _ if self.due(at) > at => self.say(format!(
+                "Its jitter put it {} after that.",
+                span(self.due(at).since(at))
+            )),
             _ => {}
         }
+
         let parts = last.keys().filter(|part| ***part != Part::Whole).count();
         if parts > 0 {
             self.parts(at, &last, waiting.len());
@@ -135,21 +204,33 @@ impl Story<'_> {
         let worth_telling = |record: &&Arc<Record>| {
             parts <= TOLD || record.part == Part::Whole || record.outcome.is_trouble()
         };
+
         for record in records.iter().filter(worth_telling).take(TOLD) {
             self.record(record, parts > 0);
         }
 
         match (waiting.first(), verdict.as_str()) {
             (Some(work), _) if work.not_before > now => {
-                self.say(format!("Attempt {} is due at {}.", work.task.attempt, self.time(work.not_before)));
+                self.say(format!(
+                    "Attempt {} is due at {}.",
+                    work.task.attempt,
+                    self.time(work.not_before)
+                ));
             }
             (Some(work), _) if work.task.spread.is_none() => self.obstacle(&work.task),
             (None, "waiting") => self.obstacle(&Task::new(self.id, at, Trigger::Schedule)),
             (None, "forgotten") => self.say("It is older than the history that is kept.".into()),
             _ => {}
         }
-        let settled = records.first().map_or(now, |record| record.started.unwrap_or(record.ended));
-        for outage in state.outages.iter().filter(|outage| outage.from <= settled && at <= outage.to).take(3)
+
+        let settled = records
+            .first()
+            .map_or(now, |record| record.started.unwrap_or(record.ended));
+        for outage in state
+            .outages
+            .iter()
+            .filter(|outage| outage.from <= settled && at <= outage.to)
+            .take(3)
         {
             self.say(format!(
                 "The cluster had no majority from {} to {}.",
@@ -157,7 +238,11 @@ impl Story<'_> {
                 self.time(outage.to)
             ));
         }
-        let before = state.history.covering(self.id, at.just_before()).filter(|record| record.through < at);
+
+        let before = state
+            .history
+            .covering(self.id, at.just_before())
+            .filter(|record| record.through < at);
         if let Some(before) = before.filter(|record| record.outcome == Outcome::Missed) {
             self.say(format!("Before it, {}", self.unrun(before)));
         }
@@ -170,10 +255,16 @@ impl Story<'_> {
             *counts.entry(outcome.to_string()).or_default() += 1;
         }
         counts.extend((waiting > 0).then(|| ("waiting".into(), waiting)));
-        let total =
-            self.job.spreads.iter().find(|spread| spread.scheduled == at).map(|spread| spread.parts as usize);
-        let counts_text: Vec<_> =
-            counts.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect();
+        let total = self
+            .job
+            .spreads
+            .iter()
+            .find(|spread| spread.scheduled == at)
+            .map(|spread| spread.parts as usize);
+        let counts_text: Vec<_> = counts
+            .iter()
+            .map(|(outcome, count)| format!("{count} {outcome}"))
+            .collect();
         self.say(format!(
             "Of its {} parts: {}.",
             total.unwrap_or(counts.values().sum()),
@@ -182,9 +273,16 @@ impl Story<'_> {
     }
 
     fn unrun(&self, record: &Record) -> String {
-        let reason = record.reason.as_ref().map(ToString::to_string).unwrap_or_default();
-        let (from, through, outcome) =
-            (self.time(record.scheduled), self.time(record.through), record.outcome);
+        let reason = record
+            .reason
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let (from, through, outcome) = (
+            self.time(record.scheduled),
+            self.time(record.through),
+            record.outcome,
+        );
         if record.through == record.scheduled {
             format!("the firing at {from} was {outcome}: {reason}.")
         } else {
@@ -193,26 +291,39 @@ impl Story<'_> {
     }
 
     fn record(&mut self, record: &Record, among_parts: bool) {
-        let mut subject =
-            if record.part == Part::Whole { "It".to_owned() } else { capitalised(&record.part.to_string()) };
+        let mut subject = if record.part == Part::Whole {
+            "It".to_owned()
+        } else {
+            capitalised(&record.part.to_string())
+        };
+
         if record.attempt > 1 {
-            let of = if record.part == Part::Whole { String::new() } else { format!(" at {}", record.part) };
+            let of = if record.part == Part::Whole {
+                String::new()
+            } else {
+                format!(" at {}", record.part)
+            };
             subject = format!("Attempt {}{of}", record.attempt);
         }
+
         if let Trigger::Backfill { by, .. } = &record.trigger {
             subject = format!("{subject}, in a backfill by {by},");
         }
-        let (Some(node), Some(token), Some(started)) = (&record.node, record.token, record.started) else {
+        let (Some(node), Some(token), Some(started)) = (&record.node, record.token, record.started)
+        else {
             return self.say(format!("{subject} did not run: {}", self.unrun(record)));
         };
-        let on_schedule =
-            record.trigger == Trigger::Schedule && record.attempt == 1 && record.part == Part::Whole;
+
+        let on_schedule = record.trigger == Trigger::Schedule
+            && record.attempt == 1
+            && record.part == Part::Whole;
         let late = started.since(self.due(record.scheduled));
         let when = if on_schedule {
             format!("{} after its time", span(late))
         } else {
             format!("at {}", self.time(started))
         };
+
         let took = span(record.ended.since(started));
         let code = record
             .exit_code
@@ -227,26 +338,44 @@ impl Story<'_> {
             Outcome::TimedOut => format!("timed out after {took}"),
             outcome => format!("{outcome}{code} after {took}"),
         };
-        let reason = record.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        self.say(format!("{subject} started on {node} {when}, as run {token}, and {end}{reason}."));
-        if let Some(run) = self.view.state.runs.get(&token).filter(|run| run.lease.is_none()) {
+
+        let reason = record
+            .reason
+            .as_ref()
+            .map(|reason| format!(": {reason}"))
+            .unwrap_or_default();
+        self.say(format!(
+            "{subject} started on {node} {when}, as run {token}, and {end}{reason}."
+        ));
+        if let Some(run) = self
+            .view
+            .state
+            .runs
+            .get(&token)
+            .filter(|run| run.lease.is_none())
+        {
             self.say(format!(
                 "It may still be going, so it keeps the lock until {}. If {node} is dead, `onecron locks release --force {}` frees it.",
                 self.time(run.stop_by),
                 self.job.name
             ));
         }
+
         if !among_parts {
             self.place(record, node);
         }
         if on_schedule && late > Duration::from_secs(1) {
             self.lateness(record, late);
         }
+
         if let Some(tail) = &record.tail {
             self.say("Its output ended with:".into());
             let lines: Vec<_> = tail.lines().collect();
-            self.lines
-                .extend(lines[lines.len().saturating_sub(5)..].iter().map(|line| format!("  | {line}")));
+            self.lines.extend(
+                lines[lines.len().saturating_sub(5)..]
+                    .iter()
+                    .map(|line| format!("  | {line}")),
+            );
         }
     }
 
@@ -260,12 +389,15 @@ impl Story<'_> {
             PickRule::Weighted => format!("It was {first}'s turn by weight (weighted)"),
             PickRule::Random => format!("The draw fell on {first} (random)"),
             PickRule::ResponseTime => {
-                format!("{first} was picked by how fast the job has lately run on each node (response-time)")
+                format!(
+                    "{first} was picked by how fast the job has lately run on each node (response-time)"
+                )
             }
             PickRule::LeastBusy => format!("{first} had the fewest runs (least-busy)"),
             PickRule::Hash => format!("Its key belongs to {first} on the ring (hash)"),
             PickRule::Prefer => format!("{first} was the most preferred node available (prefer)"),
         };
+
         let demoted = match pick.demoted {
             0 => String::new(),
             count => format!(
@@ -273,11 +405,15 @@ impl Story<'_> {
                 pick.among
             ),
         };
+
         let takeover = pick
             .instead_of
             .as_ref()
             .map(|first| format!(" {first} did not claim it in time, so {node} took over."));
-        self.say(format!("{because}{demoted}.{}", takeover.unwrap_or_default()));
+        self.say(format!(
+            "{because}{demoted}.{}",
+            takeover.unwrap_or_default()
+        ));
     }
 
     fn lateness(&mut self, record: &Record, late: Duration) {
@@ -287,11 +423,19 @@ impl Story<'_> {
             .history
             .newest(self.id, record.scheduled.just_before())
             .find(|other| other.token.is_some());
-        if let Some(Record { token: Some(token), node: Some(node), .. }) =
-            earlier.map(|other| &**other).filter(|other| other.ended > self.due(record.scheduled))
+        if let Some(Record {
+            token: Some(token),
+            node: Some(node),
+            ..
+        }) = earlier
+            .map(|other| &**other)
+            .filter(|other| other.ended > self.due(record.scheduled))
         {
-            self.say(format!("It waited for run {token} on {node} to free the lock."));
+            self.say(format!(
+                "It waited for run {token} on {node} to free the lock."
+            ));
         }
+
         if late <= limits::JUST_LATE {
             return;
         }
@@ -300,9 +444,9 @@ impl Story<'_> {
             Some(Missed::All) => {
                 self.say("It was caught up on: missed=all runs every late firing, in order.".into())
             }
-            Some(Missed::Latest) => {
-                self.say("It was caught up on: missed=latest runs the latest late firing, once.".into())
-            }
+            Some(Missed::Latest) => self.say(
+                "It was caught up on: missed=latest runs the latest late firing, once.".into(),
+            ),
             _ => {}
         }
     }
@@ -311,19 +455,35 @@ impl Story<'_> {
     fn obstacle(&mut self, task: &Task) {
         let (state, job) = (self.view.state, self.job);
         let Some(spec) = &self.spec else { return };
-        let group = spec.options().group.as_ref().filter(|group| state.group_room(group) == 0);
-        let holder = if state.is_blocked(job, spec, task) { state.holder(job, &task.part) } else { None };
+        let group = spec
+            .options()
+            .group
+            .as_ref()
+            .filter(|group| state.group_room(group) == 0);
+        let holder = if state.is_blocked(job, spec, task) {
+            state.holder(job, &task.part)
+        } else {
+            None
+        };
+
         let first = self
             .timeline
             .next_at(job.fence)
             .filter(|first| *first < task.scheduled && task.scheduled > job.fence);
         let line = if let Some(pause) = job.pause_for(task, self.view.now) {
-            format!("It is being skipped: {}.", Reason::Paused { by: pause.by.clone() })
+            format!(
+                "It is being skipped: {}.",
+                Reason::Paused {
+                    by: pause.by.clone()
+                }
+            )
         } else if let Some((token, run)) = holder {
-            let gone = run
-                .lease
-                .is_none()
-                .then(|| format!(", and is unreachable; it loses the lock at {}", self.time(run.stop_by)));
+            let gone = run.lease.is_none().then(|| {
+                format!(
+                    ", and is unreachable; it loses the lock at {}",
+                    self.time(run.stop_by)
+                )
+            });
             format!(
                 "It waits because run {token} on {} holds the lock{}.",
                 run.node,
@@ -334,7 +494,10 @@ impl Story<'_> {
         } else if state.lacks_node(spec).is_some() || job.stranded.is_some() {
             "It waits for an eligible node.".into()
         } else if let Some(group) = group {
-            format!("It waits because all {} slots of the group {} are in use.", group.limit, group.name)
+            format!(
+                "It waits because all {} slots of the group {} are in use.",
+                group.limit, group.name
+            )
         } else if state
             .members
             .values()
@@ -343,7 +506,10 @@ impl Story<'_> {
         {
             "It waits because every eligible node is at its --max-running.".into()
         } else if let Some(first) = first {
-            format!("It waits behind earlier firings, from {} on.", self.time(first))
+            format!(
+                "It waits behind earlier firings, from {} on.",
+                self.time(first)
+            )
         } else {
             "No node has claimed it yet. If that lasts, see `onecron status`.".into()
         };
@@ -352,15 +518,24 @@ impl Story<'_> {
 
     /// How the job stands now.
     fn standing(&mut self, next: Option<Time>) {
-        let Some(spec) = &self.spec else { return self.say("The job has since been removed.".into()) };
-        if let Some(why) =
-            self.view.state.lacks_node(spec).or(self.job.stranded.as_deref().map(str::to_owned))
+        let Some(spec) = &self.spec else {
+            return self.say("The job has since been removed.".into());
+        };
+        if let Some(why) = self.view.state.lacks_node(spec).or(self
+            .job
+            .stranded
+            .as_deref()
+            .map(str::to_owned))
         {
             self.say(format!("The job has no eligible node: {why}."));
         }
+
         if let Some(pause) = self.job.pause_at(self.view.now) {
-            let until =
-                if pause.until == Time::MAX { "it is resumed".into() } else { self.time(pause.until) };
+            let until = if pause.until == Time::MAX {
+                "it is resumed".into()
+            } else {
+                self.time(pause.until)
+            };
             self.say(format!(
                 "The job was paused by {} at {}, until {until}.",
                 pause.by,
@@ -378,5 +553,8 @@ impl Story<'_> {
 
 fn capitalised(text: &str) -> String {
     let mut chars = text.chars();
-    chars.next().map(|first| first.to_uppercase().chain(chars).collect()).unwrap_or_default()
+    chars
+        .next()
+        .map(|first| first.to_uppercase().chain(chars).collect())
+        .unwrap_or_default()
 }

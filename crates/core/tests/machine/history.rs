@@ -4,21 +4,39 @@ use crate::rig::{Rig, at};
 
 #[test]
 fn at_its_cap_history_keeps_failures_and_quiet_jobs() {
-    let mut rig =
-        Rig::new("# onecron: name=a-noisy\n* * * * * * true\n# onecron: name=quiet shards=1\n@yearly true\n");
+    let mut rig = Rig::new(
+        "# onecron: name=a-noisy\n* * * * * * true\n# onecron: name=quiet shards=1\n@yearly true\n",
+    );
     rig.act(Action::Run(rig.id("quiet"))).unwrap();
     rig.act(Action::Kill(rig.id("quiet"))).unwrap();
     let cap = (limits::HISTORY_BYTES / limits::RECORD_BYTES) as i64;
     for second in 1..cap + 5_000 {
         let token = rig.grant(0, second);
-        rig.finish(0, token, if second == 1 { Outcome::Failed } else { Outcome::Succeeded });
+        rig.finish(
+            0,
+            token,
+            if second == 1 {
+                Outcome::Failed
+            } else {
+                Outcome::Succeeded
+            },
+        );
         rig.events.clear();
     }
+
     assert!((cap..cap + 10).contains(&(rig.state.history().len() as i64)));
-    assert_eq!((rig.outcomes("a-noisy")[0], rig.outcomes("quiet").len()), (Outcome::Failed, 1));
+    assert_eq!(
+        (rig.outcomes("a-noisy")[0], rig.outcomes("quiet").len()),
+        (Outcome::Failed, 1)
+    );
 
     let mut view = View::new(&rig.state, rig.now);
-    assert_eq!(view.why(rig.id("a-noisy"), Some(&at(2).to_string())).unwrap().verdict, "forgotten");
+    assert_eq!(
+        view.why(rig.id("a-noisy"), Some(&at(2).to_string()))
+            .unwrap()
+            .verdict,
+        "forgotten"
+    );
     let audit = view.audit(limits::HISTORY_AGE);
     assert!(audit.ok && audit.unchecked.len() == 1);
     assert_eq!(

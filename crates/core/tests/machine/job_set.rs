@@ -9,24 +9,46 @@ fn continued(before: &str, after: &str) -> Vec<Option<usize>> {
     let old = ids(&rig);
     rig.set_jobs(after);
     assert_eq!(rig.state.jobs().count(), ids(&rig).len());
-    ids(&rig).iter().map(|id| old.iter().position(|old| old == id)).collect()
+    ids(&rig)
+        .iter()
+        .map(|id| old.iter().position(|old| old == id))
+        .collect()
 }
 
 #[test]
 fn an_unnamed_job_is_recognised_when_the_match_is_unambiguous() {
-    assert_eq!(continued("@daily a\n@hourly b\n", "@hourly b\n# moved\n@daily a\n"), [Some(1), Some(0)]);
-    assert_eq!(continued("@daily a\n@hourly b\n", "@weekly a\n@hourly c\n"), [Some(0), Some(1)]);
-    assert_eq!(continued("@daily a\n", "# onecron: name=x\n@daily a\n"), [Some(0)]);
+    assert_eq!(
+        continued("@daily a\n@hourly b\n", "@hourly b\n# moved\n@daily a\n"),
+        [Some(1), Some(0)]
+    );
+    assert_eq!(
+        continued("@daily a\n@hourly b\n", "@weekly a\n@hourly c\n"),
+        [Some(0), Some(1)]
+    );
+    assert_eq!(
+        continued("@daily a\n", "# onecron: name=x\n@daily a\n"),
+        [Some(0)]
+    );
     assert_eq!(continued("@daily a\n", "@weekly b\n"), [None]);
-    assert_eq!(continued("@daily a\n@daily b\n", "@daily c\n@daily d\n"), [None, None]);
+    assert_eq!(
+        continued("@daily a\n@daily b\n", "@daily c\n@daily d\n"),
+        [None, None]
+    );
 }
 
 #[test]
 fn a_named_job_goes_by_its_name() {
-    let file =
-        |first, second| format!("# onecron: name={first}\n@daily a\n# onecron: name={second}\n@hourly b\n");
-    assert_eq!(continued(&file("x", "y"), &file("y", "x")), [Some(1), Some(0)]);
-    assert_eq!(continued(&file("x", "y"), &file("x", "z")), [Some(0), Some(1)]);
+    let file = |first, second| {
+        format!("# onecron: name={first}\n@daily a\n# onecron: name={second}\n@hourly b\n")
+    };
+    assert_eq!(
+        continued(&file("x", "y"), &file("y", "x")),
+        [Some(1), Some(0)]
+    );
+    assert_eq!(
+        continued(&file("x", "y"), &file("x", "z")),
+        [Some(0), Some(1)]
+    );
 }
 
 #[test]
@@ -44,7 +66,12 @@ fn a_removed_job_keeps_its_lock_and_gets_it_back_with_its_name() {
 fn the_same_line_in_two_files_is_two_jobs_through_any_edit() {
     let mut rig = Rig::new("@daily a\n");
     for text in ["@daily a\n", "# edited\n@daily a\n", "@daily a\n@daily a\n"] {
-        rig.act(Action::SetFiles(vec![change("other", text, Origin::Operator)])).unwrap();
+        rig.act(Action::SetFiles(vec![change(
+            "other",
+            text,
+            Origin::Operator,
+        )]))
+        .unwrap();
         assert_eq!(rig.state.jobs().count(), 1 + text.matches('@').count());
     }
 }
@@ -54,8 +81,13 @@ fn a_nodes_change_applies_only_on_top_of_the_latest_version() {
     let mut rig = Rig::new("");
     let hash = |text| Some(change("f", text, Origin::Operator).hash());
     let mut taken = |old, text| {
-        rig.act(Action::SetFiles(vec![change("f", text, Origin::Disk { old })]))
-            == Ok(Effect::Files { drifted: Vec::new() })
+        rig.act(Action::SetFiles(vec![change(
+            "f",
+            text,
+            Origin::Disk { old },
+        )])) == Ok(Effect::Files {
+            drifted: Vec::new(),
+        })
     };
     let [one, two, three] = ["@daily 1\n", "@daily 2\n", "@daily 3\n"];
     assert!(taken(None, one) && taken(hash(one), two) && taken(hash(two), three));

@@ -62,9 +62,27 @@ fn a_wall_clock_time_is_not_granted_twice_under_two_offsets() {
     let mut rig = Rig::new(JOB);
     for second in [1, 3601] {
         rig.now = at(second);
-        let Command::Fire { firing, due, terms, wait, .. } = rig.claim(second) else { panic!() };
-        if let Reply::Granted(grant) = rig.send(0, Command::Fire { firing, wall: Some(42), due, terms, wait })
-        {
+        let Command::Fire {
+            firing,
+            due,
+            terms,
+            wait,
+            ..
+        } = rig.claim(second)
+        else {
+            panic!()
+        };
+
+        if let Reply::Granted(grant) = rig.send(
+            0,
+            Command::Fire {
+                firing,
+                wall: Some(42),
+                due,
+                terms,
+                wait,
+            },
+        ) {
             rig.finish(0, grant.token, Outcome::Succeeded);
         }
     }
@@ -79,14 +97,22 @@ fn a_repeated_batch_gets_the_same_answer_while_its_token_holds() {
     let answer = rig.replies(batch.clone());
     assert!(matches!(answer[..], [Reply::Granted(_)]));
     assert_eq!(rig.replies(batch.clone()), answer);
-    rig.act(Action::Release { job: rig.id("job"), force: true }).unwrap();
+    rig.act(Action::Release {
+        job: rig.id("job"),
+        force: true,
+    })
+    .unwrap();
     assert_eq!(rig.replies(batch), [refused(Refusal::Revoked)]);
 }
 
 #[test]
 fn a_repeated_operation_is_applied_once() {
     let mut rig = Rig::new("# onecron: name=job overlap=allow\n@daily true\n");
-    let run = Request::Operate(SignedAction { id: 999, by: "me".into(), action: Action::Run(rig.id("job")) });
+    let run = Request::Operate(SignedAction {
+        id: 999,
+        by: "me".into(),
+        action: Action::Run(rig.id("job")),
+    });
     assert_eq!(rig.apply(run.clone()), rig.apply(run));
     assert_eq!(rig.state.job(rig.id("job")).unwrap().queue.len(), 1);
 }
@@ -103,7 +129,9 @@ fn an_unreachable_run_keeps_its_lock_until_stop_by_and_a_late_result_replaces_lo
     rig.now = at(101);
     rig.apply(Request::Tick);
     assert_eq!(rig.outcomes("job"), [Outcome::Lost]);
-    assert!(matches!(rig.open(0, 1, 1, &[token]), Response::Opened { kept, .. } if kept.is_empty()));
+    assert!(
+        matches!(rig.open(0, 1, 1, &[token]), Response::Opened { kept, .. } if kept.is_empty())
+    );
     rig.finish(0, token, Outcome::Succeeded);
     assert_eq!(rig.outcomes("job"), [Outcome::Succeeded]);
 }

@@ -13,23 +13,45 @@ fn a_process_that_came_before_the_owner_gets_none_of_its_jobs_and_no_new_lease()
     let mut rig = Rig::new("");
     let [owner, stranger] = [1, 2].map(|n| {
         let (name, scopes) = (format!("t{n}"), [Scope::Lock].into());
-        rig.act(Action::CreateToken { name, scopes, digest: [n; 32], authority: None }).unwrap();
+        rig.act(Action::CreateToken {
+            name,
+            scopes,
+            digest: [n; 32],
+            authority: None,
+        })
+        .unwrap();
         Some(rig.state.api_token(&[n; 32]).unwrap().id)
     });
-    let job =
-        ProgramJob { name: "j".into(), schedule: "@daily".into(), options: "".into(), timezone: "".into() };
+
+    let job = ProgramJob {
+        name: "j".into(),
+        schedule: "@daily".into(),
+        options: "".into(),
+        timezone: "".into(),
+    };
     let file = CronFile::of_program("p", &[job]).unwrap();
 
     let open = |rig: &mut Rig, lease| {
         let jobs = file.jobs().map(|job| job.name.clone()).collect();
         let applicant = Applicant::Program {
             name: "app:p/stranger".parse().unwrap(),
-            epoch: Epoch { lease, ..Epoch::default() },
+            epoch: Epoch {
+                lease,
+                ..Epoch::default()
+            },
             profile: Profile::default(),
-            serves: Arc::new(Serves { file: file.name.clone(), hash: file.hash, jobs }),
+            serves: Arc::new(Serves {
+                file: file.name.clone(),
+                hash: file.hash,
+                jobs,
+            }),
         };
-        rig.apply(Request::Open(Open { owner: stranger, ..Open::new(applicant, Duration::from_secs(10)) }))
+        rig.apply(Request::Open(Open {
+            owner: stranger,
+            ..Open::new(applicant, Duration::from_secs(10))
+        }))
     };
+
     let register = |rig: &mut Rig, token| {
         let change = FileChange {
             name: file.name.clone(),

@@ -13,8 +13,14 @@ pub fn at(second: i64) -> Time {
 }
 
 pub fn change(name: &str, text: &str, origin: Origin) -> FileChange {
-    let file = sections(text).unwrap()[0].parse(name, FileKind::User, &NoHost).unwrap();
-    FileChange { name: name.into(), file: Some(file), origin }
+    let file = sections(text).unwrap()[0]
+        .parse(name, FileKind::User, &NoHost)
+        .unwrap();
+    FileChange {
+        name: name.into(),
+        file: Some(file),
+        origin,
+    }
 }
 
 pub struct Rig {
@@ -27,8 +33,12 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(jobs: &str) -> Self {
-        let mut rig =
-            Self { state: State::default(), now: at(0), events: Vec::new(), leases: Default::default() };
+        let mut rig = Self {
+            state: State::default(),
+            now: at(0),
+            events: Vec::new(),
+            leases: Default::default(),
+        };
         (0..3).for_each(|node| drop(rig.open(node, 1, 0, &[])));
         rig.set_jobs(jobs);
         rig
@@ -41,12 +51,25 @@ impl Rig {
     pub fn open(&mut self, node: usize, start: u64, lease: u64, held: &[Token]) -> Response {
         let applicant = Applicant::Node {
             name: format!("n{node}").parse().unwrap(),
-            epoch: Epoch { store: node as u64, start, lease },
-            profile: Profile { tags: Default::default(), zone: None, weight: 1, max_running: 256 },
-            settings: Settings { timezone: "UTC".into(), dry_run: false },
+            epoch: Epoch {
+                store: node as u64,
+                start,
+                lease,
+            },
+            profile: Profile {
+                tags: Default::default(),
+                zone: None,
+                weight: 1,
+                max_running: 256,
+            },
+            settings: Settings {
+                timezone: "UTC".into(),
+                dry_run: false,
+            },
             format: onecron_core::FORMAT,
             authorities: Vec::new(),
         };
+
         let response = self.apply(Request::Open(Open {
             held: held.to_vec(),
             ..Open::new(applicant, Duration::from_secs(10))
@@ -58,21 +81,33 @@ impl Rig {
     }
 
     pub fn act(&mut self, action: Action) -> Result<Effect, Denial> {
-        let Response::Operated(result) =
-            self.apply(Request::Operate(SignedAction { id: self.state.revision(), by: "me".into(), action }))
-        else {
+        let Response::Operated(result) = self.apply(Request::Operate(SignedAction {
+            id: self.state.revision(),
+            by: "me".into(),
+            action,
+        })) else {
             panic!()
         };
         result
     }
 
     pub fn set_jobs(&mut self, text: &str) {
-        self.act(Action::SetFiles(vec![change("jobs", text, Origin::Operator)])).unwrap();
+        self.act(Action::SetFiles(vec![change(
+            "jobs",
+            text,
+            Origin::Operator,
+        )]))
+        .unwrap();
     }
 
     pub fn batch(&mut self, node: usize, commands: Vec<Command>) -> Request {
         self.leases[node].1 += 1;
-        Request::Batch(Batch { lease: self.leases[node].0, number: self.leases[node].1, heard: 0, commands })
+        Request::Batch(Batch {
+            lease: self.leases[node].0,
+            number: self.leases[node].1,
+            heard: 0,
+            commands,
+        })
     }
 
     pub fn replies(&mut self, batch: Request) -> Vec<Reply> {
@@ -94,10 +129,25 @@ impl Rig {
     /// A claim of the first job, as a node would make it from the state as it is now.
     pub fn claim(&self, second: i64) -> Command {
         let (id, job, _) = self.state.jobs().next().unwrap();
-        let firing = AtFence { job: id, version: job.version, follows: job.fence, at: at(second) };
-        let terms =
-            Terms { good_until: at(second + 60), next_firing: Some(at(second + 100)), pick: Pick::default() };
-        Command::Fire { firing, wall: None, due: at(second), terms, wait: false }
+        let firing = AtFence {
+            job: id,
+            version: job.version,
+            follows: job.fence,
+            at: at(second),
+        };
+
+        let terms = Terms {
+            good_until: at(second + 60),
+            next_firing: Some(at(second + 100)),
+            pick: Pick::default(),
+        };
+        Command::Fire {
+            firing,
+            wall: None,
+            due: at(second),
+            terms,
+            wait: false,
+        }
     }
 
     /// Moves time to a firing, and has a node claim it.
@@ -115,7 +165,14 @@ impl Rig {
             .runs()
             .get(&token)
             .map_or_else(|| self.state.jobs().next().unwrap().0, |run| run.task.job);
-        self.send(node, Command::Finish { job, token, ending: Box::new(Ending::new(outcome, None)) });
+        self.send(
+            node,
+            Command::Finish {
+                job,
+                token,
+                ending: Box::new(Ending::new(outcome, None)),
+            },
+        );
     }
 
     /// A job's outcomes, oldest first.

@@ -32,21 +32,35 @@ fn run(rig: &mut Rig, until: Time, takes: Duration) -> Vec<(Task, usize, Time)> 
     let (mut machines, mut starts) = (Machines::default(), Vec::new());
     rig.events = vec![onecron_core::Event::Reset];
     while rig.now < until {
-        for (_, run) in machines.0.iter_mut().filter(|(token, _)| rig.state.is_revoked(**token)) {
+        for (_, run) in machines
+            .0
+            .iter_mut()
+            .filter(|(token, _)| rig.state.is_revoked(**token))
+        {
             run.3 = rig.now;
         }
-        for (token, (node, job, from, to)) in
-            machines.0.extract_if(.., |_, run| run.3 <= rig.now).collect::<Vec<_>>()
+
+        for (token, (node, job, from, to)) in machines
+            .0
+            .extract_if(.., |_, run| run.3 <= rig.now)
+            .collect::<Vec<_>>()
         {
-            let ending =
-                Box::new(Ending { going: Some((from, to)), ..Ending::new(Outcome::Succeeded, None) });
+            let ending = Box::new(Ending {
+                going: Some((from, to)),
+                ..Ending::new(Outcome::Succeeded, None)
+            });
             rig.send(node, Command::Finish { job, token, ending });
         }
+
         for event in std::mem::take(&mut rig.events) {
-            schedulers.iter_mut().for_each(|scheduler| scheduler.notice(&rig.state, &event));
+            schedulers
+                .iter_mut()
+                .for_each(|scheduler| scheduler.notice(&rig.state, &event));
         }
         // All look at the same state before any of them is answered, as on a network.
-        let orders = schedulers.each_mut().map(|scheduler| scheduler.poll(&rig.state, rig.now, &machines));
+        let orders = schedulers
+            .each_mut()
+            .map(|scheduler| scheduler.poll(&rig.state, rig.now, &machines));
         let busy = orders.iter().any(|orders| !orders.is_empty());
         for (node, order) in orders
             .into_iter()
@@ -61,17 +75,22 @@ fn run(rig: &mut Rig, until: Time, takes: Duration) -> Vec<(Task, usize, Time)> 
                 rig.now,
             );
             if let (Reply::Granted(grant), Some(claim)) = (reply, order.claim) {
-                machines.0.insert(grant.token, (node, claim.task.job, rig.now, rig.now + takes));
+                machines.0.insert(
+                    grant.token,
+                    (node, claim.task.job, rig.now, rig.now + takes),
+                );
                 starts.push((claim.task, node, rig.now));
             }
         }
+
         let next = schedulers
             .iter()
             .map(Scheduler::next_wake)
             .chain(machines.0.values().map(|run| run.3))
             .min()
             .unwrap();
-        rig.now = if busy { rig.now } else { next.min(until) }.max(rig.now + Duration::from_millis(1));
+        rig.now =
+            if busy { rig.now } else { next.min(until) }.max(rig.now + Duration::from_millis(1));
     }
     starts
 }
@@ -81,14 +100,25 @@ const QUICK: Duration = Duration::from_millis(5);
 #[test]
 fn a_healthy_cluster_makes_one_claim_per_firing_and_shares_any_period_evenly() {
     // Interleaved so that turns dealt in line order would put each schedule's jobs on one node.
-    let jobs: String = (0..90).map(|n| format!("@every {}s job{n}\n", [3, 6, 9][n % 3])).collect();
+    let jobs: String = (0..90)
+        .map(|n| format!("@every {}s job{n}\n", [3, 6, 9][n % 3]))
+        .collect();
     let mut rig = Rig::new(&jobs);
     let starts = run(&mut rig, at(54) + QUICK, QUICK);
     assert_eq!(starts.len(), 30 * (18 + 9 + 6));
-    assert_eq!(rig.state.members().values().map(|member| member.claims).sum::<u64>(), starts.len() as u64);
+    assert_eq!(
+        rig.state
+            .members()
+            .values()
+            .map(|member| member.claims)
+            .sum::<u64>(),
+        starts.len() as u64
+    );
     let even = |key: &dyn Fn(&Task) -> i64| {
         let mut counts: BTreeMap<_, [u32; 3]> = BTreeMap::new();
-        starts.iter().for_each(|(task, node, _)| counts.entry(key(task)).or_default()[*node] += 1);
+        starts
+            .iter()
+            .for_each(|(task, node, _)| counts.entry(key(task)).or_default()[*node] += 1);
         counts.values().all(|[a, b, c]| a == b && b == c)
     };
     assert!(even(&|task| task.job.0 as i64) && even(&|task| task.scheduled.secs()));
@@ -96,10 +126,20 @@ fn a_healthy_cluster_makes_one_claim_per_firing_and_shares_any_period_evenly() {
 
 #[test]
 fn idle_jobs_cost_nothing_between_firings() {
-    let rig = Rig::new(&(0..1_000).map(|n| format!("@daily job{n}\n")).collect::<String>());
+    let rig = Rig::new(
+        &(0..1_000)
+            .map(|n| format!("@daily job{n}\n"))
+            .collect::<String>(),
+    );
     let mut scheduler = Scheduler::new("n0".parse().unwrap());
-    rig.events.iter().for_each(|event| scheduler.notice(&rig.state, event));
-    assert!(scheduler.poll(&rig.state, rig.now, &Machines::default()).is_empty());
+    rig.events
+        .iter()
+        .for_each(|event| scheduler.notice(&rig.state, event));
+    assert!(
+        scheduler
+            .poll(&rig.state, rig.now, &Machines::default())
+            .is_empty()
+    );
     assert_eq!(scheduler.next_wake(), at(16 * 3600));
 }
 
@@ -109,31 +149,58 @@ fn a_slow_job_with_a_backlog_gets_back_on_time() {
     rig.now = at(10) + QUICK;
     let starts = run(&mut rig, at(100), Duration::from_millis(2_500));
     assert!(
-        starts[..10].iter().map(|(task, ..)| task.scheduled).eq((1..=10).map(at)),
+        starts[..10]
+            .iter()
+            .map(|(task, ..)| task.scheduled)
+            .eq((1..=10).map(at)),
         "what was due before it ran is not skipped"
     );
     let (last, _, started) = starts.last().unwrap();
     assert!(started.since(last.scheduled) < Duration::from_millis(10));
     assert!(!rig.outcomes("job").contains(&Outcome::Missed));
-    assert!(View::new(&rig.state, rig.now).audit(Duration::from_secs(100)).ok);
+    assert!(
+        View::new(&rig.state, rig.now)
+            .audit(Duration::from_secs(100))
+            .ok
+    );
 }
 
 #[test]
 fn a_group_serves_its_jobs_in_order_with_few_wasted_claims() {
     let mut rig = Rig::new(
-        &(1..=40).map(|n| format!("# onecron: group=g:2\n{n} 0 8 * * * job{n}\n")).collect::<String>(),
+        &(1..=40)
+            .map(|n| format!("# onecron: group=g:2\n{n} 0 8 * * * job{n}\n"))
+            .collect::<String>(),
     );
     let starts = run(&mut rig, at(300), Duration::from_secs(10));
-    assert!(starts.iter().map(|(task, ..)| task.scheduled).eq((1..=40).map(at)));
-    assert!(starts.windows(3).all(|three| three[2].2.since(three[0].2) >= Duration::from_secs(10)));
-    assert!(rig.state.revision() < 140, "{} requests", rig.state.revision());
+    assert!(
+        starts
+            .iter()
+            .map(|(task, ..)| task.scheduled)
+            .eq((1..=40).map(at))
+    );
+    assert!(
+        starts
+            .windows(3)
+            .all(|three| three[2].2.since(three[0].2) >= Duration::from_secs(10))
+    );
+    assert!(
+        rig.state.revision() < 140,
+        "{} requests",
+        rig.state.revision()
+    );
 }
 
 #[test]
 fn a_backfill_never_costs_a_scheduled_firing() {
     let mut rig = Rig::new("# onecron: name=job\n@every 10s true\n");
     let firings = (1..=20).map(|n| at(-10 * n)).collect();
-    rig.act(Action::Backfill { job: rig.id("job"), firings, force: false }).unwrap();
+    rig.act(Action::Backfill {
+        job: rig.id("job"),
+        firings,
+        force: false,
+    })
+    .unwrap();
     let starts = run(&mut rig, at(205), Duration::from_secs(4));
     assert_eq!(starts.len(), 40);
     assert!(!rig.outcomes("job").contains(&Outcome::Skipped));
@@ -143,9 +210,15 @@ fn a_backfill_never_costs_a_scheduled_firing() {
 fn a_job_with_no_node_is_missed_for_that_reason_in_one_record() {
     let mut rig = Rig::new("# onecron: name=job tags=gpu\n* * * * * * true\n");
     assert_eq!(run(&mut rig, at(300), QUICK), []);
-    let records = rig.state.history().between(rig.id("job"), Time::MIN..=Time::MAX);
+    let records = rig
+        .state
+        .history()
+        .between(rig.id("job"), Time::MIN..=Time::MAX);
     assert_eq!(records.len(), 1);
-    assert_eq!(records[0].reason.as_ref().unwrap().to_string(), "no eligible node: no node has the tag gpu");
+    assert_eq!(
+        records[0].reason.as_ref().unwrap().to_string(),
+        "no eligible node: no node has the tag gpu"
+    );
 }
 
 #[test]
@@ -153,16 +226,36 @@ fn a_job_that_replaces_its_runs_gets_back_on_time_although_none_ever_ends() {
     let mut rig = Rig::new("# onecron: name=job overlap=replace\n@every 3s true\n");
     rig.now = at(20);
     let starts = run(&mut rig, at(40), Duration::from_secs(3_600));
-    assert!(starts.iter().map(|(task, ..)| task.scheduled).eq((1..=13).map(|n| at(3 * n))));
+    assert!(
+        starts
+            .iter()
+            .map(|(task, ..)| task.scheduled)
+            .eq((1..=13).map(|n| at(3 * n)))
+    );
     assert!(starts[12].2.since(at(39)) < Duration::from_millis(10));
 }
 
 #[test]
 fn a_burst_beyond_the_window_is_claimed_once_and_oldest_first() {
-    let mut rig = Rig::new(&(0..6_000).map(|n| format!("* * * * * * job{n}\n")).collect::<String>());
+    let mut rig = Rig::new(
+        &(0..6_000)
+            .map(|n| format!("* * * * * * job{n}\n"))
+            .collect::<String>(),
+    );
     rig.now = at(3);
     let starts = run(&mut rig, at(4), Duration::ZERO);
     assert_eq!(starts.len(), 18_000);
-    assert_eq!(rig.state.members().values().map(|member| member.claims).sum::<u64>(), 18_000);
-    assert!(starts[..5_000].iter().all(|(task, ..)| task.scheduled == at(1)));
+    assert_eq!(
+        rig.state
+            .members()
+            .values()
+            .map(|member| member.claims)
+            .sum::<u64>(),
+        18_000
+    );
+    assert!(
+        starts[..5_000]
+            .iter()
+            .all(|(task, ..)| task.scheduled == at(1))
+    );
 }

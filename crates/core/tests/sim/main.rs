@@ -15,9 +15,10 @@ use std::{ops::Range, panic::catch_unwind};
 fn seeds() -> Range<u64> {
     let wanted = std::env::var("SEEDS").unwrap_or("0..3000".into());
     let number = |text: &str| text.parse().expect("SEEDS is a number, or FROM..TO");
-    wanted
-        .split_once("..")
-        .map_or_else(|| number(&wanted)..number(&wanted) + 1, |(from, to)| number(from)..number(to))
+    wanted.split_once("..").map_or_else(
+        || number(&wanted)..number(&wanted) + 1,
+        |(from, to)| number(from)..number(to),
+    )
 }
 
 #[test]
@@ -28,12 +29,16 @@ fn the_promises_hold_under_every_seeds_faults() {
         catch_unwind(|| world::simulate(seed, narrate))
             .unwrap_or_else(|_| panic!("replay it with `just sim {seed}`"))
     };
+
     let runs: usize = std::thread::scope(|scope| {
         let share = |first| {
             let seeds = seeds.clone().skip(first).step_by(threads);
             scope.spawn(move || seeds.map(run).sum::<usize>())
         };
-        Vec::from_iter((0..threads).map(share)).into_iter().map(|thread| thread.join().unwrap()).sum()
+        Vec::from_iter((0..threads).map(share))
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .sum()
     });
     println!("{runs} runs under the seeds {seeds:?}");
 }

@@ -77,7 +77,8 @@ struct Machine<'a> {
 
 impl Host for Machine<'_> {
     fn cannot_run(&self, _: &onecron_schedule::JobSpec) -> Option<String> {
-        self.knows_it_is_unfit.then(|| Handicap::StalledDisk.to_string())
+        self.knows_it_is_unfit
+            .then(|| Handicap::StalledDisk.to_string())
     }
 
     fn guesses_time(&self) -> bool {
@@ -85,7 +86,9 @@ impl Host for Machine<'_> {
     }
 
     fn going_since(&self, token: Token) -> Option<Time> {
-        let Phase::Going { since, .. } = self.work.get(&token)?.phase else { return None };
+        let Phase::Going { since, .. } = self.work.get(&token)?.phase else {
+            return None;
+        };
         Some(Time::from_micros(since.micros() + self.agreed.lead))
     }
 }
@@ -98,12 +101,23 @@ impl Node {
 
         let applicant = Applicant::Node {
             name: name.clone(),
-            epoch: Epoch { store: index as u64, start, lease: 0 },
-            profile: Profile { max_running: 3, ..Profile::default() },
-            settings: Settings { timezone: "UTC".into(), dry_run: false },
+            epoch: Epoch {
+                store: index as u64,
+                start,
+                lease: 0,
+            },
+            profile: Profile {
+                max_running: 3,
+                ..Profile::default()
+            },
+            settings: Settings {
+                timezone: "UTC".into(),
+                dry_run: false,
+            },
             format: FORMAT,
             authorities: Vec::new(),
         };
+
         Self {
             index,
             start,
@@ -131,17 +145,27 @@ impl Node {
 
     pub fn replicate(&mut self, entries: &[(Time, Request)]) {
         let mut events = Vec::new();
-        entries.iter().for_each(|(now, request)| drop(self.replica.apply(*now, request, &mut events)));
-        events.iter().for_each(|event| self.scheduler.notice(&self.replica, event));
+        entries
+            .iter()
+            .for_each(|(now, request)| drop(self.replica.apply(*now, request, &mut events)));
+        events
+            .iter()
+            .for_each(|event| self.scheduler.notice(&self.replica, event));
     }
 
     /// The warden's part, which goes on while the node is frozen.
     pub fn watch_runs(&mut self, env: &mut Env) {
         for token in Vec::from_iter(self.work.keys().copied()) {
-            let Work { phase: Phase::Going { since, until }, stop_by, is_revoked, .. } = self.work[&token]
+            let Work {
+                phase: Phase::Going { since, until },
+                stop_by,
+                is_revoked,
+                ..
+            } = self.work[&token]
             else {
                 continue;
             };
+
             let ending = if env.now >= self.warden_until.max(stop_by) {
                 Ending::cut_off()
             } else if is_revoked {
@@ -149,11 +173,21 @@ impl Node {
             } else if env.now < until {
                 continue;
             } else {
-                Ending::new(if env.chance(0.1) { Outcome::Failed } else { Outcome::Succeeded }, None)
+                Ending::new(
+                    if env.chance(0.1) {
+                        Outcome::Failed
+                    } else {
+                        Outcome::Succeeded
+                    },
+                    None,
+                )
             };
 
             env.judge.end(token);
-            env.tell(format_args!("{} ends run {token}: {}", self.name, ending.outcome));
+            env.tell(format_args!(
+                "{} ends run {token}: {}",
+                self.name, ending.outcome
+            ));
             let going = self.cluster_time(since).zip(self.cluster_time(env.now));
             self.end(token, Ending { going, ..ending });
         }
@@ -175,7 +209,11 @@ impl Node {
         self.start_runs(env);
         self.schedule(env);
         if env.chance(0.02) {
-            let command = Command::Acquire { name: LOCK.into(), min_interval: None, ticket: None };
+            let command = Command::Acquire {
+                name: LOCK.into(),
+                min_interval: None,
+                ticket: None,
+            };
             self.session.submit(Tag::default(), command);
         }
         self.send(env);
@@ -183,17 +221,33 @@ impl Node {
 
     fn schedule(&mut self, env: &mut Env) {
         let lease = self.session.lease();
-        let is_current =
-            lease.is_some() && self.replica.members().get(&self.name).is_some_and(|own| own.lease == lease);
-        let (true, Some(now), Some(agreed)) = (is_current, self.cluster_time(env.now), self.agreed) else {
+        let is_current = lease.is_some()
+            && self
+                .replica
+                .members()
+                .get(&self.name)
+                .is_some_and(|own| own.lease == lease);
+        let (true, Some(now), Some(agreed)) = (is_current, self.cluster_time(env.now), self.agreed)
+        else {
             return;
         };
 
         // Its probes lag behind, so it still makes some claims that it must hand back.
         let knows_it_is_unfit = env.now < self.unfit_until && env.chance(0.7);
-        let machine = Machine { work: &self.work, agreed, knows_it_is_unfit };
+        let machine = Machine {
+            work: &self.work,
+            agreed,
+            knows_it_is_unfit,
+        };
+
         for order in self.scheduler.poll(&self.replica, now, &machine) {
-            self.session.submit(Tag { key: Some(order.key), claim: order.claim }, order.command);
+            self.session.submit(
+                Tag {
+                    key: Some(order.key),
+                    claim: order.claim,
+                },
+                order.command,
+            );
         }
     }
 
@@ -201,14 +255,28 @@ impl Node {
         let is_renewal_due = env.now >= true_time(self.session.renew_at()).max(self.next_renewal);
         if is_renewal_due && let Some(lease) = self.session.lease() {
             self.next_renewal = env.now + RESEND;
-            env.send(self.index, Message::Renew { lease, sent: env.now });
+            env.send(
+                self.index,
+                Message::Renew {
+                    lease,
+                    sent: env.now,
+                },
+            );
         }
 
-        let Some(in_flight) = self.session.request(uptime(env.now)) else { return };
+        let Some(in_flight) = self.session.request(uptime(env.now)) else {
+            return;
+        };
         if in_flight.id != self.resend.0 || env.now >= self.resend.1 {
             self.resend = (in_flight.id, env.now + RESEND);
-            let id = RequestId { start: self.start, number: in_flight.id };
-            env.send(self.index, Message::Submit(id, LeaseRequest::clone(&in_flight.request).into()));
+            let id = RequestId {
+                start: self.start,
+                number: in_flight.id,
+            };
+            env.send(
+                self.index,
+                Message::Submit(id, LeaseRequest::clone(&in_flight.request).into()),
+            );
         }
     }
 
@@ -236,12 +304,25 @@ impl Node {
             Some(claim) => (&*claim.name, claim.task.clone()),
             None => (LOCK, Task::new(JobId(0), env.now, Trigger::Schedule)),
         };
-        env.tell(format_args!("{} starts run {token}: {job} of {:?}", self.name, task.scheduled));
+
+        env.tell(format_args!(
+            "{} starts run {token}: {job} of {:?}",
+            self.name, task.scheduled
+        ));
         env.judge.start(env.now, job, &task, token);
 
-        let takes = Duration::from_millis(env.random.u64(..if env.healed { 100 } else { longest(job) }));
-        let timeout = work.claim.as_ref().and_then(|claim| claim.spec.options().timeout);
-        work.phase = Phase::Going { since: env.now, until: env.now + takes.min(timeout.unwrap_or(takes)) };
+        let takes = Duration::from_millis(
+            env.random
+                .u64(..if env.healed { 100 } else { longest(job) }),
+        );
+        let timeout = work
+            .claim
+            .as_ref()
+            .and_then(|claim| claim.spec.options().timeout);
+        work.phase = Phase::Going {
+            since: env.now,
+            until: env.now + takes.min(timeout.unwrap_or(takes)),
+        };
     }
 
     pub fn renewed(&mut self, lease: LeaseId, sent: Time, goes_on: bool, now: Time) {
@@ -260,14 +341,22 @@ impl Node {
     fn follow_session(&mut self, now: Time) {
         for event in self.session.take_events() {
             match event {
-                session::Event::Answered { tag, revision, result } => {
+                session::Event::Answered {
+                    tag,
+                    revision,
+                    result,
+                } => {
                     if let Some((key, now)) = tag.key.zip(self.cluster_time(now)) {
                         self.scheduler.answered(key, revision, result.is_err(), now);
                     }
                     if let Ok(Some(granted)) = result {
                         let stop_by = true_time(granted.stop_by);
-                        let work =
-                            Work { claim: tag.claim, stop_by, is_revoked: false, phase: Phase::Granted };
+                        let work = Work {
+                            claim: tag.claim,
+                            stop_by,
+                            is_revoked: false,
+                            phase: Phase::Granted,
+                        };
                         self.work.insert(granted.token, work);
                     }
                 }

@@ -63,8 +63,15 @@ impl Env {
     pub fn send(&mut self, node: usize, message: Message) {
         let copies = usize::from(!self.chance(self.noise)) + usize::from(self.chance(self.noise));
         for message in std::iter::repeat_n(message, copies) {
-            let delay = if self.chance(self.noise) { self.random.u32(..100) } else { self.random.u32(..2) };
-            self.wire.insert((self.now + TICK * delay, self.random.u64(..)), (node, message));
+            let delay = if self.chance(self.noise) {
+                self.random.u32(..100)
+            } else {
+                self.random.u32(..2)
+            };
+            self.wire.insert(
+                (self.now + TICK * delay, self.random.u64(..)),
+                (node, message),
+            );
         }
     }
 
@@ -101,7 +108,10 @@ struct World {
 /// Returns how many runs there were.
 pub fn simulate(seed: u64, narrate: bool) -> usize {
     let mut random = fastrand::Rng::with_seed(seed);
-    let (noise, rate) = ([0.0, 0.02, 0.15][random.usize(..3)], [0.005, 0.02, 0.05][random.usize(..3)]);
+    let (noise, rate) = (
+        [0.0, 0.02, 0.15][random.usize(..3)],
+        [0.005, 0.02, 0.05][random.usize(..3)],
+    );
     let mut world = World {
         env: Env {
             now: START,
@@ -121,6 +131,7 @@ pub fn simulate(seed: u64, narrate: bool) -> usize {
         log: Vec::new(),
         state: State::default(),
     };
+
     world.commit(START, job_set());
     for tick in 0..TROUBLE {
         if world.env.chance(rate) {
@@ -128,11 +139,15 @@ pub fn simulate(seed: u64, narrate: bool) -> usize {
         }
         world.step(tick);
     }
+
     (world.faults, world.errors, world.env.noise) = ([None; 3], [0; 3], 0.0);
     world.env.healed = true;
     let healed = world.env.now;
     (0..CALM).for_each(|tick| world.step(tick));
-    world.env.judge.conclude(&world.state, START, healed, world.env.now);
+    world
+        .env
+        .judge
+        .conclude(&world.state, START, healed, world.env.now);
     for node in &mut world.nodes {
         node.replicate(&world.log[node.replica.revision() as usize..]);
         assert!(node.replica == world.state, "a replica differs");
@@ -142,16 +157,31 @@ pub fn simulate(seed: u64, narrate: bool) -> usize {
 
 fn job_set() -> Request {
     let text = JOBS
-        .map(|(name, period, options)| format!("# onecron: name={name} {options}\n@every {period}s true\n"))
+        .map(|(name, period, options)| {
+            format!("# onecron: name={name} {options}\n@every {period}s true\n")
+        })
         .concat();
-    let file = Some(sections(&text).unwrap()[0].parse("jobs", FileKind::User, &NoHost).unwrap());
-    let action = Action::SetFiles(vec![FileChange { name: "jobs".into(), file, origin: Origin::Operator }]);
-    Request::Operate(SignedAction { id: 0, by: "me".into(), action })
+    let file = Some(
+        sections(&text).unwrap()[0]
+            .parse("jobs", FileKind::User, &NoHost)
+            .unwrap(),
+    );
+    let action = Action::SetFiles(vec![FileChange {
+        name: "jobs".into(),
+        file,
+        origin: Origin::Operator,
+    }]);
+    Request::Operate(SignedAction {
+        id: 0,
+        by: "me".into(),
+        action,
+    })
 }
 
 impl World {
     fn has(&self, node: usize, faults: &[Fault]) -> bool {
-        self.faults[node].is_some_and(|(fault, until)| faults.contains(&fault) && self.env.now < until)
+        self.faults[node]
+            .is_some_and(|(fault, until)| faults.contains(&fault) && self.env.now < until)
     }
 
     fn in_touch(&self, node: usize) -> bool {
@@ -170,21 +200,29 @@ impl World {
             7 => return self.leader = None,
             8 => {
                 self.nodes[node].unfit_until = until.min(START + TICK * TROUBLE);
-                return self.env.tell(format_args!("n{node} is unfit until {until:?}"));
+                return self
+                    .env
+                    .tell(format_args!("n{node} is unfit until {until:?}"));
             }
             _ => {
                 self.errors = [0; 3];
-                self.errors[node] = [2, -2, -4, 30, -30, 86_400, -86_400][random.usize(..7)] * 1_000_000;
-                return self.env.tell(format_args!("the clocks are off by {:?}", self.errors));
+                self.errors[node] =
+                    [2, -2, -4, 30, -30, 86_400, -86_400][random.usize(..7)] * 1_000_000;
+                return self
+                    .env
+                    .tell(format_args!("the clocks are off by {:?}", self.errors));
             }
         };
+
         for node in victims {
             let until = until + TICK * self.env.random.u32(..60);
-            self.env.tell(format_args!("n{node} is {fault:?} until {until:?}"));
+            self.env
+                .tell(format_args!("n{node} is {fault:?} until {until:?}"));
             self.faults[node] = Some((fault, until));
             if fault == Fault::Down {
                 self.nodes[node].crash(&mut self.env);
-                self.nodes[node] = Node::start(node, u64::from(tick) + 1, self.nodes[node].replica.clone());
+                self.nodes[node] =
+                    Node::start(node, u64::from(tick) + 1, self.nodes[node].replica.clone());
             }
         }
     }
@@ -195,24 +233,49 @@ impl World {
         if tick.is_multiple_of(10) {
             self.agree_on_time(&present);
         }
-        self.leader = self.leader.filter(|leader| present.contains(leader) && present.len() >= 2);
+
+        self.leader = self
+            .leader
+            .filter(|leader| present.contains(leader) && present.len() >= 2);
         if self.leader.is_none() && present.len() >= 2 && self.env.chance(0.2) {
-            (self.leader, self.term) = (self.env.random.choice(present.iter().copied()), self.term + 1);
+            (self.leader, self.term) = (
+                self.env.random.choice(present.iter().copied()),
+                self.term + 1,
+            );
         }
-        self.nodes.iter_mut().for_each(|node| node.watch_runs(&mut self.env));
-        while let Some(due) = self.env.wire.first_entry().filter(|due| due.key().0 <= self.env.now) {
+
+        self.nodes
+            .iter_mut()
+            .for_each(|node| node.watch_runs(&mut self.env));
+        while let Some(due) = self
+            .env
+            .wire
+            .first_entry()
+            .filter(|due| due.key().0 <= self.env.now)
+        {
             let (node, message) = due.remove();
             self.deliver(node, message);
         }
+
         if let Some((leader, now)) = self.leading().filter(|_| tick.is_multiple_of(2)) {
-            let overdue = self.deadlines.overdue(self.term, &self.state, self.env.now.since(START));
-            let lapsed = self.state.next_lapse().filter(|at| *at <= now).map(|_| Request::Tick);
+            let overdue = self
+                .deadlines
+                .overdue(self.term, &self.state, self.env.now.since(START));
+            let lapsed = self
+                .state
+                .next_lapse()
+                .filter(|at| *at <= now)
+                .map(|_| Request::Tick);
             for request in overdue.into_iter().map(Request::Expire).chain(lapsed) {
                 self.env.send(leader, Message::Duty(self.term, request));
             }
         }
+
         for index in 0..3 {
-            if self.in_touch(index) && self.leader.is_some() && !self.env.chance(self.env.noise * 5.0) {
+            if self.in_touch(index)
+                && self.leader.is_some()
+                && !self.env.chance(self.env.noise * 5.0)
+            {
                 let node = &mut self.nodes[index];
                 node.replicate(&self.log[node.replica.revision() as usize..]);
             }
@@ -223,13 +286,24 @@ impl World {
     }
 
     fn agree_on_time(&mut self, present: &[usize]) {
-        let settled =
-            present.iter().filter_map(|node| self.nodes[*node].agreed).find(|agreed| agreed.by_majority);
+        let settled = present
+            .iter()
+            .filter_map(|node| self.nodes[*node].agreed)
+            .find(|agreed| agreed.by_majority);
         for &index in present {
             let node = &mut self.nodes[index];
             let floor = node.replica.last_stamp().micros() - self.env.now.micros();
-            let current = node.agreed.filter(|own| own.by_majority).or(settled).or(node.agreed);
-            node.agreed = agree(present.iter().map(|node| self.errors[*node]).collect(), 3, current, floor);
+            let current = node
+                .agreed
+                .filter(|own| own.by_majority)
+                .or(settled)
+                .or(node.agreed);
+            node.agreed = agree(
+                present.iter().map(|node| self.errors[*node]).collect(),
+                3,
+                current,
+                floor,
+            );
         }
     }
 
@@ -252,24 +326,48 @@ impl World {
             // It waits in the socket.
             return self.env.send(node, message);
         }
+
         // What a node sent before it died or froze may still arrive.
-        if self.has(node, if to_node { &[Fault::Down, Fault::CutOff, Fault::Deaf] } else { &[Fault::CutOff] })
-        {
+        if self.has(
+            node,
+            if to_node {
+                &[Fault::Down, Fault::CutOff, Fault::Deaf]
+            } else {
+                &[Fault::CutOff]
+            },
+        ) {
             return;
         }
+
         match (message, self.leading()) {
-            (Message::Answer(id, response), _) => self.nodes[node].answered(id, response, self.env.now),
-            (Message::Renewed { lease, sent, goes_on }, _) => {
-                self.nodes[node].renewed(lease, sent, goes_on, self.env.now)
+            (Message::Answer(id, response), _) => {
+                self.nodes[node].answered(id, response, self.env.now)
             }
+            (
+                Message::Renewed {
+                    lease,
+                    sent,
+                    goes_on,
+                },
+                _,
+            ) => self.nodes[node].renewed(lease, sent, goes_on, self.env.now),
             (Message::Submit(id, request), Some((_, now))) => {
                 let response = self.commit(now, request);
                 self.env.send(node, Message::Answer(id, response));
             }
             (Message::Renew { lease, sent }, Some(_)) => {
-                let goes_on =
-                    self.deadlines.renew(self.term, lease, &self.state, self.env.now.since(START)).unwrap();
-                self.env.send(node, Message::Renewed { lease, sent, goes_on });
+                let goes_on = self
+                    .deadlines
+                    .renew(self.term, lease, &self.state, self.env.now.since(START))
+                    .unwrap();
+                self.env.send(
+                    node,
+                    Message::Renewed {
+                        lease,
+                        sent,
+                        goes_on,
+                    },
+                );
             }
             (Message::Duty(term, request), Some((_, now))) if term == self.term => {
                 drop(self.commit(now, request))

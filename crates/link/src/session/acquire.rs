@@ -28,7 +28,12 @@ struct Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.session.shared.inner.lock().waiting_for_turn.remove(&self.number);
+        self.session
+            .shared
+            .inner
+            .lock()
+            .waiting_for_turn
+            .remove(&self.number);
         if self.is_queued {
             drop(self.session.send(Command::Withdraw(self.number)));
         }
@@ -54,7 +59,12 @@ impl Session {
 
         let number = ticket.as_ref().map(|ticket| ticket.number);
         let failure = self.failure(wait.is_zero());
-        let answer = self.send(Command::Acquire { name: name.into(), min_interval, ticket: number });
+        let answer = self.send(Command::Acquire {
+            name: name.into(),
+            min_interval,
+            ticket: number,
+        });
+
         let answer = tokio::select! {
             error = failure => return Err(error),
             answer = timeout(wait.max(CALL_TIME), answer) => answer.ok().and_then(Result::ok).ok_or_else(no_majority)?,
@@ -69,6 +79,7 @@ impl Session {
                 result.and_then(|guard| guard.ok_or(Refusal::Revoked))
             }
         };
+
         match result {
             Ok(guard) if timeout(CALL_TIME, guard.confirmed()).await == Ok(true) => Ok(Ok(guard)),
             Ok(_) => Err(taken_away()),
@@ -82,7 +93,12 @@ impl Session {
         inner.last_ticket += 1;
         let number = inner.last_ticket;
         inner.waiting_for_turn.insert(number, sender);
-        Ticket { session: self.clone(), number, turn, is_queued: true }
+        Ticket {
+            session: self.clone(),
+            number,
+            turn,
+            is_queued: true,
+        }
     }
 
     async fn wait_for_turn(&self, ticket: &mut Ticket, limit: Instant) -> Result<Turn, Error> {

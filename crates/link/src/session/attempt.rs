@@ -20,8 +20,15 @@ pub struct Attempt<'a> {
 impl Attempt<'_> {
     /// Waits until the lease covers the present: a grant may arrive after an outage, before a renewal does.
     /// An error is the result of a run that must not start.
-    #[expect(clippy::result_large_err, reason = "it becomes the result of the run, which is as large")]
-    pub async fn may_start(&self, cluster_time: impl Fn() -> Time, good_until: Time) -> Result<(), Ending> {
+    #[expect(
+        clippy::result_large_err,
+        reason = "it becomes the result of the run, which is as large"
+    )]
+    pub async fn may_start(
+        &self,
+        cluster_time: impl Fn() -> Time,
+        good_until: Time,
+    ) -> Result<(), Ending> {
         if self.abort.run_until_cancelled(self.guard.confirmed()).await != Some(true) {
             return Err(self.stopped());
         }
@@ -32,7 +39,11 @@ impl Attempt<'_> {
     }
 
     /// Does work that is stopped by being dropped.
-    pub async fn watch_over(&self, timeout_at: Uptime, work: impl Future<Output = Ending>) -> Ending {
+    pub async fn watch_over(
+        &self,
+        timeout_at: Uptime,
+        work: impl Future<Output = Ending>,
+    ) -> Ending {
         tokio::select! {
             biased;
             () = self.stop_wanted() => self.stopped(),

@@ -18,7 +18,12 @@ pub struct Guard {
 
 impl Guard {
     pub(super) fn new(session: Session, granted: Granted, revoked: CancellationToken) -> Self {
-        Self { session, granted, revoked, ended: false }
+        Self {
+            session,
+            granted,
+            revoked,
+            ended: false,
+        }
     }
 
     /// The fencing token: above that of every earlier grant. Pass it to what the lock protects.
@@ -79,7 +84,13 @@ impl Guard {
 
     /// Why the cluster asked for the lock back, if it said so.
     pub fn why_revoked(&self) -> Option<Reason> {
-        self.session.shared.inner.lock().machine.why_revoked(self.token()).cloned()
+        self.session
+            .shared
+            .inner
+            .lock()
+            .machine
+            .why_revoked(self.token())
+            .cloned()
     }
 
     /// Ends the session, and leaves the lock and its lease to a caller who renews that by other means.
@@ -102,8 +113,10 @@ impl Guard {
     /// Releases a run's lock with its result. The release is queued at once, awaited or not.
     pub fn finish(mut self, ending: Ending) -> impl Future<Output = ()> + use<> {
         self.ended = true;
-        let (session, committed) =
-            (self.session.clone(), self.session.end(self.token(), ending, self.granted.is_run));
+        let (session, committed) = (
+            self.session.clone(),
+            self.session.end(self.token(), ending, self.granted.is_run),
+        );
         async move { drop((committed.await, session)) }
     }
 }

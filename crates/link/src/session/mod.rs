@@ -28,7 +28,10 @@ use crate::Uptime;
 
 /// The way to the leader. Each call has a time limit; the session repeats those that fail.
 pub trait Link: Send + Sync + 'static {
-    fn submit(&self, request: &LeaseRequest) -> impl Future<Output = Result<Response, Error>> + Send;
+    fn submit(
+        &self,
+        request: &LeaseRequest,
+    ) -> impl Future<Output = Result<Response, Error>> + Send;
     /// Whether the lease goes on.
     fn renew(&self, lease: LeaseId) -> impl Future<Output = Result<bool, Error>> + Send;
     /// Waits for the lease's news after a serial number.
@@ -102,7 +105,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn start(link: impl Link, term: Duration, applicant: Applicant, unreported: Vec<Unreported>) -> Self {
+    pub fn start(
+        link: impl Link,
+        term: Duration,
+        applicant: Applicant,
+        unreported: Vec<Unreported>,
+    ) -> Self {
         let stop = CancellationToken::new();
         let alive = Arc::new(stop.clone().drop_guard());
         let inner = Inner {
@@ -111,6 +119,7 @@ impl Session {
             last_ticket: 0,
             waiting_for_turn: BTreeMap::new(),
         };
+
         let shared = Arc::new(Shared {
             inner: Mutex::new(inner),
             alive: Arc::downgrade(&alive),
@@ -122,9 +131,15 @@ impl Session {
             stopped: CancellationToken::new(),
         });
 
-        let session = Self { shared: shared.clone(), _alive: alive };
+        let session = Self {
+            shared: shared.clone(),
+            _alive: alive,
+        };
         for result in unreported {
-            let sender = Sender { answer: oneshot::channel().0, _keeps: Some(session.clone()) };
+            let sender = Sender {
+                answer: oneshot::channel().0,
+                _keeps: Some(session.clone()),
+            };
             shared.step(|machine| machine.report_late(sender, result));
         }
         tokio::spawn(worker::run(link, shared));
@@ -153,9 +168,15 @@ impl Session {
         // Nothing would answer it, and it would keep the session from being freed.
         let is_over = self.shared.stop.is_cancelled();
         let sender = if is_over {
-            Sender { answer: oneshot::channel().0, _keeps: None }
+            Sender {
+                answer: oneshot::channel().0,
+                _keeps: None,
+            }
         } else {
-            Sender { answer, _keeps: keeps }
+            Sender {
+                answer,
+                _keeps: keeps,
+            }
         };
 
         submit(&mut self.shared.inner.lock(), sender);
@@ -184,12 +205,19 @@ impl Session {
 
     /// Resolves when the cluster refuses this session, or with `impatient` when a first lease cannot be had.
     pub fn failure(&self, impatient: bool) -> impl Future<Output = Error> + use<> {
-        let (mut standing, mut unreachable) = (self.standing(), self.shared.unreachable.subscribe());
+        let (mut standing, mut unreachable) =
+            (self.standing(), self.shared.unreachable.subscribe());
         let impatient = impatient && standing.borrow().lease.is_none();
         async move {
             let rejected = async {
-                standing.wait_for(|standing| standing.rejected.is_some()).await.ok()?.rejected.clone()
+                standing
+                    .wait_for(|standing| standing.rejected.is_some())
+                    .await
+                    .ok()?
+                    .rejected
+                    .clone()
             };
+
             tokio::select! {
                 Some(error) = rejected => error,
                 Ok(()) = unreachable.changed(), if impatient => {
@@ -212,7 +240,13 @@ impl Session {
 
     /// Waits until every guard's release has been committed.
     pub async fn settled(&self) {
-        drop(self.shared.holds_nothing.subscribe().wait_for(|nothing| *nothing).await);
+        drop(
+            self.shared
+                .holds_nothing
+                .subscribe()
+                .wait_for(|nothing| *nothing)
+                .await,
+        );
     }
 
     /// Closes the lease, and returns the results that did not get through.
@@ -229,8 +263,11 @@ impl Shared {
         let mut inner = self.inner.lock();
         let result = change(&mut inner.machine);
         let events = inner.machine.take_events();
-        let deliveries: Vec<_> =
-            events.into_iter().filter_map(|event| self.follow(&mut inner, event)).collect();
+        let deliveries: Vec<_> = events
+            .into_iter()
+            .filter_map(|event| self.follow(&mut inner, event))
+            .collect();
+
         // After the revocations, or a new lease's deadline would cover runs that it does not hold.
         self.publish(&inner.machine);
         drop(inner);
@@ -246,12 +283,18 @@ impl Shared {
 
     fn follow(self: &Arc<Self>, inner: &mut Inner, event: Event<Sender>) -> Option<Delivery> {
         match event {
-            Event::Answered { tag, revision, result } => {
+            Event::Answered {
+                tag,
+                revision,
+                result,
+            } => {
                 let result = result.map(|granted| self.guard(inner, granted?));
                 return Some(Delivery::Answer(tag, Answer { revision, result }));
             }
             Event::Turn { ticket, result } => {
-                let turn = result.map(|granted| self.guard(inner, granted)).transpose()?;
+                let turn = result
+                    .map(|granted| self.guard(inner, granted))
+                    .transpose()?;
                 return Some(Delivery::Turn(inner.waiting_for_turn.remove(&ticket), turn));
             }
             Event::Revoked(token) => inner.revocations.get(&token)?.cancel(),
@@ -262,7 +305,10 @@ impl Shared {
 
     /// `None` if the session is closing.
     fn guard(self: &Arc<Self>, inner: &mut Inner, granted: Granted) -> Option<Guard> {
-        let session = Session { shared: self.clone(), _alive: self.alive.upgrade()? };
+        let session = Session {
+            shared: self.clone(),
+            _alive: self.alive.upgrade()?,
+        };
         let revoked = inner.revocations.entry(granted.token).or_default().clone();
         Some(Guard::new(session, granted, revoked))
     }
@@ -273,8 +319,13 @@ impl Shared {
             let known = self.standing.borrow();
             (known.lease, known.safe_until) != (lease, safe_until)
         };
+
         if has_changed {
-            self.standing.send_replace(Standing { lease, safe_until, rejected: None });
+            self.standing.send_replace(Standing {
+                lease,
+                safe_until,
+                rejected: None,
+            });
         }
 
         let holds_nothing = machine.held().len() == 0;

@@ -23,7 +23,10 @@ struct Worker<L> {
 
 pub(super) async fn run(link: impl Link, shared: Arc<Shared>) {
     let _stopped = shared.stopped.drop_guard_ref();
-    let worker = Worker { link, shared: shared.clone() };
+    let worker = Worker {
+        link,
+        shared: shared.clone(),
+    };
     shared.stop.run_until_cancelled(worker.hold_leases()).await;
     worker.close().await;
 }
@@ -58,9 +61,16 @@ impl<L: Link> Worker<L> {
             match self.link.submit(&in_flight.request).await {
                 Ok(Response::Rejected(problem)) => self.pause_after(problem.into()).await,
                 Ok(response) => {
-                    let is_settled = self.shared.step(|machine| machine.answered(in_flight.id, response));
+                    let is_settled = self
+                        .shared
+                        .step(|machine| machine.answered(in_flight.id, response));
                     if !is_settled {
-                        sleep(if lease.is_some() { RETRY_PAUSE } else { NOT_YET_PAUSE }).await;
+                        sleep(if lease.is_some() {
+                            RETRY_PAUSE
+                        } else {
+                            NOT_YET_PAUSE
+                        })
+                        .await;
                     }
                 }
                 Err(error) => self.pause_after(error).await,
@@ -75,7 +85,9 @@ impl<L: Link> Worker<L> {
 
             let sent = Uptime::now();
             match self.link.renew(lease).await {
-                Ok(goes_on) => self.shared.step(|machine| machine.renewed(lease, sent.0, goes_on)),
+                Ok(goes_on) => self
+                    .shared
+                    .step(|machine| machine.renewed(lease, sent.0, goes_on)),
                 Err(error) => self.pause_after(error).await,
             }
         }
@@ -97,7 +109,9 @@ impl<L: Link> Worker<L> {
     /// Tells those who wait why a call failed, and pauses before the next attempt.
     async fn pause_after(&self, error: Error) {
         if error.lasting_problem().is_some() {
-            self.shared.standing.send_modify(|standing| standing.rejected = Some(error));
+            self.shared
+                .standing
+                .send_modify(|standing| standing.rejected = Some(error));
             return sleep(REFUSAL_PAUSE).await;
         }
         self.shared.unreachable.send_replace(Some(error));
@@ -105,7 +119,9 @@ impl<L: Link> Worker<L> {
     }
 
     async fn close(&self) {
-        let (request, unanswered) = self.shared.step(|machine| (machine.close(), machine.abandon_commands()));
+        let (request, unanswered) = self
+            .shared
+            .step(|machine| (machine.close(), machine.abandon_commands()));
         drop(unanswered);
 
         let Some(request) = request else { return };

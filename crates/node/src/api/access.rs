@@ -34,16 +34,23 @@ pub fn forbidden(message: &str, hint: &str) -> Error {
 }
 
 impl Caller {
-    pub async fn identify(node: &Node, has_certificate: bool, token: Option<&str>) -> Result<Self, Error> {
+    pub async fn identify(
+        node: &Node,
+        has_certificate: bool,
+        token: Option<&str>,
+    ) -> Result<Self, Error> {
         let Some(token) = token else {
             return has_certificate
                 .then_some(Self::Secret)
                 .ok_or_else(|| unauthenticated("this needs a credential"));
         };
+
         let token: AccessToken = token.parse().map_err(Error::Unauthenticated)?;
         // A client such as curl trusts whatever it is told to, so only the node can tell.
         if !node.authorities.contains(&token.authority) {
-            return Err(unauthenticated("the token was made under a secret that this node does not have"));
+            return Err(unauthenticated(
+                "the token was made under a secret that this node does not have",
+            ));
         }
 
         let digest = token.digest();
@@ -52,7 +59,15 @@ impl Caller {
         if state.api_token(&digest).is_none() {
             state = node.cluster.current().await?;
         }
-        Ok(Self::Token(digest, state.api_token(&digest).ok_or_else(unknown_token)?.clone().into()))
+
+        Ok(Self::Token(
+            digest,
+            state
+                .api_token(&digest)
+                .ok_or_else(unknown_token)?
+                .clone()
+                .into(),
+        ))
     }
 
     pub fn has(&self, scope: Scope) -> bool {
@@ -64,20 +79,37 @@ impl Caller {
 
     /// Made for every call, so that a revocation also ends connections that are open.
     pub fn check(&self, node: &Node, scopes: &[Scope]) -> Result<(), Error> {
-        let Self::Token(digest, token) = self else { return Ok(()) };
-        node.cluster.replica.state().api_token(digest).ok_or_else(unknown_token)?;
+        let Self::Token(digest, token) = self else {
+            return Ok(());
+        };
+        node.cluster
+            .replica
+            .state()
+            .api_token(digest)
+            .ok_or_else(unknown_token)?;
         if scopes.iter().any(|scope| token.allows(*scope)) {
             return Ok(());
         }
+
         let needed = Vec::from_iter(scopes.iter().map(Scope::to_string)).join(" or ");
         Err(forbidden(
-            &format!("this needs the scope {needed}, which the token {} does not have", token.name),
-            &format!("make another with `onecron token create NAME --scope {}`", scopes[0]),
+            &format!(
+                "this needs the scope {needed}, which the token {} does not have",
+                token.name
+            ),
+            &format!(
+                "make another with `onecron token create NAME --scope {}`",
+                scopes[0]
+            ),
         ))
     }
 
     pub fn owner(&self) -> Option<u64> {
-        if let Self::Token(_, token) = self { Some(token.id) } else { None }
+        if let Self::Token(_, token) = self {
+            Some(token.id)
+        } else {
+            None
+        }
     }
 
     /// Who a change is recorded as made by. A label is the caller's own word, and a token's name is not.
@@ -96,9 +128,10 @@ impl Caller {
             state = Box::pin(node.cluster.current()).await?;
         }
         match state.leases().get(&lease) {
-            Some(found) if found.owner != self.owner() => {
-                Err(forbidden("the lease was opened with another credential", "use the one that opened it"))
-            }
+            Some(found) if found.owner != self.owner() => Err(forbidden(
+                "the lease was opened with another credential",
+                "use the one that opened it",
+            )),
             found => Ok(found.is_some()),
         }
     }

@@ -35,8 +35,12 @@ pub struct Metrics {
 impl Default for Metrics {
     fn default() -> Self {
         Self {
-            lateness: Histogram::new([0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 10.0, 60.0, 600.0]),
-            duration: Histogram::new([0.01, 0.1, 1.0, 10.0, 60.0, 300.0, 1_800.0, 3_600.0, 21_600.0]),
+            lateness: Histogram::new([
+                0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 10.0, 60.0, 600.0,
+            ]),
+            duration: Histogram::new([
+                0.01, 0.1, 1.0, 10.0, 60.0, 300.0, 1_800.0, 3_600.0, 21_600.0,
+            ]),
             outcomes: Family::default(),
         }
     }
@@ -53,9 +57,13 @@ impl Metrics {
             tokio::time::sleep(Duration::from_millis(100)).await;
             let leads = node.cluster.consensus.leading().is_some();
             for event in feed.drain().iter().flat_map(|events| events.iter()) {
-                let Event::Recorded(_, record) = event else { continue };
-                let of_node =
-                    record.node.as_ref().filter(|name| !name.starts_with(onecron_schedule::PROGRAM_PREFIX));
+                let Event::Recorded(_, record) = event else {
+                    continue;
+                };
+                let of_node = record
+                    .node
+                    .as_ref()
+                    .filter(|name| !name.starts_with(onecron_schedule::PROGRAM_PREFIX));
                 if of_node.map_or(leads, |name| *name == node.config.name) {
                     self.count(record);
                 }
@@ -64,11 +72,18 @@ impl Metrics {
     }
 
     fn count(&self, record: &Record) {
-        self.outcomes.get_or_create(&[("outcome", record.outcome.to_string())]).inc();
-        let Some(started) = record.started else { return };
-        self.duration.observe(record.ended.since(started).as_secs_f64());
-        if record.trigger == Trigger::Schedule && record.attempt == 1 && record.part == Part::Whole {
-            self.lateness.observe(started.since(record.scheduled).as_secs_f64());
+        self.outcomes
+            .get_or_create(&[("outcome", record.outcome.to_string())])
+            .inc();
+        let Some(started) = record.started else {
+            return;
+        };
+        self.duration
+            .observe(record.ended.since(started).as_secs_f64());
+        if record.trigger == Trigger::Schedule && record.attempt == 1 && record.part == Part::Whole
+        {
+            self.lateness
+                .observe(started.since(record.scheduled).as_secs_f64());
         }
     }
 
@@ -79,17 +94,28 @@ impl Metrics {
             "From a firing's time to its start, jitter included",
             self.lateness.clone(),
         );
-        all.register("run_duration_seconds", "How long runs took", self.duration.clone());
+        all.register(
+            "run_duration_seconds",
+            "How long runs took",
+            self.duration.clone(),
+        );
         all.register(
             "runs",
             "Runs that ended, and records of firings that did not run",
             self.outcomes.clone(),
         );
-        all.register("refusals", "Claims and lock requests that were refused", node.cluster.refusals.clone());
+        all.register(
+            "refusals",
+            "Claims and lock requests that were refused",
+            node.cluster.refusals.clone(),
+        );
 
         let mut health = View::new(state, node.cluster.clock.now()).health();
         let roster = node.cluster.consensus.roster();
-        let count = |matches: fn(&JobHealth) -> bool| health.iter().filter(|job| matches(job)).count() as f64;
+        let count = |matches: fn(&JobHealth) -> bool| {
+            health.iter().filter(|job| matches(job)).count() as f64
+        };
+
         for (name, help, value) in [
             (
                 "has_leader",
@@ -107,7 +133,11 @@ impl Metrics {
                 "Requests that this node's replica has applied",
                 state.revision() as f64,
             ),
-            ("raft_voters", "Voters in the cluster", roster.voters.len() as f64),
+            (
+                "raft_voters",
+                "Voters in the cluster",
+                roster.voters.len() as f64,
+            ),
             (
                 "raft_voters_reachable",
                 "Voters that answer this node, itself included",
@@ -123,10 +153,22 @@ impl Metrics {
                 "Whether this node takes no firings because it could not start them",
                 f64::from(node.exec.fitness.handicap().is_some()),
             ),
-            ("running", "Runs that are going on this node", node.exec.runner.active() as f64),
-            ("leases", "Open leases of nodes and clients", state.leases().len() as f64),
+            (
+                "running",
+                "Runs that are going on this node",
+                node.exec.runner.active() as f64,
+            ),
+            (
+                "leases",
+                "Open leases of nodes and clients",
+                state.leases().len() as f64,
+            ),
             ("jobs", "Jobs in the cluster", count(|_| true)),
-            ("jobs_failing", "Jobs whose last verdict was trouble", count(|job| job.failing)),
+            (
+                "jobs_failing",
+                "Jobs whose last verdict was trouble",
+                count(|job| job.failing),
+            ),
             (
                 "jobs_overdue",
                 "Jobs with a firing that has waited for over a minute",
@@ -141,19 +183,34 @@ impl Metrics {
         health.sort_by_key(|job| !job.failing && job.overdue <= OVERDUE);
         let mut by_job = |name, help, value: fn(&JobHealth) -> Option<f64>| {
             let family = Labelled::<Real>::default();
-            for (job, value) in health.iter().take(JOB_SERIES).filter_map(|job| Some((job, value(job)?))) {
+            for (job, value) in health
+                .iter()
+                .take(JOB_SERIES)
+                .filter_map(|job| Some((job, value(job)?)))
+            {
                 // `job` is the label that Prometheus gives to the scrape. A name has no character that needs escaping.
-                family.get_or_create(&[("name", job.name.to_string())]).set(value);
+                family
+                    .get_or_create(&[("name", job.name.to_string())])
+                    .set(value);
             }
             all.register(name, help, family);
         };
-        by_job("job_last_success_timestamp_seconds", "When a firing last succeeded", |job| {
-            Some(job.last_success?.secs() as f64)
-        });
-        by_job("job_failing", "Whether the job's last verdict was trouble", |job| Some(job.failing.into()));
-        by_job("job_overdue_seconds", "How long its oldest waiting firing has been due", |job| {
-            Some(job.overdue.as_secs() as f64)
-        });
+
+        by_job(
+            "job_last_success_timestamp_seconds",
+            "When a firing last succeeded",
+            |job| Some(job.last_success?.secs() as f64),
+        );
+        by_job(
+            "job_failing",
+            "Whether the job's last verdict was trouble",
+            |job| Some(job.failing.into()),
+        );
+        by_job(
+            "job_overdue_seconds",
+            "How long its oldest waiting firing has been due",
+            |job| Some(job.overdue.as_secs() as f64),
+        );
 
         let mut page = String::new();
         let _ = text::encode(&mut page, &all);

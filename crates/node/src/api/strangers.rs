@@ -38,7 +38,11 @@ impl Limits {
 
         let connections = (open_files - reserved).min(CONNECTIONS);
         let strangers = (connections / 4).min(STRANGERS);
-        Self { connections, strangers, token_holders: connections - 2 * strangers }
+        Self {
+            connections,
+            strangers,
+            token_holders: connections - 2 * strangers,
+        }
     }
 }
 
@@ -65,7 +69,10 @@ pub struct Stranger {
 
 impl Strangers {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, present: Arc::default() }
+        Self {
+            limits,
+            present: Arc::default(),
+        }
     }
 
     pub fn arrive(&self) -> Stranger {
@@ -79,7 +86,11 @@ impl Strangers {
         {
             oldest.cancel();
         }
-        Stranger { all: self.clone(), number, pushed_out }
+        Stranger {
+            all: self.clone(),
+            number,
+            pushed_out,
+        }
     }
 }
 
@@ -90,7 +101,10 @@ impl Stranger {
         if matches!(caller, Caller::Token(..)) && !present.token_holders.contains(&self.number) {
             if present.token_holders.len() >= self.all.limits.token_holders {
                 let hint = "use another node, or raise this one's limit on open files";
-                return Err(Error::Unavailable(Problem::new("the node has too many connections", hint)));
+                return Err(Error::Unavailable(Problem::new(
+                    "the node has too many connections",
+                    hint,
+                )));
             }
             present.token_holders.insert(self.number);
         }

@@ -44,7 +44,11 @@ pub struct Config {
 impl Config {
     /// The cron files that the node proposes to the cluster. A worker has none.
     pub(crate) fn own_files(&self) -> Option<&PathBuf> {
-        if self.worker { None } else { self.jobs.as_ref() }
+        if self.worker {
+            None
+        } else {
+            self.jobs.as_ref()
+        }
     }
 
     /// A node that votes and runs no commands, as a service that embeds one wants it. `peers` has
@@ -56,9 +60,17 @@ impl Config {
         secret: Secret,
     ) -> Result<Self, Problem> {
         let name: NodeName = name.parse()?;
-        let peers = peers.iter().map(|(name, address)| Ok((name.parse()?, parse_address(address)?)));
+        let peers = peers
+            .iter()
+            .map(|(name, address)| Ok((name.parse()?, parse_address(address)?)));
         let peers = peers.collect::<Result<BTreeMap<_, _>, Problem>>()?;
-        let unlisted = || Problem::new(format!("this node, {name}, is not among the peers"), "list it too");
+        let unlisted = || {
+            Problem::new(
+                format!("this node, {name}, is not among the peers"),
+                "list it too",
+            )
+        };
+
         Ok(Self {
             listen: peers.get(&name).ok_or_else(unlisted)?.clone(),
             name,
@@ -70,7 +82,10 @@ impl Config {
             jobs: None,
             kind: FileKind::User,
             timezone: None,
-            profile: Profile { max_running: 0, ..Profile::default() },
+            profile: Profile {
+                max_running: 0,
+                ..Profile::default()
+            },
             lease: Duration::from_secs(10),
             grace: Duration::from_secs(10),
             dry_run: false,

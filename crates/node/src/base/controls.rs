@@ -31,7 +31,11 @@ impl Controls {
     /// Winds the node down. A second call ends the grace period.
     pub fn stop(&self) {
         self.stops.send_modify(|stop| {
-            *stop = if *stop == Stop::NotAsked { Stop::WithGrace } else { Stop::AtOnce };
+            *stop = if *stop == Stop::NotAsked {
+                Stop::WithGrace
+            } else {
+                Stop::AtOnce
+            };
         });
     }
 
@@ -43,7 +47,11 @@ impl Controls {
     /// Resolves when the node listens, with or without a majority.
     pub async fn listening(&self) {
         let mut progress = self.progress.subscribe();
-        drop(progress.wait_for(|progress| !matches!(progress, Progress::Starting)).await);
+        drop(
+            progress
+                .wait_for(|progress| !matches!(progress, Progress::Starting))
+                .await,
+        );
     }
 
     /// Resolves with the node's address when it has a lease.
@@ -62,6 +70,11 @@ impl Controls {
     }
 
     pub(crate) async fn asked_to(&self, stop: Stop) {
-        drop(self.stops.subscribe().wait_for(|asked| *asked >= stop).await);
+        drop(
+            self.stops
+                .subscribe()
+                .wait_for(|asked| *asked >= stop)
+                .await,
+        );
     }
 }

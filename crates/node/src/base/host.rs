@@ -38,7 +38,12 @@ impl<T> Default for Cache<T> {
 
 impl<T: Clone> Cache<T> {
     fn get(&self, key: &str, look_up: impl FnOnce() -> T) -> T {
-        if let Some((_, value)) = self.0.lock().get(key).filter(|(at, _)| at.elapsed() < FRESH) {
+        if let Some((_, value)) = self
+            .0
+            .lock()
+            .get(key)
+            .filter(|(at, _)| at.elapsed() < FRESH)
+        {
             return value.clone();
         }
         let value = blocking(look_up);
@@ -61,21 +66,25 @@ pub struct LocalHost {
 
 impl LocalHost {
     pub(crate) fn with_default_user(default_user: Option<String>) -> Self {
-        Self { default_user, ..Self::default() }
+        Self {
+            default_user,
+            ..Self::default()
+        }
     }
 
     /// Without a name, the default user's or else the node's own. The error completes "the node …".
     pub(crate) fn account(&self, name: Option<&str>) -> Result<Arc<Account>, String> {
         let name = name.or(self.default_user.as_deref());
         let wanted = name.unwrap_or_default();
-        let account = self
-            .accounts
-            .get(wanted, || name.map_or_else(|| Some(own_account()), named_account).map(Arc::new));
+        let account = self.accounts.get(wanted, || {
+            name.map_or_else(|| Some(own_account()), named_account)
+                .map(Arc::new)
+        });
         match account {
             None => Err(format!("has no user `{wanted}`")),
-            Some(account) if account.switch.is_some() && !Uid::effective().is_root() => {
-                Err(format!("does not run as root, so it cannot become `{wanted}`"))
-            }
+            Some(account) if account.switch.is_some() && !Uid::effective().is_root() => Err(
+                format!("does not run as root, so it cannot become `{wanted}`"),
+            ),
             Some(account) => Ok(account),
         }
     }
@@ -95,7 +104,9 @@ impl LocalHost {
 
 impl schedule::Host for LocalHost {
     fn has_user(&self, name: &str) -> bool {
-        self.accounts.get(name, || named_account(name).map(Arc::new)).is_some()
+        self.accounts
+            .get(name, || named_account(name).map(Arc::new))
+            .is_some()
     }
 
     fn has_program(&self, name: &str) -> bool {
@@ -104,15 +115,25 @@ impl schedule::Host for LocalHost {
 }
 
 pub fn shell(spec: &schedule::JobSpec) -> &str {
-    spec.var("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh")
+    spec.var("SHELL")
+        .filter(|shell| !shell.is_empty())
+        .unwrap_or("/bin/sh")
 }
 
 fn own_account() -> Account {
     let uid = Uid::effective();
     match User::from_uid(uid).ok().flatten() {
-        Some(user) => Account { name: user.name, home: user.dir, switch: None },
+        Some(user) => Account {
+            name: user.name,
+            home: user.dir,
+            switch: None,
+        },
         // Containers are often run under an id that has no name.
-        None => Account { name: uid.to_string(), home: "/".into(), switch: None },
+        None => Account {
+            name: uid.to_string(),
+            home: "/".into(),
+            switch: None,
+        },
     }
 }
 
@@ -120,8 +141,16 @@ fn named_account(name: &str) -> Option<Account> {
     let user = User::from_name(name).ok()??;
     let groups = getgrouplist(&CString::new(name).ok()?, user.gid).ok()?;
     let further_groups = groups.into_iter().map(|group| group.as_raw()).collect();
-    let ids = Ids { user: user.uid.as_raw(), group: user.gid.as_raw(), further_groups };
-    Some(Account { name: user.name, home: user.dir, switch: (user.uid != Uid::effective()).then_some(ids) })
+    let ids = Ids {
+        user: user.uid.as_raw(),
+        group: user.gid.as_raw(),
+        further_groups,
+    };
+    Some(Account {
+        name: user.name,
+        home: user.dir,
+        switch: (user.uid != Uid::effective()).then_some(ids),
+    })
 }
 
 /// The one-minute load average per core, in hundredths.
@@ -135,16 +164,25 @@ pub fn load() -> u16 {
 }
 
 pub fn boot_id() -> String {
-    procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().to_owned()
+    procfs::sys::kernel::random::boot_id()
+        .unwrap_or_default()
+        .trim()
+        .to_owned()
 }
 
 pub fn hostname() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// Whether a call failed because the process, or the machine, has no free descriptor.
 pub fn lacks_descriptors(error: &std::io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::MFILE | Errno::NFILE)
+    )
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

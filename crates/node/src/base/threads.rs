@@ -3,7 +3,11 @@
 /// Does work that is proportional to `bytes`. If it may take long, the thread's other tasks move
 /// elsewhere first: a heartbeat that waited behind a large job set would cause an election.
 pub fn heavy<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-    if bytes > 256 << 10 { blocking(work) } else { work() }
+    if bytes > 256 << 10 {
+        blocking(work)
+    } else {
+        work()
+    }
 }
 
 /// The same, for work that may always take long. Outside a node it is simply done.
@@ -19,5 +23,8 @@ pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
 /// A commit passes through a dozen tasks. On one thread they need not wake each other, which costs
 /// more than all their work.
 pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
 }

@@ -39,7 +39,11 @@ pub fn doubt_about(path: &Path) -> io::Result<Option<Problem>> {
     loop {
         let mut components = ahead.components();
         let Some(component) = components.next() else {
-            return Ok(doubt_about_entry(&reached, &reached.metadata()?, Use::Content));
+            return Ok(doubt_about_entry(
+                &reached,
+                &reached.metadata()?,
+                Use::Content,
+            ));
         };
         let rest = components.as_path().to_owned();
 
@@ -78,22 +82,30 @@ pub fn doubt_about(path: &Path) -> io::Result<Option<Problem>> {
 
 /// Refuses a path that root must not rely on.
 pub fn check(path: &Path) -> Result<(), Problem> {
-    let doubt = doubt_about(path)
-        .unwrap_or_else(|error| Some(Problem::new(format!("cannot read it: {error}"), "check the path")));
+    let doubt = doubt_about(path).unwrap_or_else(|error| {
+        Some(Problem::new(
+            format!("cannot read it: {error}"),
+            "check the path",
+        ))
+    });
     doubt.map_or(Ok(()), |doubt| Err(doubt.in_file(path.display())))
 }
 
 /// Kubernetes often leaves the top of a volume open to all, and sets that again at each mount. The
 /// sticky bit keeps others from replacing root's entries there. Any other directory is left as it is.
 pub(crate) fn guard_top_of_volume(directory: &Path) {
-    let Ok(found) = rustix::fs::statx(CWD, directory, AtFlags::empty(), StatxFlags::BASIC_STATS) else {
+    let Ok(found) = rustix::fs::statx(CWD, directory, AtFlags::empty(), StatxFlags::BASIC_STATS)
+    else {
         return;
     };
     let mode = u32::from(found.stx_mode);
 
     let is_top = found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
     if is_top && found.stx_uid == 0 && mode & OTHERS_WRITE != 0 {
-        drop(fs::set_permissions(directory, fs::Permissions::from_mode(mode | STICKY)));
+        drop(fs::set_permissions(
+            directory,
+            fs::Permissions::from_mode(mode | STICKY),
+        ));
     }
 }
 
@@ -107,23 +119,37 @@ enum Use {
 
 fn doubt_about_entry(entry: &Path, metadata: &Metadata, used_for: Use) -> Option<Problem> {
     let shown = entry.display();
-    let protects_entries = used_for == Use::Passage && metadata.is_dir() && metadata.mode() & STICKY != 0;
+    let protects_entries =
+        used_for == Use::Passage && metadata.is_dir() && metadata.mode() & STICKY != 0;
     // The mode of a link means nothing, and that of a device says nothing about what is read from it.
     let is_open = (metadata.is_file() || metadata.is_dir()) && metadata.mode() & OTHERS_WRITE != 0;
 
     let (cause, cure) = if metadata.uid() != 0 {
         let owner = User::from_uid(metadata.uid().into()).ok().flatten();
         let owner = owner.map_or(metadata.uid().to_string(), |user| user.name);
-        (format!("{shown} belongs to {owner}"), format!("chown -h root {shown}"))
+        (
+            format!("{shown} belongs to {owner}"),
+            format!("chown -h root {shown}"),
+        )
     } else if is_open && !protects_entries {
-        (format!("other users can write to {shown}"), format!("chmod go-w {shown}"))
+        (
+            format!("other users can write to {shown}"),
+            format!("chmod go-w {shown}"),
+        )
     } else {
         return None;
     };
 
     // Compose and Kubernetes mount files with the host's owners, or a directory with mode 0777.
-    let holder = if metadata.is_symlink() { entry.parent()? } else { entry };
-    if rustix::fs::statvfs(holder).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY)) {
+    let holder = if metadata.is_symlink() {
+        entry.parent()?
+    } else {
+        entry
+    };
+
+    if rustix::fs::statvfs(holder)
+        .is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
+    {
         return None;
     }
 
@@ -133,15 +159,25 @@ fn doubt_about_entry(entry: &Path, metadata: &Metadata, used_for: Use) -> Option
     } else {
         format!("check what it holds, and run `{cure}`")
     };
-    Some(Problem::new(format!("root cannot trust it, because {cause}"), hint))
+
+    Some(Problem::new(
+        format!("root cannot trust it, because {cause}"),
+        hint,
+    ))
 }
 
 /// In a directory such as /tmp, any user may have given one of root's files a second name.
-fn doubt_about_second_name(entry: &Path, metadata: &Metadata, parent: &Path) -> io::Result<Option<Problem>> {
+fn doubt_about_second_name(
+    entry: &Path,
+    metadata: &Metadata,
+    parent: &Path,
+) -> io::Result<Option<Problem>> {
     if metadata.is_dir() || metadata.nlink() == 1 || parent.metadata()?.mode() & STICKY == 0 {
         return Ok(None);
     }
-    let message =
-        format!("root cannot trust it, because any user may have made the link {}", entry.display());
+    let message = format!(
+        "root cannot trust it, because any user may have made the link {}",
+        entry.display()
+    );
     Ok(Some(Problem::new(message, MOVE_IT)))
 }

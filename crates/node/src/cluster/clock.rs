@@ -32,12 +32,18 @@ pub struct Clock {
 
 impl Clock {
     pub fn new(offset_file: Option<PathBuf>) -> Self {
-        Self { agreed: watch::Sender::default(), offset_file, reachable: Mutex::default() }
+        Self {
+            agreed: watch::Sender::default(),
+            offset_file,
+            reachable: Mutex::default(),
+        }
     }
 
     /// `None` until enough clocks have been seen.
     pub fn agreed_now(&self) -> Option<Time> {
-        self.agreed.borrow().map(|agreed| Time::from_micros(Uptime::now().micros() + agreed.lead))
+        self.agreed
+            .borrow()
+            .map(|agreed| Time::from_micros(Uptime::now().micros() + agreed.lead))
     }
 
     /// Cluster time, or for want of it the wall clock. Only for display and for waiting.
@@ -56,7 +62,9 @@ impl Clock {
     }
 
     pub fn is_guess(&self) -> bool {
-        self.agreed.borrow().is_some_and(|agreed| !agreed.by_majority)
+        self.agreed
+            .borrow()
+            .is_some_and(|agreed| !agreed.by_majority)
     }
 
     /// The wall clock minus cluster time, in microseconds.
@@ -70,18 +78,31 @@ impl Clock {
     }
 
     pub fn reading(&self) -> Reading {
-        let agreed = if self.is_guess() { None } else { self.agreed_now().map(Time::micros) };
-        Reading { wall: self.own_lead() + Uptime::now().micros(), agreed }
+        let agreed = if self.is_guess() {
+            None
+        } else {
+            self.agreed_now().map(Time::micros)
+        };
+        Reading {
+            wall: self.own_lead() + Uptime::now().micros(),
+            agreed,
+        }
     }
 
     fn own_lead(&self) -> i64 {
-        let injected = self
-            .offset_file
-            .as_ref()
-            .and_then(|path| std::fs::read_to_string(path).ok()?.trim().parse::<i64>().ok());
+        let injected = self.offset_file.as_ref().and_then(|path| {
+            std::fs::read_to_string(path)
+                .ok()?
+                .trim()
+                .parse::<i64>()
+                .ok()
+        });
         // The thread may be descheduled between reading the two clocks, so the tightest pair counts.
         let pair = |_| {
-            let (before, wall) = (Uptime::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+            let (before, wall) = (
+                Uptime::now(),
+                SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            );
             (before.elapsed(), wall.as_micros() as i64 - before.micros())
         };
         (0..3).map(pair).min().unwrap_or_default().1 + injected.unwrap_or(0) * 1_000_000
@@ -106,7 +127,10 @@ pub async fn keep_time(cluster: &Cluster) {
             let is_off = (own_lead - found.lead).abs() > CLOCK_TOLERANCE.as_micros() as i64;
             if is_off && !was_off {
                 let offset_ms = (own_lead - found.lead) / 1_000;
-                tracing::warn!(offset_ms, "this node's clock is off; it keeps to the cluster's time");
+                tracing::warn!(
+                    offset_ms,
+                    "this node's clock is off; it keeps to the cluster's time"
+                );
             }
             was_off = is_off;
         }
@@ -122,12 +146,24 @@ async fn measure(cluster: &Cluster) -> Round {
     let roster = cluster.consensus.roster();
     let exchange = |(voter, peer)| async move {
         let sent = Uptime::now().micros();
-        let reading =
-            cluster.peers.call(voter, peer, Lane::Control, ROUND * 2, &Internal::Clock).await.ok()?;
-        Some(Exchange { voter, sent, reading, received: Uptime::now().micros() })
+        let reading = cluster
+            .peers
+            .call(voter, peer, Lane::Control, ROUND * 2, &Internal::Clock)
+            .await
+            .ok()?;
+        Some(Exchange {
+            voter,
+            sent,
+            reading,
+            received: Uptime::now().micros(),
+        })
     };
-    let exchanges: Vec<_> =
-        join_all(roster.other_voters(cluster.id).map(exchange)).await.into_iter().flatten().collect();
+
+    let exchanges: Vec<_> = join_all(roster.other_voters(cluster.id).map(exchange))
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
 
     let is_voter = roster.voters.contains(&cluster.id);
     let answered = exchanges.iter().map(|exchange| exchange.voter);

@@ -50,11 +50,18 @@ impl Digests {
         loop {
             self.offered.notified().await;
             tokio::time::sleep(SETTLE).await;
-            let Some(state) = self.checkpoint.lock().take() else { continue };
+            let Some(state) = self.checkpoint.lock().take() else {
+                continue;
+            };
 
-            let take =
-                move || Digest { revision: state.revision(), format: FORMAT, value: stored::digest(&state) };
-            let Ok(digest) = tokio::task::spawn_blocking(take).await else { continue };
+            let take = move || Digest {
+                revision: state.revision(),
+                format: FORMAT,
+                value: stored::digest(&state),
+            };
+            let Ok(digest) = tokio::task::spawn_blocking(take).await else {
+                continue;
+            };
             let mut taken = self.taken.lock();
             taken.push_back(digest);
             if taken.len() > KEPT {

@@ -68,12 +68,22 @@ impl Cluster {
     }
 
     pub async fn until_admitted(&self) {
-        drop(self.admission.is_admitted.subscribe().wait_for(|is_admitted| *is_admitted).await);
+        drop(
+            self.admission
+                .is_admitted
+                .subscribe()
+                .wait_for(|is_admitted| *is_admitted)
+                .await,
+        );
     }
 
     /// The epoch of this process's first lease.
     pub fn epoch(&self) -> Epoch {
-        Epoch { store: self.id, start: self.admission.starts, lease: 0 }
+        Epoch {
+            store: self.id,
+            start: self.admission.starts,
+            lease: 0,
+        }
     }
 
     pub fn card(&self) -> Card {
@@ -83,7 +93,11 @@ impl Cluster {
             address: self.address.clone(),
             votes: !self.admission.worker,
             dry_run: self.admission.dry_run,
-            cluster: if self.consensus.roster().nodes.is_empty() { None } else { *self.peers.cluster.lock() },
+            cluster: if self.consensus.roster().nodes.is_empty() {
+                None
+            } else {
+                *self.peers.cluster.lock()
+            },
             founders: self.admission.seeds.peers().into_keys().collect(),
             lost_store: !self.admission.former_peers.is_empty(),
             format: onecron_core::FORMAT,
@@ -112,12 +126,19 @@ impl Cluster {
 
     fn as_callee<'a>(&'a self, roster: &'a Roster) -> Callee<'a> {
         let cluster_id = *self.peers.cluster.lock();
-        Callee { id: self.id, name: &self.name, cluster: cluster_id, dry_run: self.admission.dry_run, roster }
+        Callee {
+            id: self.id,
+            name: &self.name,
+            cluster: cluster_id,
+            dry_run: self.admission.dry_run,
+            roster,
+        }
     }
 
     fn enter_cluster(&self, cluster_id: u64) -> Result<(), Problem> {
         let mut current = self.peers.cluster.lock();
-        self.store_identity(cluster_id).map(|()| *current = Some(cluster_id))
+        self.store_identity(cluster_id)
+            .map(|()| *current = Some(cluster_id))
     }
 
     fn store_identity(&self, cluster_id: u64) -> Result<(), Problem> {
@@ -128,7 +149,8 @@ impl Cluster {
             starts: self.admission.starts,
             restored: false,
         };
-        blocking(|| self.disk.set(Meta::Identity, &identity)).map_err(|error| self.disk.failed(error))
+        blocking(|| self.disk.set(Meta::Identity, &identity))
+            .map_err(|error| self.disk.failed(error))
     }
 }
 
@@ -144,15 +166,29 @@ pub async fn settle(cluster: &Cluster) -> Result<(), Problem> {
                 None => error.problems().first().cloned(),
             },
         };
+
         // Nodes start in any order, so a peer that is not up yet is no news at first.
         if started.elapsed() > ANSWER_TIME
             && let Some(problem) = waiting
-            && cluster.admission.waiting_for.lock().replace(problem.clone()).as_ref() != Some(&problem)
+            && cluster
+                .admission
+                .waiting_for
+                .lock()
+                .replace(problem.clone())
+                .as_ref()
+                != Some(&problem)
         {
             tracing::warn!(hint = problem.hint, "waiting for the cluster: {problem}");
         }
-        sleep(if started.elapsed() < ANSWER_TIME * 5 { ANSWER_TIME / 20 } else { ANSWER_TIME / 4 }).await;
+
+        sleep(if started.elapsed() < ANSWER_TIME * 5 {
+            ANSWER_TIME / 20
+        } else {
+            ANSWER_TIME / 4
+        })
+        .await;
     }
+
     if let Some(cluster_id) = *cluster.peers.cluster.lock()
         && cluster.admission.restored
     {
@@ -174,6 +210,7 @@ async fn step(cluster: &Cluster, waited: Duration) -> Result<bool, Error> {
         is_restored: cluster.admission.restored,
         waited,
     };
+
     let step = if newcomer.is_settled() {
         Step::JoinOwnLeader
     } else {
@@ -184,9 +221,19 @@ async fn step(cluster: &Cluster, waited: Duration) -> Result<bool, Error> {
     match step {
         Step::JoinOwnLeader => cluster.to_leader(&join).await.map(|_| true),
         Step::JoinThrough(addresses) => {
-            let (address, time) = (&addresses[fastrand::usize(..addresses.len())], join.time() + ANSWER_TIME);
-            let message = Internal::Lead { call: join, forward: true };
-            cluster.peers.ask::<LeaderReply>(address, time, &message).await.map(|_| true)
+            let (address, time) = (
+                &addresses[fastrand::usize(..addresses.len())],
+                join.time() + ANSWER_TIME,
+            );
+            let message = Internal::Lead {
+                call: join,
+                forward: true,
+            };
+            cluster
+                .peers
+                .ask::<LeaderReply>(address, time, &message)
+                .await
+                .map(|_| true)
         }
         Step::Found(voters) => {
             cluster.enter_cluster(fastrand::u64(..))?;
@@ -199,15 +246,26 @@ async fn step(cluster: &Cluster, waited: Duration) -> Result<bool, Error> {
 }
 
 /// Asks the nodes that it knows of for their cards.
-async fn ask_around(cluster: &Cluster, newcomer: &Newcomer<'_>) -> Vec<(String, Result<Card, Error>)> {
-    let voters =
-        newcomer.roster.other_voters(cluster.id).map(|(id, peer)| cluster.peers.address_of(id, peer));
+async fn ask_around(
+    cluster: &Cluster,
+    newcomer: &Newcomer<'_>,
+) -> Vec<(String, Result<Card, Error>)> {
+    let voters = newcomer
+        .roster
+        .other_voters(cluster.id)
+        .map(|(id, peer)| cluster.peers.address_of(id, peer));
     let former_peer = cluster.admission.former_peer.lock().clone();
-    let addresses =
-        newcomer.whom_to_ask(voters.chain(former_peer).chain(cluster.admission.former_peers.clone()));
+    let addresses = newcomer.whom_to_ask(
+        voters
+            .chain(former_peer)
+            .chain(cluster.admission.former_peers.clone()),
+    );
 
     let ask = |address: String| async move {
-        let card = cluster.peers.ask(&address, ANSWER_TIME, &Internal::Introduce).await;
+        let card = cluster
+            .peers
+            .ask(&address, ANSWER_TIME, &Internal::Introduce)
+            .await;
         (address, card)
     };
     join_all(addresses.into_iter().map(ask)).await
@@ -215,7 +273,11 @@ async fn ask_around(cluster: &Cluster, newcomer: &Newcomer<'_>) -> Vec<(String, 
 
 async fn answers(cluster: &Cluster, id: u64, peer: &Peer) -> bool {
     id == cluster.id
-        || cluster.peers.call::<Reading>(id, peer, Lane::Control, ANSWER_TIME, &Internal::Clock).await.is_ok()
+        || cluster
+            .peers
+            .call::<Reading>(id, peer, Lane::Control, ANSWER_TIME, &Internal::Clock)
+            .await
+            .is_ok()
 }
 
 /// On the leader: adds a node, or brings what is known of it up to date.
@@ -226,12 +288,19 @@ pub async fn admit(cluster: &Cluster, card: &Card) -> Result<(), Error> {
     let _one_at_a_time = cluster.admission.changing_members.lock().await;
     // A node that was restored from a backup has no name or address yet, and a new member must reach it.
     if cluster.consensus.roster().nodes.get(&cluster.id) == Some(&Peer::default()) {
-        cluster.consensus.set_node(cluster.id, cluster.card().peer()).await?;
+        cluster
+            .consensus
+            .set_node(cluster.id, cluster.card().peer())
+            .await?;
     }
+
     let roster = cluster.consensus.roster();
     if let Some((id, peer)) = cluster.as_callee(&roster).admit(card)? {
         if answers(cluster, id, peer).await {
-            let message = format!("a node named {} is already running, at {}", card.name, peer.address);
+            let message = format!(
+                "a node named {} is already running, at {}",
+                card.name, peer.address
+            );
             return Err(Problem::new(message, "give each node its own --name").into());
         }
         // A node that lost its disk may have voted and acknowledged entries, so it never returns as itself.
@@ -260,7 +329,10 @@ pub async fn admit(cluster: &Cluster, card: &Card) -> Result<(), Error> {
 pub async fn remove(cluster: &Cluster, name: &NodeName) -> Result<(), Error> {
     let _one_at_a_time = cluster.admission.changing_members.lock().await;
     let roster = cluster.consensus.roster();
-    let Some((id, _)) = roster.find(name) else { return Ok(()) };
+    let Some((id, _)) = roster.find(name) else {
+        return Ok(());
+    };
+
     let rest: Vec<_> = roster.other_voters(id).collect();
     let up = join_all(rest.iter().map(|(id, peer)| answers(cluster, *id, peer))).await;
     if !can_spare(up.iter().copied(), Absence::ForGood) {
@@ -270,6 +342,7 @@ pub async fn remove(cluster: &Cluster, name: &NodeName) -> Result<(), Error> {
         )
         .into());
     }
+
     if id == cluster.id {
         if let Some(((successor, _), _)) = rest.iter().zip(up).find(|(_, up)| *up) {
             cluster.consensus.hand_over(*successor).await;

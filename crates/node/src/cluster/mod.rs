@@ -58,15 +58,25 @@ impl Cluster {
         let stored = Stored::open_or_renew(dir.into())?;
         let (disk, replica) = (stored.disk.clone(), stored.replica.clone());
 
-        let mut identity = stored.identity.clone().unwrap_or_else(|| Identity::new(config.dry_run));
+        let mut identity = stored
+            .identity
+            .clone()
+            .unwrap_or_else(|| Identity::new(config.dry_run));
         if identity.cluster.is_some() && identity.dry_run != config.dry_run {
             return Err(Settings::mixed_modes().in_file(config.data.display()));
         }
+
         identity.starts += 1;
-        disk.set(Meta::Identity, &identity).map_err(|error| disk.failed(error))?;
+        disk.set(Meta::Identity, &identity)
+            .map_err(|error| disk.failed(error))?;
 
         let dialer = Dialer::new((&config.secret).into())?;
-        let peers = Arc::new(Peers::new(dialer, address.clone(), config.seeds.peers(), identity.cluster));
+        let peers = Arc::new(Peers::new(
+            dialer,
+            address.clone(),
+            config.seeds.peers(),
+            identity.cluster,
+        ));
         let admission = Admission::new(config, &identity, stored.former_peers.clone());
         let consensus = Consensus::start(identity.id, stored, peers.clone()).await?;
         let (proposals, queue) = Proposals::new();
@@ -96,11 +106,22 @@ pub async fn follow_roster(cluster: &Cluster) {
     loop {
         let roster = changes.borrow_and_update().clone();
         cluster.peers.update(&roster.nodes);
-        let leader = roster.leader.and_then(|id| roster.nodes.get(&id)).map(|peer| peer.name.clone());
-        let members: BTreeSet<_> = roster.nodes.values().map(|peer| peer.name.clone()).collect();
+        let leader = roster
+            .leader
+            .and_then(|id| roster.nodes.get(&id))
+            .map(|peer| peer.name.clone());
+        let members: BTreeSet<_> = roster
+            .nodes
+            .values()
+            .map(|peer| peer.name.clone())
+            .collect();
         if members != told.1 {
-            tracing::info!(members = Vec::from_iter(members.iter().cloned()).join(","), "members changed");
+            tracing::info!(
+                members = Vec::from_iter(members.iter().cloned()).join(","),
+                "members changed"
+            );
         }
+
         if leader != told.0
             && let Some(leader) = &leader
         {

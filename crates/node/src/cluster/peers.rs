@@ -90,7 +90,9 @@ impl Peers {
 
     /// Takes the present members, and hangs up on the others.
     pub fn update(&self, members: &BTreeMap<u64, Peer>) {
-        self.slots.lock().retain(|(id, _), _| members.contains_key(id));
+        self.slots
+            .lock()
+            .retain(|(id, _), _| members.contains_key(id));
         self.known.lock().clone_from(members);
     }
 
@@ -110,8 +112,11 @@ impl Peers {
         let slot = self.slots.lock().entry((id, lane)).or_default().clone();
         let mut used = None;
         let call = async {
-            used.insert(self.connect(slot.clone(), id, peer).await?).call_encoded(message.encoded()).await
+            used.insert(self.connect(slot.clone(), id, peer).await?)
+                .call_encoded(message.encoded())
+                .await
         };
+
         let result = timeout(time, call).await;
         if let (Err(_), Some(used), Ok(mut slot)) = (&result, used, slot.try_lock())
             && time >= Duration::from_secs(1)
@@ -119,7 +124,13 @@ impl Peers {
             // After a partition TCP would take its time to try again. A new connection does not.
             slot.take_if(|current| Arc::ptr_eq(current, &used));
         }
-        result.unwrap_or_else(|_| Err(Error::unavailable(format!("{} did not answer in time", peer.name))))
+
+        result.unwrap_or_else(|_| {
+            Err(Error::unavailable(format!(
+                "{} did not answer in time",
+                peer.name
+            )))
+        })
     }
 
     async fn connect(&self, slot: Slot, id: u64, peer: &Peer) -> Result<Arc<Connection>, Error> {
@@ -127,19 +138,22 @@ impl Peers {
         if let Some(open) = slot.clone().filter(|open| !open.is_broken()) {
             return Ok(open);
         }
-        let cluster =
-            (*self.cluster.lock()).ok_or_else(|| Error::unavailable("this node is in no cluster yet"))?;
+        let cluster = (*self.cluster.lock())
+            .ok_or_else(|| Error::unavailable("this node is in no cluster yet"))?;
         let hello = Hello::Peer {
             cluster,
             to: id,
             to_name: peer.name.parse()?,
             from_address: self.own_address.clone(),
         };
+
         let (address, dialer) = (self.address_of(id, peer), self.dialer.clone());
         // A task of its own, since a handshake may take longer than any one heartbeat waits.
         let open = async move {
             // Whatever a peer's reason to refuse, to the caller it is a node that cannot be reached.
-            let connection = Connection::open(&address, &dialer, hello).await.map_err(Error::unavailable)?;
+            let connection = Connection::open(&address, &dialer, hello)
+                .await
+                .map_err(Error::unavailable)?;
             Ok(slot.insert(Arc::new(connection)).clone())
         };
         tokio::spawn(open).await.map_err(Error::unavailable)?
@@ -152,6 +166,9 @@ impl Peers {
         time: Duration,
         message: &Internal,
     ) -> Result<T, Error> {
-        Connection::open(address, &self.dialer, Hello::Newcomer).await?.call_within(time, message).await
+        Connection::open(address, &self.dialer, Hello::Newcomer)
+            .await?
+            .call_within(time, message)
+            .await
     }
 }

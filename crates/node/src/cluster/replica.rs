@@ -59,13 +59,20 @@ impl Replica {
 
     /// The events from now on.
     pub fn feed(&self) -> Feed {
-        Feed { updates: self.events.subscribe(), arrived: Vec::new() }
+        Feed {
+            updates: self.events.subscribe(),
+            arrived: Vec::new(),
+        }
     }
 
     /// The first state for which a condition holds.
     pub async fn when(&self, condition: impl Fn(&State) -> bool) -> Arc<State> {
-        let found =
-            self.state.subscribe().wait_for(|state| condition(state)).await.map(|state| state.clone());
+        let found = self
+            .state
+            .subscribe()
+            .wait_for(|state| condition(state))
+            .await
+            .map(|state| state.clone());
         found.unwrap_or_else(|_| self.state())
     }
 
@@ -73,8 +80,13 @@ impl Replica {
     pub async fn news(&self, lease: LeaseId, after: u64) -> Vec<(u64, News)> {
         let (listener, woken) = oneshot::channel();
         self.listeners.lock().insert(lease, listener);
-        let read =
-            || Vec::from_iter(self.state().news(lease, after).map(|(serial, news)| (serial, news.clone())));
+        let read = || {
+            Vec::from_iter(
+                self.state()
+                    .news(lease, after)
+                    .map(|(serial, news)| (serial, news.clone())),
+            )
+        };
         if !self.state().leases().contains_key(&lease) {
             self.listeners.lock().remove(&lease);
         } else if read().is_empty() {
@@ -94,7 +106,8 @@ impl Feed {
     pub async fn changed(&mut self) {
         if self.arrived.is_empty() {
             let update = self.updates.recv().await;
-            self.arrived.push(update.unwrap_or_else(|_| vec![Event::Reset].into()));
+            self.arrived
+                .push(update.unwrap_or_else(|_| vec![Event::Reset].into()));
         }
     }
 

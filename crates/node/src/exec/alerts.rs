@@ -45,15 +45,19 @@ pub async fn deliver(exec: &Executor) {
         if alerts.is_empty() {
             failing.clear();
         }
+
         if exec.cluster.consensus.leading().is_some() {
             for (id, alert) in alerts.iter().filter(|(id, _)| !sent.contains(*id)) {
-                let paused = failing.get(&alert.url).is_some_and(|failing| Uptime::now() < failing.until);
+                let paused = failing
+                    .get(&alert.url)
+                    .is_some_and(|failing| Uptime::now() < failing.until);
                 if paused || calls.len() >= CALLS || !busy.insert(alert.url.clone()) {
                     continue;
                 }
                 // One ping says as much as a backlog of them.
                 let same = |other: &Alert| {
-                    alert.kind == AlertKind::Ping && (other.kind, &other.url) == (alert.kind, &alert.url)
+                    alert.kind == AlertKind::Ping
+                        && (other.kind, &other.url) == (alert.kind, &alert.url)
                 };
                 let ids: Vec<_> = alerts
                     .iter()
@@ -64,9 +68,14 @@ pub async fn deliver(exec: &Executor) {
                 calls.push(async move { (send(exec, &alert).await, alert.url, ids) });
             }
             if !sent.is_empty() {
-                drop(exec.cluster.submit(Request::Delivered(sent.iter().copied().collect()).into()).await);
+                drop(
+                    exec.cluster
+                        .submit(Request::Delivered(sent.iter().copied().collect()).into())
+                        .await,
+                );
             }
         }
+
         let idle = alerts.is_empty();
         drop(alerts);
         let (settled, url, ids) = tokio::select! {
@@ -79,9 +88,16 @@ pub async fn deliver(exec: &Executor) {
         if settled {
             sent.extend(ids);
         } else {
-            let pause = failed_before
-                .map_or(Duration::from_secs(1), |failing| (failing.pause * 2).min(LONGEST_PAUSE));
-            failing.insert(url, Failing { pause, until: Uptime::now() + pause });
+            let pause = failed_before.map_or(Duration::from_secs(1), |failing| {
+                (failing.pause * 2).min(LONGEST_PAUSE)
+            });
+            failing.insert(
+                url,
+                Failing {
+                    pause,
+                    until: Uptime::now() + pause,
+                },
+            );
         }
     }
 }
@@ -92,27 +108,43 @@ async fn send(exec: &Executor, alert: &Alert) -> bool {
         let client = exec.web.client()?;
         let request = match alert.kind {
             AlertKind::Ping => client.get(&alert.url),
-            _ => {
-                client.post(&alert.url).header(CONTENT_TYPE, "application/json").body(body(alert).to_string())
-            }
+            _ => client
+                .post(&alert.url)
+                .header(CONTENT_TYPE, "application/json")
+                .body(body(alert).to_string()),
         };
-        request.timeout(CALL_TIME).send().await.map(|response| response.status()).map_err(web::describe)
+
+        request
+            .timeout(CALL_TIME)
+            .send()
+            .await
+            .map(|response| response.status())
+            .map_err(web::describe)
     };
+
     let (error, may_pass) = match call.await {
         Ok(status) if status.is_success() => return true,
         Ok(status) => {
             let passing = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
-            (status.to_string(), status.is_server_error() || passing.contains(&status))
+            (
+                status.to_string(),
+                status.is_server_error() || passing.contains(&status),
+            )
         }
         Err(error) => (error, true),
     };
+
     let again = may_pass && exec.cluster.clock.now().since(alert.raised) < GIVE_UP;
     tracing::warn!(job = %alert.job, alert = ?alert.kind, error, again, "cannot deliver an alert");
     !again
 }
 
 /// Slack shows `text` and ignores the rest.
-fn body(Alert { kind, job, record, .. }: &Alert) -> serde_json::Value {
+fn body(
+    Alert {
+        kind, job, record, ..
+    }: &Alert,
+) -> serde_json::Value {
     let what = match kind {
         AlertKind::Failed => "failed",
         AlertKind::TimedOut => "timed out",
@@ -123,20 +155,28 @@ fn body(Alert { kind, job, record, .. }: &Alert) -> serde_json::Value {
         AlertKind::NoNode => "cannot start",
         AlertKind::Recovered | AlertKind::Ping => "has recovered",
     };
+
     let reason = record.reason.as_ref().map(ToString::to_string);
     let details = [
         record.node.as_ref().map(|node| format!(" on {node}")),
-        record.exit_code.filter(|code| *code != 0).map(|code| format!(" with exit code {code}")),
+        record
+            .exit_code
+            .filter(|code| *code != 0)
+            .map(|code| format!(" with exit code {code}")),
         (record.attempt > 1).then(|| format!(" in attempt {}", record.attempt)),
-        (!matches!(record.part, Part::Whole | Part::Node(_))).then(|| format!(" ({})", record.part)),
+        (!matches!(record.part, Part::Whole | Part::Node(_)))
+            .then(|| format!(" ({})", record.part)),
         reason.as_ref().map(|reason| format!(": {reason}")),
     ];
     let through = (record.through != record.scheduled).then_some(record.through);
     let firings = through.map_or(format!("Firing {}", record.scheduled), |last| {
         format!("Firings {} through {last}", record.scheduled)
     });
-    let text =
-        format!("onecron: {job} {what}{}. {firings}.", details.into_iter().flatten().collect::<String>());
+
+    let text = format!(
+        "onecron: {job} {what}{}. {firings}.",
+        details.into_iter().flatten().collect::<String>()
+    );
     json!({
         // These three would make a link or a mention of a job's own text.
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),

@@ -41,7 +41,9 @@ impl Fitness {
 
     /// Probes the disk for as long as the node runs, and logs each change of its fitness.
     pub async fn watch(self: &Arc<Self>, data: &Path) -> io::Result<()> {
-        let file = Arc::new(Mutex::new(File::options().write(true).open(data.join("format"))?));
+        let file = Arc::new(Mutex::new(
+            File::options().write(true).open(data.join("format"))?,
+        ));
         let mut logged = None;
         loop {
             let (fitness, file, data) = (self.clone(), file.clone(), data.to_owned());
@@ -58,7 +60,10 @@ impl Fitness {
             match handicap {
                 _ if handicap == logged => {}
                 Some(handicap) => {
-                    tracing::error!(hint = handicap.hint(), "this node takes no firings: it {handicap}")
+                    tracing::error!(
+                        hint = handicap.hint(),
+                        "this node takes no firings: it {handicap}"
+                    )
                 }
                 None => tracing::info!("this node takes firings again"),
             }
@@ -69,7 +74,11 @@ impl Fitness {
 
 /// An empty write waits for a frozen file system, and a sync for a stalled device. Neither stores anything.
 fn probe(file: &File, data: &Path) -> Option<Handicap> {
-    if file.write_at(&[], 0).and_then(|_| file.sync_data()).is_err() {
+    if file
+        .write_at(&[], 0)
+        .and_then(|_| file.sync_data())
+        .is_err()
+    {
         return Some(Handicap::StalledDisk);
     }
     if Room::of(data).is_exhausted() {

@@ -61,9 +61,13 @@ impl Groundwork {
     pub async fn lay(config: &Config, dir: &Dir) -> Result<Self, Problem> {
         let fitness = Arc::<Fitness>::default();
         let warden = Warden::new(config, &dir.path, fitness.clone()).await?;
-        let outputs =
-            Outputs::open(dir.path.join("output"), config.output_bytes).map_err(|error| dir.failed(error))?;
-        Ok(Self { warden, fitness, outputs })
+        let outputs = Outputs::open(dir.path.join("output"), config.output_bytes)
+            .map_err(|error| dir.failed(error))?;
+        Ok(Self {
+            warden,
+            fitness,
+            outputs,
+        })
     }
 }
 
@@ -75,18 +79,33 @@ impl Executor {
         config: Arc<Config>,
         controls: Arc<Controls>,
     ) -> Result<Self, Problem> {
-        let timezone = config.timezone.as_deref().unwrap_or(Zone::local().name()).into();
+        let timezone = config
+            .timezone
+            .as_deref()
+            .unwrap_or(Zone::local().name())
+            .into();
         let applicant = Applicant::Node {
             name: config.name.clone(),
             epoch: cluster.epoch(),
             profile: config.profile.clone(),
-            settings: Settings { timezone, dry_run: config.dry_run },
+            settings: Settings {
+                timezone,
+                dry_run: config.dry_run,
+            },
             format: FORMAT,
             authorities: config.secret.fingerprints()?,
         };
-        let unreported = cluster.disk.get(Meta::Unreported).map_err(|error| cluster.disk.failed(error))?;
-        let session =
-            Session::start(OwnLink(cluster.clone()), config.lease, applicant, unreported.unwrap_or_default());
+
+        let unreported = cluster
+            .disk
+            .get(Meta::Unreported)
+            .map_err(|error| cluster.disk.failed(error))?;
+        let session = Session::start(
+            OwnLink(cluster.clone()),
+            config.lease,
+            applicant,
+            unreported.unwrap_or_default(),
+        );
 
         Ok(Self {
             session,

@@ -32,21 +32,33 @@ impl Web {
                     .retry(reqwest::retry::never())
             };
             // A machine without certificates can still call plain HTTP.
-            builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(describe)
+            builder()
+                .build()
+                .or_else(|_| builder().tls_certs_only([]).build())
+                .map_err(describe)
         };
-        self.0.get_or_init(|| blocking(build)).as_ref().map_err(Clone::clone)
+
+        self.0
+            .get_or_init(|| blocking(build))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 }
 
 /// The root cause. The URL is left out, since a webhook's is a secret.
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
-    causes(&error).last().map(ToString::to_string).unwrap_or_default()
+    causes(&error)
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
 }
 
 /// Whether a request failed because the node could not open a socket.
 pub fn lacks_descriptors(error: &reqwest::Error) -> bool {
-    causes(error).filter_map(|cause| cause.downcast_ref()).any(crate::base::host::lacks_descriptors)
+    causes(error)
+        .filter_map(|cause| cause.downcast_ref())
+        .any(crate::base::host::lacks_descriptors)
 }
 
 fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {

@@ -30,7 +30,9 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 /// Appends to bytes that come first, such as a version.
 pub fn encode_after(bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
     let mut writer = writer::Writer { bytes };
-    value.serialize(&mut writer).expect("our types have no sequence of unknown length");
+    value
+        .serialize(&mut writer)
+        .expect("our types have no sequence of unknown length");
     writer.bytes
 }
 
@@ -101,9 +103,23 @@ mod tests {
         for length in [0, 248, 249, 250, 251, 70_000] {
             let text = "x".repeat(length);
             let old = (vec![Old::Named { text: text.clone() }, Old::Unit], -7);
-            let new = |count| (vec![New::Named { text: text.clone(), count }, New::Unit], -7);
+            let new = |count| {
+                (
+                    vec![
+                        New::Named {
+                            text: text.clone(),
+                            count,
+                        },
+                        New::Unit,
+                    ],
+                    -7,
+                )
+            };
 
-            assert_eq!(decode::<(Vec<Old>, i64)>(&encode(&new(1_000))).unwrap(), old);
+            assert_eq!(
+                decode::<(Vec<Old>, i64)>(&encode(&new(1_000))).unwrap(),
+                old
+            );
             assert_eq!(decode::<(Vec<New>, i64)>(&encode(&old)).unwrap(), new(0));
         }
         assert!(decode::<Old>(&encode(&New::Added)).is_err());
@@ -111,9 +127,19 @@ mod tests {
 
     #[test]
     fn plain_bincode_is_read_with_the_fields_that_it_had() {
-        let counts: FieldCounts = |name, variant| ((name, variant) == ("New", Some(1))).then_some(1);
+        let counts: FieldCounts =
+            |name, variant| ((name, variant) == ("New", Some(1))).then_some(1);
         let read = decode_plain::<(New, u8)>(&[1, 1, b'a', 9], counts).unwrap();
-        assert_eq!(read, (New::Named { text: "a".into(), count: 0 }, 9));
+        assert_eq!(
+            read,
+            (
+                New::Named {
+                    text: "a".into(),
+                    count: 0
+                },
+                9
+            )
+        );
     }
 
     #[test]
@@ -121,9 +147,15 @@ mod tests {
         let terabyte = [253, 0, 0, 0, 0, 0, 1, 0, 0];
         assert!(decode::<String>(&terabyte).is_err() && decode::<Vec<()>>(&terabyte).is_err());
         assert!(decode::<u8>(&[1, 2]).is_err(), "bytes are left over");
-        assert!(decode::<Old>(&[1, 1, 1, b'a']).is_err(), "a field reaches past its struct");
+        assert!(
+            decode::<Old>(&[1, 1, 1, b'a']).is_err(),
+            "a field reaches past its struct"
+        );
 
         let bomb = encode(&vec![None::<u8>; 1_000_000]);
-        assert!(decode::<Vec<Option<[u64; 32]>>>(&bomb).is_err(), "a megabyte asks for 250");
+        assert!(
+            decode::<Vec<Option<[u64; 32]>>>(&bomb).is_err(),
+            "a megabyte asks for 250"
+        );
     }
 }

@@ -14,12 +14,24 @@ const DECODED_SMALL: usize = 64 << 20;
 const SMALL_INPUT: usize = 1 << 20;
 
 pub(super) fn read<T: DeserializeOwned>(bytes: &[u8], plain: Option<FieldCounts>) -> io::Result<T> {
-    let budget = if bytes.len() <= SMALL_INPUT { DECODED_SMALL } else { DECODED_BYTES };
-    let mut reader = Reader { rest: bytes, budget, plain };
+    let budget = if bytes.len() <= SMALL_INPUT {
+        DECODED_SMALL
+    } else {
+        DECODED_BYTES
+    };
+
+    let mut reader = Reader {
+        rest: bytes,
+        budget,
+        plain,
+    };
 
     match T::deserialize(&mut reader) {
         Ok(value) if reader.rest.is_empty() => Ok(value),
-        Ok(_) => Err(io::Error::new(io::ErrorKind::InvalidData, "bytes are left over")),
+        Ok(_) => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "bytes are left over",
+        )),
         Err(fault) => Err(io::Error::new(io::ErrorKind::InvalidData, fault)),
     }
 }
@@ -58,12 +70,21 @@ impl<'de> Reader<'de> {
     ) -> Result<V::Value, Fault> {
         if let Some(counts) = self.plain {
             let left = counts(name, variant).unwrap_or(known);
-            return visitor.visit_seq(Fields { reader: self, left, end_with_input: false });
+            return visitor.visit_seq(Fields {
+                reader: self,
+                left,
+                end_with_input: false,
+            });
         }
 
         let own: &[u8] = self.take()?;
         let after = std::mem::replace(&mut self.rest, own);
-        let value = visitor.visit_seq(Fields { reader: self, left: known, end_with_input: true })?;
+        let value = visitor.visit_seq(Fields {
+            reader: self,
+            left: known,
+            end_with_input: true,
+        })?;
+
         // Whatever is left of `own` was added by a later release.
         self.rest = after;
         Ok(value)
@@ -101,18 +122,30 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        if self.take()? { visitor.visit_some(self) } else { visitor.visit_none() }
+        if self.take()? {
+            visitor.visit_some(self)
+        } else {
+            visitor.visit_none()
+        }
     }
 
     fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         visitor.visit_unit()
     }
 
-    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_unit_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
         visitor.visit_unit()
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -124,8 +157,16 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
         visitor.visit_map(self.list()?)
     }
 
-    fn deserialize_tuple<V: Visitor<'de>>(self, left: usize, visitor: V) -> Result<V::Value, Fault> {
-        visitor.visit_seq(Fields { reader: self, left, end_with_input: false })
+    fn deserialize_tuple<V: Visitor<'de>>(
+        self,
+        left: usize,
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        visitor.visit_seq(Fields {
+            reader: self,
+            left,
+            end_with_input: false,
+        })
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -153,7 +194,11 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
         visitor: V,
     ) -> Result<V::Value, Fault> {
         let number = self.take()?;
-        visitor.visit_enum(Variant { reader: self, name, number })
+        visitor.visit_enum(Variant {
+            reader: self,
+            name,
+            number,
+        })
     }
 }
 
@@ -168,9 +213,13 @@ struct Fields<'a, 'de> {
 impl<'de> de::SeqAccess<'de> for Fields<'_, 'de> {
     type Error = Fault;
 
-    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Fault> {
+    fn next_element_seed<T: DeserializeSeed<'de>>(
+        &mut self,
+        seed: T,
+    ) -> Result<Option<T::Value>, Fault> {
         // A field of no size, such as `()`, is there even at the end.
-        let is_missing = self.end_with_input && self.reader.rest.is_empty() && size_of::<T::Value>() > 0;
+        let is_missing =
+            self.end_with_input && self.reader.rest.is_empty() && size_of::<T::Value>() > 0;
         if self.left == 0 || is_missing {
             return Ok(None);
         }
@@ -196,7 +245,10 @@ impl<'de> List<'_, 'de> {
 impl<'de> de::SeqAccess<'de> for List<'_, 'de> {
     type Error = Fault;
 
-    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Fault> {
+    fn next_element_seed<T: DeserializeSeed<'de>>(
+        &mut self,
+        seed: T,
+    ) -> Result<Option<T::Value>, Fault> {
         if self.left == 0 {
             return Ok(None);
         }
@@ -212,7 +264,10 @@ impl<'de> de::SeqAccess<'de> for List<'_, 'de> {
 impl<'de> de::MapAccess<'de> for List<'_, 'de> {
     type Error = Fault;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Fault> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Fault> {
         de::SeqAccess::next_element_seed(self, seed)
     }
 
@@ -252,7 +307,12 @@ impl<'de> de::VariantAccess<'de> for Variant<'_, 'de> {
         de::Deserializer::deserialize_tuple(self.reader, length, visitor)
     }
 
-    fn struct_variant<V: Visitor<'de>>(self, fields: &[&str], visitor: V) -> Result<V::Value, Fault> {
-        self.reader.fields(self.name, Some(self.number), fields.len(), visitor)
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        fields: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.reader
+            .fields(self.name, Some(self.number), fields.len(), visitor)
     }
 }

@@ -14,7 +14,8 @@ const SHORT: usize = 251;
 impl Writer {
     #[inline]
     fn put(&mut self, value: impl bincode::Encode) -> Result<(), Fault> {
-        let written = bincode::encode_into_std_write(value, &mut self.bytes, bincode::config::standard());
+        let written =
+            bincode::encode_into_std_write(value, &mut self.bytes, bincode::config::standard());
         written.map(drop).map_err(Fault::new)
     }
 
@@ -26,7 +27,10 @@ impl Writer {
     /// Leaves one byte for the length, which is enough for most structs.
     fn begin_struct(&mut self) -> Fields<'_> {
         self.bytes.push(0);
-        Fields { start: self.bytes.len(), writer: self }
+        Fields {
+            start: self.bytes.len(),
+            writer: self,
+        }
     }
 }
 
@@ -102,7 +106,11 @@ impl<'a> ser::Serializer for &'a mut Writer {
         self.put(variant)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> Result<(), Fault> {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: &str,
+        value: &T,
+    ) -> Result<(), Fault> {
         value.serialize(self)
     }
 
@@ -133,7 +141,13 @@ impl<'a> ser::Serializer for &'a mut Writer {
         Ok(self)
     }
 
-    fn serialize_tuple_variant(self, _: &str, variant: u32, _: &str, _: usize) -> Result<Self, Fault> {
+    fn serialize_tuple_variant(
+        self,
+        _: &str,
+        variant: u32,
+        _: &str,
+        _: usize,
+    ) -> Result<Self, Fault> {
         self.put(variant)?;
         Ok(self)
     }
@@ -142,7 +156,13 @@ impl<'a> ser::Serializer for &'a mut Writer {
         Ok(self.begin_struct())
     }
 
-    fn serialize_struct_variant(self, _: &str, variant: u32, _: &str, _: usize) -> Result<Fields<'a>, Fault> {
+    fn serialize_struct_variant(
+        self,
+        _: &str,
+        variant: u32,
+        _: &str,
+        _: usize,
+    ) -> Result<Fields<'a>, Fault> {
         self.put(variant)?;
         Ok(self.begin_struct())
     }

@@ -100,7 +100,12 @@ pub struct Call {
 
 impl Call {
     pub fn of<O: Operation>(request: &O) -> Self {
-        Self { operation: O::NAME.into(), id: 0, by: String::new(), request: codec::encode(request).into() }
+        Self {
+            operation: O::NAME.into(),
+            id: 0,
+            by: String::new(),
+            request: codec::encode(request).into(),
+        }
     }
 }
 
@@ -118,11 +123,21 @@ pub struct Seen<T> {
 
 impl<T> Seen<T> {
     pub fn of(data: T) -> Self {
-        Self { data, next: None, stale: None, leader: None }
+        Self {
+            data,
+            next: None,
+            stale: None,
+            leader: None,
+        }
     }
 
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Seen<U> {
-        Seen { data: change(self.data), next: self.next, stale: self.stale, leader: self.leader }
+        Seen {
+            data: change(self.data),
+            next: self.next,
+            stale: self.stale,
+            leader: self.leader,
+        }
     }
 
     /// The data, if a majority has confirmed it.

@@ -8,7 +8,11 @@ use crate::parse_duration;
 
 /// A duration such as `500ms`, `90s` or `1h30m`.
 #[derive(Debug, Clone, Copy, Serialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(inline, with = "String"))]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(inline, with = "String")
+)]
 pub struct Period(pub Duration);
 
 impl<'de> Deserialize<'de> for Period {
@@ -17,6 +21,8 @@ impl<'de> Deserialize<'de> for Period {
             return Duration::deserialize(deserializer).map(Self);
         }
         let parsed = parse_duration(&String::deserialize(deserializer)?);
-        parsed.map(Self).map_err(|problem| de::Error::custom(format!("{problem}: {}", problem.hint)))
+        parsed
+            .map(Self)
+            .map_err(|problem| de::Error::custom(format!("{problem}: {}", problem.hint)))
     }
 }

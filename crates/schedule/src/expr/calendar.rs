@@ -33,11 +33,15 @@ impl Calendar {
             [s, m, h, d, mo, w, y] => (Dialect::Quartz, [s, m, h, d, mo, w, y]),
             _ => {
                 return Err(Problem::new(
-                    format!("a schedule has five, six or seven fields, and this has {}", fields.len()),
+                    format!(
+                        "a schedule has five, six or seven fields, and this has {}",
+                        fields.len()
+                    ),
                     "write minute, hour, day of month, month and day of week, as in `30 2 * * *`",
                 ));
             }
         };
+
         let values = |unit, text| Field { unit, dialect }.values(text);
         let calendar = Self {
             seconds: values(Unit::Second, second)?,
@@ -45,10 +49,13 @@ impl Calendar {
             hours: values(Unit::Hour, hour)?,
             days: Days::parse(day, weekday, dialect)?,
             months: values(Unit::Month, month)?,
-            years: (year != "*").then(|| values(Unit::Year, year)).transpose()?,
+            years: (year != "*")
+                .then(|| values(Unit::Year, year))
+                .transpose()?,
             fixed_time: !minute.starts_with('*') && !hour.starts_with('*'),
             walker: OnceLock::new(),
         };
+
         if !calendar.has_a_date() {
             return Err(Problem::new(
                 format!("`{}` never fires", fields.join(" ")),
@@ -81,8 +88,13 @@ impl Calendar {
             if values.len() as u32 == max - min + 1 {
                 return "*".to_owned();
             }
-            values.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+            values
+                .iter()
+                .map(u32::to_string)
+                .collect::<Vec<_>>()
+                .join(",")
         };
+
         let build = || {
             let text = format!(
                 "{} {} {} * {} * {}",
@@ -90,7 +102,9 @@ impl Calendar {
                 list(&self.minutes, Unit::Minute),
                 list(&self.hours, Unit::Hour),
                 list(&self.months, Unit::Month),
-                self.years.as_ref().map_or("*".to_owned(), |years| list(years, Unit::Year)),
+                self.years
+                    .as_ref()
+                    .map_or("*".to_owned(), |years| list(years, Unit::Year)),
             );
             cron::Schedule::from_str(&text).ok()
         };
@@ -100,13 +114,19 @@ impl Calendar {
     /// The first matching wall-clock time after `wall`.
     fn next_wall(&self, mut wall: i64) -> Option<i64> {
         loop {
-            let found = self.walker()?.after(&DateTime::from_timestamp(wall.max(0), 0)?).next()?;
+            let found = self
+                .walker()?
+                .after(&DateTime::from_timestamp(wall.max(0), 0)?)
+                .next()?;
             if self.days.include(found.date_naive()) {
                 return Some(found.timestamp());
             }
             let tomorrow = found.date_naive().checked_add_days(DayCount::new(1))?;
-            let date =
-                tomorrow.iter_days().take(366).find(|date| self.days.include(*date)).unwrap_or(tomorrow);
+            let date = tomorrow
+                .iter_days()
+                .take(366)
+                .find(|date| self.days.include(*date))
+                .unwrap_or(tomorrow);
             wall = date.and_time(NaiveTime::MIN).and_utc().timestamp() - 1;
         }
     }
@@ -126,7 +146,10 @@ impl Calendar {
             wall = self.next_wall(wall)?;
             let at = zone.first_instant(wall);
             if at > after {
-                return Some(Firing { at, wall: Some(wall) });
+                return Some(Firing {
+                    at,
+                    wall: Some(wall),
+                });
             }
         }
     }

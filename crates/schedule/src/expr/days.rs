@@ -43,8 +43,24 @@ impl Days {
     pub(crate) fn parse(of_month: &str, of_week: &str, dialect: Dialect) -> Result<Self, Problem> {
         let starred = |field: &str| field.starts_with(['*', '?']);
         Ok(Self {
-            of_month: items(of_month, |item| month_days(item, Field { unit: Unit::Day, dialect }))?,
-            of_week: items(of_week, |item| week_days(item, Field { unit: Unit::Weekday, dialect }))?,
+            of_month: items(of_month, |item| {
+                month_days(
+                    item,
+                    Field {
+                        unit: Unit::Day,
+                        dialect,
+                    },
+                )
+            })?,
+            of_week: items(of_week, |item| {
+                week_days(
+                    item,
+                    Field {
+                        unit: Unit::Weekday,
+                        dialect,
+                    },
+                )
+            })?,
             // Debian looks at the first character only, so `*/2` counts as a star.
             either: dialect == Dialect::Debian && !starred(of_month) && !starred(of_week),
         })
@@ -61,14 +77,18 @@ impl Days {
             0 => target + 1,
             _ => target,
         };
+
         let by_month = self.of_month.as_ref().is_none_or(|items| {
             items.iter().any(|item| match *item {
                 MonthDay::On(wanted) => day == wanted,
                 MonthDay::BeforeLast(before) => day + before == last,
                 MonthDay::LastWorkday => day == nearest_workday(last),
-                MonthDay::WorkdayNearest(target) => target <= last && day == nearest_workday(target),
+                MonthDay::WorkdayNearest(target) => {
+                    target <= last && day == nearest_workday(target)
+                }
             })
         });
+
         let by_week = self.of_week.as_ref().is_none_or(|items| {
             items.iter().any(|item| match *item {
                 WeekDay::Every(wanted) => weekday == wanted,
@@ -76,7 +96,12 @@ impl Days {
                 WeekDay::Nth(wanted, n) => weekday == wanted && day.div_ceil(7) == n,
             })
         });
-        if self.either { by_month || by_week } else { by_month && by_week }
+
+        if self.either {
+            by_month || by_week
+        } else {
+            by_month && by_week
+        }
     }
 }
 
@@ -102,7 +127,11 @@ fn month_days(item: &str, field: Field) -> Result<Vec<MonthDay>, Problem> {
         MonthDay::BeforeLast(0)
     } else if upper == "LW" {
         MonthDay::LastWorkday
-    } else if let Some(before) = upper.strip_prefix("L-").and_then(number).filter(|n| (1..=30).contains(n)) {
+    } else if let Some(before) = upper
+        .strip_prefix("L-")
+        .and_then(number)
+        .filter(|n| (1..=30).contains(n))
+    {
         MonthDay::BeforeLast(before)
     } else if let Some(day) = upper.strip_suffix('W').filter(|day| number(day).is_some()) {
         MonthDay::WorkdayNearest(field.value(day)?)
@@ -115,16 +144,23 @@ fn month_days(item: &str, field: Field) -> Result<Vec<MonthDay>, Problem> {
 fn week_days(item: &str, field: Field) -> Result<Vec<WeekDay>, Problem> {
     if let Some((day, nth)) = item.split_once('#') {
         let nth = number(nth).filter(|n| (1..=5).contains(n)).ok_or_else(|| {
-            Problem::new(format!("`{item}` names no week of the month"), "after # comes 1 to 5, as in FRI#2")
+            Problem::new(
+                format!("`{item}` names no week of the month"),
+                "after # comes 1 to 5, as in FRI#2",
+            )
         })?;
         return Ok(vec![WeekDay::Nth(field.value(day)? % 7, nth)]);
     }
+
     match item.strip_suffix(['L', 'l']) {
         Some("") => Err(Problem::new(
             "`L` alone is not a day of week",
             "write SAT for the week's last day, or FRIL for the month's last Friday",
         )),
         Some(day) => Ok(vec![WeekDay::Last(field.value(day)? % 7)]),
-        None => Ok(field.item(item)?.map(|day| WeekDay::Every(day % 7)).collect()),
+        None => Ok(field
+            .item(item)?
+            .map(|day| WeekDay::Every(day % 7))
+            .collect()),
     }
 }

@@ -40,12 +40,22 @@ pub(crate) const MONTHS: [&str; 12] = [
     "November",
     "December",
 ];
-pub(crate) const WEEKDAYS: [&str; 7] =
-    ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
+pub(crate) const WEEKDAYS: [&str; 7] = [
+    "Sunday",
+    "Monday",
+    "Tuesday",
+    "Wednesday",
+    "Thursday",
+    "Friday",
+    "Saturday",
+];
 
 /// The position of a name, which may be cut short to three letters or more.
 pub(crate) fn find_name(names: &[&str], word: &str) -> Option<u32> {
-    let starts = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    let starts = |name: &&str| {
+        name.get(..word.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(word))
+    };
     if word.len() < 3 {
         return None;
     }
@@ -81,7 +91,9 @@ impl Unit {
         match self {
             Self::Day => "days of the month run from 1 to 31; L, L-3, LW and 15W also work".into(),
             Self::Month => "months run from 1 to 12, or jan to dec".into(),
-            Self::Weekday => "days of the week run from 0 to 7 (both are Sunday), or sun to sat".into(),
+            Self::Weekday => {
+                "days of the week run from 0 to 7 (both are Sunday), or sun to sat".into()
+            }
             _ => format!("{}s run from {min} to {max}", self.noun()),
         }
     }
@@ -113,14 +125,20 @@ impl Field {
             Some((range, step)) => (range, Some(step)),
             None => (item, None),
         };
+
         if range.is_empty() {
             return Err(match step {
-                Some(step) => {
-                    Problem::new(format!("{noun} `{item}` has no range"), format!("write */{step}"))
-                }
-                None => Problem::new(format!("the {noun} list has an empty item"), "remove the extra comma"),
+                Some(step) => Problem::new(
+                    format!("{noun} `{item}` has no range"),
+                    format!("write */{step}"),
+                ),
+                None => Problem::new(
+                    format!("the {noun} list has an empty item"),
+                    "remove the extra comma",
+                ),
             });
         }
+
         let step = step
             .map(|step| {
                 number(step).filter(|step| *step > 0).ok_or_else(|| {
@@ -146,14 +164,19 @@ impl Field {
                 _ => Ok((min, max)),
             };
         }
+
         let Some((first, last)) = range.split_once('-') else {
             let value = self.value(range)?;
             return Ok((value, if stepped { max } else { value }));
         };
         if first.is_empty() || last.is_empty() {
             let message = format!("{} `{range}` is not a whole range", self.unit.noun());
-            return Err(Problem::new(message, format!("write both ends; {}", self.unit.hint())));
+            return Err(Problem::new(
+                message,
+                format!("write both ends; {}", self.unit.hint()),
+            ));
         }
+
         match (self.value(first)?, self.value(last)?) {
             (first, last) if first <= last => Ok((first, last)),
             (7, last) if weekday => Ok((0, last)),
@@ -169,27 +192,38 @@ impl Field {
         let (unit, (min, max)) = (self.unit, self.unit.bounds());
         let named = match unit {
             Unit::Month => find_name(&MONTHS, word).map(|index| index + 1),
-            Unit::Weekday => find_name(&WEEKDAYS, word)
-                .map(|day| if day == 0 && self.dialect == Dialect::Spring { 7 } else { day }),
+            Unit::Weekday => find_name(&WEEKDAYS, word).map(|day| {
+                if day == 0 && self.dialect == Dialect::Spring {
+                    7
+                } else {
+                    day
+                }
+            }),
             _ => None,
         };
+
         match (named, number(word)) {
             (Some(value), _) => Ok(value),
             (_, Some(_)) if unit == Unit::Weekday && self.dialect == Dialect::Quartz => {
                 Err(numeric_weekday(word))
             }
             (_, Some(value)) if (min..=max).contains(&value) => Ok(value),
-            (_, Some(_)) => Err(Problem::new(format!("{} {word} is out of range", unit.noun()), unit.hint())),
-            (_, None) => {
-                Err(Problem::new(format!("`{}` is not a valid {}", excerpt(word), unit.noun()), unit.hint()))
-            }
+            (_, Some(_)) => Err(Problem::new(
+                format!("{} {word} is out of range", unit.noun()),
+                unit.hint(),
+            )),
+            (_, None) => Err(Problem::new(
+                format!("`{}` is not a valid {}", excerpt(word), unit.noun()),
+                unit.hint(),
+            )),
         }
     }
 }
 
 /// Digits only: `str::parse` would also take a sign.
 pub(crate) fn number(word: &str) -> Option<u32> {
-    (!word.is_empty() && word.bytes().all(|b| b.is_ascii_digit())).then(|| word.parse().unwrap_or(u32::MAX))
+    (!word.is_empty() && word.bytes().all(|b| b.is_ascii_digit()))
+        .then(|| word.parse().unwrap_or(u32::MAX))
 }
 
 fn numeric_weekday(word: &str) -> Problem {

@@ -52,9 +52,13 @@ impl FromStr for Schedule {
     fn from_str(text: &str) -> Result<Self, Problem> {
         let pinned = tilde::pin(text, text)?;
         let fields: Vec<&str> = pinned.split_whitespace().collect();
-        let Some((word, rest)) = fields.split_first().filter(|(word, _)| word.starts_with('@')) else {
+        let Some((word, rest)) = fields
+            .split_first()
+            .filter(|(word, _)| word.starts_with('@'))
+        else {
             return Ok(Self(Kind::Calendar(Box::new(Calendar::parse(&fields)?))));
         };
+
         let word = word.to_lowercase();
         let schedule = match word.as_str() {
             "@every" => return every(&rest.join(" ")),
@@ -67,10 +71,12 @@ impl FromStr for Schedule {
                 .1
                 .parse()?,
         };
+
         match rest.first() {
-            Some(extra) => {
-                Err(Problem::new(format!("`{word}` takes nothing after it"), format!("remove `{extra}`")))
-            }
+            Some(extra) => Err(Problem::new(
+                format!("`{word}` takes nothing after it"),
+                format!("remove `{extra}`"),
+            )),
             None => Ok(schedule),
         }
     }
@@ -84,11 +90,18 @@ fn every(period: &str) -> Result<Schedule, Problem> {
             "the shortest period is 1s",
         ));
     }
-    Ok(Schedule(Kind::Every { seconds: duration.as_secs() as i64 }))
+    Ok(Schedule(Kind::Every {
+        seconds: duration.as_secs() as i64,
+    }))
 }
 
 fn unknown_macro(word: &str) -> Problem {
-    let known = || MACROS.iter().map(|(name, _)| *name).chain(["@every", "@reboot", "@after"]);
+    let known = || {
+        MACROS
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(["@every", "@reboot", "@after"])
+    };
     let hint = match nearest(word, known()) {
         Some(near) => format!("did you mean {near}?"),
         None => format!("the macros are {}", known().collect::<Vec<_>>().join(", ")),
@@ -101,9 +114,10 @@ impl Schedule {
     pub fn next(&self, zone: &Zone, after: i64) -> Option<Firing> {
         match &self.0 {
             Kind::Calendar(calendar) => calendar.next(zone, after),
-            Kind::Every { seconds } => {
-                Some(Firing { at: (after.div_euclid(*seconds) + 1) * seconds, wall: None })
-            }
+            Kind::Every { seconds } => Some(Firing {
+                at: (after.div_euclid(*seconds) + 1) * seconds,
+                wall: None,
+            }),
             Kind::Reboot | Kind::After => None,
         }
     }

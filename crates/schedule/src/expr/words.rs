@@ -14,7 +14,10 @@ pub(crate) fn describe(calendar: &Calendar) -> String {
         None => {}
     }
     if calendar.months.len() < 12 {
-        text += &format!(" in {}", spans(&calendar.months, |month| MONTHS[month as usize - 1].into()));
+        text += &format!(
+            " in {}",
+            spans(&calendar.months, |month| MONTHS[month as usize - 1].into())
+        );
     }
     if let Some(years) = &calendar.years {
         text += &format!(" in {}", numbers(years));
@@ -23,17 +26,42 @@ pub(crate) fn describe(calendar: &Calendar) -> String {
 }
 
 /// The time of day, and whether it is a short list of clock times.
-fn time_of_day(Calendar { seconds, minutes, hours, .. }: &Calendar) -> (String, bool) {
+fn time_of_day(
+    Calendar {
+        seconds,
+        minutes,
+        hours,
+        ..
+    }: &Calendar,
+) -> (String, bool) {
     if let [second] = seconds[..]
         && minutes.len() * hours.len() <= 4
     {
-        let tail = if second == 0 { String::new() } else { format!(":{second:02}") };
-        let times = hours.iter().flat_map(|hour| minutes.iter().map(move |minute| (hour, minute)));
-        return (format!("at {}", list(times.map(|(h, m)| format!("{h:02}:{m:02}{tail}")).collect())), true);
+        let tail = if second == 0 {
+            String::new()
+        } else {
+            format!(":{second:02}")
+        };
+
+        let times = hours
+            .iter()
+            .flat_map(|hour| minutes.iter().map(move |minute| (hour, minute)));
+        return (
+            format!(
+                "at {}",
+                list(times.map(|(h, m)| format!("{h:02}:{m:02}{tail}")).collect())
+            ),
+            true,
+        );
     }
+
     let mut text = String::new();
     let mut finer_repeats = false;
-    let fields = [(seconds, Unit::Second), (minutes, Unit::Minute), (hours, Unit::Hour)];
+    let fields = [
+        (seconds, Unit::Second),
+        (minutes, Unit::Minute),
+        (hours, Unit::Hour),
+    ];
     for (values, unit) in fields.into_iter().skip(usize::from(seconds[..] == [0])) {
         let (noun, step) = (unit.noun(), even_step(values, unit));
         let phrase = match step {
@@ -42,12 +70,19 @@ fn time_of_day(Calendar { seconds, minutes, hours, .. }: &Calendar) -> (String, 
             Some(step) if text.is_empty() => format!("every {step} {noun}s"),
             Some(step) => format!("every {} {noun}", ordinal(step)),
             None => {
-                let (at, plural) =
-                    (if text.is_empty() { "at " } else { "" }, if values.len() > 1 { "s" } else { "" });
+                let (at, plural) = (
+                    if text.is_empty() { "at " } else { "" },
+                    if values.len() > 1 { "s" } else { "" },
+                );
                 format!("{at}{noun}{plural} {}", numbers(values))
             }
         };
-        text = if text.is_empty() { phrase } else { format!("{text} of {phrase}") };
+
+        text = if text.is_empty() {
+            phrase
+        } else {
+            format!("{text} of {phrase}")
+        };
         finer_repeats = step.is_some();
     }
     (text, false)
@@ -61,8 +96,13 @@ fn even_step(values: &[u32], unit: Unit) -> Option<u32> {
 }
 
 fn days(days: &Days) -> Option<String> {
-    match (days.of_month.as_deref().map(month_days), days.of_week.as_deref().map(week_days)) {
-        (Some(of_month), Some(of_week)) if days.either => Some(format!("{of_month}, and also on {of_week}")),
+    match (
+        days.of_month.as_deref().map(month_days),
+        days.of_week.as_deref().map(week_days),
+    ) {
+        (Some(of_month), Some(of_week)) if days.either => {
+            Some(format!("{of_month}, and also on {of_week}"))
+        }
         (Some(of_month), Some(of_week)) => Some(format!("{of_month}, but only on {of_week}")),
         (of_month, of_week) => of_month.or(of_week),
     }
@@ -74,11 +114,16 @@ fn month_days(items: &[MonthDay]) -> String {
         match *item {
             MonthDay::On(day) => plain.push(day),
             MonthDay::BeforeLast(0) => parts.push("the last day".into()),
-            MonthDay::BeforeLast(n) => parts.push(format!("the {} day before the last", ordinal(n))),
+            MonthDay::BeforeLast(n) => {
+                parts.push(format!("the {} day before the last", ordinal(n)))
+            }
             MonthDay::LastWorkday => parts.push("the last weekday".into()),
-            MonthDay::WorkdayNearest(day) => parts.push(format!("the weekday nearest the {}", ordinal(day))),
+            MonthDay::WorkdayNearest(day) => {
+                parts.push(format!("the weekday nearest the {}", ordinal(day)))
+            }
         }
     }
+
     if !plain.is_empty() {
         parts.insert(0, format!("the {}", spans(&plain, ordinal)));
     }
@@ -92,7 +137,9 @@ fn week_days(items: &[WeekDay]) -> String {
         match *item {
             WeekDay::Every(day) => plain.push(if day == 0 { 7 } else { day }),
             WeekDay::Last(day) => parts.push(format!("the last {} of the month", name(day))),
-            WeekDay::Nth(day, n) => parts.push(format!("the {} {} of the month", ordinal(n), name(day))),
+            WeekDay::Nth(day, n) => {
+                parts.push(format!("the {} {} of the month", ordinal(n), name(day)))
+            }
         }
     }
     if !plain.is_empty() {
@@ -108,10 +155,12 @@ fn numbers(values: &[u32]) -> String {
 
 /// Lists values, with three or more in a row as "first to last".
 fn spans(values: &[u32], word: impl Fn(u32) -> String) -> String {
-    let parts = values.chunk_by(|a, b| a + 1 == *b).flat_map(|run| match *run {
-        [first, _, .., last] => vec![format!("{} to {}", word(first), word(last))],
-        _ => run.iter().map(|value| word(*value)).collect(),
-    });
+    let parts = values
+        .chunk_by(|a, b| a + 1 == *b)
+        .flat_map(|run| match *run {
+            [first, _, .., last] => vec![format!("{} to {}", word(first), word(last))],
+            _ => run.iter().map(|value| word(*value)).collect(),
+        });
     list(parts.collect())
 }
 

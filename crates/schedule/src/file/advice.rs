@@ -6,13 +6,15 @@ use crate::Problem;
 /// Warnings about one job.
 pub fn advise(job: &JobSpec, host: &dyn Host) -> Vec<Problem> {
     let mut advice = Vec::new();
-    let mut warn = |message: String, hint: &str| advice.push(Problem::new(message, hint).at(job.line));
+    let mut warn =
+        |message: String, hint: &str| advice.push(Problem::new(message, hint).at(job.line));
     if let Some(user) = job.user.as_deref().filter(|user| !host.has_user(user)) {
         warn(
             format!("this machine has no user `{user}`"),
             "only a node that has it can run the job; if it is a program, the file has no user column: drop --system",
         );
     }
+
     if job.zone.is_none()
         && let Some(zone) = job.var("TZ")
     {
@@ -21,29 +23,45 @@ pub fn advise(job: &JobSpec, host: &dyn Host) -> Vec<Problem> {
             "set CRON_TZ for the schedule",
         );
     }
+
     if job.options().kind == JobType::Http {
         return advice;
     }
     let script = job.script();
-    if let Some(opener) = script.stdin.as_ref().and_then(|_| left_open(&script.command)) {
+    if let Some(opener) = script
+        .stdin
+        .as_ref()
+        .and_then(|_| left_open(&script.command))
+    {
         warn(
             format!("a bare % ends the command inside {opener}; the rest becomes its input"),
             "write \\% for a percent sign",
         );
     }
+
     if script.command.contains('\u{a0}') {
         warn(
             "the command has a no-break space, at which a shell does not split words".into(),
             "if it was pasted from a page or a document, type the spaces again",
         );
     }
+
     let pinned = job.runs_everywhere() || !job.options().tags.is_empty();
-    let words = || script.command.split(|c: char| c.is_whitespace() || ";&|()<>\"'`".contains(c));
+    let words = || {
+        script
+            .command
+            .split(|c: char| c.is_whitespace() || ";&|()<>\"'`".contains(c))
+    };
+
     let uses = |programs: &[&'static str]| {
         words().find_map(|word| {
-            programs.iter().copied().find(|program| word.rsplit('/').next() == Some(program))
+            programs
+                .iter()
+                .copied()
+                .find(|program| word.rsplit('/').next() == Some(program))
         })
     };
+
     if pinned {
         return advice;
     }
@@ -52,14 +70,21 @@ pub fn advise(job: &JobSpec, host: &dyn Host) -> Vec<Problem> {
             format!("`{program}` only excludes runs on the same host"),
             "overlap=skip, the default, does that across the cluster; group=NAME:1 does it for several jobs",
         );
-    } else if words().any(|word| word.ends_with(".pid")) || uses(&["pgrep", "pidof", "pkill"]).is_some() {
+    } else if words().any(|word| word.ends_with(".pid"))
+        || uses(&["pgrep", "pidof", "pkill"]).is_some()
+    {
         warn(
             "a pid file or process list only describes one host".into(),
             "against overlap, overlap=skip is the default; to tend a host's own daemon, use on=every-node or tags=",
         );
-    } else if let Some(program) =
-        uses(&["logrotate", "run-parts", "tmpwatch", "tmpreaper", "fstrim", "updatedb"])
-    {
+    } else if let Some(program) = uses(&[
+        "logrotate",
+        "run-parts",
+        "tmpwatch",
+        "tmpreaper",
+        "fstrim",
+        "updatedb",
+    ]) {
         warn(
             format!("`{program}` tends one host, but each firing goes to one node"),
             "on=every-node runs it on all",
@@ -88,6 +113,7 @@ fn left_open(command: &str) -> Option<&'static str> {
             _ => {}
         }
     }
+
     open.last().map(|opener| match opener {
         '(' => "$( )",
         '{' => "${ }",

@@ -9,13 +9,17 @@ pub struct Script {
 
 impl Script {
     pub(crate) fn split(written: &str) -> Self {
-        let mut script = Self { command: String::with_capacity(written.len()), stdin: None };
+        let mut script = Self {
+            command: String::with_capacity(written.len()),
+            stdin: None,
+        };
         let mut chars = written.chars();
         while let Some(c) = chars.next() {
             if c == '%' && script.stdin.is_none() {
                 script.stdin = Some(String::new());
                 continue;
             }
+
             let out = script.stdin.as_mut().unwrap_or(&mut script.command);
             match c {
                 '%' => out.push('\n'),
@@ -26,7 +30,11 @@ impl Script {
                 c => out.push(c),
             }
         }
-        if let Some(stdin) = script.stdin.as_mut().filter(|stdin| !stdin.is_empty() && !stdin.ends_with('\n'))
+
+        if let Some(stdin) = script
+            .stdin
+            .as_mut()
+            .filter(|stdin| !stdin.is_empty() && !stdin.ends_with('\n'))
         {
             stdin.push('\n');
         }
@@ -38,18 +46,28 @@ impl Script {
 pub(crate) fn main_program(command: &str) -> &str {
     const GUARDS: [&str; 8] = ["cd", "test", "[", "sleep", ".", "source", "export", "if"];
     const WRAPPERS: [&str; 14] = [
-        "env", "nice", "ionice", "nohup", "sudo", "exec", "chronic", "sh", "bash", "python", "python3",
-        "php", "perl", "node",
+        "env", "nice", "ionice", "nohup", "sudo", "exec", "chronic", "sh", "bash", "python",
+        "python3", "php", "perl", "node",
     ];
     let mut programs = command.split(['&', ';', '|']).filter_map(|step| {
         step.split_whitespace()
-            .filter(|word| !word.starts_with('-') && !word.contains('=') && word.parse::<u32>().is_err())
-            .map(|word| word.trim_matches(['(', '{', '"', '\'']).rsplit('/').next().unwrap_or(word))
+            .filter(|word| {
+                !word.starts_with('-') && !word.contains('=') && word.parse::<u32>().is_err()
+            })
+            .map(|word| {
+                word.trim_matches(['(', '{', '"', '\''])
+                    .rsplit('/')
+                    .next()
+                    .unwrap_or(word)
+            })
             .find(|word| !word.is_empty() && !WRAPPERS.contains(word))
     });
+
     let first = programs.next().unwrap_or("");
     if GUARDS.contains(&first) {
-        programs.find(|word| !GUARDS.contains(word)).unwrap_or(first)
+        programs
+            .find(|word| !GUARDS.contains(word))
+            .unwrap_or(first)
     } else {
         first
     }

@@ -13,9 +13,13 @@ pub fn parse_env_file(bytes: &[u8]) -> Result<Vec<(String, String)>, Problem> {
             format!("it may take {} KiB", limits::ENV_BYTES >> 10),
         ));
     }
+
     let text = decode(bytes)?;
-    let lines =
-        text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .zip(1..)
+        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     lines
         .map(|(line, number)| {
             let line = line
@@ -23,12 +27,21 @@ pub fn parse_env_file(bytes: &[u8]) -> Result<Vec<(String, String)>, Problem> {
                 .filter(|rest| rest.starts_with(char::is_whitespace))
                 .unwrap_or(line);
             let is_text = !line.contains(['\0', '\u{fffd}']);
-            let found = if is_text { assignment(line).and_then(Result::ok) } else { None };
-            let bad = || {
-                Problem::new("the line is not NAME=value", "write it in UTF-8, and close any quote")
-                    .at(number)
+            let found = if is_text {
+                assignment(line).and_then(Result::ok)
+            } else {
+                None
             };
-            found.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or_else(bad)
+            let bad = || {
+                Problem::new(
+                    "the line is not NAME=value",
+                    "write it in UTF-8, and close any quote",
+                )
+                .at(number)
+            };
+            found
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .ok_or_else(bad)
         })
         .collect()
 }

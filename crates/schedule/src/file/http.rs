@@ -16,28 +16,43 @@ pub struct HttpCall {
 
 impl HttpCall {
     pub fn parse(command: &str) -> Result<Self, Problem> {
-        let (method, urls) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
+        let (method, urls) = command
+            .split_once(char::is_whitespace)
+            .unwrap_or((command, ""));
         let method = METHODS.into_iter().find(|known| known.eq_ignore_ascii_case(method)).ok_or_else(|| {
             Problem::new(
                 format!("`{}` is not an HTTP method", excerpt(method)),
                 "the command of an HTTP job reads like `POST https://a.example/run,https://b.example/run`",
             )
         })?;
+
         // A comma also occurs inside a URL, so only one that is followed by a scheme separates two.
         let mut texts: Vec<String> = Vec::new();
         for piece in urls.split(',').map(str::trim) {
-            let has_scheme =
-                piece.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphabetic));
+            let has_scheme = piece
+                .split_once("://")
+                .is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphabetic));
             match texts.last_mut() {
                 Some(last) if !has_scheme => *last += &format!(",{piece}"),
                 _ => texts.push(piece.to_owned()),
             }
         }
+
         if texts.len() > limits::UPSTREAMS {
             let hint = format!("an HTTP job takes at most {}", limits::UPSTREAMS);
-            return Err(Problem::new(format!("{} upstreams are too many", texts.len()), hint));
+            return Err(Problem::new(
+                format!("{} upstreams are too many", texts.len()),
+                hint,
+            ));
         }
-        Ok(Self { method, upstreams: texts.iter().map(|text| parse_url(text)).collect::<Result<_, _>>()? })
+
+        Ok(Self {
+            method,
+            upstreams: texts
+                .iter()
+                .map(|text| parse_url(text))
+                .collect::<Result<_, _>>()?,
+        })
     }
 }
 
@@ -46,9 +61,23 @@ impl std::fmt::Display for HttpCall {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let shown = |url: &Url| {
             let has_more = url.path() != "/" || url.query().is_some();
-            format!("{}{}", url.origin().ascii_serialization(), if has_more { "/…" } else { "" })
+            format!(
+                "{}{}",
+                url.origin().ascii_serialization(),
+                if has_more { "/…" } else { "" }
+            )
         };
-        write!(f, "{} {}", self.method, self.upstreams.iter().map(shown).collect::<Vec<_>>().join(","))
+
+        write!(
+            f,
+            "{} {}",
+            self.method,
+            self.upstreams
+                .iter()
+                .map(shown)
+                .collect::<Vec<_>>()
+                .join(",")
+        )
     }
 }
 
@@ -56,7 +85,9 @@ impl std::fmt::Display for HttpCall {
 pub(crate) fn parse_url(text: &str) -> Result<Url, Problem> {
     Url::parse(text)
         .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https") && !text.contains(char::is_whitespace))
+        .filter(|url| {
+            matches!(url.scheme(), "http" | "https") && !text.contains(char::is_whitespace)
+        })
         .ok_or_else(|| {
             Problem::new(
                 "the address is not an HTTP URL",
@@ -73,6 +104,9 @@ pub(crate) fn parse_header(text: &str) -> Result<(String, String), Problem> {
             !name.is_empty() && name.chars().all(in_name) && !value.contains(char::is_control)
         })
         .ok_or_else(|| {
-            Problem::new("the header is not `Name: value`", "write header=\"Content-Type: text/plain\"")
+            Problem::new(
+                "the header is not `Name: value`",
+                "write header=\"Content-Type: text/plain\"",
+            )
         })
 }

@@ -10,7 +10,8 @@ use crate::{
 
 /// The first word and what follows it.
 pub(crate) fn split_word(text: &str) -> (&str, &str) {
-    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+    text.split_once(char::is_whitespace)
+        .map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
 }
 
 /// What follows `# onecron KIND:` on a line. Case and spacing are free.
@@ -22,7 +23,10 @@ pub(crate) fn directive<'a>(line: &'a str, kind: &str) -> Option<&'a str> {
 /// The word between `# onecron` and a colon, and what follows.
 pub(crate) fn any_directive(line: &str) -> Option<(&str, &str)> {
     let (word, rest) = after_marker(line)?.split_once(':')?;
-    word.trim().chars().all(char::is_alphabetic).then(|| (word.trim(), rest.trim()))
+    word.trim()
+        .chars()
+        .all(char::is_alphabetic)
+        .then(|| (word.trim(), rest.trim()))
 }
 
 /// What follows `# onecron` on a line.
@@ -45,13 +49,15 @@ pub(crate) fn assignment(line: &str) -> Option<Result<(&str, &str), Problem>> {
             format!("write `{bare}=…` without `export`"),
         )));
     }
-    let is_name =
-        name.starts_with(|c: char| c.is_alphabetic() || c == '_') && !name.contains(char::is_whitespace);
+    let is_name = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && !name.contains(char::is_whitespace);
     is_name.then(|| unquote(value).map(|value| (name, value)))
 }
 
 fn unquote(text: &str) -> Result<&str, Problem> {
-    let Some(quote) = text.chars().next().filter(|c| matches!(c, '"' | '\'')) else { return Ok(text) };
+    let Some(quote) = text.chars().next().filter(|c| matches!(c, '"' | '\'')) else {
+        return Ok(text);
+    };
     text[1..].strip_suffix(quote).ok_or_else(|| {
         Problem::new(
             format!("the value starts with {quote} but does not end with it"),
@@ -71,6 +77,7 @@ pub(crate) fn split_schedule(line: &str) -> Result<(String, &str), Problem> {
             "a job reads like `30 2 * * * command`; start the line with # to keep it as a comment",
         ));
     }
+
     // Each word, with what follows it.
     let mut words = Vec::with_capacity(7);
     let mut rest = line;
@@ -79,13 +86,19 @@ pub(crate) fn split_schedule(line: &str) -> Result<(String, &str), Problem> {
         (word, rest) = split_word(rest);
         words.push((word, rest));
     }
+
     let take = |count: usize| {
         let fields = &words[..count.min(words.len())];
         (
-            fields.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(" "),
+            fields
+                .iter()
+                .map(|(word, _)| *word)
+                .collect::<Vec<_>>()
+                .join(" "),
             fields.last().map_or("", |last| last.1),
         )
     };
+
     let word = |index: usize| words.get(index).map_or("", |(word, _)| *word);
     if !is_weekday_field(word(5)) {
         return Ok(take(5));
@@ -93,6 +106,7 @@ pub(crate) fn split_schedule(line: &str) -> Result<(String, &str), Problem> {
     if is_year_field(word(6)) {
         return Ok(take(7));
     }
+
     if word(5).bytes().all(|b| b.is_ascii_lowercase()) {
         let reads = |count| take(count).0.parse::<Schedule>().is_ok();
         match (reads(5), reads(6)) {
@@ -135,8 +149,14 @@ fn reads_two_ways(word: &str) -> Problem {
 fn is_weekday_field(word: &str) -> bool {
     let is_day = |name: &str| find_name(&WEEKDAYS, name).is_some();
     let is_part = |part: &str| {
-        let day = if part == "l" { part } else { part.strip_suffix(['L', 'l']).unwrap_or(part) };
-        day.bytes().all(|b| b.is_ascii_digit() || b"*?".contains(&b)) || is_day(day)
+        let day = if part == "l" {
+            part
+        } else {
+            part.strip_suffix(['L', 'l']).unwrap_or(part)
+        };
+        day.bytes()
+            .all(|b| b.is_ascii_digit() || b"*?".contains(&b))
+            || is_day(day)
     };
     !word.is_empty()
         && !word.starts_with(['/', '-', '#'])
@@ -146,5 +166,7 @@ fn is_weekday_field(word: &str) -> bool {
 
 fn is_year_field(word: &str) -> bool {
     word.starts_with(|c: char| c == '*' || c.is_ascii_digit())
-        && word.bytes().all(|b| b.is_ascii_digit() || b"*,-/".contains(&b))
+        && word
+            .bytes()
+            .all(|b| b.is_ascii_digit() || b"*,-/".contains(&b))
 }

@@ -85,7 +85,10 @@ impl CronFile {
     }
 
     pub fn job(self: &Arc<Self>, index: u32) -> Option<JobSpec> {
-        ((index as usize) < self.lines.len()).then(|| JobSpec { file: self.clone(), index })
+        ((index as usize) < self.lines.len()).then(|| JobSpec {
+            file: self.clone(),
+            index,
+        })
     }
 
     pub fn jobs(self: &Arc<Self>) -> impl Iterator<Item = JobSpec> + '_ {
@@ -145,7 +148,9 @@ impl JobSpec {
     }
 
     pub fn var(&self, name: &str) -> Option<&str> {
-        self.assignments_above().rfind(|(key, _)| *key == name).map(|(_, value)| value)
+        self.assignments_above()
+            .rfind(|(key, _)| *key == name)
+            .map(|(_, value)| value)
     }
 
     fn assignments_above(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
@@ -160,7 +165,9 @@ impl JobSpec {
         let command = self.script().command;
         match self.options().kind {
             JobType::Shell => command,
-            JobType::Http => HttpCall::parse(&command).map(|call| call.to_string()).unwrap_or_default(),
+            JobType::Http => HttpCall::parse(&command)
+                .map(|call| call.to_string())
+                .unwrap_or_default(),
         }
     }
 
@@ -169,7 +176,10 @@ impl JobSpec {
         match self.options().kind {
             JobType::Shell => Script::split(&self.command),
             // URLs are full of percent signs.
-            JobType::Http => Script { command: self.command.replace("\\%", "%"), stdin: None },
+            JobType::Http => Script {
+                command: self.command.replace("\\%", "%"),
+                stdin: None,
+            },
         }
     }
 }

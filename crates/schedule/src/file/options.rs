@@ -126,7 +126,9 @@ const KEYS: &[(&str, u8)] = &[
 
 /// `None` if there is no such option.
 pub(crate) fn first_format_with(key: &str) -> Option<u8> {
-    KEYS.iter().find(|(known, _)| *known == key).map(|(_, format)| *format)
+    KEYS.iter()
+        .find(|(known, _)| *known == key)
+        .map(|(_, format)| *format)
 }
 
 /// One `key=value`, with the key in lower case.
@@ -135,10 +137,15 @@ pub(crate) type Setting = (String, String);
 /// Splits the text of an options comment as a shell would, with nothing expanded.
 pub(crate) fn settings(text: &str) -> Result<Vec<Result<Setting, Problem>>, Problem> {
     let words = shlex::split(text).ok_or_else(|| {
-        Problem::new("the options have a quote that is not closed", "close it on the same line")
+        Problem::new(
+            "the options have a quote that is not closed",
+            "close it on the same line",
+        )
     })?;
     let setting = |word: String| match word.split_once('=') {
-        Some((key, value)) if !key.is_empty() => Ok((key.to_lowercase().replace('_', "-"), value.to_owned())),
+        Some((key, value)) if !key.is_empty() => {
+            Ok((key.to_lowercase().replace('_', "-"), value.to_owned()))
+        }
         _ => Err(Problem::new(
             format!("`{}` is not an option", excerpt(&word)),
             "write key=value with no spaces around the =, and quote a value that has spaces",
@@ -150,7 +157,8 @@ pub(crate) fn settings(text: &str) -> Result<Vec<Result<Setting, Problem>>, Prob
 impl Options {
     /// How late a firing may start.
     pub fn deadline(&self) -> Option<Duration> {
-        self.deadline.unwrap_or((self.missed != Missed::All).then_some(Duration::from_secs(3600)))
+        self.deadline
+            .unwrap_or((self.missed != Missed::All).then_some(Duration::from_secs(3600)))
     }
 
     /// The wait before the first retry.
@@ -161,51 +169,90 @@ impl Options {
     pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), Problem> {
         // `none` lets a job switch off what the file's defaults switched on.
         let given = Some(value).filter(|value| !value.eq_ignore_ascii_case("none"));
-        let period =
-            || Ok::<_, Problem>(given.map(parse_duration).transpose()?.filter(|period| !period.is_zero()));
-        let url = || given.map(|url| parse_url(url).map(String::from)).transpose();
+        let period = || {
+            Ok::<_, Problem>(
+                given
+                    .map(parse_duration)
+                    .transpose()?
+                    .filter(|period| !period.is_zero()),
+            )
+        };
+
+        let url = || {
+            given
+                .map(|url| parse_url(url).map(String::from))
+                .transpose()
+        };
         if value.is_empty() && first_format_with(key).is_some() {
             return Err(Problem::new(
                 format!("`{key}` has no value"),
                 format!("write it right after `{key}=`"),
             ));
         }
+
         match key {
             "overlap" => {
                 use Overlap::*;
                 self.overlap = one_of(
                     key,
                     value,
-                    [("skip", Skip), ("queue", Queue), ("replace", Replace), ("allow", Allow)],
+                    [
+                        ("skip", Skip),
+                        ("queue", Queue),
+                        ("replace", Replace),
+                        ("allow", Allow),
+                    ],
                 )?;
             }
             "missed" => {
                 self.missed = one_of(
                     key,
                     value,
-                    [("latest", Missed::Latest), ("all", Missed::All), ("skip", Missed::Skip)],
+                    [
+                        ("latest", Missed::Latest),
+                        ("all", Missed::All),
+                        ("skip", Missed::Skip),
+                    ],
                 )?;
             }
             "on-lost" => {
-                self.on_lost = one_of(key, value, [("skip", OnLost::Skip), ("retry", OnLost::Retry)])?
+                self.on_lost = one_of(
+                    key,
+                    value,
+                    [("skip", OnLost::Skip), ("retry", OnLost::Retry)],
+                )?
             }
             "on" => self.every_node = one_of(key, value, [("one", false), ("every-node", true)])?,
-            "type" => self.kind = one_of(key, value, [("shell", JobType::Shell), ("http", JobType::Http)])?,
+            "type" => {
+                self.kind = one_of(
+                    key,
+                    value,
+                    [("shell", JobType::Shell), ("http", JobType::Http)],
+                )?
+            }
             "deadline" => self.deadline = Some(period()?),
             "min-interval" => self.min_interval = period()?,
             "timeout" => self.timeout = period()?,
             "jitter" => self.jitter = period()?,
             "backoff" => self.backoff = Some(period()?.unwrap_or_default()),
             "retries" => self.retries = count(key, value, 0, limits::RETRIES)?,
-            "shards" => self.shards = given.map(|n| count(key, n, 1, limits::SHARDS)).transpose()?,
+            "shards" => {
+                self.shards = given
+                    .map(|n| count(key, n, 1, limits::SHARDS))
+                    .transpose()?
+            }
             "placement" => self.placement = placement(value)?,
             "tags" => {
-                self.tags =
-                    given.iter().flat_map(|tags| tags.split(',')).map(parse_tag).collect::<Result<_, _>>()?
+                self.tags = given
+                    .iter()
+                    .flat_map(|tags| tags.split(','))
+                    .map(parse_tag)
+                    .collect::<Result<_, _>>()?
             }
             "zone" => {
-                self.zone =
-                    given.map(|zone| check_name("zone", zone).map(|()| zone.to_owned())).transpose()?
+                self.zone = given
+                    .map(|zone| check_name("zone", zone).map(|()| zone.to_owned()))
+                    .transpose()?
             }
             "group" => self.group = given.map(group).transpose()?,
             "each" => self.each = given.map(str::to_owned),
@@ -241,14 +288,25 @@ impl Options {
     /// Refuses options that contradict each other or the schedule.
     pub(crate) fn check(&self, schedule: &str) -> Result<(), Problem> {
         let everywhere = self.every_node || schedule == "@reboot";
-        let fan_outs =
-            [self.shards.is_some(), self.each.is_some(), everywhere].into_iter().filter(|on| *on).count();
+        let fan_outs = [self.shards.is_some(), self.each.is_some(), everywhere]
+            .into_iter()
+            .filter(|on| *on)
+            .count();
         let (message, hint) = if self.after.is_some() && schedule != "@after" {
-            ("a job with `after=` has no schedule of its own", "write @after in place of the schedule")
+            (
+                "a job with `after=` has no schedule of its own",
+                "write @after in place of the schedule",
+            )
         } else if self.after.is_none() && schedule == "@after" {
-            ("@after does not say after what", "write `# onecron: after=JOB` above the line")
+            (
+                "@after does not say after what",
+                "write `# onecron: after=JOB` above the line",
+            )
         } else if fan_outs > 1 {
-            ("`shards`, `each` and `on=every-node` (or @reboot) exclude each other", "keep one of them")
+            (
+                "`shards`, `each` and `on=every-node` (or @reboot) exclude each other",
+                "keep one of them",
+            )
         } else {
             return Ok(());
         };
@@ -264,21 +322,35 @@ fn unknown(what: &str, word: &str, known: &[&str]) -> Problem {
     Problem::new(format!("unknown {what}"), hint)
 }
 
-fn one_of<T, const N: usize>(key: &str, value: &str, choices: [(&str, T); N]) -> Result<T, Problem> {
+fn one_of<T, const N: usize>(
+    key: &str,
+    value: &str,
+    choices: [(&str, T); N],
+) -> Result<T, Problem> {
     let names = choices.each_ref().map(|(name, _)| *name);
-    let found = choices.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
-    found
-        .map(|(_, choice)| choice)
-        .ok_or_else(|| unknown(&format!("value `{}` for {key}", excerpt(value)), value, &names))
+    let found = choices
+        .into_iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(value));
+    found.map(|(_, choice)| choice).ok_or_else(|| {
+        unknown(
+            &format!("value `{}` for {key}", excerpt(value)),
+            value,
+            &names,
+        )
+    })
 }
 
 fn count(what: &str, value: &str, min: u32, max: u32) -> Result<u32, Problem> {
-    value.parse().ok().filter(|n| (min..=max).contains(n)).ok_or_else(|| {
-        Problem::new(
-            format!("`{}` is not valid for {what}", excerpt(value)),
-            format!("use a number from {min} to {max}"),
-        )
-    })
+    value
+        .parse()
+        .ok()
+        .filter(|n| (min..=max).contains(n))
+        .ok_or_else(|| {
+            Problem::new(
+                format!("`{}` is not valid for {what}", excerpt(value)),
+                format!("use a number from {min} to {max}"),
+            )
+        })
 }
 
 fn group(value: &str) -> Result<Group, Problem> {
@@ -289,12 +361,17 @@ fn group(value: &str) -> Result<Group, Problem> {
         )
     })?;
     check_name("group", name)?;
-    Ok(Group { name: name.to_owned(), limit: count("a group's limit", limit, 1, 1_000_000)? })
+    Ok(Group {
+        name: name.to_owned(),
+        limit: count("a group's limit", limit, 1, 1_000_000)?,
+    })
 }
 
 /// Reads `key=value`, or a bare `key`.
 pub fn parse_tag(tag: &str) -> Result<(String, String), Problem> {
-    let (key, value) = tag.split_once('=').map_or((tag, None), |(key, value)| (key, Some(value)));
+    let (key, value) = tag
+        .split_once('=')
+        .map_or((tag, None), |(key, value)| (key, Some(value)));
     check_name("tag", key)?;
     value.map(|value| check_name("tag", value)).transpose()?;
     Ok((key.to_owned(), value.unwrap_or_default().to_owned()))
@@ -302,19 +379,38 @@ pub fn parse_tag(tag: &str) -> Result<(String, String), Problem> {
 
 fn placement(value: &str) -> Result<Placement, Problem> {
     use Placement::*;
-    let (rule, argument) = value.split_once(':').map_or((value, None), |(rule, rest)| (rule, Some(rest)));
-    let rules = [RoundRobin, Random, Weighted, ResponseTime, LeastBusy, Hash(None), Prefer(Vec::new())];
-    match (one_of("placement", rule, rules.map(|rule| (rule.word(), rule)))?, argument) {
-        (Prefer(_), None) => Err(Problem::new("`prefer` names no node", "write placement=prefer:n1,n2")),
+    let (rule, argument) = value
+        .split_once(':')
+        .map_or((value, None), |(rule, rest)| (rule, Some(rest)));
+    let rules = [
+        RoundRobin,
+        Random,
+        Weighted,
+        ResponseTime,
+        LeastBusy,
+        Hash(None),
+        Prefer(Vec::new()),
+    ];
+    match (
+        one_of("placement", rule, rules.map(|rule| (rule.word(), rule)))?,
+        argument,
+    ) {
+        (Prefer(_), None) => Err(Problem::new(
+            "`prefer` names no node",
+            "write placement=prefer:n1,n2",
+        )),
         (Prefer(_), Some(names)) => {
-            let checked = names.split(',').map(|name| name.parse::<NodeName>().map(|name| name.to_string()));
+            let checked = names
+                .split(',')
+                .map(|name| name.parse::<NodeName>().map(|name| name.to_string()));
             checked.collect::<Result<_, _>>().map(Prefer)
         }
         (Hash(_), Some(key)) if !key.is_empty() => Ok(Hash(Some(key.to_owned()))),
         (rule, None) => Ok(rule),
-        (_, Some(_)) => {
-            Err(Problem::new(format!("placement `{value}` is not valid"), format!("write placement={rule}")))
-        }
+        (_, Some(_)) => Err(Problem::new(
+            format!("placement `{value}` is not valid"),
+            format!("write placement={rule}"),
+        )),
     }
 }
 

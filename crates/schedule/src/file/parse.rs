@@ -96,12 +96,19 @@ impl<'a> Parser<'a> {
 
     fn finish(mut self) -> Parsed {
         if let Some(pending) = self.pending.filter(|pending| !pending.disabled) {
-            let problem = Problem::new("these options have no job below them", "move them above their job");
+            let problem = Problem::new(
+                "these options have no job below them",
+                "move them above their job",
+            );
             self.problems.push(problem.at(pending.line));
         }
         self.problems.sort_by_key(|problem| problem.line);
         self.file.lines.shrink_to_fit();
-        if self.problems.is_empty() { Ok(Arc::new(self.file)) } else { Err(self.problems) }
+        if self.problems.is_empty() {
+            Ok(Arc::new(self.file))
+        } else {
+            Err(self.problems)
+        }
     }
 
     fn line(&mut self, line: &str, number: u32) -> Result<(), Problem> {
@@ -110,6 +117,7 @@ impl<'a> Parser<'a> {
             // Options above a job that is commented out went out with it.
             self.pending.take_if(|pending| pending.disabled);
         }
+
         if line.is_empty() || (line.starts_with('#') && directive.is_none()) {
             return self.comment(line);
         }
@@ -117,6 +125,7 @@ impl<'a> Parser<'a> {
             self.pending = None;
             return Err(problem);
         }
+
         if let Some((kind, rest)) = directive {
             return self.directive(&kind.to_lowercase(), rest, number);
         }
@@ -127,10 +136,12 @@ impl<'a> Parser<'a> {
     }
 
     fn comment(&mut self, line: &str) -> Result<(), Problem> {
-        let first_key = after_marker(line).and_then(|rest| rest.split_once('=')).map(|(key, _)| key.trim());
-        if first_key
-            .is_some_and(|key| first_format_with(key.trim_start_matches("defaults").trim_start()).is_some())
-        {
+        let first_key = after_marker(line)
+            .and_then(|rest| rest.split_once('='))
+            .map(|(key, _)| key.trim());
+        if first_key.is_some_and(|key| {
+            first_format_with(key.trim_start_matches("defaults").trim_start()).is_some()
+        }) {
             return Err(Problem::new(
                 "these options lack their colon",
                 "write `# onecron:` or `# onecron defaults:`",
@@ -153,15 +164,21 @@ impl<'a> Parser<'a> {
                 None => Ok(()),
             };
         }
+
         for setting in settings(text)? {
-            if let Some(format) = setting.as_ref().ok().and_then(|(key, _)| first_format_with(key)) {
+            if let Some(format) = setting
+                .as_ref()
+                .ok()
+                .and_then(|(key, _)| first_format_with(key))
+            {
                 self.file.needs_format = self.file.needs_format.max(format);
             }
             let taken = setting.and_then(|setting| match kind {
                 "" => self.job_setting(setting, number),
                 _ => self.default_setting(setting),
             });
-            self.problems.extend(taken.err().map(|problem| problem.at(number)));
+            self.problems
+                .extend(taken.err().map(|problem| problem.at(number)));
         }
         Ok(())
     }
@@ -177,20 +194,30 @@ impl<'a> Parser<'a> {
     }
 
     fn job_setting(&mut self, (key, value): Setting, line: u32) -> Result<(), Problem> {
-        let pending =
-            self.pending.get_or_insert(Pending { line, name: None, settings: Vec::new(), disabled: false });
+        let pending = self.pending.get_or_insert(Pending {
+            line,
+            name: None,
+            settings: Vec::new(),
+            disabled: false,
+        });
+
         let repeated = match key.as_str() {
             "name" => pending.name.replace(value.parse()?).is_some(),
             _ => {
                 // Tried now, so that a fault is reported on this line.
                 Options::default().set(&key, &value)?;
-                let repeated = key != "header" && pending.settings.iter().any(|(earlier, _)| *earlier == key);
+                let repeated =
+                    key != "header" && pending.settings.iter().any(|(earlier, _)| *earlier == key);
                 pending.settings.push((key.clone(), value));
                 repeated
             }
         };
+
         if repeated {
-            Err(Problem::new(format!("`{key}` is given twice for one job"), "keep one of the two"))
+            Err(Problem::new(
+                format!("`{key}` is given twice for one job"),
+                "keep one of the two",
+            ))
         } else {
             Ok(())
         }
@@ -198,16 +225,27 @@ impl<'a> Parser<'a> {
 
     fn assign(&mut self, name: &str, value: &str) -> Result<(), Problem> {
         if name == "CRON_TZ" {
-            self.zone =
-                (!value.is_empty()).then(|| Zone::named(value)).transpose()?.map(|zone| zone.name().into());
+            self.zone = (!value.is_empty())
+                .then(|| Zone::named(value))
+                .transpose()?
+                .map(|zone| zone.name().into());
         }
+
         let (hash, size) = (digest((name, value)), name.len() + value.len() + 2);
-        let (old_hash, old_size) = self.env.insert(name.to_owned(), (hash, size)).unwrap_or_default();
+        let (old_hash, old_size) = self
+            .env
+            .insert(name.to_owned(), (hash, size))
+            .unwrap_or_default();
         let before = self.env_sum.1;
         self.env_sum = (self.env_sum.0 ^ old_hash ^ hash, before - old_size + size);
-        self.file.assignments.push((name.to_owned(), value.to_owned()));
+        self.file
+            .assignments
+            .push((name.to_owned(), value.to_owned()));
         if self.env_sum.1 > limits::ENV_BYTES && before <= limits::ENV_BYTES {
-            let hint = format!("a job's variables may take {} KiB together", limits::ENV_BYTES >> 10);
+            let hint = format!(
+                "a job's variables may take {} KiB together",
+                limits::ENV_BYTES >> 10
+            );
             return Err(Problem::new("the variables are too large", hint));
         }
         Ok(())
@@ -224,8 +262,10 @@ impl<'a> Parser<'a> {
                 "move them directly above this job, or put an empty line above it",
             ));
         }
-        let (given_name, settings) =
-            pending.map(|pending| (pending.name, pending.settings)).unwrap_or_default();
+
+        let (given_name, settings) = pending
+            .map(|pending| (pending.name, pending.settings))
+            .unwrap_or_default();
         let (schedule, rest) = split_schedule(line)?;
         let schedule = self.valid(&schedule)?;
         let in_process = self.file.kind == FileKind::Program;
@@ -236,17 +276,27 @@ impl<'a> Parser<'a> {
         };
 
         let mut options = self.defaults.clone();
-        settings.iter().try_for_each(|(key, value)| options.set(key, value))?;
+        settings
+            .iter()
+            .try_for_each(|(key, value)| options.set(key, value))?;
         options.check(&schedule)?;
         let given_name = if in_process {
-            given_name.map(|name| program::confine(&self.file.name, &name, &mut options)).transpose()?
+            given_name
+                .map(|name| program::confine(&self.file.name, &name, &mut options))
+                .transpose()?
         } else {
-            program::keep_out(&self.file.name, given_name.as_ref(), &options).map(|()| given_name)?
+            program::keep_out(&self.file.name, given_name.as_ref(), &options)
+                .map(|()| given_name)?
         };
+
         let given = |wanted: &str| settings.iter().any(|(key, _)| key == wanted);
         if given("user") && column.is_some_and(|column| options.user.as_deref() != Some(column)) {
-            return Err(Problem::new("`user=` and the user column name different users", "remove `user=`"));
+            return Err(Problem::new(
+                "`user=` and the user column name different users",
+                "remove `user=`",
+            ));
         }
+
         match options.kind {
             JobType::Http => drop(HttpCall::parse(command)?),
             JobType::Shell if given("header") || given("body") => {
@@ -260,16 +310,28 @@ impl<'a> Parser<'a> {
         let user: Option<Arc<str>> = column.or(options.user.as_deref()).map(Into::into);
 
         let named = given_name.is_some();
-        let derived = || JobName::derived(main_program(command), digest((&schedule, &user, command)));
+        let derived =
+            || JobName::derived(main_program(command), digest((&schedule, &user, command)));
         let name = self.unique(given_name.unwrap_or_else(derived), named, number)?;
-        let pinned =
-            schedule.contains('~').then(|| self.valid(&tilde::pin(&schedule, &name)?)).transpose()?;
+        let pinned = schedule
+            .contains('~')
+            .then(|| self.valid(&tilde::pin(&schedule, &name)?))
+            .transpose()?;
         let options_digest = digest(&options);
         let next_index = self.file.options.len() as u32;
         let index = *self.options.entry(options_digest).or_insert(next_index);
-        self.file.options.extend((index == next_index).then_some(options));
+        self.file
+            .options
+            .extend((index == next_index).then_some(options));
         self.file.lines.push(JobLine {
-            digest: digest((&schedule, &self.zone, &user, command, options_digest, self.env_sum.0)),
+            digest: digest((
+                &schedule,
+                &self.zone,
+                &user,
+                command,
+                options_digest,
+                self.env_sum.0,
+            )),
             name,
             named,
             line: number,
@@ -310,12 +372,17 @@ impl<'a> Parser<'a> {
 
 fn check_text(line: &str) -> Result<(), Problem> {
     if line.len() > limits::LINE_BYTES {
-        let hint =
-            format!("a line may take {} KiB; move the command into a script", limits::LINE_BYTES >> 10);
+        let hint = format!(
+            "a line may take {} KiB; move the command into a script",
+            limits::LINE_BYTES >> 10
+        );
         return Err(Problem::new("the line is too long", hint));
     }
     if line.contains(['\0', '\u{fffd}']) {
-        return Err(Problem::new("the line has bytes that are not UTF-8 text", "save the file as UTF-8"));
+        return Err(Problem::new(
+            "the line has bytes that are not UTF-8 text",
+            "save the file as UTF-8",
+        ));
     }
     Ok(())
 }

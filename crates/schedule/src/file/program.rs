@@ -20,46 +20,99 @@ impl CronFile {
     pub fn of_program(program: &str, jobs: &[ProgramJob]) -> Parsed {
         if program.contains('/') || check_name("program", program).is_err() {
             let hint = "use letters, digits and - _ .";
-            return Err(vec![Problem::new(format!("`{program}` is not a valid program name"), hint)]);
+            return Err(vec![Problem::new(
+                format!("`{program}` is not a valid program name"),
+                hint,
+            )]);
         }
+
         let of_job = |job: &ProgramJob, problem: Problem| {
-            Problem { line: None, ..problem }.in_file(format_args!("job {}", job.name))
+            Problem {
+                line: None,
+                ..problem
+            }
+            .in_file(format_args!("job {}", job.name))
         };
+
         let mut text = String::new();
-        for job @ ProgramJob { name, schedule, options, timezone } in jobs {
+        for job @ ProgramJob {
+            name,
+            schedule,
+            options,
+            timezone,
+        } in jobs
+        {
             check(job).map_err(|problem| vec![of_job(job, problem)])?;
             let _ = writeln!(
                 text,
                 "CRON_TZ={timezone}\n# onecron: name={name} {options}\n{schedule} (in-process)"
             );
         }
-        let section = Section { name: None, kind: Some(FileKind::Program), text: &text, skipped_lines: 0 };
-        let placed =
-            |problem: Problem| match problem.line.and_then(|line| jobs.get(((line - 1) / LINES) as usize)) {
-                Some(job) => of_job(job, problem),
-                None => problem,
-            };
+
+        let section = Section {
+            name: None,
+            kind: Some(FileKind::Program),
+            text: &text,
+            skipped_lines: 0,
+        };
+
+        let placed = |problem: Problem| match problem
+            .line
+            .and_then(|line| jobs.get(((line - 1) / LINES) as usize))
+        {
+            Some(job) => of_job(job, problem),
+            None => problem,
+        };
+
         section
-            .parse(&format!("{PROGRAM_PREFIX}{program}"), FileKind::Program, &NoHost)
+            .parse(
+                &format!("{PROGRAM_PREFIX}{program}"),
+                FileKind::Program,
+                &NoHost,
+            )
             .map_err(|problems| problems.into_iter().map(placed).collect())
     }
 }
 
-fn check(ProgramJob { name, schedule, options, timezone }: &ProgramJob) -> Result<(), Problem> {
+fn check(
+    ProgramJob {
+        name,
+        schedule,
+        options,
+        timezone,
+    }: &ProgramJob,
+) -> Result<(), Problem> {
     check_name("job", name)?;
-    if [schedule, options, timezone].iter().any(|text| text.contains(['\n', '\r'])) {
-        return Err(Problem::new("its schedule, options or zone has a line break", "write each on one line"));
+    if [schedule, options, timezone]
+        .iter()
+        .any(|text| text.contains(['\n', '\r']))
+    {
+        return Err(Problem::new(
+            "its schedule, options or zone has a line break",
+            "write each on one line",
+        ));
     }
+
     if schedule.trim().eq_ignore_ascii_case("@reboot") {
-        return Err(Problem::new("@reboot is for cron files", "do that work when the program starts"));
+        return Err(Problem::new(
+            "@reboot is for cron files",
+            "do that work when the program starts",
+        ));
     }
     schedule.parse::<Schedule>().map(drop)
 }
 
 /// Moves a program's job, and what it refers to, into the program's namespace. Returns its full name.
-pub(super) fn confine(file: &str, name: &JobName, options: &mut Options) -> Result<JobName, Problem> {
+pub(super) fn confine(
+    file: &str,
+    name: &JobName,
+    options: &mut Options,
+) -> Result<JobName, Problem> {
     if options.kind != JobType::Shell || options.user.is_some() || options.env_file.is_some() {
-        return Err(Problem::new("`type`, `user` and `env-file` are for cron files", "remove them"));
+        return Err(Problem::new(
+            "`type`, `user` and `env-file` are for cron files",
+            "remove them",
+        ));
     }
     let full = |name: &str| format!("{file}/{name}").parse::<JobName>();
     options.after = options.after.as_deref().map(full).transpose()?;
@@ -70,10 +123,23 @@ pub(super) fn confine(file: &str, name: &JobName, options: &mut Options) -> Resu
 }
 
 /// Refuses a cron file's job that reaches into the programs' namespace.
-pub(super) fn keep_out(file: &str, name: Option<&JobName>, options: &Options) -> Result<(), Problem> {
+pub(super) fn keep_out(
+    file: &str,
+    name: Option<&JobName>,
+    options: &Options,
+) -> Result<(), Problem> {
     let group = options.group.as_ref().map(|group| group.name.as_str());
-    let names = [Some(file), name.map(|name| &**name), options.after.as_deref(), group];
-    match names.into_iter().flatten().find(|name| name.starts_with(PROGRAM_PREFIX)) {
+    let names = [
+        Some(file),
+        name.map(|name| &**name),
+        options.after.as_deref(),
+        group,
+    ];
+    match names
+        .into_iter()
+        .flatten()
+        .find(|name| name.starts_with(PROGRAM_PREFIX))
+    {
         Some(name) => Err(Problem::new(
             format!("`{name}` starts with `{PROGRAM_PREFIX}`, which is kept for in-process jobs"),
             "choose another name",

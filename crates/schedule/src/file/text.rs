@@ -8,10 +8,17 @@ use crate::{Problem, limits};
 /// A byte that is not valid becomes U+FFFD, which the parser accepts only in a comment.
 pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
     if bytes.len() > limits::FILE_BYTES {
-        let hint = format!("a cluster's cron files may hold {} MiB together", limits::FILE_BYTES >> 20);
+        let hint = format!(
+            "a cluster's cron files may hold {} MiB together",
+            limits::FILE_BYTES >> 20
+        );
         return Err(Problem::new("the file is too large", hint));
     }
-    let mut text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    let mut text = encoding_rs::UTF_8
+        .decode(bytes)
+        .0
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }
@@ -36,18 +43,33 @@ impl Section<'_> {
     /// The line that starts the section of a file.
     pub fn heading(name: &str, kind: FileKind) -> String {
         let name = shlex::try_quote(name).unwrap_or_default();
-        format!("# onecron file: name={name} {}\n", if kind == FileKind::System { "system" } else { "user" })
+        format!(
+            "# onecron file: name={name} {}\n",
+            if kind == FileKind::System {
+                "system"
+            } else {
+                "user"
+            }
+        )
     }
 }
 
 /// Splits decoded text at its headings.
 pub fn sections(text: &str) -> Result<Vec<Section<'_>>, Problem> {
-    let mut all = vec![Section { name: None, kind: None, text, skipped_lines: 0 }];
+    let mut all = vec![Section {
+        name: None,
+        kind: None,
+        text,
+        skipped_lines: 0,
+    }];
     let (mut start, mut offset) = (0, 0);
     for (line, number) in text.split_inclusive('\n').zip(1..) {
         let line_start = offset;
         offset += line.len();
-        let Some(words) = directive(line.trim(), "file") else { continue };
+        let Some(words) = directive(line.trim(), "file") else {
+            continue;
+        };
+
         let (name, kind) = heading(words).map_err(|problem| problem.at(number))?;
         let Some(current) = all.last_mut() else { break };
         if name.is_none() {
@@ -58,12 +80,22 @@ pub fn sections(text: &str) -> Result<Vec<Section<'_>>, Problem> {
             current.kind = kind;
             continue;
         }
+
         current.text = &text[start..line_start];
         start = offset;
-        all.push(Section { name, kind, text: &text[start..], skipped_lines: number });
+        all.push(Section {
+            name,
+            kind,
+            text: &text[start..],
+            skipped_lines: number,
+        });
     }
-    let only_comments =
-        |text: &str| text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'));
+
+    let only_comments = |text: &str| {
+        text.lines()
+            .map(str::trim)
+            .all(|line| line.is_empty() || line.starts_with('#'))
+    };
     if all.len() > 1 && only_comments(all[0].text) {
         all.remove(0);
     }
@@ -72,10 +104,17 @@ pub fn sections(text: &str) -> Result<Vec<Section<'_>>, Problem> {
 
 fn heading(words: &str) -> Result<(Option<String>, Option<FileKind>), Problem> {
     let bad = || {
-        Problem::new("this `# onecron file:` line is not valid", "write `# onecron file: system` or `user`")
+        Problem::new(
+            "this `# onecron file:` line is not valid",
+            "write `# onecron file: system` or `user`",
+        )
     };
+
     let (mut name, mut kind) = (None, None);
-    for word in shlex::split(words).filter(|words| !words.is_empty()).ok_or_else(bad)? {
+    for word in shlex::split(words)
+        .filter(|words| !words.is_empty())
+        .ok_or_else(bad)?
+    {
         match (word.to_lowercase().as_str(), word.strip_prefix("name=")) {
             ("system", _) => kind = Some(FileKind::System),
             ("user", _) => kind = Some(FileKind::User),

@@ -26,15 +26,15 @@ impl Host for NoHost {
 
 /// Common accounts that are not also the name of a program.
 const USERS: [&str; 12] = [
-    "root", "nobody", "www-data", "www", "wwwrun", "ubuntu", "debian", "centos", "ec2-user", "vagrant", "pi",
-    "deploy",
+    "root", "nobody", "www-data", "www", "wwwrun", "ubuntu", "debian", "centos", "ec2-user",
+    "vagrant", "pi", "deploy",
 ];
 
 /// Common first words of a command that are not also the name of an account.
 const PROGRAMS: [&str; 28] = [
-    "cd", "echo", "test", "env", "sh", "bash", "python", "python3", "php", "perl", "ruby", "curl", "wget",
-    "sudo", "nice", "flock", "find", "rm", "cp", "mv", "tar", "date", "sleep", "touch", "rsync", "source",
-    "export", "if",
+    "cd", "echo", "test", "env", "sh", "bash", "python", "python3", "php", "perl", "ruby", "curl",
+    "wget", "sudo", "nice", "flock", "find", "rm", "cp", "mv", "tar", "date", "sleep", "touch",
+    "rsync", "source", "export", "if",
 ];
 
 /// Splits what follows a schedule into the user, if the file has that column, and the command.
@@ -53,6 +53,7 @@ pub(crate) fn split<'a>(
             "write the command after the schedule's five fields",
         ));
     }
+
     if kind == FileKind::System {
         let is_command = !is_user_name(word)
             || after.is_empty()
@@ -70,6 +71,7 @@ pub(crate) fn split<'a>(
         }
         return Ok((Some(word), after));
     }
+
     let may_be_user =
         !declared && is_user_name(word) && !after.is_empty() && !after.starts_with(['-', '>', '|']);
     let is_user = || USERS.contains(&word) || (!PROGRAMS.contains(&word) && host.has_user(word));
@@ -86,5 +88,8 @@ pub(crate) fn split<'a>(
 pub(crate) fn is_user_name(word: &str) -> bool {
     word.len() <= 256
         && word.starts_with(|c: char| c.is_alphanumeric() || c == '_')
-        && word.trim_end_matches('$').chars().all(|c| c.is_alphanumeric() || "._-@".contains(c))
+        && word
+            .trim_end_matches('$')
+            .chars()
+            .all(|c| c.is_alphanumeric() || "._-@".contains(c))
 }

@@ -11,14 +11,26 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
 
 macro_rules! script {
     ($name:literal) => {
-        (concat!("GET /", $name), "text/javascript", include_str!(concat!("../../../dashboard/", $name)))
+        (
+            concat!("GET /", $name),
+            "text/javascript",
+            include_str!(concat!("../../../dashboard/", $name)),
+        )
     };
 }
 
 pub(super) fn add(routes: &mut Routes) {
     for (route, media, text) in [
-        ("GET /", "text/html", include_str!("../../../dashboard/index.html")),
-        ("GET /style.css", "text/css", include_str!("../../../dashboard/style.css")),
+        (
+            "GET /",
+            "text/html",
+            include_str!("../../../dashboard/index.html"),
+        ),
+        (
+            "GET /style.css",
+            "text/css",
+            include_str!("../../../dashboard/style.css"),
+        ),
         script!("main.js"),
         script!("api.js"),
         script!("dom.js"),

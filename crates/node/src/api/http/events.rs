@@ -21,17 +21,21 @@ const QUIET: Duration = Duration::from_secs(10);
 
 pub(super) fn add(routes: &mut Routes) {
     routes.describe::<WatchEvents>("text/event-stream");
-    routes.add(WatchEvents::ROUTE, WatchEvents::SCOPES, |asked: Asked, WatchEvents {}| async move {
-        let feed = asked.node.cluster.replica.feed();
-        let batches = stream::unfold((asked, feed), |(asked, mut feed)| async move {
-            let batch = next(&asked.node, &mut feed).await;
-            asked.caller.check(&asked.node, WatchEvents::SCOPES).ok()?;
-            Some((stream::iter(batch), (asked, feed)))
-        });
+    routes.add(
+        WatchEvents::ROUTE,
+        WatchEvents::SCOPES,
+        |asked: Asked, WatchEvents {}| async move {
+            let feed = asked.node.cluster.replica.feed();
+            let batches = stream::unfold((asked, feed), |(asked, mut feed)| async move {
+                let batch = next(&asked.node, &mut feed).await;
+                asked.caller.check(&asked.node, WatchEvents::SCOPES).ok()?;
+                Some((stream::iter(batch), (asked, feed)))
+            });
 
-        let events = stream::iter([comment()]).chain(batches.flatten());
-        Ok(Sse::new(events.map(Ok::<_, Infallible>)))
-    });
+            let events = stream::iter([comment()]).chain(batches.flatten());
+            Ok(Sse::new(events.map(Ok::<_, Infallible>)))
+        },
+    );
 }
 
 fn comment() -> sse::Event {
@@ -45,8 +49,11 @@ async fn next(node: &Node, feed: &mut Feed) -> Vec<sse::Event> {
         let view = View::new(&state, node.cluster.clock.now());
 
         let events = || updates.iter().flat_map(|events| events.iter());
-        let batch: Vec<_> =
-            heavy(events().count() * 64, || events().filter_map(|event| describe(&view, event)).collect());
+        let batch: Vec<_> = heavy(events().count() * 64, || {
+            events()
+                .filter_map(|event| describe(&view, event))
+                .collect()
+        });
         if !batch.is_empty() {
             return batch;
         }

@@ -57,9 +57,18 @@ impl Fault {
 
     fn of(code: Code, mut problems: Vec<Problem>) -> Self {
         problems.truncate(1_000);
-        let (message, hint) =
-            problems.first().map(|first| (first.message.clone(), first.hint.clone())).unwrap_or_default();
-        Self { error: Detail { code, message, hint, problems } }
+        let (message, hint) = problems
+            .first()
+            .map(|first| (first.message.clone(), first.hint.clone()))
+            .unwrap_or_default();
+        Self {
+            error: Detail {
+                code,
+                message,
+                hint,
+                problems,
+            },
+        }
     }
 }
 
@@ -98,9 +107,12 @@ impl IntoResponse for Fault {
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
+
         let mut response = (status, Json(self)).into_response();
         if status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
     }

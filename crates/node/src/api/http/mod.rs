@@ -52,13 +52,30 @@ impl Site {
         has_certificate: bool,
         stranger: Arc<Stranger>,
     ) {
-        let from = stream.get_ref().0.peer_addr().map(|address| address.ip().to_string()).unwrap_or_default();
-        let visit = Visit { node, has_certificate, from, stranger };
-        let router =
-            Router::new().fallback_service(self.0.get_or_init(router).clone()).layer(Extension(visit));
+        let from = stream
+            .get_ref()
+            .0
+            .peer_addr()
+            .map(|address| address.ip().to_string())
+            .unwrap_or_default();
+        let visit = Visit {
+            node,
+            has_certificate,
+            from,
+            stranger,
+        };
+
+        let router = Router::new()
+            .fallback_service(self.0.get_or_init(router).clone())
+            .layer(Extension(visit));
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(HEADER_BYTES);
-        drop(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(HEADER_TIME)
+            .max_buf_size(HEADER_BYTES);
+        drop(
+            http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+                .await,
+        );
     }
 }
 

@@ -15,7 +15,10 @@ impl Document {
     pub(super) fn new() -> Self {
         let settings = SchemaSettings::draft2020_12()
             .with(|settings| settings.definitions_path = "/components/schemas".into());
-        Self { paths: json!({}), schemas: settings.into_generator() }
+        Self {
+            paths: json!({}),
+            schemas: settings.into_generator(),
+        }
     }
 
     pub(super) fn json_content<T: JsonSchema>(&mut self) -> Value {
@@ -39,20 +42,23 @@ impl Document {
         });
 
         let mut required = request["required"].as_array().cloned().unwrap_or_default();
-        let mut fields = request["properties"].as_object().cloned().unwrap_or_default();
+        let mut fields = request["properties"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         let mut parameters = Vec::new();
         if let Some(name) = variable {
             required.retain(|field| field != name);
             let schema = fields.shift_remove(name);
-            parameters.push(json!({ "name": name, "in": "path", "required": true, "schema": schema }));
+            parameters
+                .push(json!({ "name": name, "in": "path", "required": true, "schema": schema }));
         }
 
         if method == "POST" {
             let needs_body = !required.is_empty();
             request["required"] = required.into();
             request["properties"] = fields.into();
-            operation["requestBody"] =
-                json!({ "required": needs_body, "content": { "application/json": { "schema": request } } });
+            operation["requestBody"] = json!({ "required": needs_body, "content": { "application/json": { "schema": request } } });
         } else {
             for (name, schema) in fields {
                 let is_required = required.contains(&json!(name));

@@ -7,7 +7,9 @@ use onecron_link::Uptime;
 use super::Visit;
 
 pub(super) fn router() -> Router {
-    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
 }
 
 /// Names the first stage that fails, and nothing that a stranger should not know.
@@ -24,14 +26,20 @@ async fn ready(Extension(Visit { node, .. }): Extension<Visit>) -> (StatusCode, 
     let stages = [
         ("stopping", !node.exec.runner.stopping.is_cancelled()),
         (handicap.map_or("", Handicap::word), handicap.is_none()),
-        ("in no cluster", !node.cluster.consensus.roster().nodes.is_empty()),
+        (
+            "in no cluster",
+            !node.cluster.consensus.roster().nodes.is_empty(),
+        ),
         ("no majority", node.cluster.consensus.in_touch()),
         ("no cluster time", node.cluster.clock.agreed_now().is_some()),
         ("no lease", standing.safe_until > Uptime::now()),
         ("catching up", caught_up),
     ];
     match stages.iter().find(|(_, passed)| !passed) {
-        Some((stage, _)) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {stage}\n")),
+        Some((stage, _)) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("not ready: {stage}\n"),
+        ),
         None => (StatusCode::OK, "ok\n".into()),
     }
 }

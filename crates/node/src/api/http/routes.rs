@@ -35,7 +35,10 @@ use crate::{
 
 /// The largest body and the time for it: of most requests, and of an administrator's, which may hold a job set.
 const BODY: (usize, Duration) = (64 << 10, Duration::from_secs(5));
-const ADMIN_BODY: (usize, Duration) = (2 * onecron_schedule::limits::FILE_BYTES, Duration::from_secs(60));
+const ADMIN_BODY: (usize, Duration) = (
+    2 * onecron_schedule::limits::FILE_BYTES,
+    Duration::from_secs(60),
+);
 
 /// The body of every JSON answer that is no error.
 #[derive(Serialize, JsonSchema)]
@@ -64,8 +67,14 @@ impl Table for Routes {
         let content = self.document.json_content::<Reply<O::Reply>>();
         self.document.add::<O>(content);
         self.add(O::ROUTE, O::SCOPES, move |asked, request| async move {
-            let Seen { data, next, stale, .. } = handler.handle(asked, request).await?;
-            Ok(Json(Reply { data, next, stale: stale.map(|why| why.message) }))
+            let Seen {
+                data, next, stale, ..
+            } = handler.handle(asked, request).await?;
+            Ok(Json(Reply {
+                data,
+                next,
+                stale: stale.map(|why| why.message),
+            }))
         });
     }
 
@@ -86,7 +95,10 @@ impl Table for Routes {
 
 impl Routes {
     pub(super) fn new() -> Self {
-        Self { router: Router::new(), document: Document::new() }
+        Self {
+            router: Router::new(),
+            document: Document::new(),
+        }
     }
 
     /// For an operation whose reply has no schema.
@@ -113,10 +125,14 @@ impl Routes {
             let in_path = match variable_of(route) {
                 Some(name) => Some((
                     name,
-                    head.extract::<Path<String>>().await.map_err(|error| invalid(error.body_text()))?.0,
+                    head.extract::<Path<String>>()
+                        .await
+                        .map_err(|error| invalid(error.body_text()))?
+                        .0,
                 )),
                 None => None,
             };
+
             let input = if head.method == Method::POST {
                 let body = read_body(body, if scopes == ADMIN { ADMIN_BODY } else { BODY }).await?;
                 parse_body(&body, &head, in_path)?
@@ -124,9 +140,13 @@ impl Routes {
                 parse_query(&head, in_path)?
             };
 
-            let headers = [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+            let headers = [
+                (header::CACHE_CONTROL, "no-store"),
+                (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            ];
             Ok((headers, handle(asked, input).await?).into_response())
         };
+
         let (method, path) = route.split_once(' ').unwrap_or_default();
         let method = match method {
             "GET" => MethodFilter::GET,
@@ -139,9 +159,16 @@ impl Routes {
     pub(super) fn finish(mut self) -> Router {
         self.describe::<GetOpenApi>("application/json");
         let text = bytes::Bytes::from(self.document.text());
-        self.add(GetOpenApi::ROUTE, GetOpenApi::SCOPES, move |_, GetOpenApi {}| {
-            std::future::ready(Ok(([(header::CONTENT_TYPE, "application/json")], text.clone())))
-        });
+        self.add(
+            GetOpenApi::ROUTE,
+            GetOpenApi::SCOPES,
+            move |_, GetOpenApi {}| {
+                std::future::ready(Ok((
+                    [(header::CONTENT_TYPE, "application/json")],
+                    text.clone(),
+                )))
+            },
+        );
 
         // A stranger does not even learn which routes there are.
         let refuse = |code| {
@@ -150,32 +177,54 @@ impl Routes {
                     format!("there is no {} {}", head.method, head.uri.path()),
                     "/v1/openapi.json lists the routes",
                 );
-                admit(visit, &head, ANY).await.err().unwrap_or(Fault::new(code, problem))
+                admit(visit, &head, ANY)
+                    .await
+                    .err()
+                    .unwrap_or(Fault::new(code, problem))
             }
         };
-        self.router.fallback(refuse(Code::NotFound)).method_not_allowed_fallback(refuse(Code::WrongMethod))
+
+        self.router
+            .fallback(refuse(Code::NotFound))
+            .method_not_allowed_fallback(refuse(Code::WrongMethod))
     }
 }
 
 fn invalid(message: impl ToString) -> Fault {
-    Problem::new(message.to_string(), "/v1/openapi.json describes each route's input").into()
+    Problem::new(
+        message.to_string(),
+        "/v1/openapi.json describes each route's input",
+    )
+    .into()
 }
 
 async fn admit(
-    Visit { node, has_certificate, from, stranger }: Visit,
+    Visit {
+        node,
+        has_certificate,
+        from,
+        stranger,
+    }: Visit,
     head: &Parts,
     scopes: &[Scope],
 ) -> Result<Asked, Fault> {
-    let given = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let given = |name: &str| {
+        head.headers
+            .get(name)
+            .map(|value| value.to_str().unwrap_or_default())
+    };
+
     let token = given("authorization").map(|value| match value.split_once(' ') {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token,
         _ => "",
     });
-    let caller = Caller::identify(&node, has_certificate, token).await.map_err(|error| match error {
-        Error::Unauthenticated(_) => error,
-        // Why there is no majority is not for a stranger to know.
-        _ => Error::unavailable("the token cannot be checked without a majority"),
-    })?;
+    let caller = Caller::identify(&node, has_certificate, token)
+        .await
+        .map_err(|error| match error {
+            Error::Unauthenticated(_) => error,
+            // Why there is no majority is not for a stranger to know.
+            _ => Error::unavailable("the token cannot be checked without a majority"),
+        })?;
     stranger.welcome(&caller)?;
     caller.check(&node, scopes)?;
     let keyed = |key| onecron_schedule::digest((caller.owner(), head.uri.path(), key));
@@ -185,34 +234,63 @@ async fn admit(
         Some(label) => String::from_utf8_lossy(label.as_bytes()).into_owned(),
         None => format!("HTTP from {from}"),
     };
-    Ok(Asked { node, caller, label, id, call_id, agent: Arc::default() })
+
+    Ok(Asked {
+        node,
+        caller,
+        label,
+        id,
+        call_id,
+        agent: Arc::default(),
+    })
 }
 
 async fn read_body(body: Body, (most, time): (usize, Duration)) -> Result<bytes::Bytes, Fault> {
     let too_large = || {
         Fault::new(
             Code::TooLarge,
-            Problem::new("the body is too large, or was cut off", format!("send at most {most} bytes")),
+            Problem::new(
+                "the body is too large, or was cut off",
+                format!("send at most {most} bytes"),
+            ),
         )
     };
-    let too_slow =
-        |_| Fault::new(Code::TooSlow, Problem::new("the body did not arrive in time", "send it at once"));
+
+    let too_slow = |_| {
+        Fault::new(
+            Code::TooSlow,
+            Problem::new("the body did not arrive in time", "send it at once"),
+        )
+    };
+
     if body.size_hint().lower() > most as u64 {
         return Err(too_large());
     }
-    tokio::time::timeout(time, to_bytes(body, most)).await.map_err(too_slow)?.map_err(|_| too_large())
+    tokio::time::timeout(time, to_bytes(body, most))
+        .await
+        .map_err(too_slow)?
+        .map_err(|_| too_large())
 }
 
 /// The name of the one variable part of a route's path.
 pub(super) fn variable_of(route: &str) -> Option<&str> {
-    route.split('/').find_map(|part| part.strip_prefix('{')?.strip_suffix('}'))
+    route
+        .split('/')
+        .find_map(|part| part.strip_prefix('{')?.strip_suffix('}'))
 }
 
-fn parse_query<I: DeserializeOwned>(head: &Parts, in_path: Option<(&str, String)>) -> Result<I, Fault> {
+fn parse_query<I: DeserializeOwned>(
+    head: &Parts,
+    in_path: Option<(&str, String)>,
+) -> Result<I, Fault> {
     let query = head.uri.query().unwrap_or_default().to_owned();
-    let query = form_urlencoded::Serializer::for_suffix(query, 0).extend_pairs(in_path).finish();
+    let query = form_urlencoded::Serializer::for_suffix(query, 0)
+        .extend_pairs(in_path)
+        .finish();
     let uri = format!("/?{query}").parse().map_err(invalid)?;
-    Ok(Query::try_from_uri(&uri).map_err(|error| invalid(error.body_text()))?.0)
+    Ok(Query::try_from_uri(&uri)
+        .map_err(|error| invalid(error.body_text()))?
+        .0)
 }
 
 fn parse_body<I: DeserializeOwned>(
@@ -222,16 +300,22 @@ fn parse_body<I: DeserializeOwned>(
 ) -> Result<I, Fault> {
     // A `?dry_run=true` that was ignored would do for real what was meant as a trial.
     if head.uri.query().is_some() {
-        return Err(invalid("a POST takes its input as a JSON body, not as a query"));
+        return Err(invalid(
+            "a POST takes its input as a JSON body, not as a query",
+        ));
     }
     let body = if body.is_empty() { b"{}" } else { body };
     let not_valid = |error| invalid(format!("the body is not valid: {error}"));
 
     heavy(body.len(), || {
-        let Some((name, value)) = in_path else { return serde_json::from_slice(body).map_err(not_valid) };
+        let Some((name, value)) = in_path else {
+            return serde_json::from_slice(body).map_err(not_valid);
+        };
         let mut fields: Map<String, Value> = serde_json::from_slice(body).map_err(not_valid)?;
         if fields.insert(name.into(), value.into()).is_some() {
-            return Err(invalid(format!("`{name}` belongs in the path, not in the body")));
+            return Err(invalid(format!(
+                "`{name}` belongs in the path, not in the body"
+            )));
         }
         serde_json::from_value(fields.into()).map_err(not_valid)
     })

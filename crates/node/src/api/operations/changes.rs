@@ -37,17 +37,28 @@ async fn change(
     let cluster = &asked.node.cluster;
     let state = cluster.current().await?;
     let (meant, action) = decide(&state)?;
-    let job = meant.and_then(|id| state.job(id)).map(|job| job.name.clone());
+    let job = meant
+        .and_then(|id| state.job(id))
+        .map(|job| job.name.clone());
 
     let (count, scheduled) = match cluster.operate(asked.id, asked.by(), action).await? {
         Effect::Count(count) => (count, None),
         Effect::Started(at) => (1, Some(at)),
         Effect::Files { .. } => (1, None),
     };
-    Ok(Seen::of(Changed { job, count, scheduled }))
+
+    Ok(Seen::of(Changed {
+        job,
+        count,
+        scheduled,
+    }))
 }
 
-async fn change_job(asked: &Asked, name: &str, action: impl FnOnce(JobId) -> Action) -> Handled<Changed> {
+async fn change_job(
+    asked: &Asked,
+    name: &str,
+    action: impl FnOnce(JobId) -> Action,
+) -> Handled<Changed> {
     let decide = |state: &State| {
         let job = state.find_job(name).map_err(Error::NotFound)?;
         Ok((Some(job), action(job)))
@@ -64,20 +75,35 @@ async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
 }
 
 async fn resume_job(asked: Asked, request: ResumeJob) -> Handled<Changed> {
-    change_job(&asked, &request.job, |job| Action::Resume { job: Some(job) }).await
+    change_job(&asked, &request.job, |job| Action::Resume {
+        job: Some(job),
+    })
+    .await
 }
 
 async fn pause_job(asked: Asked, request: PauseJob) -> Handled<Changed> {
     let period = request.period.map(|period| period.0);
-    change_job(&asked, &request.job, |job| Action::Pause { job: Some(job), period }).await
+    change_job(&asked, &request.job, |job| Action::Pause {
+        job: Some(job),
+        period,
+    })
+    .await
 }
 
 async fn backfill_job(asked: Asked, request: BackfillJob) -> Handled<Changed> {
     let decide = |state: &State| {
         let job = state.find_job(&request.job).map_err(Error::NotFound)?;
         let to = request.to.as_deref().unwrap_or("now");
-        let firings = View::new(state, asked.node.cluster.clock.now()).firings(job, &request.from, to)?;
-        Ok((Some(job), Action::Backfill { job, firings, force: request.force }))
+        let firings =
+            View::new(state, asked.node.cluster.clock.now()).firings(job, &request.from, to)?;
+        Ok((
+            Some(job),
+            Action::Backfill {
+                job,
+                firings,
+                force: request.force,
+            },
+        ))
     };
     change(&asked, decide).await
 }
@@ -134,15 +160,27 @@ async fn remove_node(asked: Asked, request: RemoveNode) -> Handled<Changed> {
         state.may_forget(&name)?;
 
         cluster.to_leader(&LeaderCall::Remove(name.clone())).await?;
-        cluster.operate(asked.id, asked.by(), Action::Forget(name)).await?;
-        Ok(Seen::of(Changed { job: None, count: 1, scheduled: None }))
+        cluster
+            .operate(asked.id, asked.by(), Action::Forget(name))
+            .await?;
+        Ok(Seen::of(Changed {
+            job: None,
+            count: 1,
+            scheduled: None,
+        }))
     };
     // A task of its own: a change of members must not be left half made because its caller has gone.
     tokio::spawn(removal).await.map_err(Error::unavailable)?
 }
 
-async fn forget_program(asked: Asked, ForgetProgram { program }: ForgetProgram) -> Handled<Changed> {
-    let name = format!("{PROGRAM_PREFIX}{}", program.strip_prefix(PROGRAM_PREFIX).unwrap_or(&program));
+async fn forget_program(
+    asked: Asked,
+    ForgetProgram { program }: ForgetProgram,
+) -> Handled<Changed> {
+    let name = format!(
+        "{PROGRAM_PREFIX}{}",
+        program.strip_prefix(PROGRAM_PREFIX).unwrap_or(&program)
+    );
     let decide = |state: &State| {
         if state.file(&name).is_none() {
             let message = format!("no program named `{program}` has registered jobs");
@@ -151,7 +189,12 @@ async fn forget_program(asked: Asked, ForgetProgram { program }: ForgetProgram) 
                 "`onecron jobs` shows them as app:PROGRAM/JOB",
             )));
         }
-        let removal = FileChange { name, file: None, origin: Origin::Operator };
+
+        let removal = FileChange {
+            name,
+            file: None,
+            origin: Origin::Operator,
+        };
         Ok((None, Action::SetFiles(vec![removal])))
     };
     change(&asked, decide).await
@@ -162,7 +205,11 @@ async fn create_token(asked: Asked, CreateToken { name, scopes }: CreateToken) -
     check_name("token", &name)?;
     // Never the id of an Idempotency-Key: used again, that would bring a revoked token back.
     let id = asked.call_id;
-    let token = asked.node.config.secret.token_for(format!("{id} {name}").as_bytes())?;
+    let token = asked
+        .node
+        .config
+        .secret
+        .token_for(format!("{id} {name}").as_bytes())?;
 
     let cluster = &asked.node.cluster;
     let action = Action::CreateToken {
@@ -174,7 +221,12 @@ async fn create_token(asked: Asked, CreateToken { name, scopes }: CreateToken) -
     cluster.operate(id, asked.by(), action).await?;
 
     // A first attempt may have gone through a node with another secret.
-    if cluster.current().await?.api_token(&token.digest()).is_none() {
+    if cluster
+        .current()
+        .await?
+        .api_token(&token.digest())
+        .is_none()
+    {
         let message = format!("the token {name} was made, but its text is lost");
         return Err(Problem::new(message, "revoke it, and create it again").into());
     }

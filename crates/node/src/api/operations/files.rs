@@ -27,25 +27,38 @@ pub fn add(table: &mut impl Table) {
     table.call(register_program);
 }
 
-async fn plan_program(_: Asked, PlanProgram { program, jobs }: PlanProgram) -> Handled<ProgramPlan> {
+async fn plan_program(
+    _: Asked,
+    PlanProgram { program, jobs }: PlanProgram,
+) -> Handled<ProgramPlan> {
     let file = blocking(|| CronFile::of_program(&program, &jobs)).map_err(Error::Refused)?;
     let jobs = file.jobs().map(|job| JobPlan {
         name: job.name.clone(),
         timeout: job.options().timeout,
         lists_items: job.options().each.is_some(),
     });
-    Ok(Seen::of(ProgramPlan { file: file.name.clone(), hash: file.hash, jobs: jobs.collect() }))
+    Ok(Seen::of(ProgramPlan {
+        file: file.name.clone(),
+        hash: file.hash,
+        jobs: jobs.collect(),
+    }))
 }
 
-async fn register_program(asked: Asked, RegisterProgram { program, jobs }: RegisterProgram) -> Handled<()> {
+async fn register_program(
+    asked: Asked,
+    RegisterProgram { program, jobs }: RegisterProgram,
+) -> Handled<()> {
     let Asked { node, caller, .. } = &asked;
     let file = blocking(|| CronFile::of_program(&program, &jobs)).map_err(Error::Refused)?;
     // They would have the nodes call any address that the nodes can reach.
-    let calls_urls = file.jobs().any(|job| job.options().notify.is_some() || job.options().ping.is_some());
+    let calls_urls = file
+        .jobs()
+        .any(|job| job.options().notify.is_some() || job.options().ping.is_some());
     if calls_urls && !caller.has(Scope::Admin) {
         let hint = "leave them out, or use a token with that scope";
         return Err(forbidden("`notify` and `ping` need the scope admin", hint));
     }
+
     let state = node.cluster.current().await?;
     let current = state.file(&file.name).and_then(|file| file.source.as_ref());
     if current.is_none() && state.programs() >= onecron_core::limits::PROGRAMS {
@@ -55,13 +68,31 @@ async fn register_program(asked: Asked, RegisterProgram { program, jobs }: Regis
         )
         .into());
     }
-    state.may_run_program(&file.name, caller.owner()).map_err(Error::Forbidden)?;
-    let has_owner = state.file(&file.name).is_some_and(|file| file.owner.is_some());
+
+    state
+        .may_run_program(&file.name, caller.owner())
+        .map_err(Error::Forbidden)?;
+    let has_owner = state
+        .file(&file.name)
+        .is_some_and(|file| file.owner.is_some());
     if !has_owner || current.is_none_or(|current| current.hash != file.hash) {
-        let origin = Origin::Program { token: caller.owner() };
-        let change = FileChange { name: file.name.clone(), file: Some(file), origin };
+        let origin = Origin::Program {
+            token: caller.owner(),
+        };
+
+        let change = FileChange {
+            name: file.name.clone(),
+            file: Some(file),
+            origin,
+        };
         // Not an id of the caller's choice, with which it could make an operator's change pass for a repeat.
-        node.cluster.operate(fastrand::u64(..), asked.by(), Action::SetFiles(vec![change])).await?;
+        node.cluster
+            .operate(
+                fastrand::u64(..),
+                asked.by(),
+                Action::SetFiles(vec![change]),
+            )
+            .await?;
     }
     Ok(Seen::of(()))
 }
@@ -79,6 +110,7 @@ async fn apply_file(asked: Asked, mut upload: ApplyFile) -> Handled<Preview> {
         let preview = View::new(&state, node.cluster.clock.now()).preview(&request)?;
         Ok::<_, Error>((request, preview))
     })?;
+
     drop(state);
     if !upload.dry_run
         && let Response::Operated(Err(denial)) = node.cluster.submit(request.into()).await?
@@ -92,7 +124,11 @@ fn path_of(upload: &ApplyFile) -> &str {
     upload.path.as_deref().unwrap_or(&upload.name)
 }
 
-fn changes(node: &Node, state: &State, upload: &ApplyFile) -> Result<Vec<FileChange>, Vec<Problem>> {
+fn changes(
+    node: &Node,
+    state: &State,
+    upload: &ApplyFile,
+) -> Result<Vec<FileChange>, Vec<Problem>> {
     let current = |name: &str| state.file(name).and_then(|file| file.source.as_ref());
     let kind = |name: &str| {
         if upload.system {
@@ -101,29 +137,51 @@ fn changes(node: &Node, state: &State, upload: &ApplyFile) -> Result<Vec<FileCha
             current(name).map_or(node.config.kind, |file| file.kind)
         }
     };
+
     let placed = |problems: Vec<Problem>| {
-        problems.into_iter().map(|problem| problem.in_file(path_of(upload))).collect::<Vec<_>>()
+        problems
+            .into_iter()
+            .map(|problem| problem.in_file(path_of(upload)))
+            .collect::<Vec<_>>()
     };
-    let parsed =
-        files::parse_text(&upload.text, &upload.name, kind, &node.exec.runner.host).map_err(placed)?;
+    let parsed = files::parse_text(&upload.text, &upload.name, kind, &node.exec.runner.host)
+        .map_err(placed)?;
 
     // A copy under another name would double every job in it.
-    let known: Vec<_> = state.files().iter().take(8).map(|file| file.name.as_str()).collect();
-    let has_heading =
-        sections(&upload.text).is_ok_and(|sections| sections.iter().all(|section| section.name.is_some()));
+    let known: Vec<_> = state
+        .files()
+        .iter()
+        .take(8)
+        .map(|file| file.name.as_str())
+        .collect();
+    let has_heading = sections(&upload.text)
+        .is_ok_and(|sections| sections.iter().all(|section| section.name.is_some()));
     if !has_heading && !upload.new && !known.is_empty() && current(&upload.name).is_none() {
         return Err(vec![Problem::new(
-            format!("the cluster has no file named `{}`; it has {}", upload.name, known.join(", ")),
+            format!(
+                "the cluster has no file named `{}`; it has {}",
+                upload.name,
+                known.join(", ")
+            ),
             format!("to add it as a new file, use `--as {}`", upload.name),
         )]);
     }
+
     let empties = |file: &&Arc<onecron_schedule::CronFile>| {
         file.lines().is_empty() && current(&file.name).is_some_and(|old| !old.lines().is_empty())
     };
-    if let Some(file) = parsed.iter().find(empties).filter(|_| !upload.allow_empty && !upload.dry_run) {
+    if let Some(file) = parsed
+        .iter()
+        .find(empties)
+        .filter(|_| !upload.allow_empty && !upload.dry_run)
+    {
         let message = format!("it has no jobs, and would remove all of `{}`", file.name);
-        return Err(placed(vec![Problem::new(message, "pass --allow-empty if that is meant")]));
+        return Err(placed(vec![Problem::new(
+            message,
+            "pass --allow-empty if that is meant",
+        )]));
     }
+
     let change = |file: Arc<onecron_schedule::CronFile>| FileChange {
         name: file.name.clone(),
         file: Some(file).filter(|file| !file.text.trim().is_empty()),

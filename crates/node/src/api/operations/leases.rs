@@ -22,7 +22,10 @@ use crate::api::{
 };
 
 pub async fn submit(asked: Asked, Submit { request }: Submit) -> Handled<Response> {
-    Ok(with_leader(&asked, vet_and_submit(&asked.node, &asked.caller, request).await?))
+    Ok(with_leader(
+        &asked,
+        vet_and_submit(&asked.node, &asked.caller, request).await?,
+    ))
 }
 
 pub(super) async fn vet_and_submit(
@@ -30,22 +33,39 @@ pub(super) async fn vet_and_submit(
     caller: &Caller,
     mut request: LeaseRequest,
 ) -> Result<Response, Error> {
-    let forbidden =
-        || Err(access::forbidden("a client cannot submit this", "it is for nodes, or past a limit"));
+    let forbidden = || {
+        Err(access::forbidden(
+            "a client cannot submit this",
+            "it is for nodes, or past a limit",
+        ))
+    };
+
     let lease = match &mut request {
         LeaseRequest::Open(open) => {
             match &mut open.applicant {
                 Applicant::Node { .. } => return forbidden(),
-                Applicant::Client { label } => (*label, open.held) = (caller.signature(label), Vec::new()),
-                Applicant::Program { name, profile, serves, .. } => {
+                Applicant::Client { label } => {
+                    (*label, open.held) = (caller.signature(label), Vec::new())
+                }
+                Applicant::Program {
+                    name,
+                    profile,
+                    serves,
+                    ..
+                } => {
                     let tags = profile
                         .tags
                         .iter()
                         .flat_map(|(key, value)| [key, value])
                         .filter(|text| !text.is_empty());
-                    let texts = tags.chain(&profile.zone).chain([&serves.file]).map(String::as_str);
+                    let texts = tags
+                        .chain(&profile.zone)
+                        .chain([&serves.file])
+                        .map(String::as_str);
                     let names = serves.jobs.iter().map(|job| &**job).chain([&**name]);
-                    texts.chain(names).try_for_each(|text| check_name("job, tag or zone", text))?;
+                    texts
+                        .chain(names)
+                        .try_for_each(|text| check_name("job, tag or zone", text))?;
                     // Beside its runs, it may hold those whose results are on their way.
                     let runs = (profile.max_running as usize).max(open.held.len() / 2);
                     // Under the name of another program's process, it could report results for that one's runs.
@@ -63,14 +83,17 @@ pub(super) async fn vet_and_submit(
             open.owner = caller.owner();
             None
         }
+
         LeaseRequest::Batch(batch)
-            if batch.commands.len() <= limits::BATCH && batch.commands.iter().all(Command::is_bounded) =>
+            if batch.commands.len() <= limits::BATCH
+                && batch.commands.iter().all(Command::is_bounded) =>
         {
             Some(batch.lease)
         }
         LeaseRequest::Close(lease) => Some(*lease),
         _ => return forbidden(),
     };
+
     match lease {
         Some(lease) if !caller.holds(node, lease).await? => Ok(Response::LeaseEnded),
         _ => node.cluster.submit(Arc::new(request.into())).await,
@@ -78,11 +101,15 @@ pub(super) async fn vet_and_submit(
 }
 
 pub async fn renew(asked: Asked, Renew { lease }: Renew) -> Handled<bool> {
-    let goes_on = asked.caller.holds(&asked.node, lease).await? && asked.node.cluster.renew(lease).await?;
+    let goes_on =
+        asked.caller.holds(&asked.node, lease).await? && asked.node.cluster.renew(lease).await?;
     Ok(with_leader(&asked, goes_on))
 }
 
-pub async fn get_news(asked: Asked, GetNews { lease, after }: GetNews) -> Handled<Vec<(u64, News)>> {
+pub async fn get_news(
+    asked: Asked,
+    GetNews { lease, after }: GetNews,
+) -> Handled<Vec<(u64, News)>> {
     if !asked.caller.holds(&asked.node, lease).await? {
         return Err(Error::unavailable("the lease has ended"));
     }
@@ -92,7 +119,11 @@ pub async fn get_news(asked: Asked, GetNews { lease, after }: GetNews) -> Handle
 
 pub async fn get_offers(asked: Asked, GetOffers { lease }: GetOffers) -> Handled<Offers> {
     asked.caller.holds(&asked.node, lease).await?;
-    asked.agent.offers(&asked.node.cluster, lease).await.map(Seen::of)
+    asked
+        .agent
+        .offers(&asked.node.cluster, lease)
+        .await
+        .map(Seen::of)
 }
 
 pub async fn answer_offers(asked: Asked, AnswerOffers { answers }: AnswerOffers) -> Handled<()> {
@@ -104,7 +135,12 @@ pub async fn answer_offers(asked: Asked, AnswerOffers { answers }: AnswerOffers)
 fn with_leader<T>(asked: &Asked, data: T) -> Seen<T> {
     let cluster = &asked.node.cluster;
     let roster = cluster.consensus.roster();
-    let leader =
-        roster.leader.filter(|leader| *leader != cluster.id).and_then(|leader| roster.nodes.get(&leader));
-    Seen { leader: leader.map(|peer| peer.address.clone()), ..Seen::of(data) }
+    let leader = roster
+        .leader
+        .filter(|leader| *leader != cluster.id)
+        .and_then(|leader| roster.nodes.get(&leader));
+    Seen {
+        leader: leader.map(|peer| peer.address.clone()),
+        ..Seen::of(data)
+    }
 }

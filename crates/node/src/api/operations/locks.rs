@@ -28,27 +28,50 @@ pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Handled<Held> {
     let term = request.lease.map_or(DEFAULT_TERM, |term| term.0);
     let wait = request.wait.map_or(Duration::ZERO, |wait| wait.0);
     if wait > LONGEST_WAIT {
-        return Err(Problem::new("the wait is too long", "wait for at most 1h, and ask again").into());
+        return Err(
+            Problem::new("the wait is too long", "wait for at most 1h, and ask again").into(),
+        );
     }
 
-    let applicant = Applicant::Client { label: asked.label.into() };
-    let session =
-        Session::start(OnBehalf { node: asked.node, caller: asked.caller }, term, applicant, Vec::new());
+    let applicant = Applicant::Client {
+        label: asked.label.into(),
+    };
+    let session = Session::start(
+        OnBehalf {
+            node: asked.node,
+            caller: asked.caller,
+        },
+        term,
+        applicant,
+        Vec::new(),
+    );
     session.opened().await?;
-    let acquired =
-        session.acquire(&request.name, wait, request.min_interval.map(|interval| interval.0)).await?;
+    let acquired = session
+        .acquire(
+            &request.name,
+            wait,
+            request.min_interval.map(|interval| interval.0),
+        )
+        .await?;
     let guard = acquired.map_err(|why| Error::Held(why.problem(&request.name)))?;
 
     let safe_until = session.standing().borrow().safe_until;
     let safe_for_ms = (safe_until.micros() - arrived.micros()).max(0) as u64 / 1_000;
     let token = guard.token();
     let lease = guard.hand_over().ok_or_else(ended)?;
-    Ok(Seen::of(Held { token, lease, safe_for_ms }))
+    Ok(Seen::of(Held {
+        token,
+        lease,
+        safe_for_ms,
+    }))
 }
 
 /// A lock that an operator has asked for is not renewed, and so runs out.
 pub async fn keep_lock(asked: Asked, request: KeepLock) -> Handled<Held> {
-    let (cluster, lease) = (&asked.node.cluster, own_lease(&asked, &request.lease).await?);
+    let (cluster, lease) = (
+        &asked.node.cluster,
+        own_lease(&asked, &request.lease).await?,
+    );
     let state = cluster.current().await?;
     let token = state.wanted_lock_of(lease).ok_or_else(ended)?;
     let term = state.leases().get(&lease).ok_or_else(ended)?.term;
@@ -56,21 +79,37 @@ pub async fn keep_lock(asked: Asked, request: KeepLock) -> Handled<Held> {
     if !cluster.renew(lease).await? {
         return Err(ended());
     }
-    Ok(Seen::of(Held { token, lease, safe_for_ms: (term - margin(term)).as_millis() as u64 }))
+    Ok(Seen::of(Held {
+        token,
+        lease,
+        safe_for_ms: (term - margin(term)).as_millis() as u64,
+    }))
 }
 
 pub async fn free_lock(asked: Asked, request: FreeLock) -> Handled<()> {
     let lease = own_lease(&asked, &request.lease).await?;
-    asked.node.cluster.submit(Request::Close(lease).into()).await?;
+    asked
+        .node
+        .cluster
+        .submit(Request::Close(lease).into())
+        .await?;
     Ok(Seen::of(()))
 }
 
 fn ended() -> Error {
-    Error::LeaseEnded(Problem::new("the lease has ended", "stop: the lock may be someone else's"))
+    Error::LeaseEnded(Problem::new(
+        "the lease has ended",
+        "stop: the lock may be someone else's",
+    ))
 }
 
 async fn own_lease(asked: &Asked, text: &str) -> Result<LeaseId, Error> {
-    let not_a_number = |_| Problem::new("a lease is a number", "pass the one that came with the lock");
+    let not_a_number = |_| {
+        Problem::new(
+            "a lease is a number",
+            "pass the one that came with the lock",
+        )
+    };
     let lease = LeaseId(text.parse().map_err(not_a_number)?);
     if !asked.caller.holds(&asked.node, lease).await? {
         return Err(ended());
@@ -86,7 +125,9 @@ struct OnBehalf {
 
 impl Link for OnBehalf {
     async fn submit(&self, request: &LeaseRequest) -> Result<Response, Error> {
-        vet_and_submit(&self.node, &self.caller, request.clone()).boxed().await
+        vet_and_submit(&self.node, &self.caller, request.clone())
+            .boxed()
+            .await
     }
 
     async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
@@ -98,7 +139,9 @@ impl Link for OnBehalf {
     async fn news(&self, lease: LeaseId, after: u64) -> Result<Vec<(u64, News)>, Error> {
         let replica = &self.node.cluster.replica;
         // The replica may not show the lease yet. If it has ended, the next renewal says so.
-        replica.when(|state| state.leases().contains_key(&lease)).await;
+        replica
+            .when(|state| state.leases().contains_key(&lease))
+            .await;
         Ok(replica.news(lease, after).await)
     }
 }

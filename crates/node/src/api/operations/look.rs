@@ -11,7 +11,10 @@ pub fn find_job(view: &View, text: &str) -> Result<JobId, Error> {
     view.state().find_job(text).map_err(Error::NotFound)
 }
 
-pub async fn look<T>(node: &Node, at: impl FnOnce(&mut View) -> Result<T, Error>) -> Result<Seen<T>, Error> {
+pub async fn look<T>(
+    node: &Node,
+    at: impl FnOnce(&mut View) -> Result<T, Error>,
+) -> Result<Seen<T>, Error> {
     let (state, stale) = best_state(node).await;
     work_on(node, &state, stale, at).await
 }
@@ -20,7 +23,10 @@ pub async fn look<T>(node: &Node, at: impl FnOnce(&mut View) -> Result<T, Error>
 pub async fn best_state(node: &Node) -> (Arc<State>, Option<Problem>) {
     match node.cluster.current().await {
         Ok(state) => (state, None),
-        Err(error) => (node.cluster.replica.state(), error.problems().first().cloned()),
+        Err(error) => (
+            node.cluster.replica.state(),
+            error.problems().first().cloned(),
+        ),
     }
 }
 
@@ -31,8 +37,14 @@ pub async fn work_on<T>(
     look: impl FnOnce(&mut View) -> Result<T, Error>,
 ) -> Result<Seen<T>, Error> {
     let _turn = node.readers.acquire().await;
-    match (blocking(|| look(&mut View::new(state, node.cluster.clock.now()))), stale) {
-        (Ok(data), stale) => Ok(Seen { stale, ..Seen::of(data) }),
+    match (
+        blocking(|| look(&mut View::new(state, node.cluster.clock.now()))),
+        stale,
+    ) {
+        (Ok(data), stale) => Ok(Seen {
+            stale,
+            ..Seen::of(data)
+        }),
         // A stale replica may simply not know the job yet.
         (Err(_), Some(stale)) => Err(Error::Unavailable(stale)),
         (Err(error), None) => Err(error),

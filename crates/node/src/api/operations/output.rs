@@ -26,20 +26,44 @@ pub fn add(table: &mut impl Table) {
 async fn find_run(asked: Asked, request: FindRun) -> Handled<Option<FoundRun>> {
     let find = |view: &mut View| {
         let job = find_job(view, &request.job)?;
-        let Some(record) = view.find_run(job, request.token) else { return Ok(None) };
-        Ok(view.run(job, &record).map(|run| FoundRun { run, tail: record.tail.clone() }))
+        let Some(record) = view.find_run(job, request.token) else {
+            return Ok(None);
+        };
+        Ok(view.run(job, &record).map(|run| FoundRun {
+            run,
+            tail: record.tail.clone(),
+        }))
     };
     look(&asked.node, find).await
 }
 
 async fn read_output(asked: Asked, request: ReadOutput) -> Handled<Output> {
-    fetch_output(&asked.node, &request.node, request.token, request.offset).await.map(Seen::of)
+    fetch_output(&asked.node, &request.node, request.token, request.offset)
+        .await
+        .map(Seen::of)
 }
 
-async fn get_output(asked: Asked, GetOutput { job, run, offset }: GetOutput) -> Handled<OutputPiece> {
+async fn get_output(
+    asked: Asked,
+    GetOutput { job, run, offset }: GetOutput,
+) -> Handled<OutputPiece> {
     let node = asked.node.clone();
-    let Seen { data: found, stale, .. } = find_run(asked, FindRun { job, token: run.map(Token) }).await?;
-    let no_run = || Error::NotFound(Problem::new("there is no such run on record", "/v1/runs lists them"));
+    let Seen {
+        data: found, stale, ..
+    } = find_run(
+        asked,
+        FindRun {
+            job,
+            token: run.map(Token),
+        },
+    )
+    .await?;
+    let no_run = || {
+        Error::NotFound(Problem::new(
+            "there is no such run on record",
+            "/v1/runs lists them",
+        ))
+    };
     let FoundRun { run, tail } = found.ok_or_else(no_run)?;
     let (ran_on, token) = run.node.as_ref().zip(run.token).ok_or_else(no_run)?;
 
@@ -54,25 +78,43 @@ async fn get_output(asked: Asked, GetOutput { job, run, offset }: GetOutput) -> 
                 complete: output.complete,
             }
         }
+
         // The cluster keeps the end of a failed run's output.
-        (Err(_), Some(tail)) => {
-            OutputPiece { run, dropped: 0, text: tail.to_string(), offset, complete: true }
-        }
+        (Err(_), Some(tail)) => OutputPiece {
+            run,
+            dropped: 0,
+            text: tail.to_string(),
+            offset,
+            complete: true,
+        },
         (Err(error), None) => return Err(error),
     };
-    Ok(Seen { stale, ..Seen::of(piece) })
+
+    Ok(Seen {
+        stale,
+        ..Seen::of(piece)
+    })
 }
 
 /// A character that is cut in two comes whole with the next piece.
 fn whole_characters(output: &Output) -> &[u8] {
-    let cut = output.bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+    let cut = output
+        .bytes
+        .utf8_chunks()
+        .last()
+        .map_or(0, |chunk| chunk.invalid().len());
     if output.complete || cut == output.bytes.len() {
         return &output.bytes;
     }
     &output.bytes[..output.bytes.len() - cut]
 }
 
-async fn fetch_output(node: &Node, name: &NodeName, token: Token, offset: u64) -> Result<Output, Error> {
+async fn fetch_output(
+    node: &Node,
+    name: &NodeName,
+    token: Token,
+    offset: u64,
+) -> Result<Output, Error> {
     if *name == node.config.name {
         return Ok(own_output(node, token, offset).await);
     }
@@ -83,6 +125,7 @@ async fn fetch_output(node: &Node, name: &NodeName, token: Token, offset: u64) -
             ..Output::default()
         });
     }
+
     let roster = node.cluster.consensus.roster();
     let away = || {
         Problem::new(
@@ -90,11 +133,18 @@ async fn fetch_output(node: &Node, name: &NodeName, token: Token, offset: u64) -
             "try again when that node is up",
         )
     };
+
     let (id, peer) = roster.find(name).ok_or_else(away)?;
     let fetched = node
         .cluster
         .peers
-        .call(id, peer, Lane::Bulk, Duration::from_secs(3), &Internal::Output { token, offset })
+        .call(
+            id,
+            peer,
+            Lane::Bulk,
+            Duration::from_secs(3),
+            &Internal::Output { token, offset },
+        )
         .await;
     fetched.map_err(|_| away().into())
 }
@@ -108,5 +158,9 @@ pub async fn own_output(node: &Node, token: Token, offset: u64) -> Output {
     let piece = node.exec.outputs.read(token, offset).await;
     let complete = ended && piece.as_ref().is_none_or(|piece| piece.is_last);
     let piece = piece.unwrap_or_default();
-    Output { dropped: piece.dropped, bytes: piece.bytes.into(), complete }
+    Output {
+        dropped: piece.dropped,
+        bytes: piece.bytes.into(),
+        complete,
+    }
 }

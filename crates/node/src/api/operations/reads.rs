@@ -38,7 +38,10 @@ pub fn add(table: &mut impl Table) {
 
     table.download("application/octet-stream", get_backup);
     table.download("application/x-pem-file", get_authority);
-    table.download("application/openmetrics-text; version=1.0.0; charset=utf-8", get_metrics);
+    table.download(
+        "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        get_metrics,
+    );
 
     table.call(latest_runs);
     table.call(get_firing);
@@ -49,7 +52,10 @@ pub fn add(table: &mut impl Table) {
 fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
     let size = limit.unwrap_or(DEFAULT_PAGE_ROWS);
     if !(1..=PAGE_ROWS).contains(&size) {
-        return Err(Problem::new("the limit is out of range", format!("ask for 1 to {PAGE_ROWS} at a time")));
+        return Err(Problem::new(
+            "the limit is out of range",
+            format!("ask for 1 to {PAGE_ROWS} at a time"),
+        ));
     }
     Ok(size)
 }
@@ -68,8 +74,14 @@ async fn list_jobs(asked: Asked, request: ListJobs) -> Handled<Vec<JobRow>> {
     let after = request.after.unwrap_or_default();
 
     let rows = |view: &mut View| {
-        let jobs: Vec<_> = view.jobs_after(&after, &request.matching).take(size + 1).collect();
-        let rows = jobs.into_iter().map(|job| JobRow { recent: view.recent(&job.name, recent), job });
+        let jobs: Vec<_> = view
+            .jobs_after(&after, &request.matching)
+            .take(size + 1)
+            .collect();
+        let rows = jobs.into_iter().map(|job| JobRow {
+            recent: view.recent(&job.name, recent),
+            job,
+        });
         Ok(rows.map(|row| (row.job.name.to_string(), row)).collect())
     };
     Ok(paged(look(&asked.node, rows).await?, size))
@@ -78,12 +90,18 @@ async fn list_jobs(asked: Asked, request: ListJobs) -> Handled<Vec<JobRow>> {
 async fn list_runs(asked: Asked, request: ListRuns) -> Handled<Vec<RunView>> {
     let size = page_size(request.limit)?;
     let before = request.after.as_deref().map(parse_cursor).transpose()?;
-    let which = if request.going { Which::Going } else { Which::All };
+    let which = if request.going {
+        Which::Going
+    } else {
+        Which::All
+    };
 
     let rows = |view: &mut View| {
         let job = request.job.map(|name| find_job(view, &name)).transpose()?;
         let runs = view.runs_before(job, before, size + 1, which).into_iter();
-        Ok(runs.map(|(cursor, run)| (cursor.map(|number| number.to_string()).join("-"), run)).collect())
+        Ok(runs
+            .map(|(cursor, run)| (cursor.map(|number| number.to_string()).join("-"), run))
+            .collect())
     };
     Ok(paged(look(&asked.node, rows).await?, size))
 }
@@ -111,12 +129,15 @@ async fn get_firing(asked: Asked, request: GetFiring) -> Handled<FiringRuns> {
 }
 
 async fn explain_firing(asked: Asked, request: ExplainFiring) -> Handled<Why> {
-    let why = |view: &mut View| Ok(view.why(find_job(view, &request.job)?, request.time.as_deref())?);
+    let why =
+        |view: &mut View| Ok(view.why(find_job(view, &request.job)?, request.time.as_deref())?);
     look(&asked.node, why).await
 }
 
 async fn get_audit(asked: Asked, request: GetAudit) -> Handled<Audit> {
-    let period = request.since.map_or(Duration::from_secs(86_400), |since| since.0);
+    let period = request
+        .since
+        .map_or(Duration::from_secs(86_400), |since| since.0);
     look(&asked.node, |view| Ok(view.audit(period))).await
 }
 
@@ -125,19 +146,29 @@ async fn list_locks(asked: Asked, request: ListLocks) -> Handled<Vec<LockView>> 
     let after = request.after.unwrap_or_default();
 
     let rows = |view: &mut View| {
-        let wanted = view.locks_after(&after).filter(|lock| !request.held || lock.state != "free");
-        Ok(wanted.take(size + 1).map(|lock| (format!("{}:{}", lock.kind, lock.name), lock)).collect())
+        let wanted = view
+            .locks_after(&after)
+            .filter(|lock| !request.held || lock.state != "free");
+        Ok(wanted
+            .take(size + 1)
+            .map(|lock| (format!("{}:{}", lock.kind, lock.name), lock))
+            .collect())
     };
     Ok(paged(look(&asked.node, rows).await?, size))
 }
 
 async fn get_lock(asked: Asked, request: GetLock) -> Handled<LockView> {
-    look(&asked.node, |view| view.lock(&request.name).map_err(Error::NotFound)).await
+    look(&asked.node, |view| {
+        view.lock(&request.name).map_err(Error::NotFound)
+    })
+    .await
 }
 
 async fn check_fence(asked: Asked, request: CheckFence) -> Handled<bool> {
     let state = asked.node.cluster.current().await?;
-    Ok(Seen::of(state.is_held_by(&request.name, Token(request.token))))
+    Ok(Seen::of(
+        state.is_held_by(&request.name, Token(request.token)),
+    ))
 }
 
 async fn list_next_firings(asked: Asked, request: ListNextFirings) -> Handled<Vec<Time>> {
@@ -145,7 +176,12 @@ async fn list_next_firings(asked: Asked, request: ListNextFirings) -> Handled<Ve
     let size = page_size(request.limit)?;
     let zone = request.tz.as_deref().map_or(Ok(Zone::utc()), Zone::named)?;
     let now = asked.node.cluster.clock.now();
-    let after = parse_moment(request.after.as_deref().unwrap_or("now"), &zone, now, Edge::Start)?;
+    let after = parse_moment(
+        request.after.as_deref().unwrap_or("now"),
+        &zone,
+        now,
+        Edge::Start,
+    )?;
 
     let firings = |_: &mut View| {
         let firings = schedule.firings(&zone, after.secs()).take(size);
@@ -164,18 +200,32 @@ async fn preview_backfill(asked: Asked, request: PreviewBackfill) -> Handled<Vec
 }
 
 async fn search_job(asked: Asked, request: SearchJob) -> Handled<JobName> {
-    let search = if asked.caller.has(Scope::Read) { Search::NamesAndCommands } else { Search::Names };
-    let find = |view: &mut View| view.state().search_job(&request.text, search).map_err(Error::NotFound);
+    let search = if asked.caller.has(Scope::Read) {
+        Search::NamesAndCommands
+    } else {
+        Search::Names
+    };
+    let find = |view: &mut View| {
+        view.state()
+            .search_job(&request.text, search)
+            .map_err(Error::NotFound)
+    };
     look(&asked.node, find).await
 }
 
 async fn list_scopes(asked: Asked, _: ListScopes) -> Handled<Vec<Scope>> {
     let all = [Scope::Read, Scope::Lock, Scope::Admin].into_iter();
-    Ok(Seen::of(all.filter(|scope| asked.caller.has(*scope)).collect()))
+    Ok(Seen::of(
+        all.filter(|scope| asked.caller.has(*scope)).collect(),
+    ))
 }
 
 async fn export_jobs(asked: Asked, request: ExportJobs) -> Handled<String> {
-    look(&asked.node, |view| view.export(request.file.as_deref()).map_err(Error::NotFound)).await
+    look(&asked.node, |view| {
+        view.export(request.file.as_deref())
+            .map_err(Error::NotFound)
+    })
+    .await
 }
 
 async fn list_tokens(Asked { node, .. }: Asked, _: ListTokens) -> Handled<Vec<TokenView>> {
@@ -192,5 +242,7 @@ async fn get_authority(asked: Asked, _: GetAuthority) -> Handled<String> {
 
 async fn get_metrics(Asked { node, .. }: Asked, _: GetMetrics) -> Handled<String> {
     let _turn = node.readers.acquire().await;
-    Ok(Seen::of(blocking(|| node.metrics.render(&node, &node.cluster.replica.state()))))
+    Ok(Seen::of(blocking(|| {
+        node.metrics.render(&node, &node.cluster.replica.state())
+    })))
 }

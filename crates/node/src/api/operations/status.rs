@@ -46,44 +46,80 @@ pub struct Report {
 impl Report {
     pub fn of(node: &Node) -> Self {
         let (state, files) = (node.cluster.replica.state(), node.exec.files.lock());
-        let drifts =
-            |(name, hash): &(&String, &u64)| state.file(name).map_or(File::ABSENT, File::hash) != **hash;
+        let drifts = |(name, hash): &(&String, &u64)| {
+            state.file(name).map_or(File::ABSENT, File::hash) != **hash
+        };
         let ignored = files
             .ignored
             .iter()
             .map(|file| Problem::new("the file is ignored", files::NAMING_RULE).in_file(file));
-        let lacking = state.zones().into_iter().filter_map(|zone| onecron_schedule::Zone::named(&zone).err());
+        let lacking = state
+            .zones()
+            .into_iter()
+            .filter_map(|zone| onecron_schedule::Zone::named(&zone).err());
         Self {
             clock_offset: node.cluster.clock.offset(),
             clock_is_guess: node.cluster.clock.is_guess(),
             load: host::load(),
             handicap: node.exec.fitness.handicap(),
             containment: node.exec.warden.containment(),
-            drift: files.hashes.iter().filter(drifts).take(100).map(|(name, _)| name.clone()).collect(),
-            problems: files.problems.iter().cloned().chain(lacking).chain(ignored).take(10).collect(),
+            drift: files
+                .hashes
+                .iter()
+                .filter(drifts)
+                .take(100)
+                .map(|(name, _)| name.clone())
+                .collect(),
+            problems: files
+                .problems
+                .iter()
+                .cloned()
+                .chain(lacking)
+                .chain(ignored)
+                .take(10)
+                .collect(),
             digests: node.cluster.replica.digests.latest(),
         }
     }
 }
 
 pub async fn get_status(Asked { node, caller, .. }: Asked, _: GetStatus) -> Handled<Status> {
-    let (reports, (state, stale)) = tokio::join!(gather(&node, caller.has(Scope::Admin)), best_state(&node));
+    let (reports, (state, stale)) =
+        tokio::join!(gather(&node, caller.has(Scope::Admin)), best_state(&node));
     let is_stale = stale.is_some();
-    work_on(&node, &state, stale, |view| Ok(assemble(&node, &state, view.status(), &reports, is_stale))).await
+    work_on(&node, &state, stale, |view| {
+        Ok(assemble(&node, &state, view.status(), &reports, is_stale))
+    })
+    .await
 }
 
 /// The reports of the nodes that answer, by their ids. A problem may quote a cron file, so only `in_full` has them.
 async fn gather(node: &Node, in_full: bool) -> BTreeMap<u64, Report> {
     let roster = node.cluster.consensus.roster();
-    let others = roster.nodes.iter().filter(|(id, _)| **id != node.cluster.id).map(|(id, peer)| async move {
-        Some((
-            *id,
-            node.cluster.peers.call(*id, peer, Lane::Control, REPORT_TIME, &Internal::Report).await.ok()?,
-        ))
-    });
-    let mut reports: BTreeMap<_, _> =
-        join_all(others).await.into_iter().flatten().chain([(node.cluster.id, Report::of(node))]).collect();
-    for report in reports.values_mut().filter(|report| !in_full && !report.problems.is_empty()) {
+    let others = roster
+        .nodes
+        .iter()
+        .filter(|(id, _)| **id != node.cluster.id)
+        .map(|(id, peer)| async move {
+            Some((
+                *id,
+                node.cluster
+                    .peers
+                    .call(*id, peer, Lane::Control, REPORT_TIME, &Internal::Report)
+                    .await
+                    .ok()?,
+            ))
+        });
+    let mut reports: BTreeMap<_, _> = join_all(others)
+        .await
+        .into_iter()
+        .flatten()
+        .chain([(node.cluster.id, Report::of(node))])
+        .collect();
+    for report in reports
+        .values_mut()
+        .filter(|report| !in_full && !report.problems.is_empty())
+    {
         report.problems = vec![Problem::new(
             "its cron files have a problem",
             "`onecron status` with the admin scope shows it",
@@ -110,32 +146,43 @@ fn assemble(
     let mut problems = Vec::new();
     for (name, id, peer) in members {
         let report = reports.get(&id);
-        let mut view =
-            onecron_core::view::node_view(name.clone(), state.members().get(&name), report.is_some());
+        let mut view = onecron_core::view::node_view(
+            name.clone(),
+            state.members().get(&name),
+            report.is_some(),
+        );
         view.address = Some(node.cluster.peers.address_of(id, peer));
         if leader == Some(id) {
             (view.role, status.leader) = ("leader".into(), Some(name.clone()));
         } else if roster.voters.contains(&id) {
             view.role = "follower".into();
         }
+
         match report {
             Some(report) => problems.extend(describe(&mut view, report)),
             None if roster.voters.contains(&id) => {
-                let hint =
-                    format!("start it again, or if it is gone for good, run `onecron nodes remove {name}`");
+                let hint = format!(
+                    "start it again, or if it is gone for good, run `onecron nodes remove {name}`"
+                );
                 problems.push(Problem::new(format!("{name} is down"), hint));
             }
             None => {}
         }
         status.nodes.push(view);
     }
+
     problems.extend(divergence(&roster, reports));
     if reports.values().any(|report| report.clock_is_guess) {
-        let message =
-            "the voters' clocks disagree and no majority of them settles it, so cluster time is a guess";
-        problems.push(Problem::new(message, "set the clocks right, or start the missing voter"));
+        let message = "the voters' clocks disagree and no majority of them settles it, so cluster time is a guess";
+        problems.push(Problem::new(
+            message,
+            "set the clocks right, or start the missing voter",
+        ));
     }
-    status.problems.splice(0..0, problems.into_iter().map(Into::into));
+
+    status
+        .problems
+        .splice(0..0, problems.into_iter().map(Into::into));
     status.term = roster.term;
     status.healthy = !stale && status.problems.is_empty();
     status
@@ -150,10 +197,20 @@ fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
         .map(|problem| Problem::new(format!("{name}: {problem}"), &problem.hint))
         .collect();
     if let Some(handicap) = report.handicap {
-        problems.insert(0, Problem::new(format!("{name} takes no firings: it {handicap}"), handicap.hint()));
+        problems.insert(
+            0,
+            Problem::new(
+                format!("{name} takes no firings: it {handicap}"),
+                handicap.hint(),
+            ),
+        );
         view.state = "unfit".into();
     }
-    view.replica = report.digests.last().map(|digest| format!("{}:{:016x}", digest.revision, digest.value));
+
+    view.replica = report
+        .digests
+        .last()
+        .map(|digest| format!("{}:{:016x}", digest.revision, digest.value));
     view.containment = report.containment;
 
     let offset = report.clock_offset.unwrap_or(0);
@@ -170,6 +227,7 @@ fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
             "it keeps to the cluster's time, but its jobs see the wrong one: check NTP there",
         ));
     }
+
     if !report.drift.is_empty() {
         problems.push(Problem::new(
             format!(
@@ -179,7 +237,10 @@ fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
             "`onecron apply FILE --dry-run` shows how they differ, and `onecron export FILE` prints the cluster's",
         ));
     }
-    view.clock_offset_ms = report.clock_offset.map(|offset| (offset + offset.signum() * 500) / 1_000);
+
+    view.clock_offset_ms = report
+        .clock_offset
+        .map(|offset| (offset + offset.signum() * 500) / 1_000);
     view.load = Some(f64::from(report.load) / 100.0);
     view.drift.clone_from(&report.drift);
     problems
@@ -193,9 +254,14 @@ fn divergence(roster: &Roster, reports: &BTreeMap<u64, Report>) -> Option<Proble
         .collect();
 
     digests.iter().find_map(|(name, digest)| {
-        let (other, _) = digests.iter().find(|(_, other)| digest.contradicts(other))?;
+        let (other, _) = digests
+            .iter()
+            .find(|(_, other)| digest.contradicts(other))?;
         Some(Problem::new(
-            format!("the replicas of {name} and {other} differ at revision {}", digest.revision),
+            format!(
+                "the replicas of {name} and {other} differ at revision {}",
+                digest.revision
+            ),
             "this is a bug in onecron; `onecron backup` each node's state, and please report it",
         ))
     })

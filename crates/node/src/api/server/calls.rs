@@ -35,22 +35,47 @@ static OPERATIONS: LazyLock<Operations> = LazyLock::new(|| {
 });
 
 pub async fn answer(node: Arc<Node>, caller: Caller, agent: Arc<Agent>, body: Bytes) -> Vec<u8> {
-    let Call { operation, id, by, request } = match decode(body) {
+    let Call {
+        operation,
+        id,
+        by,
+        request,
+    } = match decode(body) {
         Ok(call) => call,
         Err(error) => return refuse(error),
     };
+
     let Some(serve) = OPERATIONS.0.get(operation.as_str()) else {
-        let message = format!("{} does not know the operation `{}`", node.cluster.name, excerpt(&operation));
+        let message = format!(
+            "{} does not know the operation `{}`",
+            node.cluster.name,
+            excerpt(&operation)
+        );
         let unknown = Problem::new(message, "upgrade the nodes before their clients");
         return refuse(caller.check(&node, ANY).err().unwrap_or(unknown.into()));
     };
-    serve(Asked { node, caller, label: by, id, call_id: id, agent }, request).await
+
+    serve(
+        Asked {
+            node,
+            caller,
+            label: by,
+            id,
+            call_id: id,
+            agent,
+        },
+        request,
+    )
+    .await
 }
 
 pub fn decode<T: DeserializeOwned>(body: Bytes) -> Result<T, Error> {
     heavy(body.len(), move || codec::decode(&body)).map_err(|error| {
-        Problem::new(format!("cannot read the request: {error}"), "upgrade the nodes before their clients")
-            .into()
+        Problem::new(
+            format!("cannot read the request: {error}"),
+            "upgrade the nodes before their clients",
+        )
+        .into()
     })
 }
 
@@ -84,7 +109,10 @@ impl Operations {
             Replies::Small => reply(outcome),
             Replies::AnySize => blocking(|| reply(outcome)),
         };
-        self.0.insert(O::NAME, Box::new(move |asked, request| answer(asked, request).map(encode).boxed()));
+        self.0.insert(
+            O::NAME,
+            Box::new(move |asked, request| answer(asked, request).map(encode).boxed()),
+        );
     }
 }
 

@@ -40,9 +40,15 @@ const SMALL_FRAME: usize = 16 << 10;
 const PROGRAM_FRAME: usize = 2 * limits::ITEMS_BYTES;
 
 pub async fn accept(node: &Arc<Node>, listener: TcpListener, tls: Arc<ServerConfig>) {
-    let limits = Limits::new(getrlimit(Resource::Nofile).current, node.config.profile.max_running);
-    let (tls, strangers, site) =
-        (TlsAcceptor::from(tls), Strangers::new(limits), Arc::<http::Site>::default());
+    let limits = Limits::new(
+        getrlimit(Resource::Nofile).current,
+        node.config.profile.max_running,
+    );
+    let (tls, strangers, site) = (
+        TlsAcceptor::from(tls),
+        Strangers::new(limits),
+        Arc::<http::Site>::default(),
+    );
     let mut connections = JoinSet::new();
     loop {
         // While the node is full, callers wait in the kernel's queue, where they take no descriptor.
@@ -50,10 +56,15 @@ pub async fn accept(node: &Arc<Node>, listener: TcpListener, tls: Arc<ServerConf
             accepted = listener.accept(), if connections.len() < limits.connections => accepted,
             Some(_) = connections.join_next() => continue,
         };
+
         match accepted {
             Ok((socket, _)) => {
-                let (node, tls, site, stranger) =
-                    (node.clone(), tls.clone(), site.clone(), Arc::new(strangers.arrive()));
+                let (node, tls, site, stranger) = (
+                    node.clone(),
+                    tls.clone(),
+                    site.clone(),
+                    Arc::new(strangers.arrive()),
+                );
                 connections.spawn(async move {
                     tokio::select! {
                         biased;
@@ -88,7 +99,11 @@ async fn converse(
     // A certificate that is there has been checked against the cluster's authority.
     let has_certificate = session.peer_certificates().is_some();
     let protocol = session.alpn_protocol().unwrap_or_default();
-    match wire::CLIENT_PROTOCOLS.iter().chain(wire::PEER_PROTOCOLS).find(|ours| **ours == protocol) {
+    match wire::CLIENT_PROTOCOLS
+        .iter()
+        .chain(wire::PEER_PROTOCOLS)
+        .find(|ours| **ours == protocol)
+    {
         Some(protocol) => serve_frames(node, stream, protocol, has_certificate, &stranger).await,
         None => Box::pin(site.serve(node, stream, has_certificate, stranger)).await,
     }
@@ -120,20 +135,37 @@ enum Party {
 }
 
 impl Party {
-    async fn greet(node: &Node, protocol: &[u8], has_certificate: bool, hello: Bytes) -> Result<Self, Error> {
+    async fn greet(
+        node: &Node,
+        protocol: &[u8],
+        has_certificate: bool,
+        hello: Bytes,
+    ) -> Result<Self, Error> {
         let hello: Hello = calls::decode(hello)?;
-        let token = if let Hello::Client { token } = &hello { token.as_deref() } else { None };
+        let token = if let Hello::Client { token } = &hello {
+            token.as_deref()
+        } else {
+            None
+        };
+
         let caller = Caller::identify(node, has_certificate, token).await?;
         if !hello.protocols().contains(&protocol) {
-            return Err(
-                Problem::new("the greeting is not that of the protocol", "use a onecron client").into()
-            );
+            return Err(Problem::new(
+                "the greeting is not that of the protocol",
+                "use a onecron client",
+            )
+            .into());
         }
 
         match hello {
             Hello::Client { .. } => Ok(Self::Client(caller, Arc::default())),
             Hello::Newcomer => Ok(Self::Node { is_member: false }),
-            Hello::Peer { cluster, to, to_name, from_address } => {
+            Hello::Peer {
+                cluster,
+                to,
+                to_name,
+                from_address,
+            } => {
                 node.cluster.greet(cluster, to, &to_name, &from_address)?;
                 Ok(Self::Node { is_member: true })
             }
@@ -167,10 +199,17 @@ async fn serve_frames(
     let reading = async move {
         let mut frames = Frames::new(reader);
         frames.limit(SMALL_FRAME);
-        let Some((number, hello)) = frames.next().await else { return };
+        let Some((number, hello)) = frames.next().await else {
+            return;
+        };
+
         let party = Party::greet(&node, protocol, has_certificate, hello).await;
         let party = party.and_then(|party| stranger.welcome(party.caller()).map(|()| party));
-        drop(replies.send((number, codec::encode(&party.as_ref().map(drop)))).await);
+        drop(
+            replies
+                .send((number, codec::encode(&party.as_ref().map(drop))))
+                .await,
+        );
         let Ok(party) = party else { return };
         frames.limit(match party.caller() {
             caller if caller.has(Scope::Admin) => wire::FRAME_BYTES,

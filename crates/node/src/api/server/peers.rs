@@ -20,13 +20,22 @@ pub async fn answer(node: &Node, is_member: bool, body: Bytes) -> Vec<u8> {
 
     match message {
         Internal::Introduce => reply(Ok(node.cluster.card())),
-        Internal::Lead { call, forward: true } => reply(node.cluster.to_leader(&call).await),
-        _ if !is_member => {
-            refuse(Problem::new("only a member of this cluster may ask that", "join it first"))
-        }
-        Internal::Lead { call, forward: false } => {
+        Internal::Lead {
+            call,
+            forward: true,
+        } => reply(node.cluster.to_leader(&call).await),
+        _ if !is_member => refuse(Problem::new(
+            "only a member of this cluster may ask that",
+            "join it first",
+        )),
+        Internal::Lead {
+            call,
+            forward: false,
+        } => {
             let answer = tokio::time::timeout(call.time(), node.cluster.lead(&call)).await;
-            reply(answer.unwrap_or_else(|_| Err(Error::Unavailable(node.cluster.why_no_majority()))))
+            reply(
+                answer.unwrap_or_else(|_| Err(Error::Unavailable(node.cluster.why_no_majority()))),
+            )
         }
         Internal::Raft(call) => node.cluster.consensus.answer(call).await,
         Internal::Clock => reply(Ok(node.cluster.clock.reading())),

@@ -18,7 +18,10 @@ pub struct Dir {
 
 /// It holds the jobs' variables and output.
 pub(super) fn create_private(dir: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(dir)
 }
 
 /// What a small file holds. If that is nothing, it is given the default.
@@ -26,7 +29,8 @@ fn read_or_set(file: &mut File, default: &str) -> io::Result<String> {
     let mut text = String::new();
     file.read_to_string(&mut text)?;
     if text.is_empty() && !default.is_empty() {
-        file.write_all(default.as_bytes()).and_then(|()| file.sync_all())?;
+        file.write_all(default.as_bytes())
+            .and_then(|()| file.sync_all())?;
         text = default.into();
     }
     Ok(text)
@@ -50,14 +54,23 @@ impl Dir {
 
     /// Without a name, it is taken whatever node it belongs to.
     pub fn lock(path: &Path, name: Option<&NodeName>) -> Result<Self, Problem> {
-        let problem = |message: String, hint: &str| Problem::new(message, hint).in_file(path.display());
+        let problem =
+            |message: String, hint: &str| Problem::new(message, hint).in_file(path.display());
         let unusable = |error: io::Error| {
             problem(
                 format!("cannot use the data directory: {error}"),
                 "give --data a directory that this user may write to",
             )
         };
-        let open = |name: &str| File::options().read(true).append(true).create(true).open(path.join(name));
+
+        let open = |name: &str| {
+            File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(path.join(name))
+        };
+
         create_private(path).map_err(unusable)?;
         let mut lock = open("lock").map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
@@ -67,21 +80,31 @@ impl Dir {
                 "stop that process, or give each node its own --data",
             ),
         })?;
+
         let format = open("format")
             .and_then(|mut file| read_or_set(&mut file, &FORMAT.to_string()))
             .map_err(unusable)?;
-        if format.trim().parse().is_ok_and(|format: u64| format > FORMAT.into()) {
+        if format
+            .trim()
+            .parse()
+            .is_ok_and(|format: u64| format > FORMAT.into())
+        {
             let message = format!(
                 "the data directory has format {}, and this release reads up to {FORMAT}",
                 format.trim()
             );
             return Err(problem(message, "run the newer release that wrote it"));
         }
+
         let owner = read_or_set(&mut lock, name.map_or("", |name| name)).map_err(unusable)?;
         if let Some(name) = name.filter(|name| owner != ***name) {
             let hint = format!("start it with --name {owner}, or give {name} its own --data");
-            return Err(problem(format!("the data directory belongs to node {owner}, not {name}"), &hint));
+            return Err(problem(
+                format!("the data directory belongs to node {owner}, not {name}"),
+                &hint,
+            ));
         }
+
         for name in ["output", "keepers"] {
             create_private(&path.join(name)).map_err(unusable)?;
         }
@@ -109,7 +132,10 @@ impl Dir {
             fs::remove_dir_all(&aside)?;
         }
         create_private(&aside)?;
-        for name in ["snapshot", "store"].into_iter().filter(|name| self.path.join(name).exists()) {
+        for name in ["snapshot", "store"]
+            .into_iter()
+            .filter(|name| self.path.join(name).exists())
+        {
             fs::rename(self.path.join(name), aside.join(name))?;
         }
         File::open(&self.path)?.sync_all()

@@ -32,8 +32,14 @@ pub struct Journal {
 impl Journal {
     /// Also returns the records that were written under a seed. It takes no new one before a [`restart`](Self::restart).
     pub fn open(path: &Path, seed: u64) -> io::Result<(Self, Vec<Vec<u8>>)> {
-        let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(path)?;
         let bytes = std::fs::read(path)?;
+
         // Blocks that exist already can be synced without the file system's own journal.
         if bytes.len() < BYTES {
             file.write_all_at(&vec![0; BYTES - bytes.len()], bytes.len() as u64)?;
@@ -45,7 +51,16 @@ impl Journal {
             let record = rest.split_off(..length as usize)?;
             (xxh3_64_with_seed(record, seed) == sum).then(|| record.to_vec())
         });
-        Ok((Self { file, seed, end: BYTES, records: 0 }, records.collect()))
+
+        Ok((
+            Self {
+                file,
+                seed,
+                end: BYTES,
+                records: 0,
+            },
+            records.collect(),
+        ))
     }
 
     pub fn has_room(&self, bytes: usize) -> bool {
@@ -80,12 +95,19 @@ mod tests {
         let found = |seed| Journal::open(&path, seed).unwrap().1;
         let mut journal = Journal::open(&path, 0).unwrap().0;
         journal.restart(1);
-        [b"a", b"b", b"c"].into_iter().for_each(|record| journal.append(record).unwrap());
+        [b"a", b"b", b"c"]
+            .into_iter()
+            .for_each(|record| journal.append(record).unwrap());
         assert_eq!(found(1), [b"a", b"b", b"c"]);
         journal.restart(2);
-        [b"d", b"e"].into_iter().for_each(|record| journal.append(record).unwrap());
+        [b"d", b"e"]
+            .into_iter()
+            .for_each(|record| journal.append(record).unwrap());
         assert_eq!(found(2), [b"d", b"e"]);
-        journal.file.write_all_at(b"x", 2 * HEADER as u64 + 1).unwrap();
+        journal
+            .file
+            .write_all_at(b"x", 2 * HEADER as u64 + 1)
+            .unwrap();
         assert_eq!(found(2), [b"d"]);
     }
 }

@@ -55,7 +55,9 @@ fn key(table: u8, id: u64, chunk: u32) -> [u8; 13] {
 }
 
 fn id_of(key: &[u8]) -> u64 {
-    key.get(1..9).and_then(|id| id.try_into().ok()).map_or(0, u64::from_be_bytes)
+    key.get(1..9)
+        .and_then(|id| id.try_into().ok())
+        .map_or(0, u64::from_be_bytes)
 }
 
 impl Batch {
@@ -65,7 +67,8 @@ impl Batch {
     }
 
     fn put_all(&mut self, puts: &[Put]) {
-        puts.iter().for_each(|(table, id, value)| self.put_chunks(*table, *id, value));
+        puts.iter()
+            .for_each(|(table, id, value)| self.put_chunks(*table, *id, value));
     }
 
     fn put_chunks(&mut self, table: u8, id: u64, value: &[u8]) {
@@ -77,17 +80,27 @@ impl Batch {
 
 impl Kv {
     pub fn open(dir: &Path) -> io::Result<Self> {
-        let config = sled::Config::new().path(dir).segment_size(SEGMENT_BYTES).mode(sled::Mode::LowSpace);
+        let config = sled::Config::new()
+            .path(dir)
+            .segment_size(SEGMENT_BYTES)
+            .mode(sled::Mode::LowSpace);
         // The default cache is a gigabyte, and the default flusher writes while the node is idle.
         let db = config.cache_capacity(2 << 20).flush_every_ms(None).open()?;
-        let seed =
-            db.get(SEED_KEY)?.map_or(0, |seed| seed.first_chunk().copied().map_or(0, u64::from_be_bytes));
+        let seed = db.get(SEED_KEY)?.map_or(0, |seed| {
+            seed.first_chunk().copied().map_or(0, u64::from_be_bytes)
+        });
+
         let ((journal, records), mut recovered) =
             (Journal::open(&dir.join("journal"), seed)?, Batch::default());
         for record in records {
             recovered.put_all(&stored::decode::<Vec<Put>>(&record)?);
         }
-        let kv = Self { db, file: File::open(dir.join("db"))?, journal: Mutex::new((journal, recovered)) };
+        let kv = Self {
+            db,
+            file: File::open(dir.join("db"))?,
+            journal: Mutex::new((journal, recovered)),
+        };
+
         kv.settle()?;
         // sled syncs neither its settings nor the names of its files.
         for path in [&dir.join("conf"), dir, dir.parent().unwrap_or(dir)] {
@@ -129,11 +142,21 @@ impl Kv {
     }
 
     pub fn last_id(&self, table: Table) -> io::Result<Option<u64>> {
-        Ok(self.chunks(table, 0..u64::MAX).next_back().transpose()?.map(|(key, _)| id_of(&key)))
+        Ok(self
+            .chunks(table, 0..u64::MAX)
+            .next_back()
+            .transpose()?
+            .map(|(key, _)| id_of(&key)))
     }
 
     /// Adds the removal of a range to a batch, up to `most` chunks. Returns whether that was all of it.
-    pub fn remove(&self, batch: &mut Batch, table: Table, ids: Range<u64>, most: usize) -> io::Result<bool> {
+    pub fn remove(
+        &self,
+        batch: &mut Batch,
+        table: Table,
+        ids: Range<u64>,
+        most: usize,
+    ) -> io::Result<bool> {
         let mut keys = self.chunks(table, ids).keys();
         for key in keys.by_ref().take(most) {
             batch.0.remove(key?);
@@ -142,7 +165,8 @@ impl Kv {
     }
 
     fn chunks(&self, table: Table, ids: Range<u64>) -> sled::Iter {
-        self.db.range(key(table as u8, ids.start, 0)..key(table as u8, ids.end.max(ids.start), 0))
+        self.db
+            .range(key(table as u8, ids.start, 0)..key(table as u8, ids.end.max(ids.start), 0))
     }
 
     /// Visible at once, and durable after the next [`sync`](Self::sync).
@@ -153,14 +177,20 @@ impl Kv {
     /// Writes new values, which are durable when it returns. Returns whether they, and all that were
     /// appended before, can be read: otherwise that takes until a later call or [`settle`](Self::settle).
     pub fn append(&self, values: Vec<(Table, u64, Vec<u8>)>) -> io::Result<bool> {
-        let puts =
-            Vec::from_iter(values.into_iter().map(|(table, id, value)| (table as u8, id, value.into())));
+        let puts = Vec::from_iter(
+            values
+                .into_iter()
+                .map(|(table, id, value)| (table as u8, id, value.into())),
+        );
         let mut locked = self.journal.lock();
         let (journal, held) = &mut *locked;
         held.put_all(&puts);
 
-        let most_bytes =
-            LIST_OVERHEAD + puts.iter().map(|(.., value): &Put| PUT_OVERHEAD + value.len()).sum::<usize>();
+        let most_bytes = LIST_OVERHEAD
+            + puts
+                .iter()
+                .map(|(.., value): &Put| PUT_OVERHEAD + value.len())
+                .sum::<usize>();
         if journal.has_room(most_bytes) {
             return journal.append(&stored::encode(&puts)).map(|()| false);
         }

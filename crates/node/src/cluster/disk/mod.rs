@@ -53,7 +53,13 @@ pub struct Identity {
 
 impl Identity {
     pub fn new(dry_run: bool) -> Self {
-        Self { id: fastrand::u64(..), cluster: None, dry_run, starts: 0, restored: false }
+        Self {
+            id: fastrand::u64(..),
+            cluster: None,
+            dry_run,
+            starts: 0,
+            restored: false,
+        }
     }
 }
 
@@ -77,13 +83,20 @@ impl Disk {
         dir::create_private(&path)?;
         // sled asserts much of what it reads.
         let opened = std::panic::catch_unwind(|| Kv::open(&path));
-        let kv = opened
-            .unwrap_or_else(|_| Err(io::Error::new(io::ErrorKind::InvalidData, "sled cannot read it")))?;
+        let kv = opened.unwrap_or_else(|_| {
+            Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "sled cannot read it",
+            ))
+        })?;
         Ok(Self { kv, dir })
     }
 
     pub fn get<T: DeserializeOwned>(&self, meta: Meta) -> io::Result<Option<T>> {
-        self.kv.get(Table::Meta, meta as u64)?.map(|bytes| stored::decode(&bytes)).transpose()
+        self.kv
+            .get(Table::Meta, meta as u64)?
+            .map(|bytes| stored::decode(&bytes))
+            .transpose()
     }
 
     pub fn stage(&self, batch: &mut Batch, meta: Meta, value: &impl Serialize) -> io::Result<()> {

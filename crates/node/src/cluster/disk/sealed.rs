@@ -35,7 +35,15 @@ pub fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
 pub fn replace(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     let draft = path.with_extension("new");
     // A snapshot holds the jobs' variables.
-    let create = || File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
+    let create = || {
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&draft)
+    };
+
     let mut file = when_a_descriptor_is_free(create)?;
     for part in parts {
         file.write_all(part)?;
@@ -67,6 +75,9 @@ pub fn read(path: &Path) -> io::Result<Option<Bytes>> {
     };
     match unseal(&bytes) {
         Some(body) => Ok(Some(bytes.slice_ref(body))),
-        None => Err(io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged", path.display()))),
+        None => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            format!("{} is damaged", path.display()),
+        )),
     }
 }

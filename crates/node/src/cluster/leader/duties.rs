@@ -17,8 +17,9 @@ const OUTAGE: Duration = Duration::from_millis(1_500);
 /// Runs on every node, since one that becomes leader must know since when there was none.
 pub async fn attend(cluster: &Cluster) {
     // After a restart, all that is known is that there was a majority for the last entry.
-    let last_stamp =
-        Some(cluster.replica.state()).filter(|state| state.revision() > 0).map(|state| state.last_stamp());
+    let last_stamp = Some(cluster.replica.state())
+        .filter(|state| state.revision() > 0)
+        .map(|state| state.last_stamp());
     let mut last_in_touch: Option<Uptime> = None;
     let mut outage_from = None;
     loop {
@@ -26,7 +27,9 @@ pub async fn attend(cluster: &Cluster) {
         if !cluster.consensus.in_touch() {
             continue;
         }
-        let Some(now) = cluster.clock.agreed_now() else { continue };
+        let Some(now) = cluster.clock.agreed_now() else {
+            continue;
+        };
 
         let before = last_in_touch.replace(Uptime::now());
         if before.is_none_or(|before| before.elapsed() > TICK * 3) {
@@ -39,11 +42,22 @@ pub async fn attend(cluster: &Cluster) {
         let since = before.map(|before| cluster.clock.at(before)).or(last_stamp);
         outage_from = outage_from.or(since.filter(|since| now.since(*since) > OUTAGE));
 
-        let lapsed = cluster.replica.state().next_lapse().is_some_and(|at| at <= now);
-        let overdue = cluster.deadlines.lock().overdue(term, &cluster.replica.state(), Uptime::now().0);
+        let lapsed = cluster
+            .replica
+            .state()
+            .next_lapse()
+            .is_some_and(|at| at <= now);
+        let overdue =
+            cluster
+                .deadlines
+                .lock()
+                .overdue(term, &cluster.replica.state(), Uptime::now().0);
         let expiries = overdue.into_iter().map(Request::Expire);
         let recovery = outage_from.map(|from| Request::Recovered { from });
-        let requests = recovery.into_iter().chain(expiries).chain(lapsed.then_some(Request::Tick));
+        let requests = recovery
+            .into_iter()
+            .chain(expiries)
+            .chain(lapsed.then_some(Request::Tick));
         let proposals =
             join_all(requests.map(|request| cluster.proposals.commit(request.into(), Some(term))));
         if tokio::time::timeout(MAJORITY_TIME, proposals)

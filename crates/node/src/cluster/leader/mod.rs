@@ -11,7 +11,8 @@ use onecron_core::{
     membership::Card,
     model::{LeaseId, News},
     request::{
-        Action, Applicant, Command, Effect, LeaseRequest, Open, Reply, Request, Response, SignedAction,
+        Action, Applicant, Command, Effect, LeaseRequest, Open, Reply, Request, Response,
+        SignedAction,
     },
 };
 use onecron_link::{Uptime, session::Link, wire::time_for};
@@ -52,7 +53,11 @@ pub enum LeaderReply {
 
 impl LeaderCall {
     pub fn bytes(&self) -> usize {
-        if let Self::Submit(request) = self { request.bytes() } else { 0 }
+        if let Self::Submit(request) = self {
+            request.bytes()
+        } else {
+            0
+        }
     }
 
     pub fn time(&self) -> Duration {
@@ -75,11 +80,21 @@ impl Cluster {
             loop {
                 let known = roster.borrow_and_update().clone();
                 let attempt = async {
-                    let result = match known.leader.and_then(|id| Some((id, known.nodes.get(&id)?))) {
+                    let result = match known
+                        .leader
+                        .and_then(|id| Some((id, known.nodes.get(&id)?)))
+                    {
                         Some((id, _)) if id == self.id => self.lead(call).await,
                         Some((id, peer)) => {
-                            let lane = if call.bytes() > 256 << 10 { Lane::Bulk } else { Lane::Control };
-                            let message = Internal::Lead { call: call.clone(), forward: false };
+                            let lane = if call.bytes() > 256 << 10 {
+                                Lane::Bulk
+                            } else {
+                                Lane::Control
+                            };
+                            let message = Internal::Lead {
+                                call: call.clone(),
+                                forward: false,
+                            };
                             Box::pin(self.peers.call(id, peer, lane, call.time(), &message)).await
                         }
                         None => std::future::pending().await,
@@ -97,6 +112,7 @@ impl Cluster {
                 }
             }
         };
+
         timeout(call.time(), attempts)
             .await
             .unwrap_or_else(|_| Err(Error::Unavailable(self.why_no_majority())))
@@ -104,40 +120,58 @@ impl Cluster {
 
     /// Answers a call as the leader. The caller sets a time limit.
     pub async fn lead(&self, call: &LeaderCall) -> Result<LeaderReply, Error> {
-        self.consensus.leading().ok_or_else(|| Error::unavailable(format!("{} does not lead", self.name)))?;
+        self.consensus
+            .leading()
+            .ok_or_else(|| Error::unavailable(format!("{} does not lead", self.name)))?;
         Ok(match call {
-            LeaderCall::Submit(request) => LeaderReply::Response(self.propose(request.clone()).await?),
+            LeaderCall::Submit(request) => {
+                LeaderReply::Response(self.propose(request.clone()).await?)
+            }
             LeaderCall::Renew(lease) => {
                 // Renewals stay off the disk, so only a leader that has just been confirmed may give one.
                 let term = self.consensus.confirm().await?;
                 // The state is read under the lock: an ended lease is gone from it before it is gone from the table.
-                let renewed =
-                    self.deadlines.lock().renew(term, *lease, &self.replica.state(), Uptime::now().0);
-                LeaderReply::Renewal(renewed.ok_or_else(|| Error::unavailable("the term has ended"))?)
+                let renewed = self.deadlines.lock().renew(
+                    term,
+                    *lease,
+                    &self.replica.state(),
+                    Uptime::now().0,
+                );
+                LeaderReply::Renewal(
+                    renewed.ok_or_else(|| Error::unavailable("the term has ended"))?,
+                )
             }
             LeaderCall::Revision => {
                 self.consensus.confirm().await?;
                 LeaderReply::Revision(self.replica.state().revision())
             }
-            LeaderCall::Join(card) => {
-                Box::pin(membership::admit(self, card)).await.map(|()| LeaderReply::Done)?
-            }
-            LeaderCall::Remove(name) => {
-                Box::pin(membership::remove(self, name)).await.map(|()| LeaderReply::Done)?
-            }
+            LeaderCall::Join(card) => Box::pin(membership::admit(self, card))
+                .await
+                .map(|()| LeaderReply::Done)?,
+            LeaderCall::Remove(name) => Box::pin(membership::remove(self, name))
+                .await
+                .map(|()| LeaderReply::Done)?,
         })
     }
 
     fn stamp(&self) -> Result<Time, Error> {
-        self.clock.agreed_now().ok_or_else(|| Error::unavailable("the cluster's time is not known yet"))
+        self.clock
+            .agreed_now()
+            .ok_or_else(|| Error::unavailable("the cluster's time is not known yet"))
     }
 
     /// Commits a request, unless it is from a node that was removed.
     async fn propose(&self, request: Arc<Request>) -> Result<Response, Error> {
         self.replica.state().can_store(&request)?;
         match &*request {
-            Request::Open(Open { applicant: Applicant::Node { name, epoch, .. }, .. })
-                if self.consensus.roster().find(name).is_none_or(|(id, _)| id != epoch.store) =>
+            Request::Open(Open {
+                applicant: Applicant::Node { name, epoch, .. },
+                ..
+            }) if self
+                .consensus
+                .roster()
+                .find(name)
+                .is_none_or(|(id, _)| id != epoch.store) =>
             {
                 let message = format!("{name} has been removed from the cluster");
                 return Ok(Response::Rejected(Problem::new(
@@ -152,7 +186,10 @@ impl Cluster {
                     _ => None,
                 });
                 let arrived = self.stamp()?;
-                let early = due.map(|due| due.since(arrived)).filter(|early| *early <= HOLD).max();
+                let early = due
+                    .map(|due| due.since(arrived))
+                    .filter(|early| *early <= HOLD)
+                    .max();
                 if let Some(early) = early.filter(|early| !early.is_zero()) {
                     sleep(early).await;
                 }
@@ -163,7 +200,8 @@ impl Cluster {
     }
 
     pub async fn submit(&self, request: Arc<Request>) -> Result<Response, Error> {
-        let LeaderReply::Response(response) = self.to_leader(&LeaderCall::Submit(request)).await? else {
+        let LeaderReply::Response(response) = self.to_leader(&LeaderCall::Submit(request)).await?
+        else {
             return mismatched();
         };
         self.count_refusals(&response);
@@ -171,10 +209,14 @@ impl Cluster {
     }
 
     fn count_refusals(&self, response: &Response) {
-        let Response::Replies { replies, .. } = response else { return };
+        let Response::Replies { replies, .. } = response else {
+            return;
+        };
         for reply in replies {
             if let Reply::Refused(refusal) = reply {
-                self.refusals.get_or_create(&[("reason", refusal.to_string())]).inc();
+                self.refusals
+                    .get_or_create(&[("reason", refusal.to_string())])
+                    .inc();
             }
         }
     }
@@ -187,8 +229,9 @@ impl Cluster {
     }
 
     pub async fn operate(&self, id: u64, by: Arc<str>, action: Action) -> Result<Effect, Error> {
-        let Response::Operated(result) =
-            self.submit(Request::Operate(SignedAction { id, by, action }).into()).await?
+        let Response::Operated(result) = self
+            .submit(Request::Operate(SignedAction { id, by, action }).into())
+            .await?
         else {
             return mismatched();
         };
@@ -200,10 +243,17 @@ impl Cluster {
         let LeaderReply::Revision(revision) = self.to_leader(&LeaderCall::Revision).await? else {
             return mismatched();
         };
-        let caught_up =
-            timeout(MAJORITY_TIME * 3, self.replica.when(|state| state.revision() >= revision)).await;
-        caught_up
-            .map_err(|_| Error::unavailable(format!("{} is still catching up with the leader", self.name)))
+        let caught_up = timeout(
+            MAJORITY_TIME * 3,
+            self.replica.when(|state| state.revision() >= revision),
+        )
+        .await;
+        caught_up.map_err(|_| {
+            Error::unavailable(format!(
+                "{} is still catching up with the leader",
+                self.name
+            ))
+        })
     }
 
     pub fn why_no_majority(&self) -> Problem {
@@ -220,8 +270,11 @@ impl Cluster {
                 ..waiting
             };
         }
-        let absent =
-            roster.nodes.iter().filter(|(id, _)| roster.voters.contains(id) && !reachable.contains(id));
+
+        let absent = roster
+            .nodes
+            .iter()
+            .filter(|(id, _)| roster.voters.contains(id) && !reachable.contains(id));
         let mut absent: Vec<_> = absent.map(|(_, peer)| peer.name.as_str()).collect();
         absent.sort_unstable();
         let (all, needed) = (roster.voters.len(), roster.voters.len() / 2 + 1);
@@ -231,6 +284,7 @@ impl Cluster {
                 "try again; if it lasts, see the nodes' logs",
             );
         }
+
         Problem::new(
             format!(
                 "no majority: {} cannot reach {}, and {needed} of {all} voters are needed",
@@ -258,7 +312,10 @@ impl OwnLink {
 impl Link for OwnLink {
     async fn submit(&self, request: &LeaseRequest) -> Result<Response, Error> {
         // Boxed, or an optimised build of any program that embeds a node overflows rustc's depth limit.
-        self.cluster()?.submit(Arc::new(request.clone().into())).boxed().await
+        self.cluster()?
+            .submit(Arc::new(request.clone().into()))
+            .boxed()
+            .await
     }
 
     async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {

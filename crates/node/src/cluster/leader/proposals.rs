@@ -36,10 +36,24 @@ impl Proposals {
     }
 
     /// The caller sets a time limit; after an error the outcome is unknown.
-    pub async fn commit(&self, request: Arc<Request>, only_in_term: Option<u64>) -> Result<Response, Error> {
+    pub async fn commit(
+        &self,
+        request: Arc<Request>,
+        only_in_term: Option<u64>,
+    ) -> Result<Response, Error> {
         let (answer, answered) = oneshot::channel();
-        drop(self.0.send(Proposal { request, only_in_term, answer }).await);
-        answered.await.unwrap_or_else(|_| Err(Error::unavailable("the node is stopping")))
+        drop(
+            self.0
+                .send(Proposal {
+                    request,
+                    only_in_term,
+                    answer,
+                })
+                .await,
+        );
+        answered
+            .await
+            .unwrap_or_else(|_| Err(Error::unavailable("the node is stopping")))
     }
 }
 
@@ -56,7 +70,10 @@ pub async fn write_entries(cluster: &Cluster, mut queue: mpsc::Receiver<Proposal
         // What has reached the sockets by now is ready too.
         tokio::task::yield_now().await;
         let (mut bytes, mut ready) = (first.request.bytes(), vec![first]);
-        while let Some(next) = (bytes < ENTRY_BYTES).then(|| queue.try_recv().ok()).flatten() {
+        while let Some(next) = (bytes < ENTRY_BYTES)
+            .then(|| queue.try_recv().ok())
+            .flatten()
+        {
             bytes += next.request.bytes();
             ready.push(next);
         }
@@ -65,18 +82,28 @@ pub async fn write_entries(cluster: &Cluster, mut queue: mpsc::Receiver<Proposal
 }
 
 async fn write(cluster: &Cluster, proposals: Vec<Proposal>, bytes: usize) {
-    let wanted = proposals.into_iter().filter(|proposal| !proposal.answer.is_closed());
-    let (requests, answers): (Vec<_>, Vec<_>) =
-        wanted.map(|proposal| ((proposal.only_in_term, proposal.request), proposal.answer)).unzip();
+    let wanted = proposals
+        .into_iter()
+        .filter(|proposal| !proposal.answer.is_closed());
+    let (requests, answers): (Vec<_>, Vec<_>) = wanted
+        .map(|proposal| ((proposal.only_in_term, proposal.request), proposal.answer))
+        .unzip();
     if requests.is_empty() {
         return;
     }
+
     let written = async { cluster.consensus.write(cluster.stamp()?, requests).await };
     let late = |_| Err(Error::Unavailable(cluster.why_no_majority()));
-    match timeout(MAJORITY_TIME + time_for(bytes), written).await.unwrap_or_else(late) {
-        Ok(responses) => {
-            answers.into_iter().zip(responses).for_each(|(answer, response)| drop(answer.send(Ok(response))))
-        }
-        Err(error) => answers.into_iter().for_each(|answer| drop(answer.send(Err(error.clone())))),
+    match timeout(MAJORITY_TIME + time_for(bytes), written)
+        .await
+        .unwrap_or_else(late)
+    {
+        Ok(responses) => answers
+            .into_iter()
+            .zip(responses)
+            .for_each(|(answer, response)| drop(answer.send(Ok(response)))),
+        Err(error) => answers
+            .into_iter()
+            .for_each(|answer| drop(answer.send(Err(error.clone())))),
     }
 }

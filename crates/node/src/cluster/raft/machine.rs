@@ -36,16 +36,24 @@ impl SnapshotFile {
         // One that was being built must not replace a newer one that has arrived meanwhile.
         if index >= *saved {
             let meta = stored::encode(meta);
-            sealed::write(&self.path, &[&(meta.len() as u32).to_be_bytes(), &meta, state])?;
+            sealed::write(
+                &self.path,
+                &[&(meta.len() as u32).to_be_bytes(), &meta, state],
+            )?;
             *saved = index;
         }
         Ok(())
     }
 
     fn load(&self) -> io::Result<Option<SnapshotOf<Types, Bytes>>> {
-        let Some(mut bytes) = sealed::read(&self.path)? else { return Ok(None) };
+        let Some(mut bytes) = sealed::read(&self.path)? else {
+            return Ok(None);
+        };
         let length = (bytes.try_get_u32()? as usize).min(bytes.len());
-        Ok(Some(Snapshot { meta: stored::decode(&bytes.split_to(length))?, snapshot: bytes }))
+        Ok(Some(Snapshot {
+            meta: stored::decode(&bytes.split_to(length))?,
+            snapshot: bytes,
+        }))
     }
 }
 
@@ -59,8 +67,16 @@ pub struct Machine {
 
 impl Machine {
     pub fn open(path: PathBuf, replica: Arc<Replica>) -> io::Result<Self> {
-        let file = Arc::new(SnapshotFile { path, index: Mutex::default() });
-        let mut machine = Self { state: State::default(), applied: Meta::default(), file, replica };
+        let file = Arc::new(SnapshotFile {
+            path,
+            index: Mutex::default(),
+        });
+        let mut machine = Self {
+            state: State::default(),
+            applied: Meta::default(),
+            file,
+            replica,
+        };
         if let Some(Snapshot { meta, snapshot }) = machine.file.load()? {
             *machine.file.index.lock() = meta.last_log_id.map(|id| id.index);
             machine.reset(meta, stored::decode(&snapshot)?);
@@ -81,7 +97,11 @@ impl Machine {
         self.file.save(meta, state)
     }
 
-    pub(super) fn apply_entry(&mut self, entry: &EntryOf<Types>, events: &mut Vec<Event>) -> Vec<Response> {
+    pub(super) fn apply_entry(
+        &mut self,
+        entry: &EntryOf<Types>,
+        events: &mut Vec<Event>,
+    ) -> Vec<Response> {
         self.applied.last_log_id = Some(entry.log_id);
         match &entry.payload {
             EntryPayload::Normal(stamped) => {
@@ -100,7 +120,8 @@ impl Machine {
                 return responses;
             }
             EntryPayload::Membership(members) => {
-                self.applied.last_membership = StoredMembership::new(Some(entry.log_id), members.clone());
+                self.applied.last_membership =
+                    StoredMembership::new(Some(entry.log_id), members.clone());
             }
             EntryPayload::Blank => {}
         }
@@ -123,7 +144,10 @@ impl RaftStateMachine<Types> for Machine {
         Option<openraft::type_config::alias::LogIdOf<Types>>,
         openraft::type_config::alias::StoredMembershipOf<Types>,
     )> {
-        Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
+        Ok((
+            self.applied.last_log_id,
+            self.applied.last_membership.clone(),
+        ))
     }
 
     async fn apply<S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send>(
@@ -134,15 +158,21 @@ impl RaftStateMachine<Types> for Machine {
         while let Some((entry, responder)) = entries.try_next().await? {
             // Added up, since a follower that is catching up gets many entries at once.
             if let EntryPayload::Normal(stamped) = &entry.payload {
-                effort +=
-                    stamped.requests.iter().map(|(_, request)| self.state.effort(request)).sum::<usize>();
+                effort += stamped
+                    .requests
+                    .iter()
+                    .map(|(_, request)| self.state.effort(request))
+                    .sum::<usize>();
             }
             let response = heavy(effort, || self.apply_entry(&entry, &mut events));
             responses.extend(responder.map(|responder| (responder, response)));
         }
+
         // Published first, so that whoever gets an answer finds its effect in the replica.
         heavy(effort, || self.replica.publish(&self.state, events));
-        responses.into_iter().for_each(|(responder, response)| responder.send(response));
+        responses
+            .into_iter()
+            .for_each(|(responder, response)| responder.send(response));
         Ok(())
     }
 
@@ -171,10 +201,16 @@ impl RaftSnapshotBuilder<Types> for Machine {
     type SnapshotData = Bytes;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Bytes>> {
-        let Self { state, applied: meta, file, .. } = self.clone();
+        let Self {
+            state,
+            applied: meta,
+            file,
+            ..
+        } = self.clone();
         let build = move || {
             let snapshot = Bytes::from(stored::encode(&state));
-            file.save(&meta, &snapshot).map(|()| Snapshot { meta, snapshot })
+            file.save(&meta, &snapshot)
+                .map(|()| Snapshot { meta, snapshot })
         };
         spawn_blocking(build).await?
     }

@@ -44,7 +44,13 @@ impl Stamped {
     fn is_checkpoint(&self, last_stamp: Time) -> bool {
         let hour = |time: Time| time.secs() / 3_600;
         let admits_node = |(_, request): &(_, Arc<Request>)| {
-            matches!(&**request, Request::Open(Open { applicant: Applicant::Node { .. }, .. }))
+            matches!(
+                &**request,
+                Request::Open(Open {
+                    applicant: Applicant::Node { .. },
+                    ..
+                })
+            )
         };
         hour(self.now) != hour(last_stamp) || self.requests.iter().any(admits_node)
     }
@@ -57,8 +63,14 @@ impl fmt::Display for Stamped {
 }
 
 fn size_of_entry(entry: &EntryOf<Types>) -> usize {
-    let EntryPayload::Normal(stamped) = &entry.payload else { return 0 };
-    stamped.requests.iter().map(|(_, request)| request.bytes()).sum()
+    let EntryPayload::Normal(stamped) = &entry.payload else {
+        return 0;
+    };
+    stamped
+        .requests
+        .iter()
+        .map(|(_, request)| request.bytes())
+        .sum()
 }
 
 /// A snapshot is taken after this many entries or bytes. Both bound the disk, and the replay after a restart.
@@ -82,7 +94,9 @@ pub struct Consensus {
 impl Consensus {
     pub async fn start(
         id: u64,
-        Stored { disk, log, machine, .. }: Stored,
+        Stored {
+            disk, log, machine, ..
+        }: Stored,
         peers: Arc<Peers>,
     ) -> Result<Self, Problem> {
         let config = Config {
@@ -98,11 +112,21 @@ impl Consensus {
             broadcast_submitted_on_append: Some(true),
             ..Config::default()
         };
-        let raft =
-            Raft::new(id, Arc::new(config), network::Network::new(peers.clone()), log.clone(), machine).await;
+
+        let raft = Raft::new(
+            id,
+            Arc::new(config),
+            network::Network::new(peers.clone()),
+            log.clone(),
+            machine,
+        )
+        .await;
         let raft = raft.map_err(|error| disk.failed(error))?;
+
         // Until Raft has answered once, its metrics show no members, and the node would pass for an empty one.
-        raft.with_raft_state(|_| ()).await.map_err(|error| disk.failed(error))?;
+        raft.with_raft_state(|_| ())
+            .await
+            .map_err(|error| disk.failed(error))?;
         let consensus = Self {
             raft,
             log,
@@ -133,8 +157,12 @@ impl Consensus {
     async fn update_anchor(&self) -> std::io::Result<()> {
         let roster = self.roster();
         let others = roster.other_voters(*self.raft.node_id());
-        let others = others.map(|(id, peer)| self.peers.address_of(id, peer)).collect();
-        self.log.update_anchor((!roster.nodes.is_empty()).then_some(others)).await
+        let others = others
+            .map(|(id, peer)| self.peers.address_of(id, peer))
+            .collect();
+        self.log
+            .update_anchor((!roster.nodes.is_empty()).then_some(others))
+            .await
     }
 
     /// Keeps the roster current and the log short. Returns why Raft stopped.
@@ -162,7 +190,11 @@ impl Consensus {
         let roster = Roster {
             leader: metrics.current_leader,
             term: metrics.vote.leader_id.term,
-            nodes: metrics.membership_config.nodes().map(|(id, peer)| (*id, peer.clone())).collect(),
+            nodes: metrics
+                .membership_config
+                .nodes()
+                .map(|(id, peer)| (*id, peer.clone()))
+                .collect(),
             voters: metrics.membership_config.voter_ids().collect(),
         };
         if **self.roster.borrow() != roster {
@@ -182,15 +214,22 @@ impl Consensus {
     pub fn leading(&self) -> Option<u64> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
-        let heard = metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < QUORUM_SILENCE)
+        let heard = metrics
+            .last_quorum_acked
+            .is_some_and(|acked| acked.elapsed() < QUORUM_SILENCE)
             || metrics.membership_config.voter_ids().eq([metrics.id]);
         (metrics.state.is_leader() && heard).then_some(metrics.current_term)
     }
 
     /// Whether this node leads a majority, or has just heard from a leader.
     pub fn in_touch(&self) -> bool {
-        let contact = self.raft.server_metrics().borrow_watched().last_leader_contact;
-        self.leading().is_some() || contact.is_some_and(|contact| contact.elapsed() < QUORUM_SILENCE)
+        let contact = self
+            .raft
+            .server_metrics()
+            .borrow_watched()
+            .last_leader_contact;
+        self.leading().is_some()
+            || contact.is_some_and(|contact| contact.elapsed() < QUORUM_SILENCE)
     }
 
     /// On the leader. The caller sets a time limit; after an error the outcome is unknown.
@@ -199,39 +238,62 @@ impl Consensus {
         now: Time,
         requests: Vec<(Option<u64>, Arc<Request>)>,
     ) -> Result<Vec<Response>, Error> {
-        Ok(self.raft.client_write(Stamped { now, requests }).await.map_err(Error::unavailable)?.data)
+        Ok(self
+            .raft
+            .client_write(Stamped { now, requests })
+            .await
+            .map_err(Error::unavailable)?
+            .data)
     }
 
     /// Confirms with a majority that this node leads, and waits for its replica. Returns the term.
     pub async fn confirm(&self) -> Result<u64, Error> {
-        let read = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(Error::unavailable)?;
+        let read = self
+            .raft
+            .ensure_linearizable(ReadPolicy::ReadIndex)
+            .await
+            .map_err(Error::unavailable)?;
         Ok(read.committed_leader_id().term)
     }
 
     pub async fn found(&self, voters: BTreeMap<u64, Peer>) -> Result<(), Error> {
-        self.raft.initialize(voters).await.map_err(Error::unavailable)
+        self.raft
+            .initialize(voters)
+            .await
+            .map_err(Error::unavailable)
     }
 
     /// Adds a node without a vote, or changes the address of one that is known.
     pub async fn set_node(&self, id: u64, peer: Peer) -> Result<(), Error> {
-        self.change(ChangeMembers::SetNodes([(id, peer)].into())).await
+        self.change(ChangeMembers::SetNodes([(id, peer)].into()))
+            .await
     }
 
     /// Gives a node a vote once it has caught up.
     pub async fn promote(&self, id: u64, peer: Peer) -> Result<(), Error> {
-        self.raft.add_learner(id, peer, true).await.map_err(Error::unavailable)?;
+        self.raft
+            .add_learner(id, peer, true)
+            .await
+            .map_err(Error::unavailable)?;
         self.change(ChangeMembers::AddVoterIds([id].into())).await
     }
 
     pub async fn remove(&self, id: u64) -> Result<(), Error> {
         let ids = [id].into();
         let votes = self.roster().voters.contains(&id);
-        self.change(if votes { ChangeMembers::RemoveVoters(ids) } else { ChangeMembers::RemoveNodes(ids) })
-            .await
+        self.change(if votes {
+            ChangeMembers::RemoveVoters(ids)
+        } else {
+            ChangeMembers::RemoveNodes(ids)
+        })
+        .await
     }
 
     async fn change(&self, change: ChangeMembers<u64, Peer>) -> Result<(), Error> {
-        self.raft.change_membership(change, false).await.map_err(Error::unavailable)?;
+        self.raft
+            .change_membership(change, false)
+            .await
+            .map_err(Error::unavailable)?;
         self.refresh_roster();
         Ok(())
     }

@@ -12,8 +12,8 @@ use openraft::{
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
     network::RPCOption,
     raft::{
-        AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
-        TransferLeaderResponse, VoteRequest, VoteResponse,
+        AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult,
+        TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
     },
     type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf},
 };
@@ -54,7 +54,11 @@ pub enum RaftCall {
 impl RaftCall {
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
-        if let Self::Append(request, _) = self { request.entries.iter().map(size_of_entry).sum() } else { 0 }
+        if let Self::Append(request, _) = self {
+            request.entries.iter().map(size_of_entry).sum()
+        } else {
+            0
+        }
     }
 }
 
@@ -68,7 +72,10 @@ pub(super) struct Network {
 
 impl Network {
     pub(super) fn new(peers: Arc<Peers>) -> Self {
-        Self { peers, floors: BTreeMap::new() }
+        Self {
+            peers,
+            floors: BTreeMap::new(),
+        }
     }
 }
 
@@ -113,21 +120,28 @@ fn without_needless_commits(
 ) -> impl Stream<Item = AppendEntriesRequest<Types>> {
     const STREAK: u32 = 8;
     const MOMENT: Duration = Duration::from_millis(2);
-    futures_util::stream::unfold((requests.fuse(), 0_u32), |(mut requests, streak)| async move {
-        let asked = std::time::Instant::now();
-        let mut request = requests.next().await?;
-        let carrier = async {
-            while request.entries.is_empty()
-                && let Some(next) = requests.next().await
-            {
-                request = next;
-            }
-        };
-        let busy = asked.elapsed() < MOMENT
-            && (streak < STREAK || tokio::time::timeout(MOMENT, carrier).await.is_ok());
-        let streak = if busy { streak.saturating_add(u32::from(!request.entries.is_empty())) } else { 0 };
-        Some((request, (requests, streak)))
-    })
+    futures_util::stream::unfold(
+        (requests.fuse(), 0_u32),
+        |(mut requests, streak)| async move {
+            let asked = std::time::Instant::now();
+            let mut request = requests.next().await?;
+            let carrier = async {
+                while request.entries.is_empty()
+                    && let Some(next) = requests.next().await
+                {
+                    request = next;
+                }
+            };
+            let busy = asked.elapsed() < MOMENT
+                && (streak < STREAK || tokio::time::timeout(MOMENT, carrier).await.is_ok());
+            let streak = if busy {
+                streak.saturating_add(u32::from(!request.entries.is_empty()))
+            } else {
+                0
+            };
+            Some((request, (requests, streak)))
+        },
+    )
 }
 
 impl RaftNetworkV2<Types> for Link {
@@ -137,9 +151,15 @@ impl RaftNetworkV2<Types> for Link {
         &'s mut self,
         requests: S,
         option: RPCOption,
-    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
-    {
-        openraft::network::stream_append_sequential(self, without_needless_commits(requests).boxed(), option)
+    ) -> BoxFuture<
+        's,
+        Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>,
+    > {
+        openraft::network::stream_append_sequential(
+            self,
+            without_needless_commits(requests).boxed(),
+            option,
+        )
     }
 
     async fn append_entries(
@@ -148,14 +168,28 @@ impl RaftNetworkV2<Types> for Link {
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         // Heartbeats have a connection of their own, so that a large entry does not cause an election.
-        let lane = if request.entries.is_empty() { Lane::Control } else { Lane::Log };
-        let committed = if lane == Lane::Log { request.leader_commit } else { None };
+        let lane = if request.entries.is_empty() {
+            Lane::Control
+        } else {
+            Lane::Log
+        };
+
+        let committed = if lane == Lane::Log {
+            request.leader_commit
+        } else {
+            None
+        };
         let call = RaftCall::Append(request, *self.floor.lock());
-        let result: StreamAppendResult<Types> =
-            self.call(lane, MESSAGE_TIME + time_for(call.bytes()), call).await?;
+        let result: StreamAppendResult<Types> = self
+            .call(lane, MESSAGE_TIME + time_for(call.bytes()), call)
+            .await?;
         if let Ok(matching) = &result {
             let mut floor = self.floor.lock();
-            *floor = (*floor).max(matching.map(|id| id.index).min(committed.map(|id| id.index)));
+            *floor = (*floor).max(
+                matching
+                    .map(|id| id.index)
+                    .min(committed.map(|id| id.index)),
+            );
         }
         Ok(result.map_err(Into::into))
     }
@@ -165,7 +199,9 @@ impl RaftNetworkV2<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Ok(self.call(Lane::Control, MESSAGE_TIME, RaftCall::Vote(request)).await?)
+        Ok(self
+            .call(Lane::Control, MESSAGE_TIME, RaftCall::Vote(request))
+            .await?)
     }
 
     async fn pre_vote(
@@ -173,7 +209,9 @@ impl RaftNetworkV2<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Ok(self.call(Lane::Control, MESSAGE_TIME, RaftCall::PreVote(request)).await?)
+        Ok(self
+            .call(Lane::Control, MESSAGE_TIME, RaftCall::PreVote(request))
+            .await?)
     }
 
     async fn transfer_leader(
@@ -181,7 +219,9 @@ impl RaftNetworkV2<Types> for Link {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        Ok(self.call(Lane::Control, MESSAGE_TIME, RaftCall::Transfer(request)).await?)
+        Ok(self
+            .call(Lane::Control, MESSAGE_TIME, RaftCall::Transfer(request))
+            .await?)
     }
 
     async fn full_snapshot(
@@ -193,13 +233,31 @@ impl RaftNetworkV2<Types> for Link {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let transfer = fastrand::u64(..);
         let send = async {
-            for (chunk, offset) in snapshot.chunks(SNAPSHOT_CHUNK).zip((0..).step_by(SNAPSHOT_CHUNK)) {
-                let call = RaftCall::SnapshotChunk { transfer, offset, bytes: snapshot.slice_ref(chunk) };
+            for (chunk, offset) in snapshot
+                .chunks(SNAPSHOT_CHUNK)
+                .zip((0..).step_by(SNAPSHOT_CHUNK))
+            {
+                let call = RaftCall::SnapshotChunk {
+                    transfer,
+                    offset,
+                    bytes: snapshot.slice_ref(chunk),
+                };
                 self.call::<()>(Lane::Bulk, MESSAGE_TIME * 5, call).await?;
             }
+
             let time = (MESSAGE_TIME * 5 + time_for(snapshot.len())).min(INSTALL_TIME);
-            self.call(Lane::Bulk, time, RaftCall::SnapshotEnd { transfer, vote, meta }).await
+            self.call(
+                Lane::Bulk,
+                time,
+                RaftCall::SnapshotEnd {
+                    transfer,
+                    vote,
+                    meta,
+                },
+            )
+            .await
         };
+
         tokio::select! {
             closed = cancel => Err(closed.into()),
             sent = send => Ok(sent?),
@@ -228,22 +286,41 @@ impl Consensus {
             RaftCall::Vote(request) => reply(raft.vote(request).await),
             RaftCall::PreVote(request) => reply(raft.pre_vote(request).await),
             RaftCall::Transfer(request) => reply(raft.handle_transfer_leader(request).await),
-            RaftCall::SnapshotChunk { transfer, offset, bytes } => {
+            RaftCall::SnapshotChunk {
+                transfer,
+                offset,
+                bytes,
+            } => {
                 let mut incoming = self.incoming.lock();
                 if offset == 0 {
                     *incoming = (transfer, Vec::new());
                 }
                 let fits = (incoming.0, incoming.1.len() as u64) == (transfer, offset);
                 reply(
-                    fits.then(|| incoming.1.extend_from_slice(&bytes)).ok_or("another snapshot is arriving"),
+                    fits.then(|| incoming.1.extend_from_slice(&bytes))
+                        .ok_or("another snapshot is arriving"),
                 )
             }
-            RaftCall::SnapshotEnd { transfer, vote, meta } => {
+
+            RaftCall::SnapshotEnd {
+                transfer,
+                vote,
+                meta,
+            } => {
                 let (arrived, bytes) = std::mem::take(&mut *self.incoming.lock());
                 if arrived != transfer {
                     return reply(Err::<(), _>("another snapshot is arriving"));
                 }
-                reply(raft.install_full_snapshot(vote, Snapshot { meta, snapshot: bytes.into() }).await)
+                reply(
+                    raft.install_full_snapshot(
+                        vote,
+                        Snapshot {
+                            meta,
+                            snapshot: bytes.into(),
+                        },
+                    )
+                    .await,
+                )
             }
         }
     }

@@ -34,7 +34,9 @@ impl Stored {
     pub fn open_or_renew(dir: Arc<Dir>) -> Result<Self, Problem> {
         use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof, Unsupported};
         let error = match Self::open(dir.clone()) {
-            Err(error) if matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) => error,
+            Err(error) if matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) => {
+                error
+            }
             Err(error) if error.kind() == Unsupported => {
                 let hint = "nothing was changed; run the release that wrote this directory, or a later one";
                 return Err(Problem::new(error.to_string(), hint).in_file(dir.path.display()));
@@ -45,17 +47,25 @@ impl Stored {
                     .map_err(|error| dir.failed(error));
             }
         };
-        let others = Anchor::read(&dir.path).map_err(|error| dir.failed(error))?.unwrap_or_default().others;
+
+        let others = Anchor::read(&dir.path)
+            .map_err(|error| dir.failed(error))?
+            .unwrap_or_default()
+            .others;
         if others.is_empty() {
             let hint = "it knows no other voter to copy from: move the directory away, and use `onecron restore` if no other node is left";
-            return Err(
-                Problem::new(format!("the store is damaged: {error}"), hint).in_file(dir.path.display())
-            );
+            return Err(Problem::new(format!("the store is damaged: {error}"), hint)
+                .in_file(dir.path.display()));
         }
+
         tracing::error!(%error, "the store is damaged or has gone back; it is set aside, and the node rejoins as a new member");
         let renew = || {
             dir.raise_format()?;
-            Anchor { others, ..Anchor::default() }.write(&dir.path)?;
+            Anchor {
+                others,
+                ..Anchor::default()
+            }
+            .write(&dir.path)?;
             dir.set_store_aside()?;
             Self::open(dir.clone())
         };
@@ -68,12 +78,18 @@ impl Stored {
         let identity: Option<Identity> = disk.get(Meta::Identity)?;
         let machine = Machine::open(disk.path.join("snapshot"), replica.clone())?;
         let found = super::log::Found::read(&disk)?;
-        let (vote, last) = (found.vote.map_or((0, 0), super::log::rank), found.last.map(|last| last.index));
+        let (vote, last) = (
+            found.vote.map_or((0, 0), super::log::rank),
+            found.last.map(|last| last.index),
+        );
 
         let former_peers = match &anchor {
-            Some(Anchor { id: None, others, .. }) if found.vote.is_none() => others.clone(),
+            Some(Anchor {
+                id: None, others, ..
+            }) if found.vote.is_none() => others.clone(),
             Some(anchor)
-                if anchor.id != identity.as_ref().map(|identity| identity.id) || anchor.id.is_none() =>
+                if anchor.id != identity.as_ref().map(|identity| identity.id)
+                    || anchor.id.is_none() =>
             {
                 return unfit("it is not the store that was here");
             }
@@ -82,28 +98,44 @@ impl Stored {
             }
             _ => Vec::new(),
         };
+
         if machine.index() < found.purged.map(|purged| purged.index)
             || (identity.is_none() && machine.index().is_some())
         {
             return unfit("the snapshot does not go with the log");
         }
         let log = Log::open(disk.clone(), found)?;
-        Ok(Self { disk, identity, replica, former_peers, log, machine })
+        Ok(Self {
+            disk,
+            identity,
+            replica,
+            former_peers,
+            log,
+            machine,
+        })
     }
 
     /// The state after all entries. The last of them may have been committed without this node hearing of it.
     pub async fn final_state(mut self) -> io::Result<State> {
-        let entries =
-            self.log.try_get_log_entries(self.machine.index().map_or(0, |index| index + 1)..).await?;
-        entries.iter().for_each(|entry| drop(self.machine.apply_entry(entry, &mut Vec::new())));
+        let entries = self
+            .log
+            .try_get_log_entries(self.machine.index().map_or(0, |index| index + 1)..)
+            .await?;
+        entries
+            .iter()
+            .for_each(|entry| drop(self.machine.apply_entry(entry, &mut Vec::new())));
         Ok(self.machine.into_state())
     }
 
     /// Makes an empty store that of a new cluster's only voter, with this state.
     pub fn seed(self, state: &State) -> io::Result<()> {
         let dry_run = state.settings().is_some_and(|settings| settings.dry_run);
-        let identity =
-            Identity { cluster: Some(fastrand::u64(..)), restored: true, ..Identity::new(dry_run) };
+        let identity = Identity {
+            cluster: Some(fastrand::u64(..)),
+            restored: true,
+            ..Identity::new(dry_run)
+        };
+
         let vote: VoteOf<Types> = Vote::new(1, identity.id);
         let last = Some(LogIdOf::<Types>::new(vote.leader_id, 1));
         // The node fills in its name and address when it starts.
@@ -115,6 +147,7 @@ impl Stored {
             last_log_id: last,
             last_membership: StoredMembership::new(last, members.map_err(io::Error::other)?),
         };
+
         self.disk.raise_format()?;
         self.machine.save(&meta, &stored::encode(state))?;
         self.disk.set(Meta::Vote, &vote)?;

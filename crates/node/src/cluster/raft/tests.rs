@@ -55,23 +55,35 @@ async fn largest_entries_make_no_blob_and_survive_reopening() {
         let request = Request::Operate(SignedAction {
             id: index,
             // Random, so that it stays as large when it is compressed.
-            by: String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(bytes)).into(),
+            by: String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(bytes))
+                .into(),
             action: Action::Resume { job: None },
         });
-        let stamped = Stamped { now: Time::default(), requests: vec![(None, request.into())] };
+
+        let stamped = Stamped {
+            now: Time::default(),
+            requests: vec![(None, request.into())],
+        };
         Entry {
             log_id: openraft::testing::log_id::<Types>(1, 1, index),
             payload: EntryPayload::Normal(stamped),
         }
     };
-    let sizes: Vec<usize> =
-        [64 << 20].into_iter().chain((0..400).map(|n| [200, 16 << 10, 33 << 10, 300 << 10][n % 4])).collect();
+
+    let sizes: Vec<usize> = [64 << 20]
+        .into_iter()
+        .chain((0..400).map(|n| [200, 16 << 10, 33 << 10, 300 << 10][n % 4]))
+        .collect();
     let dir = TempDir::new().unwrap();
     let (mut log, _) = open(&dir).await;
     for (bytes, index) in sizes.iter().zip(0..) {
         log.blocking_append([entry(index, *bytes)]).await.unwrap();
-        assert_eq!(dir.path().join("store/blobs").read_dir().unwrap().count(), 0);
+        assert_eq!(
+            dir.path().join("store/blobs").read_dir().unwrap().count(),
+            0
+        );
     }
+
     log.purge(entry(9, 0).log_id).await.unwrap();
     log.flush().await.unwrap();
     drop(log);

@@ -36,12 +36,22 @@ pub(crate) struct FileReport {
 
 /// A node that has never run has no job set to fall back on, so a bad file stops it.
 pub(crate) fn check_at_first_start(config: &Config) -> Result<(), Vec<Problem>> {
-    let Some(path) = config.own_files() else { return Ok(()) };
-    let Listing { files, mut problems, .. } = read::read_trusted(path, config.kind, &LocalHost::default());
+    let Some(path) = config.own_files() else {
+        return Ok(());
+    };
+    let Listing {
+        files,
+        mut problems,
+        ..
+    } = read::read_trusted(path, config.kind, &LocalHost::default());
     if problems.is_empty() {
         problems = check_links(files.iter().map(|source| &source.file));
     }
-    if problems.is_empty() { Ok(()) } else { Err(problems) }
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(problems)
+    }
 }
 
 /// Proposes the node's files at its start, whenever they change, and on SIGHUP.
@@ -51,7 +61,12 @@ pub(crate) async fn keep_in_step(exec: &Executor) -> Result<(), Problem> {
         return Ok(());
     };
     let failed = |error| exec.cluster.disk.failed(error);
-    let mut seen: Hashes = exec.cluster.disk.get(Meta::SeenFiles).map_err(failed)?.unwrap_or_default();
+    let mut seen: Hashes = exec
+        .cluster
+        .disk
+        .get(Meta::SeenFiles)
+        .map_err(failed)?
+        .unwrap_or_default();
     let mut watch = watch::Watch::new(path);
     let (first_done, first) = tokio::sync::oneshot::channel();
     let mut first_done = Some(first_done);
@@ -61,16 +76,22 @@ pub(crate) async fn keep_in_step(exec: &Executor) -> Result<(), Problem> {
                 () = watch.changed() => {}
                 () = exec.controls.reload.notified() => { watch.forget(); continue }
             }
-            let listing = block_in_place(|| read::read_trusted(path, exec.config.kind, &exec.runner.host));
+            let listing =
+                block_in_place(|| read::read_trusted(path, exec.config.kind, &exec.runner.host));
             exec.cluster.until_admitted().await;
             while !watch.has_moved_on() {
                 let Ok(report) = propose(exec, path, &listing, &seen).await else {
                     sleep(Duration::from_millis(200)).await;
                     continue;
                 };
-                if report.hashes.iter().any(|(name, hash)| seen.get(name) != Some(hash)) {
+                if report
+                    .hashes
+                    .iter()
+                    .any(|(name, hash)| seen.get(name) != Some(hash))
+                {
                     seen.extend(report.hashes.clone());
-                    block_in_place(|| exec.cluster.disk.set(Meta::SeenFiles, &seen)).map_err(failed)?;
+                    block_in_place(|| exec.cluster.disk.set(Meta::SeenFiles, &seen))
+                        .map_err(failed)?;
                 }
                 report
                     .problems
@@ -88,6 +109,7 @@ pub(crate) async fn keep_in_step(exec: &Executor) -> Result<(), Problem> {
             }
         }
     };
+
     let booting = async {
         drop(first.await);
         report_boot(exec).await;
@@ -98,7 +120,10 @@ pub(crate) async fn keep_in_step(exec: &Executor) -> Result<(), Problem> {
 
 /// Starts this node's `@reboot` jobs, once there is a job set, unless they have run in this boot.
 async fn report_boot(exec: &Executor) {
-    exec.cluster.replica.when(|state| !state.files().is_empty()).await;
+    exec.cluster
+        .replica
+        .when(|state| !state.files().is_empty())
+        .await;
     drop(exec.session.send(Command::Booted(host::boot_id())).await);
 }
 
@@ -111,7 +136,11 @@ async fn propose(
 ) -> Result<FileReport, Error> {
     // When all nodes get a new file at once, one copy in the log is enough: the leader's.
     if exec.cluster.consensus.leading().is_none() {
-        let bytes = listing.files.iter().map(|source| source.file.text.len()).sum::<usize>();
+        let bytes = listing
+            .files
+            .iter()
+            .map(|source| source.file.text.len())
+            .sum::<usize>();
         sleep(Duration::from_millis(50) + onecron_link::wire::time_for(bytes) / 2).await;
     }
     let state = exec.cluster.current().await?;
@@ -119,10 +148,22 @@ async fn propose(
 
     if !proposal.changes.is_empty() {
         let by = format!("{}'s file", exec.config.name).into();
-        match exec.cluster.operate(fastrand::u64(..), by, Action::SetFiles(proposal.changes.clone())).await {
+        match exec
+            .cluster
+            .operate(
+                fastrand::u64(..),
+                by,
+                Action::SetFiles(proposal.changes.clone()),
+            )
+            .await
+        {
             Ok(_) => {
-                let names: Vec<_> =
-                    proposal.changes.iter().take(20).map(|change| change.name.as_str()).collect();
+                let names: Vec<_> = proposal
+                    .changes
+                    .iter()
+                    .take(20)
+                    .map(|change| change.name.as_str())
+                    .collect();
                 tracing::info!(files = names.join(","), "cron files proposed");
             }
             Err(Error::Refused(problems)) => proposal.refused(problems),
@@ -132,6 +173,14 @@ async fn propose(
         drop(exec.cluster.current().await);
     }
 
-    let ignored = listing.ignored.iter().map(|path| path.display().to_string()).collect();
-    Ok(FileReport { hashes: proposal.hashes, problems: proposal.problems, ignored })
+    let ignored = listing
+        .ignored
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    Ok(FileReport {
+        hashes: proposal.hashes,
+        problems: proposal.problems,
+        ignored,
+    })
 }

@@ -16,46 +16,69 @@ use onecron_schedule::{CronFile, FileKind, Host, decode, limits, sections};
 /// Files in a directory. Each is looked at every few seconds.
 const FILES: usize = 10_000;
 
-pub const NAMING_RULE: &str = "name a cron file with letters, digits, _ and - only, or end it in .cron";
+pub const NAMING_RULE: &str =
+    "name a cron file with letters, digits, _ and - only, or end it in .cron";
 
 /// The cron files at a path, and the entries that are not.
 pub(super) fn paths(path: &Path) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     if !path.metadata()?.is_dir() {
         return Ok((vec![path.to_owned()], Vec::new()));
     }
-    let mut entries =
-        path.read_dir()?.take(FILES + 1).map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let mut entries = path
+        .read_dir()?
+        .take(FILES + 1)
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
     if entries.len() > FILES {
-        return Err(io::Error::other(format!("it has more than {FILES} entries")));
+        return Err(io::Error::other(format!(
+            "it has more than {FILES} entries"
+        )));
     }
+
     entries.sort();
     // These are the workings of a Kubernetes volume, and nobody's mistake.
     entries.retain(|entry| !name_of(entry).starts_with(".."));
-    Ok(entries.into_iter().partition(|entry| is_cron_name(&name_of(entry)) && !entry.is_dir()))
+    Ok(entries
+        .into_iter()
+        .partition(|entry| is_cron_name(&name_of(entry)) && !entry.is_dir()))
 }
 
 /// cron.d's rule, which leaves out what editors and package managers drop there, or the ending `.cron`.
 fn is_cron_name(name: &str) -> bool {
-    name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    name.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
         || (name.to_lowercase().ends_with(".cron") && !name.starts_with(['.', '#']))
 }
 
 pub fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().replace(char::is_control, "?")
+    path.file_name()
+        .unwrap_or(path.as_os_str())
+        .to_string_lossy()
+        .replace(char::is_control, "?")
 }
 
 /// A file's bytes, up to just past the limit. `-` is standard input.
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::new();
-    let file = File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path });
-    file.and_then(|file| file.take(limits::FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| unreadable(path, &error))?;
+    let file = File::open(if path == Path::new("-") {
+        Path::new("/dev/stdin")
+    } else {
+        path
+    });
+    file.and_then(|file| {
+        file.take(limits::FILE_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+    })
+    .map_err(|error| unreadable(path, &error))?;
     Ok(bytes)
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> Problem {
-    Problem::new(format!("cannot read it: {error}"), "give the path of a cron file that this user may read")
-        .in_file(path.display())
+    Problem::new(
+        format!("cannot read it: {error}"),
+        "give the path of a cron file that this user may read",
+    )
+    .in_file(path.display())
 }
 
 /// Parses decoded text into one file for each of its sections. `kind` is asked for those that do not declare theirs.
@@ -69,15 +92,22 @@ pub fn parse_text(
     for section in sections(text).map_err(|problem| vec![problem])? {
         match section.parse(name, kind(section.name.as_deref().unwrap_or(name)), host) {
             Ok(file) if files.iter().any(|earlier| earlier.name == file.name) => {
-                let problem =
-                    Problem::new(format!("there are two sections for `{}`", file.name), "join them");
+                let problem = Problem::new(
+                    format!("there are two sections for `{}`", file.name),
+                    "join them",
+                );
                 problems.push(problem.at(section.skipped_lines));
             }
             Ok(file) => files.push(file),
             Err(found) => problems.extend(found),
         }
     }
-    if problems.is_empty() { Ok(files) } else { Err(problems) }
+
+    if problems.is_empty() {
+        Ok(files)
+    } else {
+        Err(problems)
+    }
 }
 
 /// Reads files that are only to be looked at.
@@ -98,15 +128,24 @@ fn read_vetted(
 ) -> Listing {
     let mut listing = Listing::default();
     if let Err(problem) = vet(path) {
-        return Listing { problems: vec![problem], ..listing };
+        return Listing {
+            problems: vec![problem],
+            ..listing
+        };
     }
 
     let files;
     (files, listing.ignored) = match paths(path) {
         Ok(found) => found,
         Err(_) if path == Path::new("-") => (vec![path.to_owned()], Vec::new()),
-        Err(error) => return Listing { problems: vec![unreadable(path, &error)], ..listing },
+        Err(error) => {
+            return Listing {
+                problems: vec![unreadable(path, &error)],
+                ..listing
+            };
+        }
     };
+
     let mut total = 0;
     for path in files {
         let bytes = vet(&path).and_then(|()| read_bytes(&path));
@@ -116,14 +155,22 @@ fn read_vetted(
             let text = decode(&bytes).map_err(|problem| vec![problem]);
             let files = text.and_then(|text| parse_text(&text, &name_of(&path), |_| kind, host));
             let placed = |problems: Vec<Problem>| {
-                problems.into_iter().map(|problem| problem.in_file(path.display())).collect()
+                problems
+                    .into_iter()
+                    .map(|problem| problem.in_file(path.display()))
+                    .collect()
             };
             Ok(files
                 .map_err::<Vec<_>, _>(placed)?
                 .into_iter()
-                .map(|file| Source { path: path.clone(), file, unterminated })
+                .map(|file| Source {
+                    path: path.clone(),
+                    file,
+                    unterminated,
+                })
                 .collect::<Vec<_>>())
         });
+
         match parsed {
             Ok(sources) => listing.files.extend(sources),
             Err(problems) => listing.problems.extend(problems),

@@ -51,16 +51,27 @@ pub struct Watch {
 impl Watch {
     pub fn new(path: &Path) -> Self {
         let activity = Arc::<Activity>::default();
-        let only = (!path.is_dir()).then(|| path.file_name().map(PathBuf::from)).flatten();
+        let only = (!path.is_dir())
+            .then(|| path.file_name().map(PathBuf::from))
+            .flatten();
         let dir = if only.is_some() {
-            path.parent().filter(|dir| *dir != Path::new("")).unwrap_or(Path::new("."))
+            path.parent()
+                .filter(|dir| *dir != Path::new(""))
+                .unwrap_or(Path::new("."))
         } else {
             path
         };
+
         let shared = activity.clone();
         let handle = move |event: notify::Result<notify::Event>| {
-            let Ok(notify::Event { kind, paths, .. }) = event else { return };
-            for name in paths.iter().filter_map(|path| path.file_name()).map(PathBuf::from) {
+            let Ok(notify::Event { kind, paths, .. }) = event else {
+                return;
+            };
+            for name in paths
+                .iter()
+                .filter_map(|path| path.file_name())
+                .map(PathBuf::from)
+            {
                 match kind {
                     EventKind::Modify(ModifyKind::Name(_))
                         if only.as_ref().is_some_and(|only| *only != name) => {}
@@ -79,9 +90,18 @@ impl Watch {
                 shared.seen.notify_one();
             }
         };
-        let watcher = notify::recommended_watcher(handle)
-            .and_then(|mut watcher| watcher.watch(dir, RecursiveMode::NonRecursive).map(|()| watcher));
-        Self { path: path.to_owned(), activity, read: None, _watcher: watcher.ok() }
+
+        let watcher = notify::recommended_watcher(handle).and_then(|mut watcher| {
+            watcher
+                .watch(dir, RecursiveMode::NonRecursive)
+                .map(|()| watcher)
+        });
+        Self {
+            path: path.to_owned(),
+            activity,
+            read: None,
+            _watcher: watcher.ok(),
+        }
     }
 
     /// Returns when the files differ from what they were at the last return, and are at rest.
@@ -128,14 +148,23 @@ impl Watch {
     fn stamps(&self) -> Stamps {
         let describe = |path: PathBuf| {
             let metadata = path.metadata().ok();
-            (path, metadata.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
+            (
+                path,
+                metadata.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())),
+            )
         };
+
         blocking(|| {
             // Mending a directory's owner or mode changes none of the files, and yet they must be read again.
             if crate::base::trusted::check(&self.path).is_err() {
                 return Stamps::new();
             }
-            paths(&self.path).map(|(files, _)| files).unwrap_or_default().into_iter().map(describe).collect()
+            paths(&self.path)
+                .map(|(files, _)| files)
+                .unwrap_or_default()
+                .into_iter()
+                .map(describe)
+                .collect()
         })
     }
 }

@@ -30,8 +30,16 @@ const MOVING_ROUNDS: usize = 10;
 /// The directory of this process's cgroup, if cgroup v2 is mounted.
 pub fn own_cgroup() -> Option<PathBuf> {
     let myself = Process::myself().ok()?;
-    let own = myself.cgroups().ok()?.into_iter().find(|cgroup| cgroup.hierarchy == 0)?;
-    let mount = myself.mountinfo().ok()?.into_iter().find(|mount| mount.fs_type == "cgroup2")?;
+    let own = myself
+        .cgroups()
+        .ok()?
+        .into_iter()
+        .find(|cgroup| cgroup.hierarchy == 0)?;
+    let mount = myself
+        .mountinfo()
+        .ok()?
+        .into_iter()
+        .find(|mount| mount.fs_type == "cgroup2")?;
 
     let below_mount = Path::new(&own.pathname).strip_prefix(&mount.root).ok()?;
     Some(mount.mount_point.join(below_mount))
@@ -83,7 +91,13 @@ impl Cgroup {
         };
 
         // SAFETY: with these flags the call is a plain fork, and with one thread no lock is held across it.
-        match unsafe { libc::syscall(libc::SYS_clone3, &raw mut arguments, size_of_val(&arguments)) } {
+        match unsafe {
+            libc::syscall(
+                libc::SYS_clone3,
+                &raw mut arguments,
+                size_of_val(&arguments),
+            )
+        } {
             -1 => Err(io::Error::last_os_error()),
             0 => Ok(Forked::Child(Some(self.clone()))),
             _ => Ok(Forked::Parent),
@@ -97,7 +111,8 @@ impl Cgroup {
 
     /// Whether a process that is not a zombie is in it or below it.
     pub fn is_populated(&self) -> bool {
-        fs::read_to_string(self.0.join("cgroup.events")).is_ok_and(|events| events.contains("populated 1"))
+        fs::read_to_string(self.0.join("cgroup.events"))
+            .is_ok_and(|events| events.contains("populated 1"))
     }
 
     /// Moves the calling process out, so that it outlives a [`kill`](Self::kill).

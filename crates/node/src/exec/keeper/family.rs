@@ -47,7 +47,11 @@ fn children_of(parent: Pid) -> Vec<Pid> {
     let mut children = Vec::new();
     for thread in threads.flatten() {
         let listed = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-        children.extend(listed.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)));
+        children.extend(
+            listed
+                .split_whitespace()
+                .filter_map(|pid| Pid::from_raw(pid.parse().ok()?)),
+        );
     }
     children
 }

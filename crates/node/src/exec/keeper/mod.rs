@@ -81,7 +81,11 @@ impl Newborn {
         let mut reports = Frames::new(reader);
 
         match protocol::receive(&mut reports).await {
-            Some(KeeperReport::Ready(remains)) => Ok(Keeper { remains, reports, orders }),
+            Some(KeeperReport::Ready(remains)) => Ok(Keeper {
+                remains,
+                reports,
+                orders,
+            }),
             _ => Err(io::Error::other("the keeper ended before it was ready")),
         }
     }

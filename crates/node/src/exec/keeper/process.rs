@@ -19,8 +19,8 @@ use onecron_link::Uptime;
 use rustix::process::{self, Resource, Rlimit};
 
 use super::{
-    Exit, KeeperOrder, KeeperReport, Launch, Program, Remains, Role, Status, Task, cgroup::Cgroup, protocol,
-    start, streams::Streams, watch::Watch,
+    Exit, KeeperOrder, KeeperReport, Launch, Program, Remains, Role, Status, Task, cgroup::Cgroup,
+    protocol, start, streams::Streams, watch::Watch,
 };
 use crate::exec::output::Recording;
 
@@ -56,7 +56,8 @@ enum Next {
 /// Never returns, since the stack above it is a copy of the owner's.
 pub(super) fn main(owner: UnixStream, role: &Role, id: u64, cgroup: Option<Cgroup>) -> ! {
     let live = || {
-        let streams = Life::begin(owner, role, id, cgroup.clone()).and_then(|life| life.serve(role));
+        let streams =
+            Life::begin(owner, role, id, cgroup.clone()).and_then(|life| life.serve(role));
         drop(let_go_of_standard_streams());
         cgroup.inspect(|cgroup| cgroup.dissolve());
         streams.map(Streams::drain)
@@ -70,7 +71,10 @@ pub(super) fn main(owner: UnixStream, role: &Role, id: u64, cgroup: Option<Cgrou
 /// Whether the process was started with a signal ignored, as `nohup` does it. It is ignored afterwards.
 pub fn is_ignored(signal: Signal) -> bool {
     // SAFETY: ignoring a signal runs no code of ours.
-    matches!(unsafe { signal::signal(signal, SigHandler::SigIgn) }, Ok(SigHandler::SigIgn))
+    matches!(
+        unsafe { signal::signal(signal, SigHandler::SigIgn) },
+        Ok(SigHandler::SigIgn)
+    )
 }
 
 fn let_go_of_standard_streams() -> io::Result<()> {
@@ -107,7 +111,10 @@ impl Life {
                 process::setsid()?;
                 // SAFETY: all that owns these descriptors is on the owner's stack, to which `main` never returns.
                 unsafe { close_fds::close_open_fds(3, &[owner.as_raw_fd()]) };
-                let limit = Rlimit { current: *open_files, ..process::getrlimit(Resource::Nofile) };
+                let limit = Rlimit {
+                    current: *open_files,
+                    ..process::getrlimit(Resource::Nofile)
+                };
                 process::setrlimit(Resource::Nofile, limit)?;
                 let_go_of_standard_streams()?;
             }
@@ -115,12 +122,18 @@ impl Life {
 
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let child_ended = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?;
-        Ok(Self { owner, remains: Remains::of_this_keeper(id, cgroup)?, child_ended })
+        Ok(Self {
+            owner,
+            remains: Remains::of_this_keeper(id, cgroup)?,
+            child_ended,
+        })
     }
 
     /// Returns when the owner is gone, or the keeper is of no further use.
     fn serve(self, role: &Role) -> io::Result<Streams> {
-        let Role::Jobs { records, .. } = role else { return Ok(self.take_orders()) };
+        let Role::Jobs { records, .. } = role else {
+            return Ok(self.take_orders());
+        };
 
         // It is on file before it starts anything, and until nothing is left that must be killed.
         self.remains.record(records)?;
@@ -157,7 +170,10 @@ impl Life {
         match &launch.task {
             Task::Run(program) => self.run(program, launch),
             Task::Read { path, bytes } => match start::read(path, *bytes, launch.user.as_ref()) {
-                Ok(returned) => self.answer(Exit { returned, ..Exit::new(Status::Code(0)) }),
+                Ok(returned) => self.answer(Exit {
+                    returned,
+                    ..Exit::new(Status::Code(0))
+                }),
                 Err(error) => self.answer(Exit::new(error.into())),
             },
         }
@@ -165,7 +181,10 @@ impl Life {
 
     /// Ends a task for which no process was started.
     fn answer(&self, exit: Exit) -> Next {
-        self.report(&KeeperReport::Ended { exit, is_idle: true });
+        self.report(&KeeperReport::Ended {
+            exit,
+            is_idle: true,
+        });
         Next::Serve
     }
 
@@ -183,7 +202,10 @@ impl Life {
         };
         self.report(&KeeperReport::Started);
 
-        let output_file = program.place.as_ref().and_then(|place| place.output.clone());
+        let output_file = program
+            .place
+            .as_ref()
+            .and_then(|place| place.output.clone());
         let mut streams = Streams::new(started.output, started.items, output_file);
         let watched = Watch::new(self, launch, started.pid, started.group).until_over(&mut streams);
         let ended = Uptime::now();
@@ -203,6 +225,10 @@ impl Life {
         self.report(&KeeperReport::Ended { exit, is_idle });
 
         recording.wait(Duration::MAX);
-        if is_idle { Next::Serve } else { Next::End(streams) }
+        if is_idle {
+            Next::Serve
+        } else {
+            Next::End(streams)
+        }
     }
 }

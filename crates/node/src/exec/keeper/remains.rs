@@ -41,9 +41,17 @@ pub struct Remains {
 
 impl Remains {
     pub(super) fn of_this_keeper(id: u64, cgroup: Option<Cgroup>) -> io::Result<Self> {
-        let own = Process::myself().and_then(|process| process.stat()).map_err(io::Error::other)?;
+        let own = Process::myself()
+            .and_then(|process| process.stat())
+            .map_err(io::Error::other)?;
         let mark = format!("{id:016x}");
-        Ok(Self { mark, cgroup, keeper: own.pid, born: own.starttime, boot: host::boot_id() })
+        Ok(Self {
+            mark,
+            cgroup,
+            keeper: own.pid,
+            born: own.starttime,
+            boot: host::boot_id(),
+        })
     }
 
     /// The keeper's process id, which is also that of its process group.
@@ -76,7 +84,10 @@ impl Remains {
 /// Kills the keepers that are recorded in a directory, with their commands, and waits until they are gone.
 /// Returns the records, which the caller removes when the disk lets it.
 pub(crate) fn kill_recorded(records: &Path) -> io::Result<Vec<PathBuf>> {
-    let paths = records.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let paths = records
+        .read_dir()?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
     let boot = host::boot_id();
 
     let mut all = Vec::new();
@@ -86,7 +97,11 @@ pub(crate) fn kill_recorded(records: &Path) -> io::Result<Vec<PathBuf>> {
             read => read?,
         };
         // A keeper that has not finished its record has not started anything.
-        all.extend(codec::decode::<Remains>(&bytes).ok().filter(|remains| remains.boot == boot));
+        all.extend(
+            codec::decode::<Remains>(&bytes)
+                .ok()
+                .filter(|remains| remains.boot == boot),
+        );
     }
 
     let began = Instant::now();
@@ -112,7 +127,11 @@ fn kill_once(all: &[Remains]) -> io::Result<Option<String>> {
             let _ = kill_process(pid, Signal::KILL);
         }
     }
-    let cgroups: Vec<_> = all.iter().filter_map(|remains| remains.cgroup.as_ref()).collect();
+
+    let cgroups: Vec<_> = all
+        .iter()
+        .filter_map(|remains| remains.cgroup.as_ref())
+        .collect();
     cgroups.iter().for_each(|cgroup| cgroup.kill());
 
     if let Some(process) = found?.first() {
@@ -126,27 +145,42 @@ fn kill_once(all: &[Remains]) -> io::Result<Option<String>> {
 }
 
 fn find(all: &[Remains]) -> io::Result<Vec<Stat>> {
-    let marks: BTreeSet<_> = all.iter().map(|remains| OsStr::new(&remains.mark)).collect();
-    let mut keepers: BTreeMap<_, _> = all.iter().map(|remains| (remains.keeper, remains.born)).collect();
+    let marks: BTreeSet<_> = all
+        .iter()
+        .map(|remains| OsStr::new(&remains.mark))
+        .collect();
+    let mut keepers: BTreeMap<_, _> = all
+        .iter()
+        .map(|remains| (remains.keeper, remains.born))
+        .collect();
     let oldest = keepers.values().copied().min().unwrap_or_default();
 
     let mut candidates = Vec::new();
     for process in all_processes().map_err(io::Error::other)? {
-        let (process, stat) = match process.and_then(|process| process.stat().map(|stat| (process, stat))) {
-            Ok(found) => found,
-            // For want of a descriptor, a process would be overlooked.
-            Err(procfs::ProcError::Io(error, _)) if host::lacks_descriptors(&error) => return Err(error),
-            Err(_) => continue,
-        };
-        if keepers.get(&stat.pid).is_some_and(|born| *born != stat.starttime) {
+        let (process, stat) =
+            match process.and_then(|process| process.stat().map(|stat| (process, stat))) {
+                Ok(found) => found,
+                // For want of a descriptor, a process would be overlooked.
+                Err(procfs::ProcError::Io(error, _)) if host::lacks_descriptors(&error) => {
+                    return Err(error);
+                }
+                Err(_) => continue,
+            };
+        if keepers
+            .get(&stat.pid)
+            .is_some_and(|born| *born != stat.starttime)
+        {
             // Its id has been given out again, so its session and group were empty.
             keepers.remove(&stat.pid);
         }
+
         // A process whose first thread has ended shows as a zombie, although its others go on.
         let is_dead = stat.state == 'Z' && stat.num_threads <= 1;
         if !is_dead && stat.starttime >= oldest {
             let variables = process.environ().unwrap_or_default();
-            let is_marked = variables.get(OsStr::new(MARK)).is_some_and(|mark| marks.contains(&**mark));
+            let is_marked = variables
+                .get(OsStr::new(MARK))
+                .is_some_and(|mark| marks.contains(&**mark));
             candidates.push((stat, is_marked));
         }
     }
@@ -160,6 +194,7 @@ fn find(all: &[Remains]) -> io::Result<Vec<Stat>> {
             children.entry(stat.ppid).or_default().push(stat);
         }
     }
+
     let mut searched = 0;
     while let Some(parent) = found.get(searched) {
         found.extend(children.remove(&parent.pid).unwrap_or_default());

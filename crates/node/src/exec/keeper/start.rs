@@ -39,7 +39,10 @@ pub fn spawn(program: &Program, user: Option<&Ids>, mark: &str) -> io::Result<St
             connect_streams(&mut command, place)
         })?;
     }
-    command.envs(program.variables.iter().map(|(name, value)| (name, value))).env(MARK, mark);
+
+    command
+        .envs(program.variables.iter().map(|(name, value)| (name, value)))
+        .env(MARK, mark);
 
     // Only a job with another user pays for this: it turns `posix_spawn` into `fork`.
     if let Some(ids) = user {
@@ -61,8 +64,18 @@ pub fn spawn(program: &Program, user: Option<&Ids>, mark: &str) -> io::Result<St
     let pid = Pid::from_child(&spawned?);
     // Without a place it stays in the keeper's group. As the leader of one, `setsid COMMAND` would
     // fork and return at once, and COMMAND would run without the lock.
-    let group = if program.place.is_some() { pid } else { process::getpid() };
-    Ok(Started { pid, group, output, items })
+    let group = if program.place.is_some() {
+        pid
+    } else {
+        process::getpid()
+    };
+
+    Ok(Started {
+        pid,
+        group,
+        output,
+        items,
+    })
 }
 
 fn enter_first(directories: &[PathBuf]) -> io::Result<()> {
@@ -115,7 +128,9 @@ pub fn read(path: &Path, bytes: u64, user: Option<&Ids>) -> io::Result<Bytes> {
     let file = match (trusted::doubt_about(path), user) {
         (Ok(None), _) => File::open(path)?,
         (_, Some(_)) => as_user(user, || File::open(path))?,
-        (Ok(Some(doubt)), None) => return Err(io::Error::other(format!("{doubt} ({})", doubt.hint))),
+        (Ok(Some(doubt)), None) => {
+            return Err(io::Error::other(format!("{doubt} ({})", doubt.hint)));
+        }
         (Err(error), None) => return Err(error),
     };
 
@@ -128,7 +143,11 @@ pub fn read(path: &Path, bytes: u64, user: Option<&Ids>) -> io::Result<Bytes> {
 fn as_user<T>(user: Option<&Ids>, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let Some(ids) = user else { return work() };
     let (uid, gid, groups) = ids.typed();
-    let (own_uid, own_gid, own_groups) = (process::geteuid(), process::getegid(), process::getgroups()?);
+    let (own_uid, own_gid, own_groups) = (
+        process::geteuid(),
+        process::getegid(),
+        process::getgroups()?,
+    );
 
     let lower_and_work = || {
         thread::set_thread_groups(&groups)?;
@@ -146,7 +165,11 @@ fn as_user<T>(user: Option<&Ids>, work: impl FnOnce() -> io::Result<T>) -> io::R
 
 impl Ids {
     fn typed(&self) -> (Uid, Gid, Vec<Gid>) {
-        let groups = self.further_groups.iter().map(|id| Gid::from_raw(*id)).collect();
+        let groups = self
+            .further_groups
+            .iter()
+            .map(|id| Gid::from_raw(*id))
+            .collect();
         (Uid::from_raw(self.user), Gid::from_raw(self.group), groups)
     }
 }

@@ -17,7 +17,10 @@ use crate::exec::output::{Recorder, Recording};
 pub(super) fn wait_for(descriptors: &mut [PollFd], longest: Option<Duration>) -> Vec<bool> {
     let longest = longest.and_then(|longest| Timespec::try_from(longest).ok());
     let _ = poll(descriptors, longest.as_ref());
-    descriptors.iter().map(|descriptor| !descriptor.revents().is_empty()).collect()
+    descriptors
+        .iter()
+        .map(|descriptor| !descriptor.revents().is_empty())
+        .collect()
 }
 
 struct Pipe {
@@ -35,15 +38,32 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    pub(super) fn new(output: Option<PipeReader>, items: Option<PipeReader>, file: Option<PathBuf>) -> Self {
-        let output = output.map(|reader| Pipe { reader, has_items: false });
-        let items = items.map(|reader| Pipe { reader, has_items: true });
+    pub(super) fn new(
+        output: Option<PipeReader>,
+        items: Option<PipeReader>,
+        file: Option<PathBuf>,
+    ) -> Self {
+        let output = output.map(|reader| Pipe {
+            reader,
+            has_items: false,
+        });
+        let items = items.map(|reader| Pipe {
+            reader,
+            has_items: true,
+        });
         let pipes = output.into_iter().chain(items).collect();
-        Self { pipes, recorder: file.map(Recorder::new), items: Vec::new() }
+        Self {
+            pipes,
+            recorder: file.map(Recorder::new),
+            items: Vec::new(),
+        }
     }
 
     pub(super) fn to_poll(&self) -> Vec<PollFd<'_>> {
-        self.pipes.iter().map(|pipe| PollFd::new(&pipe.reader, PollFlags::IN)).collect()
+        self.pipes
+            .iter()
+            .map(|pipe| PollFd::new(&pipe.reader, PollFlags::IN))
+            .collect()
     }
 
     /// Reads from the pipes that are ready, and closes those that have ended.
@@ -68,7 +88,8 @@ impl Streams {
             recorder.push(&bytes);
             if pipe.has_items {
                 let room = limits::ITEMS_BYTES + 1 - self.items.len();
-                self.items.extend_from_slice(&bytes[..bytes.len().min(room)]);
+                self.items
+                    .extend_from_slice(&bytes[..bytes.len().min(room)]);
             }
         }
         bytes.len()
@@ -80,7 +101,11 @@ impl Streams {
         for index in 0..self.pipes.len() {
             self.read(index);
         }
-        let recording = self.recorder.take().map(Recorder::finish).unwrap_or_default();
+        let recording = self
+            .recorder
+            .take()
+            .map(Recorder::finish)
+            .unwrap_or_default();
         (recording, std::mem::take(&mut self.items).into())
     }
 

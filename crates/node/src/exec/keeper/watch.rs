@@ -80,7 +80,11 @@ impl<'a> Watch<'a> {
             let is_over = !has_children || self.has_ended_normally();
             if is_over && let Some(status) = self.status {
                 let is_as_new = !has_children && self.phase != Phase::Killing;
-                return Watched { status, stopped: self.stopped, is_as_new };
+                return Watched {
+                    status,
+                    stopped: self.stopped,
+                    is_as_new,
+                };
             }
             sleep = self.act();
         }
@@ -88,7 +92,9 @@ impl<'a> Watch<'a> {
 
     /// After a normal end, what the command put in the background lives on, as under cron.
     fn has_ended_normally(&self) -> bool {
-        self.phase == Phase::Going && self.may_leave_children && matches!(self.status, Some(Status::Code(_)))
+        self.phase == Phase::Going
+            && self.may_leave_children
+            && matches!(self.status, Some(Status::Code(_)))
     }
 
     /// Stops the command if it is time. Returns how long nothing needs to be done.
@@ -112,13 +118,19 @@ impl<'a> Watch<'a> {
             Phase::Terminating { kill_at } if now < kill_at => kill_at,
             Phase::Terminating { .. } | Phase::Killing => return self.kill(),
         };
-        next.min(self.deadline).0.saturating_sub(now.0).min(LONGEST_SLEEP)
+
+        next.min(self.deadline)
+            .0
+            .saturating_sub(now.0)
+            .min(LONGEST_SLEEP)
     }
 
     fn terminate(&mut self, cause: Option<Cause>) {
         if self.phase == Phase::Going {
             self.stopped = cause;
-            self.phase = Phase::Terminating { kill_at: Uptime::now() + TERM_GRACE };
+            self.phase = Phase::Terminating {
+                kill_at: Uptime::now() + TERM_GRACE,
+            };
             family::terminate(self.group);
         }
     }
@@ -183,7 +195,8 @@ impl<'a> Watch<'a> {
         let mut has_order = ready.get(pipes + 1) == Some(&true);
         while has_order {
             self.obey();
-            has_order = self.has_owner && rustix::io::ioctl_fionread(&self.life.owner).unwrap_or(0) > 0;
+            has_order =
+                self.has_owner && rustix::io::ioctl_fionread(&self.life.owner).unwrap_or(0) > 0;
         }
     }
 

@@ -27,8 +27,11 @@ pub fn size(printed: u64) -> u64 {
 
 /// Where a byte of the output lies, and how many follow it there without a break.
 fn place(offset: u64) -> (u64, u64) {
-    let (within, end) =
-        if offset < HEAD { (offset, HEAD) } else { (HEAD + (offset - HEAD) % TAIL, HEAD + TAIL) };
+    let (within, end) = if offset < HEAD {
+        (offset, HEAD)
+    } else {
+        (HEAD + (offset - HEAD) % TAIL, HEAD + TAIL)
+    };
     (HEADER + within, end - within)
 }
 
@@ -43,11 +46,15 @@ pub struct Pending {
 
 impl Pending {
     pub fn after(printed: u64) -> Self {
-        Self { printed, ..Self::default() }
+        Self {
+            printed,
+            ..Self::default()
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
-        let (head, tail) = bytes.split_at(bytes.len().min(HEAD.saturating_sub(self.printed) as usize));
+        let (head, tail) =
+            bytes.split_at(bytes.len().min(HEAD.saturating_sub(self.printed) as usize));
         self.printed += bytes.len() as u64;
         self.head.extend_from_slice(head);
 
@@ -60,8 +67,21 @@ impl Pending {
 }
 
 /// Adds to a file in which the first `from` bytes of the output have been written.
-pub fn write(path: &Path, from: u64, Pending { printed, head, tail }: &Pending) -> io::Result<()> {
-    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+pub fn write(
+    path: &Path,
+    from: u64,
+    Pending {
+        printed,
+        head,
+        tail,
+    }: &Pending,
+) -> io::Result<()> {
+    let file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path)?;
     file.write_all_at(&printed.to_le_bytes(), 0)?;
     let tail = &tail[tail.len().saturating_sub(TAIL as usize)..];
     for (mut offset, mut bytes) in [(from, &head[..]), (printed - tail.len() as u64, tail)] {
@@ -90,13 +110,20 @@ pub fn read(path: &Path, offset: u64, most: u64) -> io::Result<Piece> {
     let file = File::open(path)?;
     let count = |position| {
         let mut bytes = [0; 8];
-        file.read_at(&mut bytes, position).map(|_| u64::from_le_bytes(bytes))
+        file.read_at(&mut bytes, position)
+            .map(|_| u64::from_le_bytes(bytes))
     };
+
     let written = count(8)?;
     let asked = offset.min(written);
     let kept_from = |offset: u64, printed: u64| {
-        if offset < HEAD { offset } else { offset.max(printed.saturating_sub(TAIL)) }
+        if offset < HEAD {
+            offset
+        } else {
+            offset.max(printed.saturating_sub(TAIL))
+        }
     };
+
     let start = kept_from(asked, written);
     let (mut bytes, mut end) = (Vec::new(), start);
     // Up to a break that is a real gap in the output; the ring's wrap is none.
@@ -107,6 +134,7 @@ pub fn read(path: &Path, offset: u64, most: u64) -> io::Result<Piece> {
         file.read_exact_at(&mut bytes[(end - start) as usize..], position)?;
         end += length;
     }
+
     let writing = count(0)?;
     if start < HEAD && kept_from(HEAD, writing) > HEAD {
         end = end.min(HEAD);
@@ -114,7 +142,11 @@ pub fn read(path: &Path, offset: u64, most: u64) -> io::Result<Piece> {
     }
     let intact = kept_from(start, writing).min(end);
     bytes.drain(..(intact - start) as usize);
-    Ok(Piece { dropped: intact - asked, bytes, is_last: end >= written })
+    Ok(Piece {
+        dropped: intact - asked,
+        bytes,
+        is_last: end >= written,
+    })
 }
 
 #[cfg(test)]
@@ -131,7 +163,10 @@ mod tests {
             let recording = recorder.finish();
             assert!(recording.wait(std::time::Duration::MAX));
             assert_eq!(recording.printed, total);
-            assert_eq!(recording.tail, all[all.len().saturating_sub(onecron_core::limits::TAIL_BYTES)..]);
+            assert_eq!(
+                recording.tail,
+                all[all.len().saturating_sub(onecron_core::limits::TAIL_BYTES)..]
+            );
 
             let (file, mut offset, mut kept) = (path(dir.path(), Token(1)), 0, 0);
             while offset < total {

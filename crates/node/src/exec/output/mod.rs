@@ -73,7 +73,11 @@ impl Inventory {
     fn take_older_than(&mut self, limit: SystemTime) -> Vec<Token> {
         let mut gone = Vec::new();
         for job in self.jobs.keys().copied().collect::<Vec<_>>() {
-            let old = self.jobs[&job].1.iter().take_while(|(.., written)| *written < limit).count();
+            let old = self.jobs[&job]
+                .1
+                .iter()
+                .take_while(|(.., written)| *written < limit)
+                .count();
             gone.extend((0..old).filter_map(|_| self.take_oldest(job)));
         }
         gone
@@ -105,7 +109,11 @@ impl Outputs {
             inventory.add(UNKNOWN_JOB, token, size, written);
         }
 
-        let outputs = Self { dir, cap, inventory: Mutex::new(inventory) };
+        let outputs = Self {
+            dir,
+            cap,
+            inventory: Mutex::new(inventory),
+        };
         outputs.remove_surplus();
         Ok(outputs)
     }
@@ -116,13 +124,17 @@ impl Outputs {
 
     /// Counts the file of a run that has ended.
     pub fn add(&self, job: u64, token: Token, printed: u64) {
-        self.inventory.lock().add(job, token, file::size(printed), SystemTime::now());
+        self.inventory
+            .lock()
+            .add(job, token, file::size(printed), SystemTime::now());
     }
 
     /// `None` if the run printed nothing, or its output is no longer kept.
     pub async fn read(&self, token: Token, offset: u64) -> Option<Piece> {
         let path = self.path(token);
-        spawn_blocking(move || file::read(&path, offset, PIECE_BYTES).ok()).await.ok()?
+        spawn_blocking(move || file::read(&path, offset, PIECE_BYTES).ok())
+            .await
+            .ok()?
     }
 
     /// Deletes what is too old or too much, for as long as the node runs.
@@ -150,7 +162,9 @@ impl Outputs {
     }
 
     fn remove_old(&self) {
-        let limit = SystemTime::now().checked_sub(limits::HISTORY_AGE).unwrap_or(SystemTime::UNIX_EPOCH);
+        let limit = SystemTime::now()
+            .checked_sub(limits::HISTORY_AGE)
+            .unwrap_or(SystemTime::UNIX_EPOCH);
         let old = self.inventory.lock().take_older_than(limit);
         self.remove(&old);
     }
@@ -175,7 +189,10 @@ impl Outputs {
 
 fn list(dir: &Path) -> io::Result<Vec<Stored>> {
     let describe = |entry: std::fs::DirEntry| {
-        let (token, metadata) = (entry.file_name().to_str()?.parse().ok()?, entry.metadata().ok()?);
+        let (token, metadata) = (
+            entry.file_name().to_str()?.parse().ok()?,
+            entry.metadata().ok()?,
+        );
         Some((Token(token), metadata.len(), metadata.modified().ok()?))
     };
     let mut files: Vec<_> = dir.read_dir()?.flatten().filter_map(describe).collect();
@@ -189,8 +206,9 @@ mod tests {
 
     #[test]
     fn old_output_goes_and_then_that_of_the_noisiest_job() {
-        let (mut inventory, day) =
-            (Inventory::default(), |n: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(n * 86_400));
+        let (mut inventory, day) = (Inventory::default(), |n: u64| {
+            SystemTime::UNIX_EPOCH + Duration::from_secs(n * 86_400)
+        });
         inventory.add(1, Token(1), 10, day(1));
         inventory.add(1, Token(2), 10, day(5));
         (3..10).for_each(|token| inventory.add(2, Token(token), 2 * BLOCK, day(6)));

@@ -48,16 +48,26 @@ pub struct Recording {
 
 impl Recorder {
     pub fn new(path: PathBuf) -> Self {
-        let shared = Shared { path, backlog: Mutex::default(), changed: Condvar::new() };
-        Self { shared: Arc::new(shared), tail: Vec::new(), writer: None }
+        let shared = Shared {
+            path,
+            backlog: Mutex::default(),
+            changed: Condvar::new(),
+        };
+        Self {
+            shared: Arc::new(shared),
+            tail: Vec::new(),
+            writer: None,
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
         if bytes.is_empty() {
             return;
         }
-        self.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(limits::TAIL_BYTES)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(limits::TAIL_BYTES));
+        self.tail
+            .extend_from_slice(&bytes[bytes.len().saturating_sub(limits::TAIL_BYTES)..]);
+        self.tail
+            .drain(..self.tail.len().saturating_sub(limits::TAIL_BYTES));
 
         self.shared.backlog.lock().pending.push(bytes);
         self.shared.changed.notify_one();
@@ -69,13 +79,20 @@ impl Recorder {
                 drop(alive);
             };
             // If the machine has no thread to spare, the next push tries again.
-            self.writer = std::thread::Builder::new().spawn(write).ok().map(|_| writer);
+            self.writer = std::thread::Builder::new()
+                .spawn(write)
+                .ok()
+                .map(|_| writer);
         }
     }
 
     pub fn finish(mut self) -> Recording {
         let printed = self.shared.backlog.lock().pending.printed;
-        Recording { printed, tail: std::mem::take(&mut self.tail), writer: self.writer.take() }
+        Recording {
+            printed,
+            tail: std::mem::take(&mut self.tail),
+            writer: self.writer.take(),
+        }
     }
 }
 
@@ -122,10 +139,12 @@ impl Shared {
     /// Waits for more output. `None` if there will be no more.
     fn next_after(&self, written: u64) -> Option<Pending> {
         let mut backlog = self.backlog.lock();
-        self.changed
-            .wait_while(&mut backlog, |backlog| backlog.pending.printed == written && !backlog.is_complete);
+        self.changed.wait_while(&mut backlog, |backlog| {
+            backlog.pending.printed == written && !backlog.is_complete
+        });
 
         let printed = backlog.pending.printed;
-        (printed > written).then(|| std::mem::replace(&mut backlog.pending, Pending::after(printed)))
+        (printed > written)
+            .then(|| std::mem::replace(&mut backlog.pending, Pending::after(printed)))
     }
 }

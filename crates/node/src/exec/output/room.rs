@@ -21,10 +21,14 @@ impl Room {
     /// A file system that does not tell its size counts as having room.
     pub fn of(directory: &Path) -> Self {
         match rustix::fs::statvfs(directory) {
-            Ok(disk) if disk.f_blocks > 0 => {
-                Self { free: disk.f_bavail * disk.f_frsize, size: disk.f_blocks * disk.f_frsize }
-            }
-            _ => Self { free: u64::MAX, size: u64::MAX },
+            Ok(disk) if disk.f_blocks > 0 => Self {
+                free: disk.f_bavail * disk.f_frsize,
+                size: disk.f_blocks * disk.f_frsize,
+            },
+            _ => Self {
+                free: u64::MAX,
+                size: u64::MAX,
+            },
         }
     }
 
@@ -34,8 +38,14 @@ impl Room {
 
     /// How many bytes of output may be kept, when `stored` are on the disk now.
     pub fn for_output(self, stored: u64) -> u64 {
-        let beside_reserve = stored.saturating_add(self.free).saturating_sub(RESERVE.min(self.size / 2));
-        if self.is_exhausted() { beside_reserve } else { beside_reserve.max(NEWEST) }
+        let beside_reserve = stored
+            .saturating_add(self.free)
+            .saturating_sub(RESERVE.min(self.size / 2));
+        if self.is_exhausted() {
+            beside_reserve
+        } else {
+            beside_reserve.max(NEWEST)
+        }
     }
 }
 
@@ -46,7 +56,12 @@ mod tests {
     #[test]
     fn output_leaves_a_reserve_and_keeps_its_newest_until_the_disk_is_nearly_full() {
         let kept = |size: u64, free: u64, stored: u64| {
-            Room { size: size << 20, free: free << 20 }.for_output(stored << 20) >> 20
+            Room {
+                size: size << 20,
+                free: free << 20,
+            }
+            .for_output(stored << 20)
+                >> 20
         };
         assert_eq!(kept(10_000, 1_000, 500), 1_244);
         assert_eq!(kept(200, 40, 150), 90);

@@ -15,16 +15,26 @@ pub type Variables = BTreeMap<String, String>;
 pub fn inheritable(secret: &Secret) -> Vec<(OsString, OsString)> {
     let private = |name: &OsString, value: &OsString| {
         name.to_string_lossy().starts_with("ONECRON_")
-            || secret.lines().any(|line| value.to_string_lossy().contains(line))
+            || secret
+                .lines()
+                .any(|line| value.to_string_lossy().contains(line))
     };
-    std::env::vars_os().filter(|(name, value)| !private(name, value)).collect()
+    std::env::vars_os()
+        .filter(|(name, value)| !private(name, value))
+        .collect()
 }
 
 /// The assignments above the job's line, then its `env-file`, then `ONECRON_*`. Later ones win.
 pub(super) async fn variables(run: &LocalRun<'_>) -> Result<Variables, Ending> {
-    let LocalRun { exec, claim, guard, .. } = run;
-    let mut all: Variables =
-        claim.spec.env().into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+    let LocalRun {
+        exec, claim, guard, ..
+    } = run;
+    let mut all: Variables = claim
+        .spec
+        .env()
+        .into_iter()
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
     if let Some(path) = &claim.spec.options().env_file {
         all.extend(read_env_file(run, path).await?);
     }
@@ -52,17 +62,29 @@ async fn read_env_file(run: &LocalRun<'_>, path: &str) -> Result<Vec<(String, St
         Ending::error(format!("{problem}; {}", problem.hint))
     };
     // An HTTP job needs no account. Without one, a root node reads only a file that is root's alone.
-    let account = run.exec.runner.host.account(run.claim.spec.user.as_deref()).ok();
+    let account = run
+        .exec
+        .runner
+        .host
+        .account(run.claim.spec.user.as_deref())
+        .ok();
     let user = account.and_then(|account| account.switch.clone());
 
-    let read = Task::Read { path: path.into(), bytes: limits::ENV_BYTES as u64 + 1 };
+    let read = Task::Read {
+        path: path.into(),
+        bytes: limits::ENV_BYTES as u64 + 1,
+    };
     let exit = run.launch(read, user).await?;
     if let Some(ending) = run.interruption(&exit) {
         return Err(run.completed(ending, exit.started, exit.ended, &[]));
     }
+
     if let Status::CannotStart { error, .. } = exit.status {
         let hint = "it must be on every node that may run the job, and be root's alone or readable by the job's user";
-        return Err(failed(Problem::new(format!("cannot read it: {error}"), hint)));
+        return Err(failed(Problem::new(
+            format!("cannot read it: {error}"),
+            hint,
+        )));
     }
     parse_env_file(&exit.returned).map_err(failed)
 }

@@ -44,10 +44,25 @@ impl Drop for Using<'_> {
 }
 
 pub(super) async fn call(run: &LocalRun<'_>, variables: &Variables) -> Executed {
-    let (started, recorder) = (Uptime::now(), Recorder::new(run.exec.outputs.path(run.guard.token())));
-    let mut exchange = Exchange { run, variables, recorder, calls: Vec::new(), listing: Vec::new() };
-    let request =
-        async { exchange.try_upstreams().await.err().unwrap_or(Ending::new(Outcome::Succeeded, None)) };
+    let (started, recorder) = (
+        Uptime::now(),
+        Recorder::new(run.exec.outputs.path(run.guard.token())),
+    );
+    let mut exchange = Exchange {
+        run,
+        variables,
+        recorder,
+        calls: Vec::new(),
+        listing: Vec::new(),
+    };
+
+    let request = async {
+        exchange
+            .try_upstreams()
+            .await
+            .err()
+            .unwrap_or(Ending::new(Outcome::Succeeded, None))
+    };
     let ending = run.attempt().watch_over(run.timeout_at, request).await;
 
     let recording = exchange.recorder.finish();
@@ -60,9 +75,20 @@ pub(super) async fn call(run: &LocalRun<'_>, variables: &Variables) -> Executed 
     if matches!(ending.outcome, Outcome::Killed | Outcome::Lost) {
         exchange.calls.pop();
     }
-    let ending =
-        run.completed(Ending { calls: exchange.calls, ..ending }, started, Uptime::now(), &exchange.listing);
-    Executed { ending, printed, tail }
+    let ending = run.completed(
+        Ending {
+            calls: exchange.calls,
+            ..ending
+        },
+        started,
+        Uptime::now(),
+        &exchange.listing,
+    );
+    Executed {
+        ending,
+        printed,
+        tail,
+    }
 }
 
 struct Exchange<'a> {
@@ -77,18 +103,34 @@ impl Exchange<'_> {
     async fn try_upstreams(&mut self) -> Result<(), Ending> {
         let call = HttpCall::parse(&self.run.claim.spec.script().command).map_err(Ending::error)?;
         let method = Method::from_bytes(call.method.as_bytes()).map_err(Ending::error)?;
-        let (client, first_try) = (self.run.exec.web.client().map_err(Ending::error)?, Uptime::now());
+        let (client, first_try) = (
+            self.run.exec.web.client().map_err(Ending::error)?,
+            Uptime::now(),
+        );
         let mut failures = Vec::new();
-        for url in self.order(&call.upstreams).into_iter().take_while(|_| first_try.elapsed() < FAILOVER_TIME)
+        for url in self
+            .order(&call.upstreams)
+            .into_iter()
+            .take_while(|_| first_try.elapsed() < FAILOVER_TIME)
         {
             let (key, started) = (balance::key(url.as_str()), Uptime::now());
             let _using = self.run.exec.runner.upstreams.enter(key);
+
             // Only the origin is ever shown: the rest of a URL may hold a key.
             let origin = url.origin().ascii_serialization();
             let broken = |error| Ending::error(format!("{origin}: {}", web::describe(error)));
             let index = self.calls.len();
-            self.calls.push(CallResult { key, ok: false, took: Duration::ZERO });
-            let mut response = match self.request(client.request(method.clone(), url.clone())).send().await {
+            self.calls.push(CallResult {
+                key,
+                ok: false,
+                took: Duration::ZERO,
+            });
+
+            let mut response = match self
+                .request(client.request(method.clone(), url.clone()))
+                .send()
+                .await
+            {
                 Ok(response) => response,
                 Err(error) if error.is_connect() && web::lacks_descriptors(&error) => {
                     self.calls.clear();
@@ -102,6 +144,7 @@ impl Exchange<'_> {
                 // It may have arrived, so only the job's `retries` may send it again.
                 Err(error) => return Err(broken(error)),
             };
+
             while let Some(chunk) = response.chunk().await.map_err(broken)? {
                 self.recorder.push(&chunk);
                 if self.run.lists_items() && self.listing.len() <= limits::ITEMS_BYTES {
@@ -109,21 +152,32 @@ impl Exchange<'_> {
                 }
             }
             let status = response.status();
-            self.calls[index] = CallResult { key, ok: status.is_success(), took: started.elapsed() };
+            self.calls[index] = CallResult {
+                key,
+                ok: status.is_success(),
+                took: started.elapsed(),
+            };
             return if status.is_success() {
                 Ok(())
             } else {
                 Err(Ending::error(format!("{origin} answered {status}")))
             };
         }
-        Err(Ending::error(format!("no upstream took a connection: {}", failures.join("; "))))
+
+        Err(Ending::error(format!(
+            "no upstream took a connection: {}",
+            failures.join("; ")
+        )))
     }
 
     /// The upstreams, by the job's placement rule and its circuit breaker.
     fn order<'u>(&self, upstreams: &'u [Url]) -> Vec<&'u Url> {
         let LocalRun { exec, claim, .. } = self.run;
         let state = exec.cluster.replica.state();
-        let Some(job) = state.job(claim.task.job) else { return upstreams.iter().collect() };
+        let Some(job) = state.job(claim.task.job) else {
+            return upstreams.iter().collect();
+        };
+
         let in_use = exec.runner.upstreams.0.lock();
         let mut candidates: Vec<Candidate> = Vec::new();
         for url in upstreams.iter().map(Url::as_str) {
@@ -133,13 +187,21 @@ impl Exchange<'_> {
                 None => {
                     let running = in_use.get(&balance::key(url)).copied().unwrap_or(0);
                     candidates.push(
-                        Candidate { running, ..Candidate::new(url) }
-                            .tracked(&job.tracks, exec.cluster.clock.now()),
+                        Candidate {
+                            running,
+                            ..Candidate::new(url)
+                        }
+                        .tracked(&job.tracks, exec.cluster.clock.now()),
                     );
                 }
             }
         }
-        let choice = Choice { turn: claim.turn, zone: None, ..job.choice(&claim.spec, &claim.task) };
+
+        let choice = Choice {
+            turn: claim.turn,
+            zone: None,
+            ..job.choice(&claim.spec, &claim.task)
+        };
         let ranking = balance::rank(&claim.spec.options().placement, &choice, &candidates);
         ranking
             .order
@@ -153,12 +215,28 @@ impl Exchange<'_> {
         for (name, value) in &options.headers {
             request = request.header(name, expand(value, self.variables).into_bytes());
         }
-        for name in ["Job", "Scheduled", "Fence", "Node", "Attempt", "Shard", "Shards"] {
-            if let Some(value) = self.variables.get(&format!("ONECRON_{}", name.to_uppercase())) {
+        for name in [
+            "Job",
+            "Scheduled",
+            "Fence",
+            "Node",
+            "Attempt",
+            "Shard",
+            "Shards",
+        ] {
+            if let Some(value) = self
+                .variables
+                .get(&format!("ONECRON_{}", name.to_uppercase()))
+            {
                 request = request.header(format!("Onecron-{name}"), value.as_bytes());
             }
         }
-        if !options.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("idempotency-key")) {
+
+        if !options
+            .headers
+            .iter()
+            .any(|(name, _)| name.eq_ignore_ascii_case("idempotency-key"))
+        {
             // The same for every attempt at one part of one firing.
             let part = match &claim.task.part {
                 Part::Whole => String::new(),
@@ -170,10 +248,13 @@ impl Exchange<'_> {
                 format!("{}@{:#}{part}", claim.name, claim.task.scheduled).into_bytes(),
             );
         }
+
         match &options.body {
             Some(body) => request.body(expand(body, self.variables)),
             // Some servers refuse a POST that does not give its length.
-            None if claim.spec.command.to_uppercase().starts_with('P') => request.header("Content-Length", 0),
+            None if claim.spec.command.to_uppercase().starts_with('P') => {
+                request.header("Content-Length", 0)
+            }
             None => request,
         }
     }
@@ -184,7 +265,10 @@ fn expand(template: &str, variables: &Variables) -> String {
     let mut pieces = template.split("${");
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(start, |text, piece| {
-        match piece.split_once('}').and_then(|(name, rest)| Some((variables.get(name)?, rest))) {
+        match piece
+            .split_once('}')
+            .and_then(|(name, rest)| Some((variables.get(name)?, rest)))
+        {
             Some((value, rest)) => text + value + rest,
             None => text + "${" + piece,
         }

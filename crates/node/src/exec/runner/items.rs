@@ -12,23 +12,31 @@ pub fn parse(listing: &[u8]) -> Result<Vec<Arc<str>>, String> {
             limits::ITEMS_BYTES >> 20
         ));
     }
+
     let mut items = Vec::new();
-    for (line, number) in
-        listing.strip_prefix("\u{feff}".as_bytes()).unwrap_or(listing).split(|byte| *byte == b'\n').zip(1..)
+    for (line, number) in listing
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(listing)
+        .split(|byte| *byte == b'\n')
+        .zip(1..)
     {
         let fault = match str::from_utf8(line.strip_suffix(b"\r").unwrap_or(line)) {
             Ok(text) if text.trim().is_empty() => continue,
             Ok(text) if text.len() > limits::ITEM_BYTES => {
                 format!("is longer than {} KiB", limits::ITEM_BYTES >> 10)
             }
-            Ok(_) if items.len() == limits::ITEMS => format!("is past the limit of {} items", limits::ITEMS),
+            Ok(_) if items.len() == limits::ITEMS => {
+                format!("is past the limit of {} items", limits::ITEMS)
+            }
             Ok(text) if !text.contains('\0') => {
                 items.push(text.into());
                 continue;
             }
             _ => "is not UTF-8 text".into(),
         };
-        return Err(format!("line {number} of its output {fault}; no item was dispatched"));
+        return Err(format!(
+            "line {number} of its output {fault}; no item was dispatched"
+        ));
     }
     Ok(items)
 }
@@ -44,6 +52,10 @@ mod tests {
             ["a b", " $(x)", "last"].map(Arc::from)
         );
         assert!(parse(b"a\nb\0c\n").unwrap_err().starts_with("line 2"));
-        assert!(parse(&b"x\n".repeat(limits::ITEMS + 1)).unwrap_err().contains("past the limit"));
+        assert!(
+            parse(&b"x\n".repeat(limits::ITEMS + 1))
+                .unwrap_err()
+                .contains("past the limit")
+        );
     }
 }

@@ -29,7 +29,11 @@ impl LocalRun<'_> {
                 stop_by: self.guard.stop_by(),
             };
 
-            let exit = self.exec.warden.run(launch, self.attempt().stop_wanted()).await;
+            let exit = self
+                .exec
+                .warden
+                .run(launch, self.attempt().stop_wanted())
+                .await;
             match exit.status {
                 Status::NoLease => tokio::time::sleep(RETRY_PAUSE).await,
                 Status::Unable(handicap) => {

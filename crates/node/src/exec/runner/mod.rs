@@ -55,7 +55,14 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(Config { inherit_env, secret, user, .. }: &Config) -> Self {
+    pub fn new(
+        Config {
+            inherit_env,
+            secret,
+            user,
+            ..
+        }: &Config,
+    ) -> Self {
         Self {
             host: LocalHost::with_default_user(user.clone()),
             stopping: CancellationToken::new(),
@@ -63,7 +70,11 @@ impl Runner {
             going: Mutex::default(),
             tasks: TaskTracker::new(),
             claims: TaskTracker::new(),
-            inherited: if *inherit_env { env::inheritable(secret) } else { Vec::new() },
+            inherited: if *inherit_env {
+                env::inheritable(secret)
+            } else {
+                Vec::new()
+            },
             upstreams: http::InUse::default(),
             mail: mail::Outbox::default(),
         }
@@ -121,14 +132,21 @@ struct Executed {
 
 impl From<Ending> for Executed {
     fn from(ending: Ending) -> Self {
-        Self { ending, printed: 0, tail: Bytes::new() }
+        Self {
+            ending,
+            printed: 0,
+            tail: Bytes::new(),
+        }
     }
 }
 
 /// Tells a run's guard to stop, if the state says that it must.
 pub fn revoke_if_stopped(session: &Session, state: &State, token: Token) {
     if state.is_revoked(token) {
-        session.revoke(token, state.runs().get(&token).and_then(|run| run.stop.clone()));
+        session.revoke(
+            token,
+            state.runs().get(&token).and_then(|run| run.stop.clone()),
+        );
     }
 }
 
@@ -150,6 +168,7 @@ pub fn start(exec: &Arc<Executor>, claim: Claim, guard: Guard) {
             ended.cancel();
             executed
         };
+
         let (Executed { mut ending, printed, tail }, ()) = tokio::join!(running, log_output(exec, job, token, &ended));
         if printed > 0 {
             exec.outputs.add(claim.task.job.0, token, printed);
@@ -168,6 +187,7 @@ pub fn start(exec: &Arc<Executor>, claim: Claim, guard: Guard) {
             Some(Reason::HandedBack(handicap)) => tracing::warn!(job, token = token.0, "the run is handed back: this node {handicap}"),
             _ => {}
         }
+
         drop(guard.finish(ending));
         if was_handed_back {
             return;
@@ -187,6 +207,7 @@ impl LocalRun<'_> {
         if exec.config.dry_run {
             return Err(Ending::new(Outcome::Succeeded, Some(Reason::DryRun)));
         }
+
         // It was fit when it claimed, but the grant may have been long in coming.
         if let Some(handicap) = exec.fitness.handicap() {
             return Err(Ending::handed_back(handicap));
@@ -197,18 +218,25 @@ impl LocalRun<'_> {
         exec.runner.going.lock().insert(self.guard.token(), began);
 
         let variables = env::variables(self).await?;
-        if claim.spec.options().kind == JobType::Http && !matches!(claim.task.part, Part::Item { .. }) {
+        if claim.spec.options().kind == JobType::Http
+            && !matches!(claim.task.part, Part::Item { .. })
+        {
             return Ok(http::call(self, &variables).await);
         }
         shell::run(self, variables).await
     }
 
     fn attempt(&self) -> Attempt<'_> {
-        Attempt { guard: self.guard, abort: &self.exec.runner.abort }
+        Attempt {
+            guard: self.guard,
+            abort: &self.exec.runner.abort,
+        }
     }
 
     async fn wait_for_lease(&self) -> Result<(), Ending> {
-        self.attempt().may_start(|| self.exec.cluster.clock.now(), self.claim.good_until).await
+        self.attempt()
+            .may_start(|| self.exec.cluster.clock.now(), self.claim.good_until)
+            .await
     }
 
     fn lists_items(&self) -> bool {
@@ -217,12 +245,23 @@ impl LocalRun<'_> {
 
     /// Adds when the run was going and, if it succeeded in listing items, what they are.
     fn completed(&self, ending: Ending, from: Uptime, to: Uptime, listing: &[u8]) -> Ending {
-        let listed =
-            (self.lists_items() && ending.outcome == Outcome::Succeeded).then(|| items::parse(listing));
-        let going = Some((self.exec.cluster.clock.at(from), self.exec.cluster.clock.at(to)));
+        let listed = (self.lists_items() && ending.outcome == Outcome::Succeeded)
+            .then(|| items::parse(listing));
+        let going = Some((
+            self.exec.cluster.clock.at(from),
+            self.exec.cluster.clock.at(to),
+        ));
         match listed {
-            Some(Err(error)) => Ending { going, calls: ending.calls, ..Ending::error(error) },
-            Some(Ok(items)) => Ending { going, items, ..ending },
+            Some(Err(error)) => Ending {
+                going,
+                calls: ending.calls,
+                ..Ending::error(error)
+            },
+            Some(Ok(items)) => Ending {
+                going,
+                items,
+                ..ending
+            },
             None => Ending { going, ..ending },
         }
     }
@@ -234,18 +273,33 @@ async fn log_output(exec: &Executor, job: &str, token: Token, ended: &Cancellati
     let (mut offset, mut partial) = (0, Vec::new());
     let mut more = exec.config.log_output;
     while more {
-        let over = ended.run_until_cancelled(tokio::time::sleep(Duration::from_millis(100))).await.is_none();
+        let over = ended
+            .run_until_cancelled(tokio::time::sleep(Duration::from_millis(100)))
+            .await
+            .is_none();
         let piece = exec.outputs.read(token, offset).await;
         more = !over || piece.as_ref().is_some_and(|piece| !piece.is_last);
         let piece = piece.unwrap_or_default();
         if piece.dropped > 0 {
-            tracing::warn!(job, token = token.0, bytes = piece.dropped, "output came too fast to be logged");
+            tracing::warn!(
+                job,
+                token = token.0,
+                bytes = piece.dropped,
+                "output came too fast to be logged"
+            );
         }
+
         offset += piece.dropped + piece.bytes.len() as u64;
         partial.extend(piece.bytes);
-        let whole = partial.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
-        let rest =
-            partial.split_off(if more && partial.len() - whole < LINE_BYTES { whole } else { partial.len() });
+        let whole = partial
+            .iter()
+            .rposition(|byte| *byte == b'\n')
+            .map_or(0, |last| last + 1);
+        let rest = partial.split_off(if more && partial.len() - whole < LINE_BYTES {
+            whole
+        } else {
+            partial.len()
+        });
         for line in String::from_utf8_lossy(&std::mem::replace(&mut partial, rest)).lines() {
             tracing::info!(job, token = token.0, line, "output");
         }

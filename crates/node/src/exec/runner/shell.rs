@@ -22,20 +22,44 @@ pub(super) async fn run(run: &LocalRun<'_>, variables: Variables) -> Result<Exec
 
     let home = variables.get("HOME").map(PathBuf::from);
     let program = program(run, &account, home.clone(), variables)?;
-    let exit = run.launch(Task::Run(program), account.switch.clone()).await?;
+    let exit = run
+        .launch(Task::Run(program), account.switch.clone())
+        .await?;
 
-    let ending = run.interruption(&exit).unwrap_or_else(|| match &exit.status {
-        Status::Code(0) => Ending::new(Outcome::Succeeded, None),
-        Status::Signal(signal) => Ending::new(Outcome::Failed, Some(Reason::Signal(*signal))),
-        Status::CannotStart { error, .. } => {
-            let directory = home.as_ref().unwrap_or(&account.home).display();
-            Ending::error(format!("cannot start {} in {directory}: {error}", host::shell(spec)))
-        }
-        _ => Ending::new(Outcome::Failed, None),
-    });
-    let exit_code = if let Status::Code(code) = exit.status { Some(code) } else { None };
-    let ending = run.completed(Ending { exit_code, ..ending }, exit.started, exit.ended, &exit.returned);
-    Ok(Executed { ending, printed: exit.printed, tail: exit.tail })
+    let ending = run
+        .interruption(&exit)
+        .unwrap_or_else(|| match &exit.status {
+            Status::Code(0) => Ending::new(Outcome::Succeeded, None),
+            Status::Signal(signal) => Ending::new(Outcome::Failed, Some(Reason::Signal(*signal))),
+            Status::CannotStart { error, .. } => {
+                let directory = home.as_ref().unwrap_or(&account.home).display();
+                Ending::error(format!(
+                    "cannot start {} in {directory}: {error}",
+                    host::shell(spec)
+                ))
+            }
+            _ => Ending::new(Outcome::Failed, None),
+        });
+    let exit_code = if let Status::Code(code) = exit.status {
+        Some(code)
+    } else {
+        None
+    };
+
+    let ending = run.completed(
+        Ending {
+            exit_code,
+            ..ending
+        },
+        exit.started,
+        exit.ended,
+        &exit.returned,
+    );
+    Ok(Executed {
+        ending,
+        printed: exit.printed,
+        tail: exit.tail,
+    })
 }
 
 fn program(
@@ -44,21 +68,31 @@ fn program(
     home: Option<PathBuf>,
     variables: Variables,
 ) -> Result<Program, Ending> {
-    let LocalRun { exec, claim, guard, .. } = run;
+    let LocalRun {
+        exec, claim, guard, ..
+    } = run;
     let (spec, shell) = (&claim.spec, host::shell(&claim.spec));
 
     let mut env: BTreeMap<OsString, OsString> = exec.runner.environment_of(account);
     env.insert("SHELL".into(), shell.into());
-    env.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+    env.extend(
+        variables
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into())),
+    );
     // As under cron, a crontab cannot change this one.
     env.insert("LOGNAME".into(), account.name.clone().into());
 
     // An item reaches its command only as a variable, so that no shell ever reads it as code.
     let Script { command, stdin } = match (&claim.task.part, &spec.options().each) {
-        (Part::Item { .. }, Some(each)) => Script { command: each.clone(), stdin: None },
+        (Part::Item { .. }, Some(each)) => Script {
+            command: each.clone(),
+            stdin: None,
+        },
         (Part::Item { .. }, None) => return Err(Ending::error(Reason::JobChanged)),
         _ => spec.script(),
     };
+
     let directories = match home {
         Some(home) => vec![home],
         // System accounts often name a home that does not exist.

@@ -51,36 +51,72 @@ impl Agent {
     }
 
     pub async fn offers(&self, cluster: &Cluster, lease: LeaseId) -> Result<Offers, Error> {
-        let mut slot =
-            self.driver.try_lock().map_err(|_| Error::unavailable("another call waits for offers"))?;
+        let mut slot = self
+            .driver
+            .try_lock()
+            .map_err(|_| Error::unavailable("another call waits for offers"))?;
         slot.take_if(|(earlier, _)| *earlier != lease);
-        let driver =
-            match (&mut *slot, cluster.replica.state().leases().get(&lease).map(|lease| &lease.holder)) {
-                (Some((_, driver)), Some(_)) => driver,
-                (slot, Some(Holder::Program(name))) => {
-                    &mut slot.insert((lease, Driver::new(cluster, name.clone()))).1
-                }
-                _ => return Err(Error::unavailable("the lease is not that of a running program")),
-            };
-        let offers = timeout(POLL, self.next_offers(cluster, driver, lease)).await.unwrap_or_default();
+        let driver = match (
+            &mut *slot,
+            cluster
+                .replica
+                .state()
+                .leases()
+                .get(&lease)
+                .map(|lease| &lease.holder),
+        ) {
+            (Some((_, driver)), Some(_)) => driver,
+            (slot, Some(Holder::Program(name))) => {
+                &mut slot.insert((lease, Driver::new(cluster, name.clone()))).1
+            }
+            _ => {
+                return Err(Error::unavailable(
+                    "the lease is not that of a running program",
+                ));
+            }
+        };
+
+        let offers = timeout(POLL, self.next_offers(cluster, driver, lease))
+            .await
+            .unwrap_or_default();
         if offers.is_empty() && !cluster.consensus.in_touch() {
             return Err(Error::Unavailable(cluster.why_no_majority()));
         }
-        Ok(Offers { now: cluster.clock.now(), offers })
+
+        Ok(Offers {
+            now: cluster.clock.now(),
+            offers,
+        })
     }
 
-    async fn next_offers(&self, cluster: &Cluster, driver: &mut Driver, lease: LeaseId) -> Vec<Offer> {
+    async fn next_offers(
+        &self,
+        cluster: &Cluster,
+        driver: &mut Driver,
+        lease: LeaseId,
+    ) -> Vec<Offer> {
         loop {
             let now = cluster.clock.now();
-            for Answered { key, revision, refused } in std::mem::take(&mut *self.answers.lock()) {
+            for Answered {
+                key,
+                revision,
+                refused,
+            } in std::mem::take(&mut *self.answers.lock())
+            {
                 driver.scheduler.answered(key, revision, refused, now);
             }
+
             let state = driver.catch_up(cluster, |_, _| {});
-            let orders =
-                driver.poll(cluster, &state, Some(lease), &Remote(&state, cluster)).unwrap_or_default();
+            let orders = driver
+                .poll(cluster, &state, Some(lease), &Remote(&state, cluster))
+                .unwrap_or_default();
             drop(state);
             if !orders.is_empty() {
-                let offer = |Order { key, command, claim }| Offer {
+                let offer = |Order {
+                                 key,
+                                 command,
+                                 claim,
+                             }| Offer {
                     key,
                     command,
                     claim: claim.map(|claim| (claim.name, claim.task, claim.good_until)),

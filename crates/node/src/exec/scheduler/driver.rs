@@ -44,11 +44,21 @@ impl Driver {
     }
 
     /// Tells the scheduler what has happened, and returns the state that it led to.
-    pub(super) fn catch_up(&mut self, cluster: &Cluster, mut also: impl FnMut(&State, &Event)) -> Arc<State> {
+    pub(super) fn catch_up(
+        &mut self,
+        cluster: &Cluster,
+        mut also: impl FnMut(&State, &Event),
+    ) -> Arc<State> {
         let (updates, state) = (self.feed.drain(), cluster.replica.state());
         let events = || updates.iter().flat_map(|events| events.iter());
         let work = events()
-            .map(|event| if matches!(event, Event::Reset | Event::Files) { 1 << 20 } else { 16 })
+            .map(|event| {
+                if matches!(event, Event::Reset | Event::Files) {
+                    1 << 20
+                } else {
+                    16
+                }
+            })
             .sum();
         heavy(work, || {
             for event in events() {
@@ -56,6 +66,7 @@ impl Driver {
                 also(&state, event);
             }
         });
+
         if self.zones_read.is_none_or(|read| read.elapsed() > ZONE_AGE) {
             self.zones_read = Some(Uptime::now());
             blocking(|| self.scheduler.reload_zones(&state));
@@ -73,7 +84,10 @@ impl Driver {
     ) -> Option<Vec<Order>> {
         self.wake = Time::MAX;
         // A replica that shows this lease has caught up with all that came before it.
-        state.members().get(&self.member).filter(|member| lease.is_some() && member.lease == lease)?;
+        state
+            .members()
+            .get(&self.member)
+            .filter(|member| lease.is_some() && member.lease == lease)?;
         let now = cluster.clock.agreed_now()?;
         let is_long = self.scheduler.has_much_to_do(now);
         let mut poll = || self.scheduler.poll(state, now, host);
@@ -85,7 +99,10 @@ impl Driver {
     /// Waits until there may be something to do.
     pub(super) async fn wait(&mut self, cluster: &Cluster) {
         // Timers stop during a suspend, so the clock is read again every second.
-        let wait = self.wake.since(cluster.clock.now()).min(Duration::from_secs(1));
+        let wait = self
+            .wake
+            .since(cluster.clock.now())
+            .min(Duration::from_secs(1));
         if wait.is_zero() {
             return tokio::task::yield_now().await;
         }

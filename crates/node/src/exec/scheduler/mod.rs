@@ -35,13 +35,17 @@ impl Host for Executor {
     }
 
     fn going_since(&self, token: Token) -> Option<Time> {
-        self.runner.going_since(token).map(|since| self.cluster.clock.at(since))
+        self.runner
+            .going_since(token)
+            .map(|since| self.cluster.clock.at(since))
     }
 }
 
 pub async fn drive(exec: &Arc<Executor>) {
-    let (mut driver, mut standing) =
-        (Driver::new(&exec.cluster, exec.config.name.clone()), exec.session.standing());
+    let (mut driver, mut standing) = (
+        Driver::new(&exec.cluster, exec.config.name.clone()),
+        exec.session.standing(),
+    );
     let (mut answers, mut ready) = (FuturesUnordered::new(), false);
     loop {
         let state = driver.catch_up(&exec.cluster, |state, event| revoke(exec, state, event));
@@ -51,13 +55,25 @@ pub async fn drive(exec: &Arc<Executor>) {
                 ready = true;
                 announce(exec, &state);
             }
-            for Order { key, command, claim } in orders {
+            for Order {
+                key,
+                command,
+                claim,
+            } in orders
+            {
                 // The replica may not show yet that this node is stopping.
                 let held_back = exec.runner.stopping.is_cancelled() && claim.is_some();
-                let command = if held_back { Command::Stopping } else { command };
+                let command = if held_back {
+                    Command::Stopping
+                } else {
+                    command
+                };
                 let in_flight = claim.as_ref().map(|_| exec.runner.expect());
-                answers
-                    .push(exec.session.send(command).map(move |answer| (key, claim, in_flight, answer.ok())));
+                answers.push(
+                    exec.session
+                        .send(command)
+                        .map(move |answer| (key, claim, in_flight, answer.ok())),
+                );
             }
         }
         drop(state);
@@ -82,7 +98,9 @@ fn settle(
     claim: Option<Claim>,
     answer: Option<Answer>,
 ) {
-    let Some(Answer { revision, result }) = answer else { return };
+    let Some(Answer { revision, result }) = answer else {
+        return;
+    };
     scheduler.answered(key, revision, result.is_err(), exec.cluster.clock.now());
     match (result, claim) {
         (Ok(Some(guard)), Some(claim)) => runner::start(exec, claim, guard),
@@ -107,10 +125,20 @@ fn revoke(exec: &Executor, state: &State, event: &Event) {
 }
 
 fn announce(exec: &Executor, state: &State) {
-    let timezone = state.settings().map_or("UTC", |settings| &settings.timezone);
+    let timezone = state
+        .settings()
+        .map_or("UTC", |settings| &settings.timezone);
     tracing::info!(timezone, "ready");
-    exec.controls.report(Progress::Ready { address: exec.cluster.address.clone() });
-    if exec.config.timezone.as_deref().is_some_and(|wanted| wanted != timezone) {
+    exec.controls.report(Progress::Ready {
+        address: exec.cluster.address.clone(),
+    });
+
+    if exec
+        .config
+        .timezone
+        .as_deref()
+        .is_some_and(|wanted| wanted != timezone)
+    {
         tracing::warn!(
             timezone,
             "--timezone has no effect: the cluster's zone was set when it formed; use CRON_TZ"

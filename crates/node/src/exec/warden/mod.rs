@@ -78,22 +78,37 @@ async fn send(orders: &Orders, call: u64, order: &WardenOrder) {
 
 impl Warden {
     /// Kills whatever an earlier node and its warden left running.
-    pub(crate) async fn new(config: &Config, data: &Path, fitness: Arc<Fitness>) -> Result<Self, Problem> {
+    pub(crate) async fn new(
+        config: &Config,
+        data: &Path,
+        fitness: Arc<Fitness>,
+    ) -> Result<Self, Problem> {
         // The node needs a descriptor for each connection, and the warden one for each run. Jobs get
         // the limit that the node was started with.
         let limit = getrlimit(Resource::Nofile);
         if config.profile.max_running > 0 {
-            let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+            let _ = setrlimit(
+                Resource::Nofile,
+                Rlimit {
+                    current: limit.maximum,
+                    ..limit
+                },
+            );
         }
 
         let records = data.join("keepers");
         let warden = Self {
-            setup: Setup { records, open_files: limit.current, use_cgroups: config.use_cgroups },
+            setup: Setup {
+                records,
+                open_files: limit.current,
+                use_cgroups: config.use_cgroups,
+            },
             fitness,
             line: Mutex::default(),
             last_heard: watch::Sender::default(),
             containment: Mutex::default(),
         };
+
         warden.kill_leftovers().await.map_err(|error| {
             let message = format!("cannot stop the runs that were left behind: {error}");
             Problem::new(message, "kill them, and start the node again")
@@ -111,13 +126,15 @@ impl Warden {
         loop {
             if let Err(error) = self.attend(&mut standing).await {
                 tracing::error!(%error, "cannot start the warden");
-                self.fitness.found(Probed::Warden, Some(pool::handicap(error)));
+                self.fitness
+                    .found(Probed::Warden, Some(pool::handicap(error)));
                 sleep(PROBE_PAUSE).await;
                 continue;
             }
 
             tracing::error!("the warden died or was stuck; stopping its runs and starting another");
-            self.fitness.found(Probed::Warden, Some(Handicap::StuckWarden));
+            self.fitness
+                .found(Probed::Warden, Some(Handicap::StuckWarden));
             let line = self.line.lock().take();
             while let Err(error) = self.kill_leftovers().await {
                 tracing::error!(%error, "cannot stop the warden's runs yet");
@@ -154,8 +171,11 @@ impl Warden {
 
         let (orders, queue) = mpsc::channel(wire::CALLS);
         drop(orders.send((0, codec::encode(&self.setup))).await);
-        *self.line.lock() =
-            Some(WardenChannel { orders: orders.clone(), last_call: 0, waiting: BTreeMap::new() });
+        *self.line.lock() = Some(WardenChannel {
+            orders: orders.clone(),
+            last_call: 0,
+            waiting: BTreeMap::new(),
+        });
 
         let renewals = async {
             loop {
@@ -166,6 +186,7 @@ impl Warden {
                 }
             }
         };
+
         tokio::select! {
             () = self.listen(Frames::new(reader)) => {}
             () = renewals => {}
@@ -178,17 +199,26 @@ impl Warden {
 
     async fn listen(&self, mut frames: Frames<tokio::net::unix::OwnedReadHalf>) {
         while let Some((call, body)) = frames.next().await {
-            let Ok(report) = codec::decode(&body) else { return };
+            let Ok(report) = codec::decode(&body) else {
+                return;
+            };
             self.last_heard.send_replace(Uptime::now());
 
             match report {
                 WardenReport::Ended(exit) => {
-                    let waiting = self.line.lock().as_mut().and_then(|line| line.waiting.remove(&call));
+                    let waiting = self
+                        .line
+                        .lock()
+                        .as_mut()
+                        .and_then(|line| line.waiting.remove(&call));
                     if let Some(caller) = waiting {
                         drop(caller.send(exit));
                     }
                 }
-                WardenReport::Probed { handicap, containment } => {
+                WardenReport::Probed {
+                    handicap,
+                    containment,
+                } => {
                     self.fitness.found(Probed::Warden, handicap);
                     *self.containment.lock() = containment;
                 }
@@ -208,7 +238,11 @@ impl Warden {
             drop(orders.try_send((0, codec::encode(&WardenOrder::Probe))));
 
             sleep(PROBE_PAUSE).await;
-            unanswered = if heard.has_changed().unwrap_or(false) { 0 } else { unanswered + 1 };
+            unanswered = if heard.has_changed().unwrap_or(false) {
+                0
+            } else {
+                unanswered + 1
+            };
         }
     }
 
@@ -226,8 +260,15 @@ impl Warden {
     /// Carries out a launch until it ends or `stop` resolves. After a stop, none of it is left when this returns.
     pub(crate) async fn run(&self, launch: Launch, stop: impl Future<Output = ()>) -> Exit {
         let (exited, mut exit) = oneshot::channel();
-        let booked = if self.is_awake().await { self.book(exited) } else { None };
-        let Some((call, orders)) = booked else { return Exit::new(Status::Unable(Handicap::StuckWarden)) };
+        let booked = if self.is_awake().await {
+            self.book(exited)
+        } else {
+            None
+        };
+
+        let Some((call, orders)) = booked else {
+            return Exit::new(Status::Unable(Handicap::StuckWarden));
+        };
 
         let started = Uptime::now();
         send(&orders, call, &WardenOrder::Start(Box::new(launch))).await;
@@ -238,7 +279,11 @@ impl Warden {
                 exit.await
             }
         };
-        exit.unwrap_or_else(|_| Exit { started, ..Exit::new(Status::WardenDied) })
+
+        exit.unwrap_or_else(|_| Exit {
+            started,
+            ..Exit::new(Status::WardenDied)
+        })
     }
 
     /// Returns a new call number, and the way to the warden that will answer it.
@@ -253,5 +298,9 @@ impl Warden {
 
 /// In the background, since the disk may have stalled.
 fn remove_records(paths: Vec<PathBuf>) {
-    spawn_blocking(move || paths.iter().for_each(|path| drop(std::fs::remove_file(path))));
+    spawn_blocking(move || {
+        paths
+            .iter()
+            .for_each(|path| drop(std::fs::remove_file(path)))
+    });
 }

@@ -45,11 +45,24 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(Setup { records, open_files, use_cgroups }: Setup) -> Self {
-        Self {
-            role: Role::Jobs { records: records.clone(), open_files },
+    pub(super) fn new(
+        Setup {
             records,
-            parent_cgroup: if use_cgroups { keeper::own_cgroup() } else { None },
+            open_files,
+            use_cgroups,
+        }: Setup,
+    ) -> Self {
+        Self {
+            role: Role::Jobs {
+                records: records.clone(),
+                open_files,
+            },
+            records,
+            parent_cgroup: if use_cgroups {
+                keeper::own_cgroup()
+            } else {
+                None
+            },
             idle: RefCell::default(),
             starting: Semaphore::new(STARTING),
             containment: Cell::new(None),
@@ -65,37 +78,55 @@ impl Pool {
         let idle = self.idle.borrow_mut().pop();
         match idle {
             Some(Idle { keeper, .. }) => Ok(keeper),
-            None => timeout(BIRTH_TIME, self.fork()).await.unwrap_or(Err(Handicap::StalledDisk)),
+            None => timeout(BIRTH_TIME, self.fork())
+                .await
+                .unwrap_or(Err(Handicap::StalledDisk)),
         }
     }
 
     pub(super) fn put_back(&self, keeper: Keeper) {
-        self.idle.borrow_mut().push(Idle { keeper, since: Uptime::now() });
+        self.idle.borrow_mut().push(Idle {
+            keeper,
+            since: Uptime::now(),
+        });
     }
 
     async fn fork(&self) -> Result<Keeper, Handicap> {
         // SAFETY: the warden has only one thread.
         let newborn = unsafe { Newborn::fork(&self.role, self.parent_cgroup.as_deref()) };
         // A keeper ends before it is ready if it cannot write its record.
-        let keeper = newborn.map_err(handicap)?.ready().await.map_err(|_| Handicap::FullDisk)?;
+        let keeper = newborn
+            .map_err(handicap)?
+            .ready()
+            .await
+            .map_err(|_| Handicap::FullDisk)?;
 
-        let containment =
-            if keeper.remains.has_cgroup() { Containment::Cgroup } else { Containment::Session };
+        let containment = if keeper.remains.has_cgroup() {
+            Containment::Cgroup
+        } else {
+            Containment::Session
+        };
         self.containment.set(Some(containment));
         Ok(keeper)
     }
 
     /// Ends the keepers that are no longer needed, and has one ready for the next firing.
     pub(super) async fn tidy(&self) {
-        let Ok(_alone) = self.tidying.try_acquire() else { return };
+        let Ok(_alone) = self.tidying.try_acquire() else {
+            return;
+        };
 
         let is_empty = {
             let mut idle = self.idle.borrow_mut();
-            let unneeded = idle.iter().take_while(|idle| idle.since.elapsed() > IDLE_TIME).count();
+            let unneeded = idle
+                .iter()
+                .take_while(|idle| idle.since.elapsed() > IDLE_TIME)
+                .count();
             let surplus = unneeded.min(idle.len().saturating_sub(1));
             idle.drain(..surplus);
             idle.is_empty()
         };
+
         if is_empty && let Ok(keeper) = self.fork().await {
             self.put_back(keeper);
         }

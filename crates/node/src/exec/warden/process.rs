@@ -49,20 +49,32 @@ pub fn main() -> io::Result<()> {
     process::set_child_subreaper(Some(process::getpid()))?;
     rustix::thread::set_name(c"onecron-warden")?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     tokio::task::LocalSet::new().block_on(&runtime, serve())
 }
 
 async fn serve() -> io::Result<()> {
-    let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()];
-    let _handled = kinds.into_iter().map(signal).collect::<io::Result<Vec<_>>>()?;
+    let kinds = [
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::hangup(),
+        SignalKind::quit(),
+    ];
+    let _handled = kinds
+        .into_iter()
+        .map(signal)
+        .collect::<io::Result<Vec<_>>>()?;
     let mut child_changed = signal(SignalKind::child())?;
 
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     socket.set_nonblocking(true)?;
     let (reader, writer) = tokio::net::UnixStream::from_std(socket)?.into_split();
     let mut frames = Frames::new(reader);
-    let Some((_, setup)) = frames.next().await else { return Ok(()) };
+    let Some((_, setup)) = frames.next().await else {
+        return Ok(());
+    };
 
     let (reports, queue) = mpsc::channel(wire::CALLS);
     let shared = Rc::new(Shared {
@@ -78,6 +90,7 @@ async fn serve() -> io::Result<()> {
         }
         Ok(())
     };
+
     let reaping = async {
         while child_changed.recv().await.is_some() {
             reap();

@@ -33,6 +33,7 @@ pub(super) async fn run(shared: &Shared, mut launch: Launch, stop: &Cancellation
         drop(turn);
         std::future::pending().await
     };
+
     let first_report = tokio::select! {
         biased;
         report = keeper.report() => Ok(report),
@@ -41,6 +42,7 @@ pub(super) async fn run(shared: &Shared, mut launch: Launch, stop: &Cancellation
         () = async { stop.cancelled().await; sleep(STUCK_START).await } => Err(Cause::Asked),
         never = free_turn => never,
     };
+
     let (last_report, stopped) = match first_report {
         Ok(Some(KeeperReport::Started)) => (follow(&mut keeper, &mut lease, stop).await, None),
         Ok(report) => (report, None),
@@ -49,8 +51,13 @@ pub(super) async fn run(shared: &Shared, mut launch: Launch, stop: &Cancellation
 
     let Some(KeeperReport::Ended { exit, is_idle }) = last_report else {
         bury(shared, keeper).await;
-        return Exit { started: began, stopped, ..Exit::new(Status::KeeperDied) };
+        return Exit {
+            started: began,
+            stopped,
+            ..Exit::new(Status::KeeperDied)
+        };
     };
+
     if is_idle {
         shared.pool.put_back(keeper);
     }
@@ -103,5 +110,10 @@ async fn lease_ended(shared: &Shared, own_deadline: Uptime) {
 /// Kills a keeper and all that it has started.
 async fn bury(shared: &Shared, keeper: Keeper) {
     keeper.remains.kill().await;
-    shared.report(0, &protocol::WardenReport::StaleRecord(keeper.remains.path(&shared.pool.records))).await;
+    shared
+        .report(
+            0,
+            &protocol::WardenReport::StaleRecord(keeper.remains.path(&shared.pool.records)),
+        )
+        .await;
 }

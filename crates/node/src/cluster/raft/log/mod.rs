@@ -63,11 +63,26 @@ impl Found {
         let first = purged.map_or(0, |purged| purged.index + 1);
         let newest = disk.kv.last_id(Table::Log)?.filter(|index| first <= *index);
         if !disk.kv.has_all(Table::Log, first..newest.unwrap_or(0))? {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, "the log has a hole"));
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "the log has a hole",
+            ));
         }
-        let newest = newest.and_then(|index| disk.kv.get(Table::Log, index).transpose()).transpose()?;
-        let last = newest.map(|bytes| unpack(&bytes)).transpose()?.map(|entry| entry.log_id).or(purged);
-        Ok(Self { last, purged, vote: disk.get(Meta::Vote)?, committed: disk.get(Meta::Committed)? })
+
+        let newest = newest
+            .and_then(|index| disk.kv.get(Table::Log, index).transpose())
+            .transpose()?;
+        let last = newest
+            .map(|bytes| unpack(&bytes))
+            .transpose()?
+            .map(|entry| entry.log_id)
+            .or(purged);
+        Ok(Self {
+            last,
+            purged,
+            vote: disk.get(Meta::Vote)?,
+            committed: disk.get(Meta::Committed)?,
+        })
     }
 }
 
@@ -84,7 +99,9 @@ fn pack(entry: Vec<u8>) -> Vec<u8> {
 }
 
 fn unpack(bytes: &[u8]) -> io::Result<Entry> {
-    let Some(packed) = bytes.strip_prefix(&[PACKED]) else { return stored::decode(bytes) };
+    let Some(packed) = bytes.strip_prefix(&[PACKED]) else {
+        return stored::decode(bytes);
+    };
     let entry = lz4_flex::block::decompress_size_prepended(packed);
     stored::decode(&entry.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?)
 }
@@ -129,8 +146,19 @@ pub struct Log {
 }
 
 impl Log {
-    pub(super) fn open(disk: Arc<Disk>, Found { last, purged, vote, committed }: Found) -> io::Result<Self> {
-        let (reached, synced) = (last.map(|last| last.index), committed.map(|committed| committed.index));
+    pub(super) fn open(
+        disk: Arc<Disk>,
+        Found {
+            last,
+            purged,
+            vote,
+            committed,
+        }: Found,
+    ) -> io::Result<Self> {
+        let (reached, synced) = (
+            last.map(|last| last.index),
+            committed.map(|committed| committed.index),
+        );
         let memory = Arc::new(Mutex::new(Memory {
             entries: BTreeMap::new(),
             last,
@@ -151,8 +179,17 @@ impl Log {
             purging: purged,
             newest: reached,
         };
-        std::thread::Builder::new().name("log writer".into()).spawn(move || writer.run(&queue))?;
-        Ok(Self { disk, memory, writes, anchor, bytes })
+
+        std::thread::Builder::new()
+            .name("log writer".into())
+            .spawn(move || writer.run(&queue))?;
+        Ok(Self {
+            disk,
+            memory,
+            writes,
+            anchor,
+            bytes,
+        })
     }
 
     /// Brings the anchor up to what has been synced, and to the other voters' addresses if they are given.
@@ -164,14 +201,23 @@ impl Log {
         let Some(vote) = vote else { return Ok(()) };
         let is_current = |anchor: &Anchor| {
             (anchor.vote, anchor.index) == (vote, index)
-                && others.as_ref().is_none_or(|others| *others == anchor.others)
+                && others
+                    .as_ref()
+                    .is_none_or(|others| *others == anchor.others)
         };
-        if self.anchor.try_lock().is_some_and(|anchor| is_current(&anchor)) {
+
+        if self
+            .anchor
+            .try_lock()
+            .is_some_and(|anchor| is_current(&anchor))
+        {
             return Ok(());
         }
+
         self.write_anchor(move |anchor, id| {
             if !anchor.is_condemned() {
-                (anchor.id, anchor.vote, anchor.index) = (id, vote.max(anchor.vote), index.max(anchor.index));
+                (anchor.id, anchor.vote, anchor.index) =
+                    (id, vote.max(anchor.vote), index.max(anchor.index));
                 anchor.others = others.unwrap_or(std::mem::take(&mut anchor.others));
             }
         })
@@ -195,7 +241,11 @@ impl Log {
         let (disk, anchor) = (self.disk.clone(), self.anchor.clone());
         let write = move || {
             let mut anchor = anchor.lock();
-            change(&mut anchor, disk.get::<Identity>(Meta::Identity)?.map(|identity| identity.id));
+            change(
+                &mut anchor,
+                disk.get::<Identity>(Meta::Identity)?
+                    .map(|identity| identity.id),
+            );
             anchor.write(&disk.path)
         };
         tokio::task::spawn_blocking(write).await?
@@ -204,7 +254,9 @@ impl Log {
     /// Whether this much has been appended since it last returned true.
     pub fn has_grown_by(&self, bytes: usize) -> bool {
         self.bytes
-            .try_update(Ordering::Relaxed, Ordering::Relaxed, |grown| (grown >= bytes).then_some(0))
+            .try_update(Ordering::Relaxed, Ordering::Relaxed, |grown| {
+                (grown >= bytes).then_some(0)
+            })
             .is_ok()
     }
 
@@ -214,7 +266,9 @@ impl Log {
     }
 
     fn write(&self, write: Write, durable: Durable) -> io::Result<()> {
-        self.writes.send((write, durable)).map_err(|_| io::Error::other("the log writer has stopped"))
+        self.writes
+            .send((write, durable))
+            .map_err(|_| io::Error::other("the log writer has stopped"))
     }
 
     async fn write_durably(&self, write: Write) -> io::Result<()> {
@@ -227,25 +281,43 @@ impl Log {
         let (stored, recent) = {
             let memory = self.memory.lock();
             let start = range.start.max(memory.first_index());
-            let end = range.end.min(memory.last.map_or(0, |last| last.index + 1)).max(start);
-            let in_memory =
-                memory.entries.first_key_value().map_or(end, |(first, _)| (*first).clamp(start, end));
+            let end = range
+                .end
+                .min(memory.last.map_or(0, |last| last.index + 1))
+                .max(start);
+            let in_memory = memory
+                .entries
+                .first_key_value()
+                .map_or(end, |(first, _)| (*first).clamp(start, end));
             let mut total = 0;
             let within = |entry: &&Entry| {
                 let before = total;
                 total += super::size_of_entry(entry);
                 before < bytes
             };
-            let recent = memory.entries.range(in_memory..end).map(|(_, entry)| entry).take_while(within);
+
+            let recent = memory
+                .entries
+                .range(in_memory..end)
+                .map(|(_, entry)| entry)
+                .take_while(within);
             (start..in_memory, recent.cloned().collect::<Vec<_>>())
         };
+
         if stored.is_empty() {
             return Ok(recent);
         }
         let disk = self.disk.clone();
-        let read =
-            move || disk.kv.values(Table::Log, stored, bytes)?.iter().map(|bytes| unpack(bytes)).collect();
-        let mut entries: Vec<Entry> = tokio::task::spawn_blocking::<_, io::Result<_>>(read).await??;
+        let read = move || {
+            disk.kv
+                .values(Table::Log, stored, bytes)?
+                .iter()
+                .map(|bytes| unpack(bytes))
+                .collect()
+        };
+
+        let mut entries: Vec<Entry> =
+            tokio::task::spawn_blocking::<_, io::Result<_>>(read).await??;
         if bytes == usize::MAX {
             entries.extend(recent);
         }
@@ -263,7 +335,11 @@ impl RaftLogReader<Types> for Log {
             Bound::Excluded(index) => index.saturating_add(1 - included),
             Bound::Unbounded => open,
         };
-        self.read(edge(range.start_bound(), 0, 0)..edge(range.end_bound(), 1, u64::MAX), usize::MAX).await
+        self.read(
+            edge(range.start_bound(), 0, 0)..edge(range.end_bound(), 1, u64::MAX),
+            usize::MAX,
+        )
+        .await
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
@@ -280,7 +356,10 @@ impl RaftLogStorage<Types> for Log {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let memory = self.memory.lock();
-        Ok(LogState { last_purged_log_id: memory.purged, last_log_id: memory.last })
+        Ok(LogState {
+            last_purged_log_id: memory.purged,
+            last_log_id: memory.last,
+        })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -289,7 +368,8 @@ impl RaftLogStorage<Types> for Log {
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
         // Sync first, or after a power cut this node could vote twice in one term.
-        self.write_durably(Write::Change(Change::Vote(*vote))).await?;
+        self.write_durably(Write::Change(Change::Vote(*vote)))
+            .await?;
         self.memory.lock().vote = Some(*vote);
         self.update_anchor(None).await
     }
@@ -313,13 +393,21 @@ impl RaftLogStorage<Types> for Log {
         let mut memory = self.memory.lock();
         memory.last = entries.last().map(|entry| entry.log_id).or(memory.last);
         memory.reached = memory.reached.max(memory.last.map(|last| last.index));
-        memory.entries.extend(entries.iter().map(|entry| (entry.log_id.index, entry.clone())));
-        self.write(Write::Append(entries), Box::new(|written| callback.io_completed(written)))
+        memory.entries.extend(
+            entries
+                .iter()
+                .map(|entry| (entry.log_id.index, entry.clone())),
+        );
+        self.write(
+            Write::Append(entries),
+            Box::new(|written| callback.io_completed(written)),
+        )
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let from = last.map_or(0, |last| last.index + 1);
-        self.write_durably(Write::Change(Change::TruncateFrom(from))).await?;
+        self.write_durably(Write::Change(Change::TruncateFrom(from)))
+            .await?;
         let mut memory = self.memory.lock();
         memory.entries.split_off(&from);
         if memory.last.is_some_and(|newest| newest.index >= from) {
@@ -332,7 +420,10 @@ impl RaftLogStorage<Types> for Log {
         let mut memory = self.memory.lock();
         memory.purged = Some(up_to);
         memory.reached = memory.reached.max(Some(up_to.index));
-        memory.last = memory.last.filter(|last| last.index > up_to.index).or(Some(up_to));
+        memory.last = memory
+            .last
+            .filter(|last| last.index > up_to.index)
+            .or(Some(up_to));
         memory.entries = memory.entries.split_off(&(up_to.index + 1));
         self.write(Write::Change(Change::Purge(up_to)), Box::new(drop))
     }

@@ -47,21 +47,36 @@ impl Writer {
         let mut failure: Option<String> = None;
         let mut purged_at = std::time::Instant::now();
         loop {
-            let patience =
-                if self.purging.is_some() && failure.is_none() { PURGE_PAUSE } else { Duration::MAX };
+            let patience = if self.purging.is_some() && failure.is_none() {
+                PURGE_PAUSE
+            } else {
+                Duration::MAX
+            };
+
             let first = match queue.recv_timeout(patience) {
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
-            let (writes, waiting): (Vec<_>, Vec<_>) = first.into_iter().chain(queue.try_iter()).unzip();
+            let (writes, waiting): (Vec<_>, Vec<_>) =
+                first.into_iter().chain(queue.try_iter()).unzip();
             if !writes.is_empty() {
-                failure = failure.or_else(|| self.commit(writes).err().map(|error| error.to_string()));
+                failure =
+                    failure.or_else(|| self.commit(writes).err().map(|error| error.to_string()));
             }
+
             waiting.into_iter().for_each(|durable| {
-                durable(failure.clone().map_or(Ok(()), |error| Err(io::Error::other(error))))
+                durable(
+                    failure
+                        .clone()
+                        .map_or(Ok(()), |error| Err(io::Error::other(error))),
+                )
             });
             if purged_at.elapsed() >= PURGE_PAUSE {
-                failure = failure.or_else(|| self.delete_some_purged().err().map(|error| error.to_string()));
+                failure = failure.or_else(|| {
+                    self.delete_some_purged()
+                        .err()
+                        .map(|error| error.to_string())
+                });
                 purged_at = std::time::Instant::now();
             }
         }
@@ -91,21 +106,30 @@ impl Writer {
 
     fn append(&mut self, mut values: Vec<(Table, u64, Vec<u8>)>) -> io::Result<()> {
         // The others may have committed entries that this node has yet to write.
-        let committed = self.memory.lock().committed.filter(|committed| Some(committed.index) <= self.newest);
+        let committed = self
+            .memory
+            .lock()
+            .committed
+            .filter(|committed| Some(committed.index) <= self.newest);
         if committed != self.committed
             && let Some(index) = committed
         {
             values.push((Table::Meta, Meta::Committed as u64, stored::encode(&index)));
             self.committed = committed;
         }
+
         let readable = !values.is_empty() && self.disk.kv.append(values)?;
         let mut memory = self.memory.lock();
         memory.synced = self.committed.map(|committed| committed.index);
         if readable && let Some(newest) = self.newest {
             // A few large entries must not stay for long, so their size counts too.
             let mut bytes = 0;
-            let recent =
-                memory.entries.range(..=newest).rev().take(RECENT as usize).take_while(|(_, entry)| {
+            let recent = memory
+                .entries
+                .range(..=newest)
+                .rev()
+                .take(RECENT as usize)
+                .take_while(|(_, entry)| {
                     bytes += size_of_entry(entry);
                     bytes < 2 * PAYLOAD_BYTES
                 });
@@ -138,9 +162,15 @@ impl Writer {
     }
 
     fn delete_some_purged(&mut self) -> io::Result<()> {
-        let Some(up_to) = self.purging else { return Ok(()) };
+        let Some(up_to) = self.purging else {
+            return Ok(());
+        };
         let mut batch = Batch::default();
-        if self.disk.kv.remove(&mut batch, Table::Log, 0..up_to.index + 1, PURGE_STEP)? {
+        if self
+            .disk
+            .kv
+            .remove(&mut batch, Table::Log, 0..up_to.index + 1, PURGE_STEP)?
+        {
             self.purging = None;
         }
         self.disk.kv.write(batch)?;
