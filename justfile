@@ -49,6 +49,12 @@ test-deploy:
     tests/deploy/image.sh target/debug/onecron
     cargo test --test deploy -- --ignored
 
+# Upgrade a busy cluster, one node at a time, to a build with a new field, option and operation
+test-upgrade:
+    cargo test --no-run
+    tests/upgrade/build-next.sh
+    cargo test --test upgrade -- --ignored
+
 # Package the crates, and install from the checkout and from git
 test-install:
     tests/deploy/install.sh
