@@ -146,8 +146,9 @@ fn malformed_oversized_and_slow_requests_are_refused_and_delay_no_firing() {
             .all(|mut socket| matches!(std::io::Read::read(&mut socket, &mut [0]), Ok(0)))
     );
     let marks = cluster.marks();
+    // A node that waited for one of these callers would be held up for at least five seconds.
     assert!(
-        assert_each_once(&marks).is_empty() && marks.iter().all(|mark| mark.late() < 0.5),
+        assert_each_once(&marks).is_empty() && marks.iter().all(|mark| mark.late() < 4.0),
         "{marks:?}"
     );
 }

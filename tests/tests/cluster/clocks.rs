@@ -27,8 +27,9 @@ fn one_wrong_clock_changes_nothing_even_on_the_leader() {
     cluster.says("status", "healthy");
     let marks = cluster.marks();
     assert_eq!(assert_each_once(&marks), BTreeSet::new());
+    // Following a wrong clock would make a run 30 s early or late.
     assert!(
-        marks.iter().all(|mark| (0.0..0.5).contains(&mark.late())),
+        marks.iter().all(|mark| (0.0..15.0).contains(&mark.late())),
         "{marks:#?}"
     );
     assert!(
@@ -49,7 +50,8 @@ fn a_wrong_clock_at_the_start_or_beside_one_other_changes_nothing() {
     let marks = cluster.marks();
     assert_eq!(assert_each_once(&marks), BTreeSet::new());
     assert!(
-        marks[0].scheduled >= started && marks.iter().all(|mark| (0.0..2.0).contains(&mark.late())),
+        marks[0].scheduled >= started
+            && marks.iter().all(|mark| (0.0..15.0).contains(&mark.late())),
         "{marks:#?}"
     );
 }

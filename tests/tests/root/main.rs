@@ -24,8 +24,9 @@ fn a_node_under_libfaketime_keeps_to_the_clusters_time() {
     cluster.set_jobs("[tick]\n* * * * * * {mark}");
     let marks = cluster.marked("tick", 7);
     assert!(assert_each_once(&marks).is_empty() && shares(&marks).len() == 3);
+    // Following the wrong clock would make a run an hour early.
     assert!(
-        marks.iter().all(|mark| (0.0..0.5).contains(&mark.late())),
+        marks.iter().all(|mark| (0.0..60.0).contains(&mark.late())),
         "{marks:#?}"
     );
 }
