@@ -71,10 +71,8 @@ pub(super) fn main(owner: UnixStream, role: &Role, id: u64, cgroup: Option<Cgrou
 /// Whether the process was started with a signal ignored, as `nohup` does it. It is ignored afterwards.
 pub fn is_ignored(signal: Signal) -> bool {
     // SAFETY: ignoring a signal runs no code of ours.
-    matches!(
-        unsafe { signal::signal(signal, SigHandler::SigIgn) },
-        Ok(SigHandler::SigIgn)
-    )
+    let before = unsafe { signal::signal(signal, SigHandler::SigIgn) };
+    matches!(before, Ok(SigHandler::SigIgn))
 }
 
 fn let_go_of_standard_streams() -> io::Result<()> {
