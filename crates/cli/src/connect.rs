@@ -96,7 +96,12 @@ impl Target {
     }
 
     pub async fn ask<O: Operation>(&self, request: O) -> CliResult<Seen<O::Reply>> {
-        Ok(crate::print::progress("asking the cluster", self.client()?.ask(request)).await?)
+        let seen =
+            crate::print::progress("asking the cluster", self.client()?.ask(request)).await?;
+        if let Some(warning) = &seen.warning {
+            crate::print::problem("warning", &warning.message, &warning.hint);
+        }
+        Ok(seen)
     }
 
     /// All pages of a list. `page` makes the request for what comes after a cursor.

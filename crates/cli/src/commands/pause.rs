@@ -75,9 +75,9 @@ pub async fn resume(which: Which, target: &Target) -> CliResult {
         print::note(format_args!(
             "{job} {}",
             if count > 0 {
-                "is resumed"
+                "is no longer paused by name"
             } else {
-                "was not paused"
+                "was not paused by name"
             }
         ));
         return Ok(());

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
-use super::{JobId, Task, Token, Trigger, WorkId};
+use super::{JobId, Token, Trigger, WorkId};
 use crate::{JobName, NodeName, Time, balance::Track};
 
 /// A file of the job set.
@@ -114,18 +114,9 @@ impl Job {
         !self.runs.is_empty() || !self.spreads.is_empty()
     }
 
-    /// The pause that covers an instant.
-    pub fn pause_at(&self, at: Time) -> Option<&Pause> {
+    /// Its own pause, if that covers an instant. It may also be under the cluster's.
+    pub fn own_pause_at(&self, at: Time) -> Option<&Pause> {
         self.pause.as_deref().filter(|pause| at < pause.until)
-    }
-
-    /// The pause that holds back a waiting task. What an operator asked for, and the parts of a firing
-    /// that has begun, go ahead.
-    pub fn pause_for(&self, task: &Task, now: Time) -> Option<&Pause> {
-        if task.trigger.by_operator() || task.spread.is_some() {
-            return None;
-        }
-        self.pause_at(now)
     }
 
     pub fn spread(&self, id: Option<u64>) -> Option<&Spread> {

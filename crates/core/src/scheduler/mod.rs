@@ -150,6 +150,7 @@ impl Scheduler {
                 }
             }
             Event::Part(id, row) => drop(self.dirty.insert(Key::Part(*id, *row))),
+            Event::Paused => self.dirty.extend(&self.stuck),
             Event::Members | Event::Files => {
                 self.dirty.extend(&self.stuck);
                 self.turns.values_mut().for_each(|turn| turn.place = None);

@@ -175,7 +175,7 @@ impl Planner<'_> {
         };
         let clerk = self.state.clerk_place(job, spec, self.me);
 
-        if let Some(pause) = job.pause_at(next.at) {
+        if let Some(pause) = self.state.pause_at(job, next.at) {
             return pass(
                 pause.until.just_before(),
                 Outcome::Skipped,
@@ -381,7 +381,7 @@ impl Planner<'_> {
             )
         };
 
-        if let Some(pause) = job.pause_for(task, self.now) {
+        if let Some(pause) = self.state.pause_for(job, task, self.now) {
             return discard(
                 Outcome::Skipped,
                 Reason::Paused {

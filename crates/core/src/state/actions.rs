@@ -285,7 +285,10 @@ impl Apply<'_> {
                     period: *period,
                 },
             ),
-            Action::Resume { job } => (self.resume(*job), Deed::Resumed { all: job.is_none() }),
+            Action::Resume { job: Some(job) } => {
+                (self.resume_job(*job), Deed::Resumed { all: false })
+            }
+            Action::Resume { job: None } => (self.resume_all(), Deed::Resumed { all: true }),
             Action::Release { job, force } => (
                 self.release_job(by, *job, *force),
                 Deed::Released { force: *force },

@@ -57,7 +57,7 @@ impl Apply<'_> {
     ) -> Claimed {
         let (job, spec) = self.at_fence(firing, due)?;
         let options = spec.options();
-        if job.pause_at(firing.at).is_some() {
+        if self.state.pause_at(job, firing.at).is_some() {
             return Err(Refusal::Outdated);
         }
 
@@ -117,7 +117,7 @@ impl Apply<'_> {
         if self.now > terms.good_until {
             return Err(Refusal::Expired);
         }
-        if job.pause_for(&work.task, self.now).is_some() {
+        if self.state.pause_for(job, &work.task, self.now).is_some() {
             return Err(Refusal::Outdated);
         }
 

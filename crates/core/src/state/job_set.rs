@@ -229,11 +229,12 @@ impl Apply<'_> {
         });
 
         let (now, pause_all) = (self.now, self.state.pause_all.clone());
+        let copies_pause = self.state.is_in_format_1();
         self.edit(id, |job| {
             job.source = source;
             job.version += 1;
             job.fence = job.fence.max(now);
-            if job.pause_at(now).is_none() {
+            if copies_pause && job.own_pause_at(now).is_none() {
                 job.pause = pause_all;
             }
             start_era(job, spec, now);

@@ -14,6 +14,7 @@ mod matching;
 mod members;
 mod named_locks;
 mod operator;
+mod pauses;
 mod programs;
 mod restore;
 mod work;
@@ -120,6 +121,8 @@ pub enum Event {
     /// There is news for a client.
     News(LeaseId),
     Members,
+    /// All jobs were paused.
+    Paused,
     Files,
     /// The state was replaced by a snapshot.
     Reset,

@@ -99,69 +99,6 @@ impl Apply<'_> {
         Ok(wanted.len() as u32)
     }
 
-    pub(super) fn pause(
-        &mut self,
-        by: &Arc<str>,
-        job: Option<JobId>,
-        period: Option<Duration>,
-    ) -> u32 {
-        let (now, until) = (
-            self.now,
-            period.map_or(Time::MAX, |period| self.now + period),
-        );
-        let pause = Arc::new(Pause {
-            by: by.clone(),
-            since: now,
-            until,
-            all: job.is_none(),
-        });
-
-        if job.is_none() {
-            self.state.pause_all = Some(pause.clone());
-        }
-        // A job that was paused on its own stays so when the pause of all ends.
-        let jobs = self.chosen(job, |job| {
-            job.pause_at(now)
-                .is_none_or(|own| own.all || own.until < until)
-        });
-
-        for id in &jobs {
-            self.edit(*id, |job| job.pause = Some(pause.clone()));
-        }
-        jobs.len() as u32
-    }
-
-    pub(super) fn resume(&mut self, job: Option<JobId>) -> u32 {
-        let now = self.now;
-        if job.is_none() {
-            self.state.pause_all = None;
-        }
-        let mut jobs = self.chosen(job, |job| job.pause_at(now).is_some_and(|pause| pause.all));
-        jobs.retain(|id| self.state.jobs[id].pause_at(now).is_some());
-        for id in &jobs {
-            // The pause is ended, not dropped: firings in it that nobody has looked at yet stay skipped.
-            self.edit(*id, |job| {
-                job.pause
-                    .as_mut()
-                    .map(|pause| Arc::make_mut(pause).until = now)
-            });
-        }
-        jobs.len() as u32
-    }
-
-    /// The job, or without one all that match.
-    fn chosen(&self, job: Option<JobId>, matches: impl Fn(&Job) -> bool) -> Vec<JobId> {
-        match job {
-            Some(id) => self.state.job(id).map(|_| id).into_iter().collect(),
-            None => self
-                .state
-                .jobs()
-                .filter(|(_, job, _)| matches(job))
-                .map(|(id, ..)| id)
-                .collect(),
-        }
-    }
-
     pub(super) fn release_job(&mut self, by: &Arc<str>, id: JobId, force: bool) -> u32 {
         let count = self.stop_job(id, &Reason::Killed { by: by.clone() });
         if !force {

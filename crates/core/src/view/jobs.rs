@@ -48,7 +48,7 @@ impl View<'_> {
     }
 
     fn job(&mut self, id: JobId, job: &Job, spec: &schedule::JobSpec) -> JobView {
-        let pause = job.pause_at(self.now);
+        let pause = self.state.pause_at(job, self.now);
         let last = self.state.history.newest(id, Time::MAX).next();
         let cluster_zone = self
             .state

@@ -50,7 +50,7 @@ impl View<'_> {
         let (mut unplaced, mut fenced) = (Vec::new(), Vec::new());
         for (_, job, spec) in state.jobs() {
             jobs += 1;
-            paused += usize::from(job.pause_at(self.now).is_some());
+            paused += usize::from(state.pause_at(job, self.now).is_some());
             if unplaced.len() <= NAMED
                 && let Some(why) = state
                     .lacks_node(&spec)

@@ -470,7 +470,7 @@ impl Story<'_> {
             .timeline
             .next_at(job.fence)
             .filter(|first| *first < task.scheduled && task.scheduled > job.fence);
-        let line = if let Some(pause) = job.pause_for(task, self.view.now) {
+        let line = if let Some(pause) = state.pause_for(job, task, self.view.now) {
             format!(
                 "It is being skipped: {}.",
                 Reason::Paused {
@@ -530,7 +530,7 @@ impl Story<'_> {
             self.say(format!("The job has no eligible node: {why}."));
         }
 
-        if let Some(pause) = self.job.pause_at(self.view.now) {
+        if let Some(pause) = self.view.state.pause_at(self.job, self.view.now) {
             let until = if pause.until == Time::MAX {
                 "it is resumed".into()
             } else {

@@ -3,6 +3,7 @@
 mod history;
 mod job_set;
 mod lock_map;
+mod pauses;
 mod programs;
 mod rig;
 mod scheduling;

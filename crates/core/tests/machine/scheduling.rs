@@ -27,7 +27,7 @@ impl Host for Machines {
 }
 
 /// Runs the cluster until a time, with every run taking `takes`. Returns each start: task, node and time.
-fn run(rig: &mut Rig, until: Time, takes: Duration) -> Vec<(Task, usize, Time)> {
+pub fn run(rig: &mut Rig, until: Time, takes: Duration) -> Vec<(Task, usize, Time)> {
     let mut schedulers = [0, 1, 2].map(|node| Scheduler::new(format!("n{node}").parse().unwrap()));
     let (mut machines, mut starts) = (Machines::default(), Vec::new());
     rig.events = vec![onecron_core::Event::Reset];

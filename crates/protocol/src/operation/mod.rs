@@ -119,6 +119,9 @@ pub struct Seen<T> {
     pub stale: Option<Problem>,
     /// Where a lease would be served without a detour.
     pub leader: Option<String>,
+    /// What the caller should know before it relies on the data.
+    #[serde(default)]
+    pub warning: Option<Problem>,
 }
 
 impl<T> Seen<T> {
@@ -128,6 +131,7 @@ impl<T> Seen<T> {
             next: None,
             stale: None,
             leader: None,
+            warning: None,
         }
     }
 
@@ -137,6 +141,7 @@ impl<T> Seen<T> {
             next: self.next,
             stale: self.stale,
             leader: self.leader,
+            warning: self.warning,
         }
     }
 

@@ -9,6 +9,8 @@
 //! state's format says so. Where the same decision is now stored in another way, [`Apply::leave_format_1`]
 //! removes the difference. The tests on `tests/fixtures/1` fail if the replicas differ.
 
+mod rules;
+
 use std::sync::Arc;
 
 use onecron_protocol::{Fingerprint, check_name};
@@ -70,10 +72,15 @@ pub(crate) fn field_count(name: &str, variant: Option<u32>) -> Option<usize> {
 }
 
 impl State {
+    /// Whether the requests that are applied now were written by 0.1.0.
+    pub(crate) fn is_in_format_1(&self) -> bool {
+        self.format < NEXT_FORMAT
+    }
+
     /// 0.1.0 checked the names of locks and API tokens when it applied a request, so its log may hold
     /// bad ones. The check needs Unicode tables, and a node now makes it beforehand.
     pub(super) fn was_name_refused(&self, name: &str) -> bool {
-        self.format < NEXT_FORMAT && check_name("", name).is_err()
+        self.is_in_format_1() && check_name("", name).is_err()
     }
 }
 
@@ -82,6 +89,7 @@ impl Apply<'_> {
     pub(super) fn leave_format_1(&mut self, authorities: &[Fingerprint]) {
         self.state.format = NEXT_FORMAT;
         self.give_everything_the_old_words();
+        self.separate_the_pauses();
 
         // Format 1 did not note the secret that an API token was made under. It is taken to be this one.
         for digest in Vec::from_iter(self.state.api_tokens.keys().copied()) {
@@ -114,6 +122,18 @@ impl Apply<'_> {
             {
                 file.owner.get_or_insert(owner.clone());
             }
+        }
+    }
+
+    /// 0.1.0 copied the pause of all jobs into each, where it could be ended for that job alone.
+    fn separate_the_pauses(&mut self) {
+        let now = self.now;
+        if self
+            .state
+            .jobs()
+            .any(|(_, job, _)| job.own_pause_at(now).is_none())
+        {
+            self.state.pause_all = None;
         }
     }
 

@@ -51,6 +51,9 @@ struct Reply<T> {
     /// Present if no majority has confirmed that this is current, and says why.
     #[serde(skip_serializing_if = "Option::is_none")]
     stale: Option<String>,
+    /// What the caller should know before it relies on the data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -68,12 +71,17 @@ impl Table for Routes {
         self.document.add::<O>(content);
         self.add(O::ROUTE, O::SCOPES, move |asked, request| async move {
             let Seen {
-                data, next, stale, ..
+                data,
+                next,
+                stale,
+                warning,
+                ..
             } = handler.handle(asked, request).await?;
             Ok(Json(Reply {
                 data,
                 next,
                 stale: stale.map(|why| why.message),
+                warning: warning.map(|warning| warning.message),
             }))
         });
     }

@@ -75,10 +75,27 @@ async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
 }
 
 async fn resume_job(asked: Asked, request: ResumeJob) -> Handled<Changed> {
-    change_job(&asked, &request.job, |job| Action::Resume {
+    let mut seen = change_job(&asked, &request.job, |job| Action::Resume {
         job: Some(job),
     })
-    .await
+    .await?;
+
+    let cluster = &asked.node.cluster;
+    if let Some(pause) = cluster
+        .replica
+        .state()
+        .cluster_pause_at(cluster.clock.now())
+    {
+        let message = format!(
+            "{} still does not fire, because {} paused all jobs",
+            request.job, pause.by
+        );
+        seen.warning = Some(Problem::new(
+            message,
+            "`onecron resume --all` ends that pause",
+        ));
+    }
+    Ok(seen)
 }
 
 async fn pause_job(asked: Asked, request: PauseJob) -> Handled<Changed> {
