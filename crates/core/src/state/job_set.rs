@@ -148,7 +148,7 @@ impl Apply<'_> {
         old: &[(JobId, schedule::JobSpec)],
         new: &[schedule::JobSpec],
     ) -> Vec<JobId> {
-        let pairs = matching::pair(old, new);
+        let pairs = matching::pair(old, new, !self.state.is_in_format_1());
         let continued: BTreeSet<_> = pairs.iter().flatten().collect();
         for (index, (id, spec)) in old.iter().enumerate() {
             if let Some(after) = &spec.options().after {

@@ -1,18 +1,26 @@
 //! Telling which lines of an edited file are jobs that the cluster already has.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use onecron_schedule as schedule;
 
 use crate::model::JobId;
 
+/// How far from its old place among its like a line is looked for.
+const REACH: usize = 32;
+
+/// Two commands that share fewer thousandths of their text are not the same job.
+const LEAST_LIKENESS: u32 = 250;
+
 /// For each new line, the old job that it continues.
 ///
 /// A line continues the job of its name. Failing that, it continues one that differs only in its
-/// name, only in its schedule or only in its command, if there is no second candidate on either side.
+/// name, only in its schedule or only in its command. Where that leaves several candidates, it takes
+/// the most alike, or without `by_likeness` none.
 pub(super) fn pair(
     old: &[(JobId, schedule::JobSpec)],
     new: &[schedule::JobSpec],
+    by_likeness: bool,
 ) -> Vec<Option<usize>> {
     let mut pairs = Pairs {
         old,
@@ -33,6 +41,19 @@ pub(super) fn pair(
     let unnamed = |old: &schedule::JobSpec, new: &schedule::JobSpec| !old.named && !new.named;
     pairs.by(|job| (&job.user, &job.command), unnamed);
     pairs.by(|job| (&job.file().name, &job.schedule), unnamed);
+
+    if by_likeness {
+        pairs.by_likeness(
+            |job| (&job.file().name, &job.user, &job.command),
+            |job| &job.schedule,
+            0,
+        );
+        pairs.by_likeness(
+            |job| (&job.file().name, &job.schedule),
+            |job| &job.command,
+            LEAST_LIKENESS,
+        );
+    }
     pairs.found
 }
 
@@ -79,5 +100,82 @@ impl<'a> Pairs<'a> {
                 (self.taken[old], self.found[new]) = (true, Some(old));
             }
         }
+    }
+
+    /// Pairs the unnamed jobs not yet paired that share a key, those with the most alike texts first.
+    fn by_likeness<K: Ord>(
+        &mut self,
+        key: impl Fn(&'a schedule::JobSpec) -> K,
+        text: impl Fn(&'a schedule::JobSpec) -> &'a str,
+        least: u32,
+    ) {
+        let mut groups: BTreeMap<K, (Vec<usize>, Vec<usize>)> = BTreeMap::new();
+        for (index, (_, job)) in self.old.iter().enumerate() {
+            if !self.taken[index] && !job.named {
+                groups.entry(key(job)).or_default().0.push(index);
+            }
+        }
+        for (index, job) in self.new.iter().enumerate() {
+            if self.found[index].is_none()
+                && !job.named
+                && let Some((_, new)) = groups.get_mut(&key(job))
+            {
+                new.push(index);
+            }
+        }
+
+        for (old, new) in groups.into_values().filter(|(_, new)| !new.is_empty()) {
+            let sketches = Vec::from_iter(
+                old.iter()
+                    .map(|index| Sketch::of(text(&self.old[*index].1))),
+            );
+            let mut candidates = Vec::new();
+            for (place, index) in new.iter().enumerate() {
+                let sketch = Sketch::of(text(&self.new[*index]));
+                for old_place in place.saturating_sub(REACH)..old.len().min(place + REACH + 1) {
+                    let likeness = sketch.likeness(&sketches[old_place]);
+                    if likeness >= least {
+                        candidates.push((
+                            Reverse(likeness),
+                            place.abs_diff(old_place) as u32,
+                            old[old_place] as u32,
+                            *index as u32,
+                        ));
+                    }
+                }
+            }
+
+            candidates.sort_unstable();
+            for (_, _, old, new) in candidates {
+                let (old, new) = (old as usize, new as usize);
+                if !self.taken[old] && self.found[new].is_none() {
+                    (self.taken[old], self.found[new]) = (true, Some(old));
+                }
+            }
+        }
+    }
+}
+
+/// Which runs of three bytes a text has, hashed into 1,024 bits.
+struct Sketch([u64; 16]);
+
+impl Sketch {
+    fn of(text: &str) -> Self {
+        let mut bits = [0; 16];
+        for &[a, b, c] in text.as_bytes().array_windows() {
+            let bit = u32::from_be_bytes([0, a, b, c]).wrapping_mul(0x9e37_79b1) >> 22;
+            bits[bit as usize / 64] |= 1 << (bit % 64);
+        }
+        Self(bits)
+    }
+
+    /// Thousandths of what either has that both have.
+    fn likeness(&self, other: &Self) -> u32 {
+        let (mut both, mut either) = (0, 0);
+        for (own, others) in self.0.iter().zip(other.0) {
+            both += (own & others).count_ones();
+            either += (own | others).count_ones();
+        }
+        1_000 * both / either.max(1)
     }
 }

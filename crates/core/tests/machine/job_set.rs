@@ -37,6 +37,27 @@ fn an_unnamed_job_is_recognised_when_the_match_is_unambiguous() {
 }
 
 #[test]
+fn unnamed_jobs_that_are_edited_together_stay_themselves() {
+    let before = "@daily curl /v1/bills\n@daily curl /v1/reports\n";
+    let after = "@daily curl /v2/reports\n@daily true\n@daily curl /v2/bills\n";
+    assert_eq!(continued(before, after), [Some(1), None, Some(0)]);
+
+    let before = "0 2 * * * dump\n0 14 * * * dump\n";
+    assert_eq!(
+        continued(before, "5 14 * * * dump\n5 2 * * * dump\n"),
+        [Some(1), Some(0)]
+    );
+
+    let many = |version| {
+        String::from_iter((0..500).map(|n| format!("@daily curl /{version}/tenant/{n}\n")))
+    };
+    assert_eq!(
+        continued(&many("v1"), &many("v2")),
+        Vec::from_iter((0..500).map(Some))
+    );
+}
+
+#[test]
 fn a_named_job_goes_by_its_name() {
     let file = |first, second| {
         format!("# onecron: name={first}\n@daily a\n# onecron: name={second}\n@hourly b\n")
