@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Handicap, NodeName, Token, limits};
+use crate::{Handicap, JobName, NodeName, Token, limits};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -26,6 +26,21 @@ impl Outcome {
     /// Whether someone should look into it. History keeps these longest.
     pub fn is_trouble(self) -> bool {
         !matches!(self, Self::Running | Self::Succeeded | Self::Skipped)
+    }
+
+    /// Completes "the run …".
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::Running => "is running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::TimedOut => "timed out",
+            Self::Killed => "was killed",
+            Self::Unreachable => "is unreachable",
+            Self::Lost => "was lost",
+            Self::Skipped => "was skipped",
+            Self::Missed => "was missed",
+        }
     }
 
     pub fn is_open(self) -> bool {
@@ -96,6 +111,13 @@ pub enum Reason {
         failed: u32,
         parts: u32,
     },
+    /// A job earlier in its chain had this verdict.
+    ChainBroken {
+        job: JobName,
+        outcome: Outcome,
+    },
+    /// The run that listed its items was heard of only after a later firing had taken the lock.
+    ListedTooLate,
 }
 
 impl Reason {
@@ -103,6 +125,11 @@ impl Reason {
     pub fn error(error: impl ToString) -> Self {
         let text = error.to_string();
         Self::Error(text[..text.floor_char_boundary(limits::TEXT_BYTES)].into())
+    }
+
+    /// Whether it says that nobody knows if the firing ran.
+    pub fn is_unknown(&self) -> bool {
+        matches!(self, Self::Unknown)
     }
 
     pub fn bytes(&self) -> usize {
@@ -113,6 +140,7 @@ impl Reason {
             | Self::NoNode(text)
             | Self::Error(text) => text.len(),
             Self::Overlap { node, .. } | Self::StillHeld { node, .. } => node.len(),
+            Self::ChainBroken { job, .. } => job.len(),
             _ => 0,
         }
     }
@@ -124,6 +152,12 @@ impl fmt::Display for Reason {
             Self::Paused { by } => write!(f, "paused by {by}"),
             Self::Overlap { token, node } => {
                 write!(f, "overlap: run {token} on {node} still held the lock")
+            }
+            Self::ChainBroken { job, outcome } => {
+                write!(f, "it follows {job}, which {}", outcome.in_words())
+            }
+            Self::ListedTooLate => {
+                f.write_str("its list of items arrived after a later firing had started")
             }
             Self::MinInterval => f.write_str("the last run started less than min-interval before"),
             Self::SameWallTime => {

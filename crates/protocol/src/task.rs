@@ -98,8 +98,11 @@ pub struct Task {
     pub attempt: u32,
     /// How many of the earlier attempts were lost. They do not use up `retries`.
     pub losses: u32,
-    /// The [`Spread`](super::Spread) that a shard or item belongs to.
+    /// The spread that a shard or item belongs to.
     pub spread: Option<u64>,
+    /// It follows, in a chain, a firing that was backfilled.
+    #[serde(default)]
+    pub after_backfill: bool,
 }
 
 impl Task {
@@ -112,13 +115,19 @@ impl Task {
             attempt: 1,
             losses: 0,
             spread: None,
+            after_backfill: false,
         }
+    }
+
+    /// Such tasks run one at a time and in order, whatever the job's overlap policy.
+    pub fn is_backfill(&self) -> bool {
+        self.trigger.is_backfill() || self.after_backfill
     }
 
     /// Whether the overlap policy applies to firings that come while it runs. They wait for a
     /// backfill, and a node's copy is judged when the next one is made.
     pub fn costs_firings(&self) -> bool {
-        !self.trigger.is_backfill() && self.part.node().is_none()
+        !self.is_backfill() && self.part.node().is_none()
     }
 
     /// The first attempt at a firing that the clock started. Only that has a deadline.

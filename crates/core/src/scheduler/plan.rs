@@ -474,7 +474,7 @@ impl Planner<'_> {
         task: &Task,
     ) -> Option<Time> {
         let options = spec.options();
-        let may_overlap = options.overlap == Overlap::Allow && !task.trigger.is_backfill();
+        let may_overlap = options.overlap == Overlap::Allow && !task.is_backfill();
         let is_own_copy = task.part.node().is_some();
         // A program's process is replaced by one with another name, which would wait for this one's lock.
         let is_pinned_here = !options.tags.is_empty()

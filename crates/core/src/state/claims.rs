@@ -145,16 +145,18 @@ impl Apply<'_> {
             ..Record::unrun(&task, outcome, Some(reason.clone()), self.now)
         });
 
-        self.events
-            .push(Event::Recorded(firing.job, record.clone()));
-        if self
-            .state
-            .history
-            .add_stretch(firing.job, firing.follows, &record)
-        {
-            self.report(firing.job, &record);
-        }
+        self.record_unrun(firing.job, firing.follows, &record);
+        self.hold_up_followers(firing.job, &record, Some(firing.follows));
         Ok(Reply::Done)
+    }
+
+    /// Records firings that did not run. If they only lengthen the stretch that ends at `follows`, nobody
+    /// is alerted again.
+    pub(super) fn record_unrun(&mut self, job: JobId, follows: Time, record: &Arc<Record>) {
+        self.events.push(Event::Recorded(job, record.clone()));
+        if self.state.history.add_stretch(job, follows, record) {
+            self.report(job, record);
+        }
     }
 
     pub(super) fn replace(&mut self, firing: &AtFence) -> Claimed {

@@ -30,17 +30,20 @@ impl Apply<'_> {
 
     /// Picks up a firing where its lost run would have left it, unless a retry has done so or will.
     fn late_success(&mut self, id: JobId, record: &Arc<Record>, ending: &Ending) {
-        if self
-            .state
-            .live(id)
-            .is_some_and(|(_, spec)| spec.options().on_lost == OnLost::Skip)
-        {
-            self.succeed_or_conclude(
-                &Task::new(id, record.scheduled, record.trigger.clone()),
-                record,
-                ending,
-            );
+        let Some((job, spec)) = self.state.live(id) else {
+            return;
+        };
+        if spec.options().on_lost != OnLost::Skip {
+            return;
         }
+
+        // Parts start without a look at the lock, so they must not open while another firing has it.
+        let task = Task::new(id, record.scheduled, record.trigger.clone());
+        let is_overtaken = self.state.is_blocked(job, &spec, &task) && !self.state.is_in_format_1();
+        if is_overtaken && !ending.items.is_empty() {
+            return self.give_up(&task, Outcome::Missed, Reason::ListedTooLate);
+        }
+        self.succeed_or_conclude(&task, record, ending);
     }
 
     pub(super) fn end_run(&mut self, token: Token, ending: &Ending) {
@@ -196,31 +199,15 @@ impl Apply<'_> {
         let Some(verdict) = verdict else { return };
         self.report(task.job, &verdict);
         if verdict.outcome != Outcome::Succeeded {
-            return;
+            return self.hold_up_followers(task.job, &verdict, None);
         }
 
         let succeed = |job: &mut Job| {
             job.last_success = Some(verdict.ended);
             job.name.clone()
         };
-        let Some(name) = self.edit(task.job, succeed) else {
-            return;
-        };
-
-        let range = (name.clone(), JobId(0))..=(name.clone(), JobId(u64::MAX));
-        let followers: Vec<_> = self
-            .state
-            .followers
-            .range(range)
-            .map(|(_, id)| *id)
-            .collect();
-        for id in followers {
-            if let Some((_, spec)) = self.state.live(id) {
-                self.request_run(
-                    &spec,
-                    Task::new(id, task.scheduled, Trigger::After(name.clone())),
-                );
-            }
+        if let Some(name) = self.edit(task.job, succeed) {
+            self.start_followers(&name, task);
         }
     }
 

@@ -5,6 +5,7 @@
 mod access;
 mod actions;
 mod alerts;
+mod chains;
 mod claims;
 mod endings;
 pub(crate) mod format1;
@@ -311,7 +312,7 @@ impl State {
     pub(crate) fn is_blocked(&self, job: &Job, spec: &schedule::JobSpec, task: &Task) -> bool {
         // A backfill goes in order even where runs may overlap.
         if task.spread.is_some()
-            || (spec.options().overlap == schedule::Overlap::Allow && !task.trigger.is_backfill())
+            || (spec.options().overlap == schedule::Overlap::Allow && !task.is_backfill())
         {
             return false;
         }

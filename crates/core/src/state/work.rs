@@ -151,7 +151,8 @@ impl Apply<'_> {
             let (token, run) = self.state.holder(job, &task.part)?;
             // A run this young may well have ended already, with its result on the way.
             let going = run.lease.is_some() && self.now >= run.granted + limits::OVERLAP_GRACE;
-            (going && !task.trigger.is_backfill()).then(|| (token, run.node.clone()))
+            (going && !task.is_backfill() && !run.task.after_backfill)
+                .then(|| (token, run.node.clone()))
         });
 
         match (holder, spec.options().overlap) {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    CronFile, FileKind, Host, HttpCall, JobLine, JobType, Options, Section,
+    CronFile, FileKind, Host, HttpCall, JobLine, JobType, Options, Overlap, Section,
     command::main_program,
     line::{after_marker, any_directive, assignment, split_schedule},
     options::{Setting, first_format_with, settings},
@@ -64,6 +64,8 @@ struct Parser<'a> {
     host: &'a dyn Host,
     problems: Vec<Problem>,
     defaults: Options,
+    /// The defaults name an overlap policy.
+    has_default_overlap: bool,
     pending: Option<Pending>,
     zone: Option<Arc<str>>,
     /// The hash and size of each variable now set, and their sums.
@@ -84,6 +86,7 @@ impl<'a> Parser<'a> {
             host,
             problems: Vec::new(),
             defaults: Options::default(),
+            has_default_overlap: false,
             pending: None,
             zone: None,
             env: BTreeMap::new(),
@@ -190,6 +193,7 @@ impl<'a> Parser<'a> {
                 "give it to one job with `# onecron:`",
             ));
         }
+        self.has_default_overlap |= key == "overlap";
         self.defaults.set(&key, &value)
     }
 
@@ -290,6 +294,10 @@ impl<'a> Parser<'a> {
         };
 
         let given = |wanted: &str| settings.iter().any(|(key, _)| key == wanted);
+        // A follower has no later firing that would make up for one that is skipped.
+        if options.after.is_some() && !given("overlap") && !self.has_default_overlap {
+            options.overlap = Overlap::Queue;
+        }
         if given("user") && column.is_some_and(|column| options.user.as_deref() != Some(column)) {
             return Err(Problem::new(
                 "`user=` and the user column name different users",

@@ -1,0 +1,102 @@
+//! Jobs that run `after` others, and firings that run in parts.
+
+use std::time::Duration;
+
+use onecron_core::{model::*, request::*, view::View};
+
+use crate::{
+    rig::{Rig, at},
+    scheduling::run,
+};
+
+fn chain(first: &str, second: &str) -> String {
+    format!(
+        "# onecron: name=a\n{first} true\n# onecron: name=b after=a {second}\n@after true\n# onecron: name=c after=b\n@after true\n"
+    )
+}
+
+#[test]
+fn a_backfill_goes_through_a_slower_follower_whole_and_in_order() {
+    for options in ["", "overlap=skip", "overlap=replace"] {
+        let mut rig = Rig::new(&chain("@daily", options));
+        let days = [-3, -2, -1].map(|day| at(day * 86_400));
+        rig.act(Action::Backfill {
+            job: rig.id("a"),
+            firings: days.into(),
+            force: false,
+        })
+        .unwrap();
+
+        // One run of the follower is going, and old enough to cost a firing, when the others come.
+        rig.act(Action::Run(rig.id("b"))).unwrap();
+        let starts = run(&mut rig, at(30), Duration::from_secs(2));
+        let followed = starts
+            .iter()
+            .filter(|(task, ..)| task.job == rig.id("b") && task.scheduled < at(0));
+        assert_eq!(
+            Vec::from_iter(followed.map(|(task, ..)| task.scheduled)),
+            days,
+            "{options}"
+        );
+        assert!(
+            rig.outcomes("b")
+                .iter()
+                .all(|outcome| *outcome == Outcome::Succeeded),
+            "{options}"
+        );
+    }
+}
+
+#[test]
+fn a_follower_that_cannot_run_gets_a_verdict_that_names_the_cause() {
+    let mut rig = Rig::new(&chain("* * * * * *", ""));
+    let token = rig.grant(0, 1);
+    rig.finish(0, token, Outcome::Failed);
+
+    for job in ["b", "c"] {
+        let why = View::new(&rig.state, rig.now)
+            .why(rig.id(job), None)
+            .unwrap();
+        assert_eq!(why.verdict, "missed");
+        assert!(
+            why.explanation
+                .concat()
+                .contains("it follows a, which failed"),
+            "{why:?}"
+        );
+    }
+
+    rig.act(Action::Pause {
+        job: Some(rig.id("a")),
+        period: None,
+    })
+    .unwrap();
+    run(&mut rig, at(10), Duration::ZERO);
+    assert_eq!(rig.outcomes("c"), [Outcome::Missed, Outcome::Skipped]);
+}
+
+#[test]
+fn a_late_list_of_items_opens_none_beside_a_newer_firing() {
+    let mut rig = Rig::new("# onecron: name=a each=true timeout=2s\n* * * * * * true\n");
+    let frozen = rig.grant(0, 1);
+    rig.now = at(20);
+    rig.apply(Request::Expire(rig.leases[0].0));
+    rig.grant(1, 20);
+
+    rig.open(0, 1, 1, &[frozen]);
+    let ending = Ending {
+        items: vec!["x".into()],
+        ..Ending::new(Outcome::Succeeded, None)
+    };
+    rig.send(
+        0,
+        Command::Finish {
+            job: rig.id("a"),
+            token: frozen,
+            ending: ending.into(),
+        },
+    );
+
+    assert_eq!(View::new(&rig.state, rig.now).status().waiting, 0);
+    assert_eq!(rig.outcomes("a"), [Outcome::Succeeded, Outcome::Missed]);
+}
