@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{LeaseId, Part, Pick, Reason, Task};
-use crate::{NodeName, Time};
+use super::{LeaseId, Part, Pick, Reason, Task, Trigger};
+use crate::{NodeName, Time, timeline};
 
 /// A row of the work table: the one path for everything that runs later or in parts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,17 @@ pub struct Work {
 }
 
 impl Work {
+    /// When it fell due, if it can be late: it is the first attempt at a firing that the clock or a chain started.
+    pub(crate) fn due(&self, spec: &onecron_schedule::JobSpec) -> Option<Time> {
+        let task = &self.task;
+        if task.is_fresh_firing() {
+            return Some(timeline::due(task.job, spec, task.scheduled));
+        }
+
+        let is_following = matches!(task.trigger, Trigger::After(_)) && !task.after_backfill;
+        (is_following && task.attempt == 1 && task.spread.is_none()).then_some(self.not_before)
+    }
+
     pub(crate) fn weight(&self) -> u64 {
         if let Part::Item { text, .. } = &self.task.part {
             1 + text.len() as u64 / 256

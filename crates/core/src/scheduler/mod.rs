@@ -5,9 +5,11 @@
 //! the state machine checks every claim.
 
 mod plan;
+mod rivals;
 mod timers;
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -15,6 +17,7 @@ use std::{
 pub use onecron_protocol::lease::Key;
 use onecron_schedule as schedule;
 use plan::{Act, Occasion, Planner, Priority, Resource, Step};
+use rivals::Rivals;
 use rustc_hash::{FxHashMap, FxHashSet};
 use timers::Timers;
 
@@ -84,6 +87,7 @@ struct UnseenAnswer {
 pub struct Scheduler {
     me: NodeName,
     calendars: Calendars,
+    rivals: RefCell<Rivals>,
     timers: Timers,
     /// To be planned at the next poll.
     dirty: BTreeSet<Key>,
@@ -116,6 +120,7 @@ impl Scheduler {
         Self {
             me,
             calendars: Calendars::default(),
+            rivals: RefCell::default(),
             timers: Timers::default(),
             dirty: BTreeSet::new(),
             stuck: FxHashSet::default(),
@@ -159,6 +164,7 @@ impl Scheduler {
                     .get(&self.me)
                     .is_none_or(|member| member.serves.is_none());
                 if *event == Event::Files {
+                    self.rivals.take();
                     std::mem::take(&mut self.foreign)
                         .into_iter()
                         .for_each(|id| self.notice(state, &Event::Job(id)));
@@ -168,6 +174,7 @@ impl Scheduler {
                 }
             }
             Event::Reset => {
+                self.rivals.take();
                 self.dirty.extend(&self.stuck);
                 self.foreign.clear();
                 state
@@ -342,6 +349,7 @@ impl Scheduler {
             tally: &pass.tally,
             room: self.room(state),
             parked: &self.lines,
+            rivals: &self.rivals,
         };
 
         match planner.plan(key, &mut self.calendars) {

@@ -1,10 +1,10 @@
 //! What one node should do next about one job or row. Decisions only: nothing here is remembered.
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap};
 
 use onecron_schedule::{self as schedule, Group, Missed, Overlap};
 
-use super::{Claim, Host, Key};
+use super::{Claim, Host, Key, Rivals};
 use crate::{
     NodeName, State, Time, limits,
     model::{Job, JobId, Outcome, Part, Pick, Reason, Task, Token, Trigger, Work, WorkId, splits},
@@ -81,6 +81,7 @@ pub(super) struct Planner<'a> {
     /// Slots of this node that are neither in use nor claimed.
     pub(super) room: u32,
     pub(super) parked: &'a BTreeMap<Resource, super::WaitingRows>,
+    pub(super) rivals: &'a RefCell<Rivals>,
 }
 
 /// A job being planned.
@@ -390,15 +391,10 @@ impl Planner<'_> {
             );
         }
 
-        let deadline = if task.is_fresh_firing() {
-            options.deadline()
-        } else {
-            None
+        let good_until = match work.due(spec).zip(options.deadline()) {
+            Some((due, deadline)) => due + deadline,
+            None => Time::MAX,
         };
-        let good_until = deadline.map_or(Time::MAX, |deadline| {
-            timeline::due(*id, spec, task.scheduled) + deadline
-        });
-
         if self.now > good_until {
             return discard(
                 Outcome::Missed,
@@ -492,7 +488,16 @@ impl Planner<'_> {
         if self.host.guesses_time() {
             return Some(self.now);
         }
-        timeline.next_at(self.now.max(job.fence))
+
+        let of_others = self
+            .rivals
+            .borrow_mut()
+            .next(self.state, task.job, spec, self.now);
+        timeline
+            .next_at(self.now.max(job.fence))
+            .into_iter()
+            .chain(of_others)
+            .min()
     }
 
     /// Claims a task at this node's place in its order. A node that cannot reports it if nobody else does.

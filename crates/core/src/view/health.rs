@@ -20,18 +20,22 @@ impl View<'_> {
         let health = state.jobs().map(|(id, job, spec)| {
             let queued = state
                 .queue_of(id, job)
-                .find(|(_, work)| work.task.is_fresh_firing());
-            let behind_fence = || self.calendars.timeline(state, job).ok()?.next_at(job.fence);
-            let oldest = queued
-                .map(|(_, work)| work.task.scheduled)
-                .or_else(behind_fence);
+                .find_map(|(_, work)| work.due(&spec));
+            let behind_fence = || {
+                let next = self
+                    .calendars
+                    .timeline(state, job)
+                    .ok()?
+                    .next_at(job.fence)?;
+                Some(timeline::due(id, &spec, next))
+            };
+            let due = queued.or_else(behind_fence);
+
             JobHealth {
                 name: job.name.clone(),
                 last_success: job.last_success,
                 failing: job.troubled,
-                overdue: oldest
-                    .map(|at| self.now.since(timeline::due(id, &spec, at)))
-                    .unwrap_or_default(),
+                overdue: due.map(|due| self.now.since(due)).unwrap_or_default(),
             }
         });
         health.collect()

@@ -7,7 +7,7 @@ use onecron_schedule::{self as schedule, Missed, Zone};
 use super::{Edge, View, Why};
 use crate::{
     Problem, Time, limits,
-    model::{Job, JobId, Outcome, Part, PickRule, Reason, Record, Task, Trigger},
+    model::{Job, JobId, Outcome, Part, PickRule, Reason, Record, Run, Task, Token, Trigger},
     span,
     timeline::{self, Timeline},
 };
@@ -478,25 +478,26 @@ impl Story<'_> {
                 }
             )
         } else if let Some((token, run)) = holder {
-            let gone = run.lease.is_none().then(|| {
-                format!(
-                    ", and is unreachable; it loses the lock at {}",
-                    self.time(run.stop_by)
-                )
-            });
             format!(
-                "It waits because run {token} on {} holds the lock{}.",
-                run.node,
-                gone.unwrap_or_default()
+                "It waits because the lock is held by {}.",
+                self.holder(token, run)
             )
         } else if state.is_blocked(job, spec, task) {
             "It waits for the parts of an earlier firing to end.".into()
         } else if state.lacks_node(spec).is_some() || job.stranded.is_some() {
             "It waits for an eligible node.".into()
         } else if let Some(group) = group {
+            let holders = state
+                .runs
+                .iter()
+                .filter(|(_, run)| run.group.as_ref() == Some(&group.name));
+            let holders =
+                Vec::from_iter(holders.take(3).map(|(token, run)| self.holder(*token, run)));
             format!(
-                "It waits because all {} slots of the group {} are in use.",
-                group.limit, group.name
+                "It waits because all {} slots of the group {} are in use, by {}.",
+                group.limit,
+                group.name,
+                holders.join(" and ")
             )
         } else if state
             .members
@@ -514,6 +515,22 @@ impl Story<'_> {
             "No node has claimed it yet. If that lasts, see `onecron status`.".into()
         };
         self.say(line);
+    }
+
+    fn holder(&self, token: Token, run: &Run) -> String {
+        let job = self
+            .view
+            .state
+            .job(run.task.job)
+            .map_or("", |job| &job.name);
+        let mut words = format!("run {token} of {job} on {}", run.node);
+        if run.lease.is_none() {
+            words += &format!(
+                " (unreachable; it loses its place at {})",
+                self.time(run.stop_by)
+            );
+        }
+        words
     }
 
     /// How the job stands now.

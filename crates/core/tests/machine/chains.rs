@@ -100,3 +100,42 @@ fn a_late_list_of_items_opens_none_beside_a_newer_firing() {
     assert_eq!(View::new(&rig.state, rig.now).status().waiting, 0);
     assert_eq!(rig.outcomes("a"), [Outcome::Succeeded, Outcome::Missed]);
 }
+
+/// Lets the first firing of a file's jobs start, ends the lease of the node that runs `job`, and returns that run.
+fn strand(rig: &mut Rig, job: &str) -> Run {
+    rig.act(Action::Run(rig.id(job))).unwrap();
+    let node = run(rig, at(1), Duration::from_secs(999))[0].1;
+    rig.apply(Request::Expire(rig.leases[node].0));
+    rig.state.runs().values().next().unwrap().clone()
+}
+
+#[test]
+fn a_follower_on_a_dead_node_holds_its_lock_only_until_its_chain_fires_again() {
+    let mut rig = Rig::new(&chain("* * * * *", ""));
+    assert_eq!(strand(&mut rig, "c").stop_by, at(60));
+}
+
+#[test]
+fn a_dead_nodes_run_holds_its_groups_slot_only_until_another_job_needs_it() {
+    let jobs = "# onecron defaults: group=g:1\n# onecron: name=a\n@daily true\n# onecron: name=b\n* * * * * true\n";
+    let mut rig = Rig::new(jobs);
+    let stranded = strand(&mut rig, "a");
+    assert_eq!(stranded.stop_by, at(60));
+
+    rig.act(Action::Run(rig.id("b"))).unwrap();
+    let why = View::new(&rig.state, at(2)).why(rig.id("b"), None).unwrap();
+    let holder = format!("of a on {} (unreachable", stranded.node);
+    assert!(why.explanation.concat().contains(&holder), "{why:?}");
+}
+
+#[test]
+fn a_follower_that_is_kept_waiting_is_overdue_and_then_missed() {
+    let mut rig = Rig::new(&chain("0 0 0 1 1 ? 2099", "deadline=10s"));
+    strand(&mut rig, "b");
+    rig.act(Action::Run(rig.id("a"))).unwrap();
+
+    run(&mut rig, at(8), Duration::ZERO);
+    assert!(View::new(&rig.state, rig.now).health()[1].overdue > Duration::from_secs(5));
+    run(&mut rig, at(15), Duration::ZERO);
+    assert_eq!(rig.outcomes("b"), [Outcome::Missed]);
+}
