@@ -31,6 +31,7 @@ impl NodeOrder {
                 among: self.nodes.len() as u16,
                 demoted: self.demoted,
                 instead_of,
+                waited: None,
             },
         ))
     }

@@ -146,6 +146,15 @@ pub struct Pick {
     pub demoted: u16,
     /// The node that came first and did not claim.
     pub instead_of: Option<NodeName>,
+    #[serde(default)]
+    pub waited: Option<Wait>,
+}
+
+/// What a run waited for before its node could claim it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wait {
+    ForRoom,
+    ForGroup,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -105,8 +105,10 @@ fn a_claim_and_a_result_keep_their_bytes_in_both_layouts() {
     assert_eq!(stored::decode::<Request>(&format_1).unwrap(), request);
 
     let (batch, fire) = (
-        [2, 1, 40, 5, 6, 8, 3],
-        [0, 17, 4, 7, 2, 20, 40, 1, 8, 40, 7, 60, 0, 4, 0, 3, 0, 0, 1],
+        [2, 1, 41, 5, 6, 8, 3],
+        [
+            0, 18, 4, 7, 2, 20, 40, 1, 8, 40, 8, 60, 0, 5, 0, 3, 0, 0, 0, 1,
+        ],
     );
     let format_2 = [
         &batch[..],

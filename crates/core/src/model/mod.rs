@@ -16,7 +16,7 @@ pub use lock::{NamedLock, Waiter};
 pub use member::{Holder, Lease, Member};
 pub use onecron_protocol::{
     Epoch, Handicap, JobId, LeaseId, Outcome, Part, Pick, PickRule, Profile, Reason, Scope, Serves,
-    Settings, Task, Token, TokenDigest, Trigger, WorkId, lease::News, view::Outage,
+    Settings, Task, Token, TokenDigest, Trigger, Wait, WorkId, lease::News, view::Outage,
 };
 pub(crate) use run::splits;
 pub use run::{Run, Work};

@@ -23,7 +23,7 @@ use timers::Timers;
 
 use crate::{
     Calendars, Event, JobName, NodeName, State, Time, limits,
-    model::{JobId, Task, Token},
+    model::{JobId, Task, Token, Wait},
     placement::Tally,
     request::Command,
 };
@@ -105,6 +105,12 @@ pub struct Scheduler {
     claimed_room: u32,
     lines: BTreeMap<Resource, WaitingRows>,
     parked: BTreeMap<Key, (Resource, Priority)>,
+    /// The round of the last row that was given room.
+    round: u64,
+    /// For each job whose parts wait for room, the round in which its first part would have had its turn.
+    first_rounds: FxHashMap<JobId, u64>,
+    /// What each row that has been parked waited for.
+    waited: FxHashMap<Key, Wait>,
     /// Taken out of a group's line, and expected to use a slot of it.
     called: BTreeMap<Key, String>,
 }
@@ -133,6 +139,9 @@ impl Scheduler {
             claimed_room: 0,
             lines: BTreeMap::new(),
             parked: BTreeMap::new(),
+            round: 0,
+            first_rounds: FxHashMap::default(),
+            waited: FxHashMap::default(),
             called: BTreeMap::new(),
         }
     }
@@ -287,14 +296,19 @@ impl Scheduler {
         }
         for resource in self.lines.keys().cloned().collect::<Vec<_>>() {
             while let Some(key) = self.next_in_line(&resource, state) {
-                if let Resource::Group(group) = &resource {
-                    self.called.insert(key, group.clone());
+                match &resource {
+                    Resource::Group(group) => drop(self.called.insert(key, group.clone())),
+                    Resource::Room => self.round = self.round.max(self.parked[&key].1.round),
                 }
                 self.plan(key, &mut pass);
                 if self.parked.get(&key).is_some_and(|(on, _)| *on == resource) {
                     break;
                 }
             }
+        }
+
+        if !self.lines.contains_key(&Resource::Room) {
+            self.first_rounds.clear();
         }
         pass.orders
     }
@@ -369,38 +383,56 @@ impl Scheduler {
                 on,
                 priority,
                 until,
-            } => {
-                self.stuck.insert(key);
-                // A part that has waited for room has also waited its turn.
-                match (&on, key) {
-                    (Resource::Room, Key::Part(_, row)) => {
-                        self.turns.entry(key).or_insert(Turn {
-                            occasion: Occasion::Take(row),
-                            since: now,
-                            place: None,
-                        });
-                    }
-                    _ => drop(self.turns.remove(&key)),
-                }
-                self.lines
-                    .entry(on.clone())
-                    .or_default()
-                    .insert((priority, key));
-                self.parked.insert(key, (on, priority));
-                self.timers.set(key, until);
-            }
+            } => self.park(key, on, priority, until, now),
         }
         self.called.remove(&key);
     }
 
+    fn park(&mut self, key: Key, on: Resource, mut priority: Priority, until: Time, now: Time) {
+        match (&on, key) {
+            (Resource::Room, Key::Part(job, row)) => {
+                let first_round = self.round.saturating_sub(priority.round);
+                priority.round += *self.first_rounds.entry(job).or_insert(first_round);
+                // A part that has waited for room has also waited its turn.
+                self.turns.entry(key).or_insert(Turn {
+                    occasion: Occasion::Take(row),
+                    since: now,
+                    place: None,
+                });
+            }
+            (Resource::Room, _) => {
+                priority.round += self.round;
+                self.turns.remove(&key);
+            }
+            (Resource::Group(_), _) => drop(self.turns.remove(&key)),
+        }
+
+        self.stuck.insert(key);
+        self.waited.insert(
+            key,
+            if on == Resource::Room {
+                Wait::ForRoom
+            } else {
+                Wait::ForGroup
+            },
+        );
+        self.lines
+            .entry(on.clone())
+            .or_default()
+            .insert((priority, key));
+        self.parked.insert(key, (on, priority));
+        self.timers.set(key, until);
+    }
+
     /// Nothing of the key is due before `until`.
     fn rest(&mut self, key: Key, until: Time) {
+        self.waited.remove(&key);
         self.stuck.remove(&key);
         self.turns.remove(&key);
         self.timers.set(key, until);
     }
 
-    fn act(&mut self, key: Key, act: Act, pass: &mut Pass) {
+    fn act(&mut self, key: Key, mut act: Act, pass: &mut Pass) {
         self.stuck.insert(key);
         let fresh = Turn {
             occasion: act.occasion,
@@ -432,6 +464,11 @@ impl Scheduler {
             return self.timers.set(key, at);
         }
         self.timers.set(key, Time::MAX);
+        let waited = self.waited.remove(&key);
+        if let Command::Take { terms, .. } = &mut act.command {
+            terms.pick.waited = waited;
+        }
+
         let takes_room = act.claim.is_some();
         self.claimed_room += u32::from(takes_room);
         self.in_flight.insert(

@@ -54,6 +54,9 @@ pub(super) enum Occasion {
 pub(super) struct Priority {
     /// It is a part that another node is meant to take.
     is_anothers: bool,
+    /// How many runs of its job go before it. The scheduler adds the round in which the job began to wait,
+    /// so that jobs take turns however many rows each has.
+    pub(super) round: u64,
     row: WorkId,
 }
 
@@ -426,6 +429,7 @@ impl Planner<'_> {
                 on: Resource::Group(group.name.clone()),
                 priority: Priority {
                     is_anothers: false,
+                    round: 0,
                     row,
                 },
                 until,
@@ -452,6 +456,11 @@ impl Planner<'_> {
                 on: Resource::Room,
                 priority: Priority {
                     is_anothers: task.spread.is_some() && act.place > 0,
+                    round: if task.spread.is_some() {
+                        1 + u64::from(task.part.index())
+                    } else {
+                        job.runs.len() as u64
+                    },
                     row,
                 },
                 until,

@@ -7,7 +7,7 @@ use onecron_schedule::{self as schedule, Missed, Zone};
 use super::{Edge, View, Why};
 use crate::{
     Problem, Time, limits,
-    model::{Job, JobId, Outcome, Part, PickRule, Reason, Record, Run, Task, Token, Trigger},
+    model::{Job, JobId, Outcome, Part, PickRule, Reason, Record, Run, Task, Token, Trigger, Wait},
     span,
     timeline::{self, Timeline},
 };
@@ -363,6 +363,13 @@ impl Story<'_> {
 
         if !among_parts {
             self.place(record, node);
+        }
+        match record.pick.waited {
+            Some(Wait::ForRoom) => self.say(format!(
+                "It waited for a free slot, since {node} was at its --max-running."
+            )),
+            Some(Wait::ForGroup) => self.say("It waited for a slot of its group.".into()),
+            None => {}
         }
         if on_schedule && late > Duration::from_secs(1) {
             self.lateness(record, late);

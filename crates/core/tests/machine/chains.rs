@@ -139,3 +139,26 @@ fn a_follower_that_is_kept_waiting_is_overdue_and_then_missed() {
     run(&mut rig, at(15), Duration::ZERO);
     assert_eq!(rig.outcomes("b"), [Outcome::Missed]);
 }
+
+#[test]
+fn a_large_fan_out_shares_the_slots_with_other_jobs() {
+    let jobs = "# onecron: name=big shards=4000\n1 0 * * * * true\n# onecron: name=parts shards=3\n5 0 * * * * true\n# onecron: name=small\n5 0 * * * * true\n";
+    let mut rig = Rig::new(jobs);
+    let starts = run(&mut rig, at(13), Duration::from_secs(10));
+
+    let started = |job| {
+        starts
+            .iter()
+            .filter(|(task, ..)| task.job == rig.id(job))
+            .count()
+    };
+    assert_eq!((started("small"), started("parts")), (1, 3));
+    assert_eq!(starts.len(), 2 * 3 * 256);
+    let why = View::new(&rig.state, rig.now)
+        .why(rig.id("small"), None)
+        .unwrap();
+    assert!(
+        why.explanation.concat().contains("waited for a free slot"),
+        "{why:?}"
+    );
+}
