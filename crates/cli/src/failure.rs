@@ -9,9 +9,6 @@ use crate::print;
 
 pub type CliResult<T = ()> = Result<T, Failure>;
 
-/// Problems that are shown. A file that is not a crontab at all has one on every line.
-const SHOWN: usize = 1_000;
-
 pub struct Failure {
     code: u8,
     problems: Vec<Problem>,
@@ -75,11 +72,8 @@ pub fn exit_code(outcome: CliResult) -> ExitCode {
     let Err(Failure { code, problems }) = outcome else {
         return ExitCode::SUCCESS;
     };
-    for problem in problems.iter().take(SHOWN) {
+    for problem in &problems {
         print::problem("error", &problem.message, &problem.hint);
-    }
-    if problems.len() > SHOWN {
-        print::note(format!("and {} more errors", problems.len() - SHOWN));
     }
     code.into()
 }

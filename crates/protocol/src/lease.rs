@@ -335,6 +335,8 @@ pub enum Reply {
     Refused(Refusal),
     /// Applied, with nothing for the sender to run yet.
     Done,
+    /// Not applied, since the commands before it were as much work as one batch may be. It is to be sent again.
+    Later,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -60,6 +60,10 @@ pub const ITEM_BYTES: usize = 64 << 10;
 /// Commands in one Raft entry, so that applying one stays within a few milliseconds.
 pub const BATCH: usize = 2_048;
 
+/// Jobs, rows and records that one batch may touch before its other commands are put off to the next.
+/// A plain command touches a few, and the end of a run one for each follower or item.
+pub const BATCH_STEPS: u64 = 20_000;
+
 /// How long history is kept.
 pub const HISTORY_AGE: Duration = Duration::from_secs(30 * 86_400);
 

@@ -298,21 +298,28 @@ impl<T> Session<T> {
     }
 
     fn take_replies(&mut self, revision: u64, replies: Vec<Reply>, first_sent: Duration) {
+        let mut put_off = Vec::new();
         for ((tag, command), reply) in std::mem::take(&mut self.batch).into_iter().zip(replies) {
-            if let Command::Finish { token, .. } | Command::Release(token) = command {
-                self.holds.remove(&token);
-            }
             let result = match reply {
                 Reply::Refused(refusal) => Err(refusal),
                 Reply::Done => Ok(None),
+                Reply::Later => {
+                    put_off.push((tag, command));
+                    continue;
+                }
                 Reply::Granted(grant) => Ok(Some(self.hold(grant, command.job(), first_sent))),
             };
+            if let Command::Finish { token, .. } | Command::Release(token) = command {
+                self.holds.remove(&token);
+            }
             self.events.push(Event::Answered {
                 tag,
                 revision,
                 result,
             });
         }
+
+        self.batch = put_off;
 
         for (token, reason) in std::mem::take(&mut self.overtaking) {
             self.revoke(token, Some(reason));

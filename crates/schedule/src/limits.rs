@@ -25,3 +25,9 @@ pub const UPSTREAMS: usize = 64;
 
 /// The `cron` crate walks no further.
 pub const LAST_YEAR: u32 = 2100;
+
+/// Errors that are reported at once. A file that is no cron file has one on every line.
+pub const PROBLEMS: usize = 100;
+
+/// Files in a directory, and sections in a file.
+pub const FILES: usize = 10_000;

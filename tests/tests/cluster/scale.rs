@@ -113,3 +113,21 @@ fn a_million_short_lived_lock_names_leave_memory_level_and_tokens_rising() {
         "{resident:?}"
     );
 }
+
+#[test]
+fn a_large_file_that_is_no_cron_file_is_refused_at_its_hundredth_error() {
+    let cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start("");
+    cluster.write("jobs.cron", &"no\n".repeat(10_000_000));
+
+    let refusal = cluster
+        .cli("apply jobs.cron --dry-run")
+        .expect(1, "the rest was not read");
+    assert_eq!(refusal.stderr.matches("error: ").count(), 101);
+    cluster.write("etc1/jobs.cron", &cluster.read("jobs.cron"));
+    cluster.says("status", "jobs.cron:1:");
+    assert!(memory(cluster.pid(1), "VmHWM") < 400);
+}

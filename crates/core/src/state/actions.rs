@@ -209,11 +209,8 @@ impl Apply<'_> {
 
     /// Finds the words for a denial by trying the operation on a copy of the state.
     fn deny_again(&self, operation: &SignedAction) -> Denial {
-        let mut trial = Apply {
-            state: &mut self.state.clone(),
-            events: &mut Vec::new(),
-            now: self.now,
-        };
+        let (mut state, mut events) = (self.state.clone(), Vec::new());
+        let mut trial = Apply::new(&mut state, &mut events, self.now);
         let no_longer =
             || Problem::new("it was refused when it was first sent", "send it anew").into();
         trial.act(operation).err().unwrap_or_else(no_longer)

@@ -153,6 +153,7 @@ impl Apply<'_> {
     /// Records firings that did not run. If they only lengthen the stretch that ends at `follows`, nobody
     /// is alerted again.
     pub(super) fn record_unrun(&mut self, job: JobId, follows: Time, record: &Arc<Record>) {
+        self.steps += 1;
         self.events.push(Event::Recorded(job, record.clone()));
         if self.state.history.add_stretch(job, follows, record) {
             self.report(job, record);

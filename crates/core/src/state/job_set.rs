@@ -5,11 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use onecron_schedule::{self as schedule, check_links, digest};
+use onecron_schedule::{self as schedule, check_links, check_size, digest};
 
-use super::{Apply, Event, matching};
+use super::{Apply, Event, State, matching};
 use crate::{
-    JobName, Time, limits,
+    JobName, Problem, Time, limits,
     model::*,
     request::{Denial, Effect, FileChange, Origin},
 };
@@ -43,6 +43,37 @@ impl FileChange {
     }
 }
 
+impl State {
+    /// Checks the job set that some changes would leave. They are given by the digests of their names.
+    pub(crate) fn check_job_set(
+        &self,
+        changes: &BTreeMap<u64, &FileChange>,
+    ) -> Result<(), Vec<Problem>> {
+        let kept = self
+            .files
+            .iter()
+            .filter(|(key, _)| !changes.contains_key(key))
+            .flat_map(|(_, file)| &file.source);
+        let new = || changes.values().flat_map(|change| &change.file);
+
+        // A program's names are its own, so the cost of registering one does not grow with the job set.
+        let problems = if changes
+            .values()
+            .all(|change| matches!(change.origin, Origin::Program { .. }))
+        {
+            check_size(kept.chain(new())).map_err(|problem| vec![problem])?;
+            check_links(new())
+        } else {
+            check_links(kept.chain(new()))
+        };
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(problems)
+        }
+    }
+}
+
 impl Apply<'_> {
     pub(super) fn set_files(
         &mut self,
@@ -62,19 +93,7 @@ impl Apply<'_> {
             }
         }
 
-        let kept = self
-            .state
-            .files
-            .iter()
-            .filter(|(key, _)| !taken.contains_key(key))
-            .map(|(_, file)| &file.source);
-        let problems = check_links(
-            kept.chain(taken.values().map(|change| &change.file))
-                .flatten(),
-        );
-        if !problems.is_empty() {
-            return Err(Denial::Invalid(problems.into_iter().take(100).collect()));
-        }
+        self.state.check_job_set(&taken).map_err(Denial::Invalid)?;
 
         let old_ids = taken
             .keys()

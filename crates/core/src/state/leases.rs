@@ -168,10 +168,12 @@ impl Apply<'_> {
         let replies = if batch.number > lease.batch {
             self.forget_news(batch.lease, batch.heard);
             let mut reply = |command| {
+                if self.steps >= limits::BATCH_STEPS && !self.state.is_in_format_1() {
+                    return Reply::Later;
+                }
                 self.command(batch.lease, &lease.holder, command)
                     .unwrap_or_else(Reply::Refused)
             };
-
             let replies: Vec<_> = batch.commands.iter().map(&mut reply).collect();
             let answered = Lease {
                 batch: batch.number,

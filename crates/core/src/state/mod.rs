@@ -134,6 +134,8 @@ struct Apply<'a> {
     state: &'a mut State,
     events: &'a mut Vec<Event>,
     now: Time,
+    /// A measure of the work done so far, which is the same on every replica.
+    steps: u64,
 }
 
 impl State {
@@ -141,11 +143,7 @@ impl State {
     pub fn apply(&mut self, now: Time, request: &Request, events: &mut Vec<Event>) -> Response {
         self.revision += 1;
         self.now = now;
-        let mut apply = Apply {
-            state: self,
-            events,
-            now,
-        };
+        let mut apply = Apply::new(self, events, now);
 
         apply.forget_old_jobs();
         apply.forget_old_locks();
@@ -348,8 +346,18 @@ impl State {
     }
 }
 
-impl Apply<'_> {
+impl<'a> Apply<'a> {
+    fn new(state: &'a mut State, events: &'a mut Vec<Event>, now: Time) -> Self {
+        Self {
+            state,
+            events,
+            now,
+            steps: 0,
+        }
+    }
+
     fn next_id(&mut self) -> u64 {
+        self.steps += 1;
         self.state.last_id += 1;
         self.state.last_id
     }
@@ -361,6 +369,7 @@ impl Apply<'_> {
 
     /// Changes a job, and tells the scheduler.
     fn edit<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job) -> T) -> Option<T> {
+        self.steps += 1;
         if self.events.last() != Some(&Event::Job(id)) {
             self.events.push(Event::Job(id));
         }
@@ -371,6 +380,7 @@ impl Apply<'_> {
     }
 
     fn record(&mut self, job: JobId, record: &Arc<Record>) {
+        self.steps += 1;
         self.state.history.add(job, record.clone());
         self.events.push(Event::Recorded(job, record.clone()));
     }

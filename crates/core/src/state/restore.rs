@@ -17,17 +17,9 @@ impl State {
         self.api_tokens.clear();
 
         // Locks are freed as of the backup, so that those with an interval are still remembered.
-        Apply {
-            state: self,
-            events: &mut Vec::new(),
-            now: backed_up,
-        }
-        .lose_open_work();
-        let mut apply = Apply {
-            state: self,
-            events: &mut Vec::new(),
-            now,
-        };
+        let mut events = Vec::new();
+        Apply::new(self, &mut events, backed_up).lose_open_work();
+        let mut apply = Apply::new(self, &mut events, now);
 
         apply.skip_the_gap();
         for name in apply.state.locks.keys().cloned().collect::<Vec<_>>() {

@@ -162,3 +162,25 @@ fn a_large_fan_out_shares_the_slots_with_other_jobs() {
         "{why:?}"
     );
 }
+
+#[test]
+fn a_batch_puts_off_what_comes_after_its_share_of_work() {
+    let followers = (0..8_000).map(|n| format!("# onecron: name=f{n} after=a\n@after true\n"));
+    let mut rig = Rig::new(&format!(
+        "# onecron: name=a overlap=allow\n* * * * * * true\n{}",
+        String::from_iter(followers)
+    ));
+    let tokens = [1, 2, 3].map(|second| rig.grant(0, second));
+
+    let finish = |token| Command::Finish {
+        job: rig.id("a"),
+        token,
+        ending: Ending::new(Outcome::Succeeded, None).into(),
+    };
+    let batch = rig.batch(0, tokens.map(finish).into());
+    assert_eq!(rig.replies(batch), [Reply::Done, Reply::Done, Reply::Later]);
+    assert_eq!(
+        Vec::from_iter(rig.state.runs().keys().copied()),
+        [tokens[2]]
+    );
+}

@@ -27,6 +27,8 @@ pub struct Node {
     metrics: Metrics,
     /// Queries that are worked on at once, so that they never take all the cores from the firings.
     readers: Semaphore,
+    /// When the next program may change its jobs through this node.
+    next_registration: tokio::sync::Mutex<tokio::time::Instant>,
 }
 
 impl Node {
@@ -37,6 +39,7 @@ impl Node {
             authorities: exec.config.secret.fingerprints()?,
             metrics: Metrics::default(),
             readers: Semaphore::new(2),
+            next_registration: tokio::time::Instant::now().into(),
             exec,
         })
     }

@@ -18,7 +18,7 @@ pub use advice::advise;
 pub use command::Script;
 pub use env_file::parse_env_file;
 pub use http::HttpCall;
-pub use links::check_links;
+pub use links::{check_links, check_size};
 pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, parse_tag};
 pub use parse::Parsed;
 pub use program::PROGRAM_PREFIX;

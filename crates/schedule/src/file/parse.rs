@@ -40,6 +40,17 @@ impl Section<'_> {
             if let Err(problem) = parser.line(line.trim_start_matches('\u{feff}').trim(), number) {
                 parser.problems.push(problem.at(number));
             }
+            if parser.problems.len() >= limits::PROBLEMS {
+                let message = format!(
+                    "there are {} errors up to here, so the rest was not read",
+                    limits::PROBLEMS
+                );
+                parser.problems.truncate(limits::PROBLEMS);
+                parser
+                    .problems
+                    .push(Problem::new(message, "check that this is a cron file").at(number));
+                return Err(parser.problems);
+            }
             if parser.file.lines.len() > limits::JOBS {
                 let hint = format!("a cluster holds at most {} jobs", limits::JOBS);
                 return Err(vec![Problem::new("too many jobs", hint).at(number)]);

@@ -1,6 +1,6 @@
 //! Replacing files of the job set: an operator's `apply`, and a program's registration.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use onecron_core::{
     Problem, State,
@@ -13,6 +13,7 @@ use onecron_protocol::{
     operation::{ApplyFile, JobPlan, PlanProgram, ProgramPlan, RegisterProgram, Seen},
 };
 use onecron_schedule::{CronFile, FileKind, sections};
+use tokio::time::{Instant, sleep_until};
 
 use super::{Asked, Handled, Table};
 use crate::{
@@ -85,16 +86,37 @@ async fn register_program(
             file: Some(file),
             origin,
         };
-        // Not an id of the caller's choice, with which it could make an operator's change pass for a repeat.
-        node.cluster
-            .operate(
-                fastrand::u64(..),
-                asked.by(),
-                Action::SetFiles(vec![change]),
-            )
-            .await?;
+        register_in_turn(&asked, change).await?;
     }
     Ok(Seen::of(()))
+}
+
+/// A `lock` token that registered large programs without a pause could keep the state machine busy.
+/// So each registration is followed by a rest that grows with its size.
+async fn register_in_turn(asked: &Asked, change: FileChange) -> Result<(), Error> {
+    const REST_PER_JOB: Duration = Duration::from_micros(200);
+
+    let cluster = &asked.node.cluster;
+    let mut next_turn = asked.node.next_registration.lock().await;
+    sleep_until(*next_turn).await;
+
+    let old_jobs = cluster
+        .replica
+        .state()
+        .file(&change.name)
+        .map_or(0, |file| file.jobs.len());
+    let new_jobs = change.file.as_ref().map_or(0, |file| file.lines().len());
+    *next_turn = Instant::now() + REST_PER_JOB * (old_jobs + new_jobs) as u32;
+
+    // Not an id of the caller's choice, with which it could make an operator's change pass for a repeat.
+    cluster
+        .operate(
+            fastrand::u64(..),
+            asked.by(),
+            Action::SetFiles(vec![change]),
+        )
+        .await
+        .map(drop)
 }
 
 async fn apply_file(asked: Asked, mut upload: ApplyFile) -> Handled<Preview> {

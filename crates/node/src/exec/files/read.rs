@@ -13,9 +13,6 @@ use onecron_core::{
 };
 use onecron_schedule::{CronFile, FileKind, Host, decode, limits, sections};
 
-/// Files in a directory. Each is looked at every few seconds.
-const FILES: usize = 10_000;
-
 pub const NAMING_RULE: &str =
     "name a cron file with letters, digits, _ and - only, or end it in .cron";
 
@@ -26,12 +23,13 @@ pub(super) fn paths(path: &Path) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     }
     let mut entries = path
         .read_dir()?
-        .take(FILES + 1)
+        .take(limits::FILES + 1)
         .map(|entry| Ok(entry?.path()))
         .collect::<io::Result<Vec<_>>>()?;
-    if entries.len() > FILES {
+    if entries.len() > limits::FILES {
         return Err(io::Error::other(format!(
-            "it has more than {FILES} entries"
+            "it has more than {} entries",
+            limits::FILES
         )));
     }
 
@@ -100,6 +98,9 @@ pub fn parse_text(
             }
             Ok(file) => files.push(file),
             Err(found) => problems.extend(found),
+        }
+        if problems.len() >= limits::PROBLEMS {
+            break;
         }
     }
 
@@ -175,7 +176,7 @@ fn read_vetted(
             Ok(sources) => listing.files.extend(sources),
             Err(problems) => listing.problems.extend(problems),
         }
-        if total > 2 * limits::FILE_BYTES {
+        if total > 2 * limits::FILE_BYTES || listing.problems.len() >= limits::PROBLEMS {
             break;
         }
     }
