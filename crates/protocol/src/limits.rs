@@ -96,6 +96,9 @@ pub const WEIGHT: u32 = 100;
 pub const LEASES: usize = 100_000;
 pub const NAMED_LOCKS: usize = 1_000_000;
 
+/// Free locks whose last grant is remembered, although it asked for no interval that is still running.
+pub const PAST_GRANTS: usize = 10_000;
+
 /// A lease must outlast an election, and a dead holder blocks its locks for this long.
 pub const LEASE: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(3_600);

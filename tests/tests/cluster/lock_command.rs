@@ -121,3 +121,19 @@ fn of_three_callers_whose_timers_are_seconds_apart_one_runs_per_period() {
         [0, 75, 75, 0, 75, 75]
     );
 }
+
+#[test]
+fn a_minimum_interval_counts_from_a_grant_that_asked_for_none() {
+    let cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start("");
+    cluster.ok("lock x -- true");
+    cluster
+        .cli("lock x --min-interval 50m -- true")
+        .expect(75, "minimum interval");
+
+    cluster.ok("locks reset x");
+    cluster.ok("lock x --min-interval 50m -- true");
+}

@@ -105,6 +105,12 @@ pub struct State {
     pub(crate) outages: Vector<Outage>,
     #[serde(deserialize_with = "collected")]
     answers: Vector<(u64, Result<Effect, Denial>)>,
+
+    /// When the locks that were last forgotten were granted, by name and by time.
+    #[serde(default, deserialize_with = "collected")]
+    past_grants: OrdMap<Arc<str>, Time>,
+    #[serde(default, deserialize_with = "collected")]
+    past_grant_order: OrdSet<(Time, Arc<str>)>,
 }
 
 /// What a request changed, for those who act on the state.

@@ -31,6 +31,11 @@ impl State {
             .map(|_| token)
     }
 
+    /// When a lock that is no longer in the lock map was last granted, if that is remembered.
+    pub fn past_grant(&self, name: &str) -> Option<Time> {
+        self.past_grants.get(name).copied()
+    }
+
     /// Those who wait for a lock, first come first.
     pub(crate) fn waiters_of(&self, name: &Arc<str>) -> impl Iterator<Item = &Waiter> {
         self.waiters
@@ -98,6 +103,14 @@ impl Apply<'_> {
                     .free_locks
                     .remove(&(lock.keep_until, name.clone()));
             }
+            None if !interval.is_zero()
+                && self
+                    .state
+                    .past_grant(name)
+                    .is_some_and(|granted| self.now < granted + interval) =>
+            {
+                return Err(Refusal::TooSoon);
+            }
             None if self.state.locks.len() >= limits::NAMED_LOCKS => return Err(Refusal::Full),
             None => {}
         }
@@ -158,7 +171,7 @@ impl Apply<'_> {
         if keep_until > self.now {
             self.state.free_locks.insert((keep_until, name));
         } else {
-            self.state.locks.remove(&name);
+            self.forget_lock(&name);
         }
     }
 
@@ -206,7 +219,8 @@ impl Apply<'_> {
     }
 
     /// Lifts the interval check.
-    pub(super) fn reset_lock(&mut self, name: &str) {
+    pub(super) fn reset_lock(&mut self, name: &Arc<str>) {
+        self.forget_past_grant(name);
         if let Some(lock) = self.state.locks.get_mut(name) {
             lock.granted = Time::default();
         }
@@ -227,6 +241,33 @@ impl Apply<'_> {
             .insert((lock.keep_until, name.clone()));
     }
 
+    /// Takes a free lock out of the map. The next caller may ask for an interval that the last did not.
+    fn forget_lock(&mut self, name: &Arc<str>) {
+        let Some(lock) = self.state.locks.remove(name) else {
+            return;
+        };
+        if self.state.is_in_format_1() {
+            return;
+        }
+
+        self.forget_past_grant(name);
+        self.state.past_grants.insert(name.clone(), lock.granted);
+        self.state
+            .past_grant_order
+            .insert((lock.granted, name.clone()));
+        if self.state.past_grants.len() > limits::PAST_GRANTS
+            && let Some((_, oldest)) = self.state.past_grant_order.remove_min()
+        {
+            self.state.past_grants.remove(&oldest);
+        }
+    }
+
+    fn forget_past_grant(&mut self, name: &Arc<str>) {
+        if let Some(granted) = self.state.past_grants.remove(name) {
+            self.state.past_grant_order.remove(&(granted, name.clone()));
+        }
+    }
+
     pub(super) fn forget_old_locks(&mut self) {
         while let Some(entry) = self
             .state
@@ -236,7 +277,7 @@ impl Apply<'_> {
             .cloned()
         {
             self.state.free_locks.remove(&entry);
-            self.state.locks.remove(&entry.1);
+            self.forget_lock(&entry.1);
         }
     }
 }

@@ -143,9 +143,12 @@ async fn release_lock(asked: Asked, ReleaseLock { name, force }: ReleaseLock) ->
 }
 
 async fn reset_lock(asked: Asked, request: ResetLock) -> Handled<Changed> {
-    let decide = |state: &State| match state.find_lock(&request.name).map_err(Error::NotFound)? {
-        LockTarget::Job(job) => Ok((Some(job), Action::Reset(job))),
-        LockTarget::Named(name) => Ok((None, Action::ResetNamed(name))),
+    let name = request.name.strip_prefix("lock:").unwrap_or(&request.name);
+    let decide = |state: &State| match state.find_lock(&request.name) {
+        Ok(LockTarget::Job(job)) => Ok((Some(job), Action::Reset(job))),
+        Ok(LockTarget::Named(name)) => Ok((None, Action::ResetNamed(name))),
+        Err(_) if state.past_grant(name).is_some() => Ok((None, Action::ResetNamed(name.into()))),
+        Err(problem) => Err(Error::NotFound(problem)),
     };
     change(&asked, decide).await
 }
