@@ -5,6 +5,7 @@
  *   outcome: string, exit_code: ?number, reason: ?string, started: ?string, ended: ?string}} Run
  * @typedef {{scheduled: string, outcome: string, took_ms: ?number}} Recent
  * @typedef {{name: string, schedule: string, command: string, paused: boolean, next: ?string, running: number,
+ *   unreachable: number,
  *   recent: Recent[]}} Job
  * @typedef {{name: string, role: string, state: string, running: number, max_running: number, load: ?number,
  *   clock_offset_ms: ?number, clock_ok: boolean}} Member

@@ -37,7 +37,7 @@ export function showJobs(jobs) {
       opener("link", job.name, { job: job.name }),
       make("code", "", job.schedule),
       job.paused ? coloured("paused") : job.next ? clock(job.next) : "",
-      job.running ? coloured("running") : last ? coloured(last.outcome) : "",
+      job.running ? coloured(job.unreachable ? "unreachable" : "running") : last ? coloured(last.outcome) : "",
       last && last.took_ms !== null ? span(last.took_ms) : "",
       bars(job.recent),
       Object.assign(make("code", "quiet", job.command.slice(0, 200)), { title: job.command }),

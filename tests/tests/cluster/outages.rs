@@ -162,3 +162,29 @@ fn without_a_majority_only_a_run_that_another_could_overlap_is_killed() {
     cluster.run_with("rivalled", "lost");
     assert!(spared.iter().all(is_alive));
 }
+
+#[test]
+fn audit_and_backfill_first_say_what_history_has_forgotten() {
+    let mut cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start(crate::TICK);
+    let first = cluster.marked("tick", 2)[0].scheduled;
+    cluster.outage(31 * 86_400);
+
+    let audit = cluster.says("audit --since 40d", "older than the history that is kept");
+    assert!(
+        audit.starts_with("Part of this period cannot be checked"),
+        "{audit}"
+    );
+    assert!(!audit.contains("every firing has a verdict"), "{audit}");
+    for flag in ["--dry-run", ""] {
+        cluster
+            .cli(&format!(
+                "backfill tick --from {0} --to {0} {flag}",
+                rfc3339(first)
+            ))
+            .expect(0, "it is not known whether 1 of these firings ran");
+    }
+}

@@ -61,16 +61,15 @@ fn report(audit: &Audit) -> Vec<String> {
                 records.join(", ")
             }
         ),
-        if audit.ok {
-            "No firing ran twice, and every firing has a verdict.".into()
-        } else {
-            format!(
-                "Found {} and {}.",
-                print::count(audit.doubles.len(), "double"),
-                print::count(audit.gaps.len(), "gap")
-            )
-        },
+        verdict(audit),
     ];
+    if !audit.unchecked.is_empty() {
+        lines.insert(
+            0,
+            "Part of this period cannot be checked: see \"Not checked\" below.".into(),
+        );
+    }
+
     let mut section = |title: &str, entries: Vec<String>| {
         lines.extend(
             entries
@@ -120,6 +119,20 @@ fn report(audit: &Audit) -> Vec<String> {
     });
     section("Changes, newest first", changes.collect());
     lines
+}
+
+fn verdict(audit: &Audit) -> String {
+    if !audit.ok {
+        let (doubles, gaps) = (
+            print::count(audit.doubles.len(), "double"),
+            print::count(audit.gaps.len(), "gap"),
+        );
+        format!("Found {doubles} and {gaps}.")
+    } else if audit.unchecked.is_empty() {
+        "No firing ran twice, and every firing has a verdict.".into()
+    } else {
+        "In the part that could be checked, there is no double and no gap.".into()
+    }
 }
 
 fn finding(

@@ -57,7 +57,7 @@ pub async fn run(
         .await?
     {
         (job, 0) => print::note(format_args!(
-            "{job} has no firing in that period that did not run; --force runs them again"
+            "{job} has no firing in that period that is known not to have run; --force runs them all"
         )),
         (job, count) => print::note(format_args!(
             "queued {} of {job}, to run in order",

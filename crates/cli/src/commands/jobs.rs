@@ -56,7 +56,9 @@ fn row(job: &JobView) -> [String; 5] {
         None => print::or_dash(job.next.map(print::time)),
     };
 
-    let last = if job.running > 0 {
+    let last = if job.unreachable > 0 {
+        "unreachable".into()
+    } else if job.running > 0 {
         "running".into()
     } else {
         print::or_dash(job.last_outcome)

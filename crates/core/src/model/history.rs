@@ -66,6 +66,16 @@ impl Record {
         }
     }
 
+    /// When its command ended, if it had one and that is known. A run whose node has not been heard from may
+    /// have ended at any time before it was given up.
+    pub(crate) fn known_end(&self) -> Option<Time> {
+        let is_given_up = match self.outcome {
+            Outcome::Lost => self.reason != Some(Reason::CutOff),
+            _ => matches!(self.reason, Some(Reason::Forced { .. })),
+        };
+        (self.token.is_some() && !self.outcome.is_open() && !is_given_up).then_some(self.ended)
+    }
+
     fn weight(&self) -> u64 {
         let item = if let Part::Item { text, .. } = &self.part {
             text.len()

@@ -93,6 +93,16 @@ impl View<'_> {
         records: &[&Record],
     ) {
         let mut checked = audit.since.just_before();
+        if job.eras.len() >= limits::ERAS && job.eras[0].from > checked {
+            let detail = "the schedules that it had then may no longer be known".into();
+            note(
+                &mut audit.unchecked,
+                job,
+                audit.since,
+                job.eras[0].from,
+                detail,
+            );
+        }
         if let Some(forgotten) = self
             .state
             .history

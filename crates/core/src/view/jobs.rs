@@ -42,7 +42,8 @@ impl View<'_> {
             outcome: record.outcome,
             took_ms: record
                 .started
-                .map(|started| record.ended.since(started).as_millis() as u64),
+                .zip(record.known_end())
+                .map(|(started, ended)| ended.since(started).as_millis() as u64),
         };
         records.take(count).map(recent).collect()
     }
@@ -71,6 +72,11 @@ impl View<'_> {
             running: job.runs.len() as u32,
             last_scheduled: last.map(|record| record.through),
             last_outcome: last.map(|record| record.outcome),
+            unreachable: self
+                .state
+                .runs_of(job)
+                .filter(|(_, run)| run.lease.is_none())
+                .count() as u32,
         }
     }
 
@@ -101,6 +107,21 @@ impl View<'_> {
                     "`onecron export` prints all that it has",
                 )
             })
+    }
+
+    /// Says so if a backfill leaves firings out only because history no longer shows whether they ran.
+    pub fn warn_of_forgotten(&self, id: JobId, firings: &[Time], force: bool) -> Option<Problem> {
+        let forgotten = self.state.history.forgotten(id)?;
+        let count = firings.iter().filter(|at| **at <= forgotten).count();
+        if force || count == 0 {
+            return None;
+        }
+        Some(Problem::new(
+            format!(
+                "history up to {forgotten} is no longer kept, so it is not known whether {count} of these firings ran"
+            ),
+            "they are left out; --force runs them",
+        ))
     }
 
     /// Reads a moment in a job's zone.

@@ -188,7 +188,7 @@ impl View<'_> {
                 None
             },
             started: record.started,
-            ended: (record.token.is_some() && !record.outcome.is_open()).then_some(record.ended),
+            ended: record.known_end(),
             progress: spread.map(|spread| Progress {
                 parts: spread.parts,
                 succeeded: spread.succeeded,

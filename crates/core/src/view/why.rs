@@ -334,6 +334,7 @@ impl Story<'_> {
             Outcome::Running => format!("has been running for {took}"),
             Outcome::Unreachable => "is unreachable".into(),
             Outcome::Lost | Outcome::Missed => format!("was {}", record.outcome),
+            Outcome::Killed if record.known_end().is_none() => "was given up".into(),
             Outcome::Killed => format!("was killed after {took}"),
             Outcome::TimedOut => format!("timed out after {took}"),
             outcome => format!("{outcome}{code} after {took}"),

@@ -59,3 +59,24 @@ fn records_go_after_thirty_days_and_a_removed_job_with_them() {
     rig.apply(Request::Tick);
     assert!(rig.state.history().is_empty() && rig.state.find_job("job").is_err());
 }
+
+#[test]
+fn all_views_agree_on_a_run_whose_node_died() {
+    let mut rig = Rig::new("# onecron: name=a\n* * * * * * true\n");
+    rig.grant(0, 1);
+    rig.apply(Request::Expire(rig.leases[0].0));
+    let mut view = View::new(&rig.state, at(9));
+    assert_eq!(
+        (view.jobs()[0].unreachable, view.runs(None, 1)[0].outcome),
+        (1, Outcome::Unreachable)
+    );
+
+    rig.now = at(200);
+    rig.apply(Request::Tick);
+    let view = View::new(&rig.state, rig.now);
+    let lost = &view.runs(None, 1)[0];
+    assert_eq!(
+        (lost.outcome, lost.ended, view.recent("a", 1)[0].took_ms),
+        (Outcome::Lost, None, None)
+    );
+}

@@ -22,6 +22,9 @@ pub struct JobView {
     pub running: u32,
     pub last_scheduled: Option<Time>,
     pub last_outcome: Option<Outcome>,
+    /// Those of its `running` runs whose node has not been heard from.
+    #[serde(default)]
+    pub unreachable: u32,
 }
 
 /// A job with its last records. In JSON it is one object.

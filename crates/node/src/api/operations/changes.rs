@@ -108,11 +108,12 @@ async fn pause_job(asked: Asked, request: PauseJob) -> Handled<Changed> {
 }
 
 async fn backfill_job(asked: Asked, request: BackfillJob) -> Handled<Changed> {
+    let mut warning = None;
     let decide = |state: &State| {
         let job = state.find_job(&request.job).map_err(Error::NotFound)?;
-        let to = request.to.as_deref().unwrap_or("now");
-        let firings =
-            View::new(state, asked.node.cluster.clock.now()).firings(job, &request.from, to)?;
+        let mut view = View::new(state, asked.node.cluster.clock.now());
+        let firings = view.firings(job, &request.from, request.to.as_deref().unwrap_or("now"))?;
+        warning = view.warn_of_forgotten(job, &firings, request.force);
         Ok((
             Some(job),
             Action::Backfill {
@@ -122,7 +123,8 @@ async fn backfill_job(asked: Asked, request: BackfillJob) -> Handled<Changed> {
             },
         ))
     };
-    change(&asked, decide).await
+    let seen = change(&asked, decide).await?;
+    Ok(Seen { warning, ..seen })
 }
 
 async fn pause_all(asked: Asked, request: PauseAll) -> Handled<Changed> {

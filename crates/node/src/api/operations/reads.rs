@@ -191,12 +191,15 @@ async fn list_next_firings(asked: Asked, request: ListNextFirings) -> Handled<Ve
 }
 
 async fn preview_backfill(asked: Asked, request: PreviewBackfill) -> Handled<Vec<Time>> {
+    let mut warning = None;
     let firings = |view: &mut View| {
         let job = find_job(view, &request.job)?;
         let all = view.firings(job, &request.from, &request.to)?;
+        warning = view.warn_of_forgotten(job, &all, request.force);
         Ok(view.state().backfillable(job, &all, request.force))
     };
-    look(&asked.node, firings).await
+    let seen = look(&asked.node, firings).await?;
+    Ok(Seen { warning, ..seen })
 }
 
 async fn search_job(asked: Asked, request: SearchJob) -> Handled<JobName> {
