@@ -83,6 +83,10 @@ pub fn sections(text: &str) -> Result<Vec<Section<'_>>, Problem> {
 
         current.text = &text[start..line_start];
         start = offset;
+        if all.len() > limits::FILES {
+            let hint = format!("a cluster has at most {} files", limits::FILES);
+            return Err(Problem::new("there are too many sections", hint).at(number));
+        }
         all.push(Section {
             name,
             kind,
