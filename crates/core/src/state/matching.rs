@@ -6,11 +6,13 @@ use onecron_schedule as schedule;
 
 use crate::model::JobId;
 
-/// How far from its old place among its like a line is looked for.
+/// How far from its old place among its like a line is looked for. It is less where that would mean
+/// comparing more than so many bytes.
 const REACH: usize = 32;
+const COMPARED_BYTES: usize = 64 << 20;
 
-/// Two commands that share fewer thousandths of their text are not the same job.
-const LEAST_LIKENESS: u32 = 250;
+/// Two commands that share fewer millionths of their text are not the same job.
+const LEAST_LIKENESS: u32 = 250_000;
 
 /// For each new line, the old job that it continues.
 ///
@@ -124,7 +126,18 @@ impl<'a> Pairs<'a> {
             }
         }
 
-        for (old, new) in groups.into_values().filter(|(_, new)| !new.is_empty()) {
+        groups.retain(|_, (_, new)| !new.is_empty());
+        let old_bytes = groups
+            .values()
+            .flat_map(|(old, _)| old)
+            .map(|index| text(&self.old[*index].1).len());
+        let new_bytes = groups
+            .values()
+            .flat_map(|(_, new)| new)
+            .map(|index| text(&self.new[*index]).len());
+        let reach = REACH.min(COMPARED_BYTES / (1 + 2 * old_bytes.chain(new_bytes).sum::<usize>()));
+
+        for (old, new) in groups.into_values() {
             let sketches = Vec::from_iter(
                 old.iter()
                     .map(|index| Sketch::of(text(&self.old[*index].1))),
@@ -132,7 +145,7 @@ impl<'a> Pairs<'a> {
             let mut candidates = Vec::new();
             for (place, index) in new.iter().enumerate() {
                 let sketch = Sketch::of(text(&self.new[*index]));
-                for old_place in place.saturating_sub(REACH)..old.len().min(place + REACH + 1) {
+                for old_place in place.saturating_sub(reach)..old.len().min(place + reach + 1) {
                     let likeness = sketch.likeness(&sketches[old_place]);
                     if likeness >= least {
                         candidates.push((
@@ -156,26 +169,25 @@ impl<'a> Pairs<'a> {
     }
 }
 
-/// Which runs of three bytes a text has, hashed into 1,024 bits.
-struct Sketch([u64; 16]);
+/// The runs of three bytes in a text, sorted.
+struct Sketch(Vec<[u8; 3]>);
 
 impl Sketch {
     fn of(text: &str) -> Self {
-        let mut bits = [0; 16];
-        for &[a, b, c] in text.as_bytes().array_windows() {
-            let bit = u32::from_be_bytes([0, a, b, c]).wrapping_mul(0x9e37_79b1) >> 22;
-            bits[bit as usize / 64] |= 1 << (bit % 64);
-        }
-        Self(bits)
+        let mut runs = Vec::from_iter(text.as_bytes().array_windows().copied());
+        runs.sort_unstable();
+        Self(runs)
     }
 
-    /// Thousandths of what either has that both have.
+    /// Millionths of what either has that both have.
     fn likeness(&self, other: &Self) -> u32 {
-        let (mut both, mut either) = (0, 0);
-        for (own, others) in self.0.iter().zip(other.0) {
-            both += (own & others).count_ones();
-            either += (own | others).count_ones();
+        let (mut own, mut others, mut both) = (0, 0, 0);
+        while let Some((a, b)) = self.0.get(own).zip(other.0.get(others)) {
+            both += usize::from(a == b);
+            own += usize::from(a <= b);
+            others += usize::from(a >= b);
         }
-        1_000 * both / either.max(1)
+        let either = self.0.len() + other.0.len() - both;
+        (1_000_000 * both / either.max(1)) as u32
     }
 }
