@@ -68,8 +68,14 @@ enum Command {
     Why(why::Args),
     /// Check the history against the schedules for doubles and gaps
     Audit(audit::Args),
-    /// Replace the jobs of one cron file
+    /// Replace or remove one cron file
     Apply(apply::Args),
+    /// List the revisions of the cron files
+    History(history::Args),
+    /// Show how two revisions of a cron file differ
+    Diff(diff::Args),
+    /// Go back to an earlier revision of a cron file
+    Rollback(rollback::Args),
     /// Print the job set
     Export(export::Args),
     /// Start a job now
@@ -143,6 +149,9 @@ fn dispatch(command: Command, target: &Target) -> CliResult {
         Command::Why(args) => block_on(why::run(args, target)),
         Command::Audit(args) => block_on(audit::run(args, target)),
         Command::Apply(args) => block_on(apply::run(args, target)),
+        Command::History(args) => block_on(history::run(args, target)),
+        Command::Diff(args) => block_on(diff::run(args, target)),
+        Command::Rollback(args) => block_on(rollback::run(args, target)),
         Command::Export(args) => block_on(export::run(args, target)),
         Command::Run(args) => block_on(run::run(args, target)),
         Command::Kill(args) => block_on(kill::run(args, target)),

@@ -47,7 +47,7 @@ impl Request {
         match self {
             Self::Batch(batch) => batch.bytes(),
             Self::Operate(SignedAction {
-                action: Action::SetFiles(changes),
+                action: Action::SetFiles(changes) | Action::Revise { changes, .. },
                 ..
             }) => changes
                 .iter()

@@ -80,6 +80,12 @@ pub const ERAS: usize = 8;
 /// Finished runs of a job that firings still behind the fence are compared with.
 pub const BUSY_SPANS: usize = 64;
 
+/// Revisions of one file that are remembered.
+pub const REVISIONS: usize = 1_000;
+
+/// The contents of replaced revisions that are kept, all files together. The largest job set fits once.
+pub const OLD_CONTENT_BYTES: usize = 32 << 20;
+
 /// Undelivered alerts. Past this the oldest is dropped.
 pub const ALERTS: usize = 10_000;
 

@@ -118,6 +118,11 @@ pub enum Reason {
     },
     /// The run that listed its items was heard of only after a later firing had taken the lock.
     ListedTooLate,
+    Revised {
+        file: Arc<str>,
+        by: Arc<str>,
+        removed_jobs: u32,
+    },
 }
 
 impl Reason {
@@ -141,6 +146,7 @@ impl Reason {
             | Self::Error(text) => text.len(),
             Self::Overlap { node, .. } | Self::StillHeld { node, .. } => node.len(),
             Self::ChainBroken { job, .. } => job.len(),
+            Self::Revised { file, by, .. } => file.len() + by.len(),
             _ => 0,
         }
     }
@@ -156,6 +162,14 @@ impl fmt::Display for Reason {
             Self::ChainBroken { job, outcome } => {
                 write!(f, "it follows {job}, which {}", outcome.in_words())
             }
+            Self::Revised {
+                file,
+                by,
+                removed_jobs,
+            } => write!(
+                f,
+                "{by} changed {file}, which removed {removed_jobs} of its jobs"
+            ),
             Self::ListedTooLate => {
                 f.write_str("its list of items arrived after a later firing had started")
             }

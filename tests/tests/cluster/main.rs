@@ -29,6 +29,7 @@ mod placement;
 mod policies;
 mod programs;
 mod repair;
+mod revisions;
 mod rights;
 mod scale;
 mod secrets;

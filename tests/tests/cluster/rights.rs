@@ -16,13 +16,13 @@ use onecron_protocol::{
     codec,
     lease::LeaseRequest,
     operation::{
-        AnswerOffers, ApplyFile, BackfillJob, Call, CheckFence, CreateToken, DrainNode,
-        ExplainFiring, ExportJobs, FindRun, ForgetProgram, GetAudit, GetAuthority, GetBackup,
-        GetFiring, GetLock, GetMetrics, GetNews, GetOffers, GetOutput, GetStatus, KillJob,
-        LatestRuns, ListJobs, ListLocks, ListRuns, ListScopes, ListTokens, PauseAll, PauseJob,
-        PlanProgram, PreviewBackfill, ProgramJob, ReadOutput, RegisterProgram, ReleaseLock,
-        RemoveNode, Renew, ResetLock, ResumeAll, ResumeJob, ResumeNode, RevokeToken, RunJob,
-        SearchJob, Submit,
+        AnswerOffers, ApplyFile, BackfillJob, Call, CheckFence, CreateToken, DeleteFile, DiffFile,
+        DrainNode, ExplainFiring, ExportJobs, FindRun, ForgetProgram, GetAudit, GetAuthority,
+        GetBackup, GetFiring, GetLock, GetMetrics, GetNews, GetOffers, GetOutput, GetStatus,
+        KillJob, LatestRuns, ListJobs, ListLocks, ListRevisions, ListRuns, ListScopes, ListTokens,
+        PauseAll, PauseJob, PlanProgram, PreviewBackfill, ProgramJob, ReadOutput, RegisterProgram,
+        ReleaseLock, RemoveNode, Renew, ResetLock, ResumeAll, ResumeJob, ResumeNode, RevokeToken,
+        RollBackFile, RunJob, SearchJob, Submit,
     },
 };
 use onecron_tests::*;
@@ -64,6 +64,10 @@ const ROUTES: &[(&str, Allowed)] = &[
     ("DELETE /v1/leases/{lease}", NO_TOKEN),
     ("GET /v1/export", ADMIN),
     ("GET /v1/backup", ADMIN),
+    ("GET /v1/history", READ),
+    ("GET /v1/files/{x}/diff", ADMIN),
+    ("POST /v1/files/{x}/rollback", ADMIN),
+    ("DELETE /v1/files/{x}", ADMIN),
     ("GET /v1/tokens", ADMIN),
     ("POST /v1/tokens", ADMIN),
     ("DELETE /v1/tokens/{x}", ADMIN),
@@ -136,6 +140,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         text: String::new(),
         allow_empty: false,
         dry_run: true,
+        message: None,
     };
     let absent = LeaseId(9_999);
 
@@ -271,6 +276,38 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         (Call::of(&RevokeToken { name: x() }), ADMIN),
         (Call::of(&ForgetProgram { program: x() }), ADMIN),
         (Call::of(&upload), ADMIN),
+        (
+            Call::of(&ListRevisions {
+                file: None,
+                limit: None,
+            }),
+            READ,
+        ),
+        (
+            Call::of(&DiffFile {
+                file: x(),
+                from: None,
+                to: None,
+            }),
+            ADMIN,
+        ),
+        (
+            Call::of(&DeleteFile {
+                file: x(),
+                message: None,
+                dry_run: true,
+            }),
+            ADMIN,
+        ),
+        (
+            Call::of(&RollBackFile {
+                file: x(),
+                revision: None,
+                message: None,
+                dry_run: true,
+            }),
+            ADMIN,
+        ),
         (
             Call::of(&CreateToken {
                 name: "".into(),

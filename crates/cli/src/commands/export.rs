@@ -1,6 +1,6 @@
 //! `onecron export`
 
-use onecron_protocol::operation::ExportJobs;
+use onecron_protocol::operation::{ExportJobs, Seen};
 
 use crate::{connect::Target, failure::CliResult, print};
 
@@ -11,11 +11,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> CliResult {
-    let seen = target.ask(ExportJobs { file: args.file }).await?;
+    print_text(&target.ask(ExportJobs { file: args.file }).await?, target)
+}
+
+pub fn print_text(seen: &Seen<String>, target: &Target) -> CliResult {
     if target.json {
         print::json(&serde_json::json!({ "text": seen.data }))?;
     } else {
         super::logs::write(seen.data.as_bytes())?;
     }
-    print::fresh(&seen)
+    print::fresh(seen)
 }

@@ -66,20 +66,19 @@ pub async fn run(target: &Target) -> CliResult {
             )?;
         }
 
-        let problems = status.problems.iter().flat_map(|notice| {
-            [
-                format!("problem: {}", notice.message),
+        let problems = status.problems.iter().map(|notice| ("problem", notice));
+        let notes = status.notes.iter().map(|notice| ("note", notice));
+        let mut lines = Vec::new();
+        for (kind, notice) in problems.chain(notes) {
+            lines.extend([
+                format!("{kind}: {}", notice.message),
                 format!("hint: {}", notice.hint),
-            ]
-        });
-        print::lines(
-            status
-                .problems
-                .first()
-                .map(|_| String::new())
-                .into_iter()
-                .chain(problems),
-        )
+            ]);
+        }
+        if !lines.is_empty() {
+            lines.insert(0, String::new());
+        }
+        print::lines(lines)
     })
 }
 

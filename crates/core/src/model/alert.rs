@@ -19,6 +19,15 @@ pub enum AlertKind {
     NoNode,
     Recovered,
     Ping,
+    /// A change of a file removed the job.
+    Removed,
+}
+
+impl AlertKind {
+    /// If not, its record holds only a time and a reason.
+    pub fn is_about_a_firing(self) -> bool {
+        !matches!(self, Self::Removed)
+    }
 }
 
 /// Replicated, so that it is sent once for the cluster and outlives the node that raised it.

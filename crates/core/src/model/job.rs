@@ -2,45 +2,10 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
-use super::{JobId, Token, Trigger, WorkId};
+use super::{Token, Trigger, WorkId};
 use crate::{JobName, NodeName, Time, balance::Track};
-
-/// A file of the job set.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct File {
-    /// `None` once removed. The entry stays, so that a stale node cannot bring the file back.
-    pub source: Option<Arc<CronFile>>,
-    /// The hash of the last version that came from a node's disk, and not from `apply`.
-    pub disk_hash: Option<u64>,
-    /// The job of each of its lines.
-    pub jobs: Arc<[JobId]>,
-    /// Of a program's file.
-    #[serde(default)]
-    pub owner: Option<Owner>,
-}
-
-/// Whom a program belongs to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Owner {
-    /// Whoever has the secret or an `admin` token. They may also run any other program.
-    Operators,
-    /// The API token of this name, so that it can be revoked and made anew.
-    Token(String),
-}
-
-impl File {
-    /// Stands for a file that is not there.
-    pub const ABSENT: u64 = 0;
-
-    pub fn hash(&self) -> u64 {
-        self.source
-            .as_ref()
-            .map_or(Self::ABSENT, |source| source.hash)
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {

@@ -2,6 +2,7 @@
 
 mod access;
 mod alert;
+mod file;
 mod history;
 mod job;
 mod lock;
@@ -10,8 +11,9 @@ mod run;
 
 pub use access::ApiToken;
 pub use alert::{Alert, AlertKind};
+pub use file::{File, Owner, Revision};
 pub use history::{History, Record};
-pub use job::{Busy, Era, File, Job, Owner, Pause, Spread};
+pub use job::{Busy, Era, Job, Pause, Spread};
 pub use lock::{NamedLock, Waiter};
 pub use member::{Holder, Lease, Member};
 pub use onecron_protocol::{

@@ -197,7 +197,11 @@ impl Scheduler {
                 self.dirty
                     .extend(parts.map(|((job, row), _)| Key::Part(*job, *row)));
             }
-            Event::Revoked(_) | Event::Started(_) | Event::Recorded(..) | Event::News(_) => {}
+            Event::Revoked(_)
+            | Event::Started(_)
+            | Event::Recorded(..)
+            | Event::News(_)
+            | Event::JobsRemoved(..) => {}
         }
     }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 use onecron_protocol::Fingerprint;
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, Event, remember};
+use super::{Apply, Event, remember, revisions::Author};
 use crate::{
     JobName, NodeName, Problem, Time,
     model::{JobId, Reason, Scope, TokenDigest},
@@ -55,13 +55,18 @@ pub enum Action {
         authority: Option<Fingerprint>,
     },
     RevokeToken(String),
+    /// An operator replaces or removes files.
+    Revise {
+        changes: Vec<FileChange>,
+        message: Option<Arc<str>>,
+    },
 }
 
 impl Action {
     /// The first format that has all that it holds.
     pub(super) fn needs_format(&self) -> u8 {
         match self {
-            Self::SetFiles(changes) => changes
+            Self::SetFiles(changes) | Self::Revise { changes, .. } => changes
                 .iter()
                 .map(FileChange::needs_format)
                 .max()
@@ -142,6 +147,7 @@ pub enum Deed {
     CreatedToken(String),
     RevokedToken(String),
     Restored(Time),
+    RemovedFile(String),
 }
 
 impl fmt::Display for Deed {
@@ -151,6 +157,7 @@ impl fmt::Display for Deed {
 
         match self {
             Self::AppliedFile(name) => write!(f, "applied {name}"),
+            Self::RemovedFile(name) => write!(f, "removed {name}"),
             Self::AppliedFiles(count) => write!(f, "applied {count} files"),
             Self::StartedRun => f.write_str("started a run"),
             Self::Backfilled { firings, force } => {
@@ -231,6 +238,29 @@ impl Apply<'_> {
         Ok(effect)
     }
 
+    pub(super) fn change_files(
+        &mut self,
+        changes: &[FileChange],
+        author: Author,
+    ) -> Result<(Effect, Option<Deed>), Denial> {
+        let (effect, changed) = self.set_files(changes, author)?;
+        let deed = match &changed[..] {
+            [] => None,
+            [name]
+                if !self.state.is_in_format_1()
+                    && self
+                        .state
+                        .file(name)
+                        .is_some_and(|file| file.source.is_none()) =>
+            {
+                Some(Deed::RemovedFile(name.clone()))
+            }
+            [name] => Some(Deed::AppliedFile(name.clone())),
+            names => Some(Deed::AppliedFiles(names.len())),
+        };
+        Ok((effect, deed))
+    }
+
     /// There is no deed if nothing was changed.
     fn carry_out(
         &mut self,
@@ -239,13 +269,16 @@ impl Apply<'_> {
     ) -> Result<(Effect, Option<Deed>), Denial> {
         let (count, deed) = match action {
             Action::SetFiles(changes) => {
-                let (effect, changed) = self.set_files(changes)?;
-                let deed = match &changed[..] {
-                    [] => None,
-                    [name] => Some(Deed::AppliedFile(name.clone())),
-                    names => Some(Deed::AppliedFiles(names.len())),
-                };
-                return Ok((effect, deed));
+                return self.change_files(changes, Author { by, message: None });
+            }
+            Action::Revise { changes, message } => {
+                return self.change_files(
+                    changes,
+                    Author {
+                        by,
+                        message: message.as_ref(),
+                    },
+                );
             }
             Action::Run(job) => {
                 return Ok((

@@ -1,9 +1,14 @@
 //! Deciding what a job's `notify` and `ping` URLs are told.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
+
+use onecron_schedule::JobSpec;
 
 use super::Apply;
 use crate::{Time, limits, model::*};
+
+/// So that one event does not push all other alerts out of the queue.
+const ANNOUNCED_URLS: usize = limits::ALERTS / 10;
 
 impl Apply<'_> {
     /// Raises whatever alert a verdict calls for.
@@ -69,7 +74,51 @@ impl Apply<'_> {
             &spec.options().notify
         };
 
-        let Some(url) = url.clone() else { return };
+        if let Some(url) = url.clone() {
+            let job = job.name.clone();
+            self.queue_alert(Alert {
+                kind,
+                url,
+                job,
+                raised: self.now,
+                record: record.clone(),
+            });
+        }
+    }
+
+    /// Tells each `notify` URL among some jobs, once, of something that concerns them all.
+    pub(super) fn announce(
+        &mut self,
+        kind: AlertKind,
+        reason: &Reason,
+        jobs: impl IntoIterator<Item = JobSpec>,
+    ) {
+        let task = Task::new(JobId(0), self.now, Trigger::Schedule);
+        let record = Arc::new(Record::unrun(
+            &task,
+            Outcome::Missed,
+            Some(reason.clone()),
+            self.now,
+        ));
+
+        let mut told = BTreeSet::new();
+        for spec in jobs {
+            if let Some(url) = &spec.options().notify
+                && told.len() < ANNOUNCED_URLS
+                && told.insert(url.clone())
+            {
+                self.queue_alert(Alert {
+                    kind,
+                    url: url.clone(),
+                    job: spec.name.clone(),
+                    raised: self.now,
+                    record: record.clone(),
+                });
+            }
+        }
+    }
+
+    fn queue_alert(&mut self, alert: Alert) {
         // A trial must not tell a monitor that the real job has run.
         if self
             .state
@@ -78,14 +127,6 @@ impl Apply<'_> {
         {
             return;
         }
-
-        let alert = Alert {
-            kind,
-            url,
-            job: job.name.clone(),
-            raised: self.now,
-            record: record.clone(),
-        };
 
         let id = self.next_id();
         self.state.alerts.insert(id, alert);

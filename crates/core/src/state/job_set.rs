@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use onecron_schedule::{self as schedule, check_links, check_size, digest};
+use onecron_schedule::{self as schedule, PROGRAM_PREFIX, check_links, check_size, digest};
 
-use super::{Apply, Event, State, matching};
+use super::{Apply, Event, State, matching, revisions::Author};
 use crate::{
     JobName, Problem, Time, limits,
     model::*,
@@ -78,6 +78,7 @@ impl Apply<'_> {
     pub(super) fn set_files(
         &mut self,
         changes: &[FileChange],
+        author: Author,
     ) -> Result<(Effect, Vec<String>), Denial> {
         let (mut taken, mut drifted) = (BTreeMap::new(), Vec::new());
         let mentioned: BTreeSet<_> = changes.iter().map(|change| digest(&change.name)).collect();
@@ -111,37 +112,59 @@ impl Apply<'_> {
 
         let mut changed = Vec::new();
         for (key, change) in taken {
-            let current = self.state.files.get(&key);
-            if current.map_or(File::ABSENT, File::hash) != change.hash() {
+            let count = change.file.as_ref().map_or(0, |file| file.lines().len());
+            if self.store_file(key, change, ids.by_ref().take(count).collect(), author) {
                 changed.push(change.name.clone());
             }
-            let disk_hash = match change.origin {
-                Origin::Operator | Origin::Program { .. } => {
-                    current.and_then(|file| file.disk_hash)
-                }
-                Origin::Disk { .. } => Some(change.hash()),
-            };
-
-            let jobs = ids
-                .by_ref()
-                .take(change.file.as_ref().map_or(0, |file| file.lines().len()))
-                .collect();
-            let owner = self.state.owner_after(change);
-            self.state.files.insert(
-                key,
-                File {
-                    source: change.file.clone(),
-                    disk_hash,
-                    jobs,
-                    owner,
-                },
-            );
-            if matches!(change.origin, Origin::Program { .. }) {
-                self.shut_out_strangers(&change.name);
-            }
         }
+
         self.events.push(Event::Files);
         Ok((Effect::Files { drifted }, changed))
+    }
+
+    /// Stores a file whose lines have become `jobs`. Returns whether its content has changed.
+    fn store_file(
+        &mut self,
+        key: u64,
+        change: &FileChange,
+        jobs: Arc<[JobId]>,
+        author: Author,
+    ) -> bool {
+        let owner = self.state.owner_after(change);
+        let old = self.state.files.get(&key).cloned().unwrap_or_default();
+        let disk_hash = match change.origin {
+            Origin::Operator | Origin::Program { .. } => old.disk_hash,
+            Origin::Disk { .. } => Some(change.hash()),
+        };
+        let name = change.name.clone();
+        self.state.files.insert(
+            key,
+            File {
+                source: change.file.clone(),
+                disk_hash,
+                jobs,
+                owner,
+                name,
+                ..old.clone()
+            },
+        );
+        if matches!(change.origin, Origin::Program { .. }) {
+            self.shut_out_strangers(&change.name);
+        }
+
+        let is_changed = old.hash() != change.hash();
+        if is_changed && !change.name.starts_with(PROGRAM_PREFIX) && !self.state.is_in_format_1() {
+            let old_jobs = old
+                .source
+                .iter()
+                .flat_map(|source| source.jobs())
+                .zip(old.jobs.iter());
+            let removed = old_jobs
+                .filter(|(_, id)| self.state.live(**id).is_none())
+                .map(|(spec, _)| spec);
+            self.add_revision(key, old.source.as_deref(), &Vec::from_iter(removed), author);
+        }
+        is_changed
     }
 
     /// A node that keeps the cluster's file under another name would double every job in it.

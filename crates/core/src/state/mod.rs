@@ -18,6 +18,7 @@ mod operator;
 mod pauses;
 mod programs;
 mod restore;
+mod revisions;
 mod work;
 
 use std::sync::Arc;
@@ -111,6 +112,12 @@ pub struct State {
     past_grants: OrdMap<Arc<str>, Time>,
     #[serde(default, deserialize_with = "collected")]
     past_grant_order: OrdSet<(Time, Arc<str>)>,
+
+    /// The replaced revisions whose content is kept, oldest first.
+    #[serde(default, deserialize_with = "collected")]
+    old_contents: Vector<revisions::OldContent>,
+    #[serde(default)]
+    old_content_bytes: usize,
 }
 
 /// What a request changed, for those who act on the state.
@@ -131,6 +138,8 @@ pub enum Event {
     /// All jobs were paused.
     Paused,
     Files,
+    /// A revision of the file with this name removed so many jobs.
+    JobsRemoved(String, u32),
     /// The state was replaced by a snapshot.
     Reset,
 }

@@ -7,6 +7,7 @@ mod jobs;
 mod locks;
 mod moment;
 mod preview;
+mod revisions;
 mod runs;
 mod status;
 mod why;

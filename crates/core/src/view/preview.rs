@@ -1,6 +1,13 @@
 //! What a change of files would do, found by making it on a copy of the state.
 
-use super::{JobChange, Preview, View};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use onecron_schedule::JobSpec;
+
+use super::{Difference, JobChange, Preview, View};
 use crate::{
     Problem,
     model::Job,
@@ -21,6 +28,7 @@ impl View<'_> {
             schedule: schedule.to_owned(),
             next: view.next_firing(job),
             differences,
+            values: Vec::new(),
         };
 
         let mut preview = Preview::default();
@@ -41,12 +49,12 @@ impl View<'_> {
                         (old_spec.options() != spec.options()).then(|| "options".into()),
                         (old_spec.env() != spec.env()).then(|| "variables".into()),
                     ];
-                    preview.changed.push(entry(
-                        &mut after,
-                        job,
-                        &spec.schedule,
-                        differences.into_iter().flatten().collect(),
-                    ));
+                    let differences = differences.into_iter().flatten().collect();
+                    let values = differing_values((old, &old_spec), (job, &spec));
+                    preview.changed.push(JobChange {
+                        values,
+                        ..entry(&mut after, job, &spec.schedule, differences)
+                    });
                 }
             }
 
@@ -67,4 +75,49 @@ impl View<'_> {
         }
         Ok(preview)
     }
+}
+
+/// Values that are shown for one job, and the characters of each. A variable may stand above any number of jobs.
+const SHOWN_VALUES: usize = 8;
+const SHOWN_CHARACTERS: usize = 200;
+
+fn differing_values(old: (&Job, &JobSpec), new: (&Job, &JobSpec)) -> Vec<Difference> {
+    let (old, new) = (values_of(old.0, old.1), values_of(new.0, new.1));
+    let shown = |value: &Cow<str>| value.chars().take(SHOWN_CHARACTERS).collect();
+
+    let keys = BTreeSet::from_iter(old.keys().chain(new.keys()));
+    let differing = keys
+        .into_iter()
+        .filter(|key| old.get(*key) != new.get(*key))
+        .take(SHOWN_VALUES);
+    differing
+        .map(|key| Difference {
+            what: key.clone(),
+            old: old.get(key).map(shown),
+            new: new.get(key).map(shown),
+        })
+        .collect()
+}
+
+fn values_of<'a>(job: &'a Job, spec: &'a JobSpec) -> BTreeMap<String, Cow<'a, str>> {
+    let of_line = [
+        ("name", Some(&*job.name)),
+        ("schedule", Some(&*spec.schedule)),
+        ("command", Some(&*spec.command)),
+        ("time zone", spec.zone.as_deref()),
+        ("user", spec.user.as_deref()),
+    ];
+    let of_line = of_line
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.to_owned(), value?.into())));
+    let options = spec
+        .options()
+        .shown()
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value.into()));
+    let variables = spec
+        .env()
+        .into_iter()
+        .map(|(name, value)| (format!("${name}"), value.into()));
+    of_line.chain(options).chain(variables).collect()
 }

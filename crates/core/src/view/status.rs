@@ -122,6 +122,7 @@ impl View<'_> {
             nodes: Vec::new(),
             programs: programs.collect(),
             format: state.format(),
+            notes: self.recent_removals(),
             problems,
         }
     }

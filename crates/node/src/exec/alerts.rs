@@ -152,6 +152,7 @@ fn body(
         AlertKind::Lost => "was lost",
         AlertKind::Missed => "was missed",
         AlertKind::Skipped => "was skipped",
+        AlertKind::Removed => "was removed",
         AlertKind::NoNode => "cannot start",
         AlertKind::Recovered | AlertKind::Ping => "has recovered",
     };
@@ -173,10 +174,13 @@ fn body(
         format!("Firings {} through {last}", record.scheduled)
     });
 
-    let text = format!(
-        "onecron: {job} {what}{}. {firings}.",
-        details.into_iter().flatten().collect::<String>()
+    let mut text = format!(
+        "onecron: {job} {what}{}.",
+        String::from_iter(details.into_iter().flatten())
     );
+    if kind.is_about_a_firing() {
+        text += &format!(" {firings}.");
+    }
     json!({
         // These three would make a link or a mention of a job's own text.
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),

@@ -92,6 +92,27 @@ routes! {
         dry_run: bool,
         /// What messages call the file. By default its name.
         path: Option<String>,
+        /// Kept with the revision.
+        #[serde(default)]
+        message: Option<String>,
+    } -> Preview, needs ADMIN, takes BULK_TIME;
+
+    /// Remove a cron file and its jobs
+    "DELETE /v1/files/{file}" DeleteFile {
+        file: String,
+        message: Option<String>,
+        #[serde(default)]
+        dry_run: bool,
+    } -> Preview, needs ADMIN, takes BULK_TIME;
+
+    /// Make a new revision of a file with the content of an earlier one
+    "POST /v1/files/{file}/rollback" RollBackFile {
+        file: String,
+        /// By default the one before the latest.
+        revision: Option<u32>,
+        message: Option<String>,
+        #[serde(default)]
+        dry_run: bool,
     } -> Preview, needs ADMIN, takes BULK_TIME;
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Period, calls, routes};
 use crate::{
     JobName, NodeName, Scope, Time, Token,
-    view::{Audit, JobRow, LockView, RunView, Status, TokenView, Why},
+    view::{Audit, JobRow, LockView, RevisionView, RunView, Status, TokenView, Why},
 };
 
 /// The most rows on a page.
@@ -95,6 +95,22 @@ routes! {
         /// By default all, each under a heading.
         file: Option<String>,
     } -> String, needs ADMIN;
+
+    /// The revisions of the cron files, newest first
+    "GET /v1/history" ListRevisions {
+        /// By default all.
+        file: Option<String>,
+        limit: Option<usize>,
+    } -> Vec<RevisionView>, needs READ;
+
+    /// How two revisions of a file differ, as a unified diff
+    "GET /v1/files/{file}/diff" DiffFile {
+        file: String,
+        /// By default the one before `to`.
+        from: Option<u32>,
+        /// By default the latest.
+        to: Option<u32>,
+    } -> String, needs ADMIN, takes BULK_TIME;
 
     /// The API tokens
     "GET /v1/tokens" ListTokens {} -> Vec<TokenView>, needs ADMIN;

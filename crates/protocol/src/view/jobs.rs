@@ -108,4 +108,29 @@ pub struct JobChange {
     pub next: Option<Time>,
     /// What differs, for a changed job.
     pub differences: Vec<String>,
+    /// The same, with the old and new values.
+    #[serde(default)]
+    pub values: Vec<Difference>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Difference {
+    /// Such as `command`, an option's key, or `$` and a variable's name.
+    pub what: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct RevisionView {
+    pub file: String,
+    pub revision: u32,
+    pub by: String,
+    pub at: Time,
+    pub message: Option<String>,
+    /// It removed the file.
+    pub deleted: bool,
+    pub removed_jobs: u32,
 }

@@ -7,5 +7,5 @@ mod status;
 
 pub use access::TokenView;
 pub use history::{Audit, Change, Finding, Outage, Progress, RunView, Why};
-pub use jobs::{JobChange, JobRow, JobView, LockView, Preview, Recent};
+pub use jobs::{Difference, JobChange, JobRow, JobView, LockView, Preview, Recent, RevisionView};
 pub use status::{Containment, NodeView, Notice, ProgramView, Status};

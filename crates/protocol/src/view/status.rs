@@ -26,6 +26,9 @@ pub struct Status {
     /// The format that all nodes read.
     pub format: u8,
     pub problems: Vec<Notice>,
+    /// What is worth knowing, and does not make the cluster unhealthy.
+    #[serde(default)]
+    pub notes: Vec<Notice>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -166,6 +166,56 @@ impl Options {
         self.backoff.unwrap_or(Duration::from_secs(10))
     }
 
+    /// Each option that has a value, as it could be written.
+    pub fn shown(&self) -> Vec<(&'static str, String)> {
+        let word = |choice: &dyn fmt::Debug| Some(format!("{choice:?}").to_lowercase());
+        let period = |period: Option<Duration>| period.map(onecron_protocol::span);
+        let list = |pairs: &[(String, String)], between: &str| {
+            let texts = pairs.iter().map(|(key, value)| {
+                if value.is_empty() {
+                    key.clone()
+                } else {
+                    format!("{key}{between}{value}")
+                }
+            });
+            Some(Vec::from_iter(texts).join(",")).filter(|list| !list.is_empty())
+        };
+
+        let all = [
+            ("overlap", word(&self.overlap)),
+            ("missed", word(&self.missed)),
+            ("deadline", period(self.deadline())),
+            ("min-interval", period(self.min_interval)),
+            ("timeout", period(self.timeout)),
+            ("jitter", period(self.jitter)),
+            ("retries", Some(self.retries.to_string())),
+            ("backoff", period(Some(self.backoff()))),
+            ("on-lost", word(&self.on_lost)),
+            ("placement", Some(self.placement.to_string())),
+            ("tags", list(&self.tags, "=")),
+            ("zone", self.zone.clone()),
+            (
+                "group",
+                self.group
+                    .as_ref()
+                    .map(|group| format!("{}:{}", group.name, group.limit)),
+            ),
+            ("shards", self.shards.map(|count| count.to_string())),
+            ("each", self.each.clone()),
+            ("on", self.every_node.then(|| "every-node".into())),
+            ("after", self.after.as_ref().map(JobName::to_string)),
+            ("type", word(&self.kind)),
+            ("header", list(&self.headers, ": ")),
+            ("body", self.body.clone()),
+            ("env-file", self.env_file.clone()),
+            ("notify", self.notify.clone()),
+            ("ping", self.ping.clone()),
+        ];
+        all.into_iter()
+            .filter_map(|(key, value)| Some((key, value?)))
+            .collect()
+    }
+
     pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), Problem> {
         // `none` lets a job switch off what the file's defaults switched on.
         let given = Some(value).filter(|value| !value.eq_ignore_ascii_case("none"));

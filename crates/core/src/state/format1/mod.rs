@@ -16,7 +16,7 @@ use std::sync::Arc;
 use onecron_protocol::{Fingerprint, check_name};
 
 use super::{Apply, State};
-use crate::model::{Owner, Reason};
+use crate::model::{Owner, Reason, Revision};
 
 /// The first byte of its records.
 pub(crate) const LAYOUT: u8 = 1;
@@ -90,6 +90,7 @@ impl Apply<'_> {
         self.state.format = NEXT_FORMAT;
         self.give_everything_the_old_words();
         self.separate_the_pauses();
+        self.give_files_a_first_revision();
 
         // Format 1 did not note the secret that an API token was made under. It is taken to be this one.
         for digest in Vec::from_iter(self.state.api_tokens.keys().copied()) {
@@ -121,6 +122,28 @@ impl Apply<'_> {
                     .get_mut(&onecron_schedule::digest(&program))
             {
                 file.owner.get_or_insert(owner.clone());
+            }
+        }
+    }
+
+    fn give_files_a_first_revision(&mut self) {
+        for key in Vec::from_iter(self.state.files.keys().copied()) {
+            let file = &mut self.state.files[&key];
+            file.name = file
+                .source
+                .as_ref()
+                .map(|source| source.name.clone())
+                .unwrap_or_default();
+            if !file.name.starts_with(onecron_schedule::PROGRAM_PREFIX) {
+                file.revisions.push_back(Revision {
+                    number: 1,
+                    at: self.now,
+                    by: None,
+                    message: None,
+                    hash: file.hash(),
+                    removed_jobs: 0,
+                    content: None,
+                });
             }
         }
     }

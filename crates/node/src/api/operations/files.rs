@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use onecron_core::{
-    Problem, State,
+    Problem, State, limits,
     model::Scope,
     request::{Action, FileChange, Origin, Request, Response, SignedAction},
     view::{Preview, View},
@@ -62,7 +62,7 @@ async fn register_program(
 
     let state = node.cluster.current().await?;
     let current = state.file(&file.name).and_then(|file| file.source.as_ref());
-    if current.is_none() && state.programs() >= onecron_core::limits::PROGRAMS {
+    if current.is_none() && state.programs() >= limits::PROGRAMS {
         return Err(Problem::new(
             "too many programs have jobs",
             "`onecron jobs forget` removes those that are gone",
@@ -120,23 +120,51 @@ async fn register_in_turn(asked: &Asked, change: FileChange) -> Result<(), Error
 }
 
 async fn apply_file(asked: Asked, mut upload: ApplyFile) -> Handled<Preview> {
-    let (node, id, by) = (&*asked.node, asked.id, asked.by());
     upload.name = files::name_of(upload.name.as_ref());
     let text = blocking(|| onecron_schedule::decode(upload.text.as_bytes()));
     upload.text = text.map_err(|problem| problem.in_file(path_of(&upload)))?;
 
-    let state = node.cluster.current().await?;
+    let replacement = |state: &State| {
+        let changes = changes(&asked.node, state, &upload).map_err(Error::Refused)?;
+        Ok((changes, upload.message.clone()))
+    };
+    revise(&asked, upload.dry_run, replacement).await
+}
+
+/// `decide` returns the changes and their message. They are tried on a copy of the state, so that only
+/// those enter the log that will be taken.
+pub(super) async fn revise(
+    asked: &Asked,
+    dry_run: bool,
+    decide: impl FnOnce(&State) -> Result<(Vec<FileChange>, Option<String>), Error>,
+) -> Handled<Preview> {
+    let cluster = &asked.node.cluster;
+    let state = cluster.current().await?;
     let (request, preview) = blocking(|| {
-        let action = Action::SetFiles(changes(node, &state, &upload).map_err(Error::Refused)?);
-        let request = Request::Operate(SignedAction { id, by, action });
-        let preview = View::new(&state, node.cluster.clock.now()).preview(&request)?;
+        let (changes, message) = decide(&state)?;
+        if message
+            .as_ref()
+            .is_some_and(|message| message.len() > limits::TEXT_BYTES)
+        {
+            let hint = format!("keep it within {} bytes", limits::TEXT_BYTES);
+            return Err(Problem::new("the message is too long", hint).into());
+        }
+
+        let action = Action::Revise {
+            changes,
+            message: message.map(Into::into),
+        };
+        let request = Request::Operate(SignedAction {
+            id: asked.id,
+            by: asked.by(),
+            action,
+        });
+        let preview = View::new(&state, cluster.clock.now()).preview(&request)?;
         Ok::<_, Error>((request, preview))
     })?;
-
     drop(state);
-    if !upload.dry_run
-        && let Response::Operated(Err(denial)) = node.cluster.submit(request.into()).await?
-    {
+
+    if !dry_run && let Response::Operated(Err(denial)) = cluster.submit(request.into()).await? {
         return Err(denial.into());
     }
     Ok(Seen::of(preview))

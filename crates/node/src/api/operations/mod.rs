@@ -7,6 +7,7 @@ pub mod locks;
 mod look;
 pub mod output;
 mod reads;
+mod revisions;
 pub mod status;
 
 use std::sync::Arc;
@@ -79,4 +80,5 @@ pub fn add_all(table: &mut impl Table) {
     output::add(table);
     changes::add(table);
     files::add(table);
+    revisions::add(table);
 }

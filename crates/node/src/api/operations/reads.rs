@@ -49,7 +49,7 @@ pub fn add(table: &mut impl Table) {
     table.call(search_job);
 }
 
-fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
+pub(super) fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
     let size = limit.unwrap_or(DEFAULT_PAGE_ROWS);
     if !(1..=PAGE_ROWS).contains(&size) {
         return Err(Problem::new(

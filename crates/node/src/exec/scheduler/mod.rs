@@ -48,7 +48,12 @@ pub async fn drive(exec: &Arc<Executor>) {
     );
     let (mut answers, mut ready) = (FuturesUnordered::new(), false);
     loop {
-        let state = driver.catch_up(&exec.cluster, |state, event| revoke(exec, state, event));
+        let state = driver.catch_up(&exec.cluster, |state, event| {
+            revoke(exec, state, event);
+            if let Event::JobsRemoved(file, jobs) = event {
+                tracing::warn!(file, jobs, "a change of a file has removed jobs");
+            }
+        });
         let lease = standing.borrow_and_update().lease;
         if let Some(orders) = driver.poll(&exec.cluster, &state, lease, &**exec) {
             if !ready {
