@@ -6,12 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use onecron_schedule::CronFile;
+use onecron_schedule::{CronFile, digest};
 
 use crate::{
-    Problem, State,
+    NodeName, Problem, State,
     model::File,
-    request::{FileChange, Origin},
+    request::{DiskReport, ReportedCopy},
+    state::copies::{Decision, Ruling},
 };
 
 /// By a file's name. One that has been deleted has [`File::ABSENT`].
@@ -35,76 +36,114 @@ pub struct Source {
 }
 
 pub struct FileProposal {
-    /// Those that the cluster would take.
-    pub changes: Vec<FileChange>,
+    /// What the cluster does not know yet, or would now take. `None` if there is no such thing.
+    pub report: Option<DiskReport>,
     /// What the node has now: of the files that could be read, and of those that were deleted.
     pub hashes: Hashes,
+    /// With the files, and why any is not taken.
     pub problems: Vec<Problem>,
 }
 
 impl FileProposal {
-    /// `seen` has what the node's files were when they were last compared with the cluster's.
-    pub fn new(state: &State, path: &Path, listing: &Listing, seen: &Hashes) -> Self {
-        let change = |name: &String, file| {
-            let origin = Origin::Disk {
-                old: seen.get(name).copied(),
-            };
-            FileChange {
-                name: name.clone(),
-                file,
-                origin,
-            }
+    /// `is_starting` says that the files have not changed since the node started.
+    pub fn new(
+        state: &State,
+        node: &NodeName,
+        path: &Path,
+        listing: &Listing,
+        is_starting: bool,
+    ) -> Self {
+        let mut problems = listing.problems.clone();
+        let copies = copies_in(state, node, path, listing, &mut problems);
+        let hashes = copies
+            .iter()
+            .map(|copy| (copy.name.clone(), copy.hash))
+            .collect();
+        let mut report = DiskReport {
+            node: node.clone(),
+            is_starting,
+            copies,
         };
 
-        let (mut changes, mut problems) = (Vec::new(), listing.problems.clone());
-        for source in &listing.files {
-            match looks_cut_short(source, state) {
-                Some(problem) => problems.push(problem.in_file(source.path.display())),
-                None => changes.push(change(&source.file.name, Some(source.file.clone()))),
+        // A job set that is not valid never enters the log. Its files count as not seen, and are tried again.
+        let changes = Vec::from_iter(state.rule_on(&report).iter().filter_map(Ruling::change));
+        let by_key =
+            BTreeMap::from_iter(changes.iter().map(|change| (digest(&change.name), change)));
+        if !changes.is_empty()
+            && let Err(found) = state.check_job_set(&by_key)
+        {
+            problems.extend(found);
+            report
+                .copies
+                .retain(|copy| !by_key.contains_key(&digest(&copy.name)));
+        }
+
+        let mut worth_sending = Vec::new();
+        for ruling in state.rule_on(&report) {
+            if ruling.is_news || ruling.decision == Decision::Take {
+                worth_sending.push(ruling.reported.clone());
+            }
+            if let Decision::Refuse(problem) = ruling.decision {
+                problems.push(problem);
             }
         }
-
-        let present: BTreeSet<_> = listing
-            .files
-            .iter()
-            .map(|source| &source.file.name)
-            .collect();
-        let gone: Vec<_> = seen
-            .iter()
-            .filter(|(name, hash)| !present.contains(name) && **hash != File::ABSENT)
-            .collect();
-        if present.is_empty() && !gone.is_empty() && problems.is_empty() {
-            let hint = "to remove every job, leave a file that holds only a comment";
-            problems.push(
-                Problem::new("it has no cron files any more; the jobs are kept", hint)
-                    .in_file(path.display()),
-            );
-        }
-
-        // A file that cannot be read may hold the jobs that seem to be gone.
-        if problems.is_empty() {
-            changes.extend(gone.into_iter().map(|(name, _)| change(name, None)));
-        }
-
-        let hashes = changes
-            .iter()
-            .map(|change| (change.name.clone(), change.hash()))
-            .collect();
-        changes.retain(|change| change.follows(state.file(&change.name)));
+        report.copies = worth_sending;
         Self {
-            changes,
+            report: (!report.copies.is_empty()).then_some(report),
             hashes,
             problems,
         }
     }
+}
 
-    /// The cluster has refused the changes, so their files count as not seen.
-    pub fn refused(&mut self, problems: Vec<Problem>) {
-        self.problems.extend(problems);
-        for change in &self.changes {
-            self.hashes.remove(&change.name);
+/// The files that are whole, and those that the node had and has removed.
+fn copies_in(
+    state: &State,
+    node: &NodeName,
+    path: &Path,
+    listing: &Listing,
+    problems: &mut Vec<Problem>,
+) -> Vec<ReportedCopy> {
+    let mut copies = Vec::new();
+    for source @ Source { file, .. } in &listing.files {
+        if let Some(problem) = looks_cut_short(source, state) {
+            problems.push(problem.in_file(source.path.display()));
+            continue;
         }
+        let is_new = state
+            .file(&file.name)
+            .is_none_or(|known| known.hash() != file.hash);
+        copies.push(ReportedCopy {
+            name: file.name.clone(),
+            hash: file.hash,
+            file: is_new.then(|| file.clone()),
+        });
     }
+
+    let present = BTreeSet::from_iter(listing.files.iter().map(|source| source.file.name.as_str()));
+    let gone = Vec::from_iter(
+        state
+            .copies_of(node)
+            .map(|(name, _)| name)
+            .filter(|name| !present.contains(name)),
+    );
+    if present.is_empty() && !gone.is_empty() && problems.is_empty() {
+        let hint = "to remove every job, leave a file that holds only a comment";
+        problems.push(
+            Problem::new("it has no cron files any more; the jobs are kept", hint)
+                .in_file(path.display()),
+        );
+    }
+
+    // A file that cannot be read may hold the jobs that seem to be gone.
+    if problems.is_empty() {
+        copies.extend(gone.into_iter().map(|name| ReportedCopy {
+            name: name.into(),
+            hash: File::ABSENT,
+            file: None,
+        }));
+    }
+    copies
 }
 
 /// A file that is empty, or only the start of what it was, is far more often a write that failed

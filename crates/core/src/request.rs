@@ -6,7 +6,7 @@ use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
 pub use crate::state::Action;
-use crate::{Time, model::LeaseId};
+use crate::{NodeName, Time, model::LeaseId};
 pub use onecron_protocol::lease::{
     Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, LeaseRequest, Open, Refusal,
     Reply, Response, Terms,
@@ -46,14 +46,13 @@ impl Request {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Batch(batch) => batch.bytes(),
-            Self::Operate(SignedAction {
-                action: Action::SetFiles(changes) | Action::Revise { changes, .. },
-                ..
-            }) => changes
-                .iter()
-                .filter_map(|change| change.file.as_ref())
-                .map(|file| 3 * file.text.len())
-                .sum(),
+            Self::Operate(signed) => {
+                128 + signed
+                    .action
+                    .files()
+                    .map(|file| 3 * file.text.len())
+                    .sum::<usize>()
+            }
             Self::Open(open) => open.bytes(),
             _ => 128,
         }
@@ -79,7 +78,7 @@ pub struct FileChange {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
     Operator,
-    /// A node's own file, which had the hash `old` when it last agreed with the cluster.
+    /// Only 0.1.0 wrote this: a node's own file, which had the hash `old` when it last agreed with the cluster.
     Disk {
         old: Option<u64>,
     },
@@ -87,4 +86,22 @@ pub enum Origin {
     Program {
         token: Option<u64>,
     },
+}
+
+/// What a node has found on its disk.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskReport {
+    pub node: NodeName,
+    /// The files are as the node found them at its start.
+    pub is_starting: bool,
+    pub copies: Vec<ReportedCopy>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReportedCopy {
+    pub name: String,
+    /// [`File::ABSENT`](crate::model::File::ABSENT) if the node has removed it.
+    pub hash: u64,
+    /// Left out if it is what the cluster has.
+    pub file: Option<Arc<CronFile>>,
 }

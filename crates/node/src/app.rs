@@ -156,7 +156,9 @@ fn run_jobs(tasks: &mut Tasks, exec: &Arc<Executor>) {
     tasks.add(exec, |exec| async move {
         Err(exec.session.failure(false).await.problem())
     });
-    tasks.add(exec, |exec| async move { files::keep_in_step(&exec).await });
+    tasks.add(exec, |exec| async move {
+        forever(files::keep_in_step(&exec)).await
+    });
     tasks.add(exec, |exec| async move {
         forever(scheduler::drive(&exec)).await
     });

@@ -77,3 +77,10 @@ pub struct Epoch {
     /// Leases opened by this process.
     pub lease: u64,
 }
+
+impl Epoch {
+    /// Whether both are of one process.
+    pub fn is_same_start(&self, other: &Self) -> bool {
+        (self.store, self.start) == (other.store, other.start)
+    }
+}

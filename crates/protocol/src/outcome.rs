@@ -123,6 +123,10 @@ pub enum Reason {
         by: Arc<str>,
         removed_jobs: u32,
     },
+    NotTaken {
+        file: Arc<str>,
+        node: NodeName,
+    },
 }
 
 impl Reason {
@@ -146,6 +150,7 @@ impl Reason {
             | Self::Error(text) => text.len(),
             Self::Overlap { node, .. } | Self::StillHeld { node, .. } => node.len(),
             Self::ChainBroken { job, .. } => job.len(),
+            Self::NotTaken { file, node } => file.len() + node.len(),
             Self::Revised { file, by, .. } => file.len() + by.len(),
             _ => 0,
         }
@@ -169,6 +174,10 @@ impl fmt::Display for Reason {
             } => write!(
                 f,
                 "{by} changed {file}, which removed {removed_jobs} of its jobs"
+            ),
+            Self::NotTaken { file, node } => write!(
+                f,
+                "a change of {file} on {node} was not taken, and `onecron status` says why"
             ),
             Self::ListedTooLate => {
                 f.write_str("its list of items arrived after a later firing had started")

@@ -240,9 +240,130 @@ fn apply_previews_replaces_and_round_trips_with_export() {
         .cli("apply jobs.cron")
         .expect(1, "jobs.cron:2: `after=y` names no job");
     assert_eq!(cluster.ok("export"), exported);
+}
 
-    cluster.write_jobs(1, &idle("z"));
-    wait("a node's edit still counts after an apply", || {
-        names(&cluster).ends_with(" z")
+fn directory_of(cluster: &Cluster, node: usize, files: &[(&str, &str)]) {
+    for (name, text) in files {
+        cluster.write(&format!("etc{node}/{name}"), text);
+    }
+}
+
+const DIRECTORIES: &[&str] = &["--jobs etc1", "--jobs etc2", "--jobs etc3"];
+
+#[test]
+fn a_copy_under_another_name_never_runs_however_often_it_restarts_or_is_edited() {
+    let mut cluster = Cluster::start(&format!("{NEVER} echo v1"));
+    fs::rename(
+        cluster.path("etc3/jobs.cron"),
+        cluster.path("etc3/copy.cron"),
+    )
+    .unwrap();
+    cluster.set_flags(3, "--jobs etc3/copy.cron");
+    for _ in 0..2 {
+        cluster.stop([3]);
+        cluster.up([3]);
+        cluster.says(
+            "status",
+            "n3: copy.cron:4: this job is already at jobs.cron:4",
+        );
+    }
+
+    cluster.write(
+        "etc3/copy.cron",
+        &cluster.cron_text(&format!("{NEVER} echo v2")),
+    );
+    cluster.says("status", "taken for a copy of jobs.cron");
+    cluster
+        .cli("apply etc1/jobs.cron --as other.cron")
+        .expect(1, "would run twice");
+    assert_eq!(cluster.rows("jobs").len(), 1);
+}
+
+#[test]
+fn a_node_that_was_down_does_not_bring_back_a_reverted_file() {
+    let mut cluster = Cluster::start(&idle("good"));
+    cluster.stop([3]);
+    cluster.set_jobs(&idle("bad"));
+    cluster.ok("rollback jobs.cron");
+
+    cluster.up([3]);
+    cluster.says("status", "n3: jobs.cron: the change is not taken");
+    assert_eq!(names(&cluster), "good");
+}
+
+#[test]
+fn a_hotfix_outlasts_one_nodes_edit_and_gives_way_to_a_deploy() {
+    let hook = HttpServer::start(|_| 200);
+    let jobs = |name: &str| format!("[{name} notify={}]\n{NEVER} echo {name}\n", hook.url());
+    let cluster = Cluster::start(&jobs("old"));
+    cluster.write("jobs.cron", &cluster.cron_text(&jobs("hotfix")));
+    cluster.ok("apply jobs.cron");
+
+    cluster.write_jobs(1, &format!("# a comment\n{}", jobs("old")));
+    cluster.says("status", "only 1 of the 3 nodes with the file have it");
+    cluster.logs(1, "the change is not taken");
+    wait("both alerts have come", || {
+        let bodies = String::from_iter(hook.requests().into_iter().map(|request| request.body));
+        bodies.contains("old was removed") && bodies.contains("on n1 was not taken")
     });
+    assert_eq!(names(&cluster), "hotfix");
+
+    cluster.set_jobs(&jobs("new"));
+    cluster.says("status", "healthy");
+}
+
+#[test]
+fn a_file_is_removed_or_renamed_only_when_most_nodes_have_done_so() {
+    let mut cluster = Setup::each(DIRECTORIES).prepare("");
+    let billing = format!("{NEVER} bill\n");
+    (1..=3).for_each(|node| directory_of(&cluster, node, &[("billing.cron", &billing)]));
+    cluster.start_all();
+    cluster.says("status", "jobs     1");
+    let rename = |node: usize| {
+        let path = |name| cluster.path(&format!("etc{node}/{name}"));
+        fs::rename(path("billing.cron"), path("bills.cron")).unwrap();
+    };
+    let file = || Vec::from_iter(cluster.rows("jobs").iter().map(|job| job["file"].clone()));
+    // A node's first look at its files comes a moment after its start.
+    (1..=3).for_each(|node| cluster.logs(node, "the cluster knows this node's cron files"));
+
+    rename(1);
+    cluster.says(
+        "status",
+        "only 1 of the 3 nodes that had the file have removed it",
+    );
+    assert_eq!(file(), ["billing.cron"]);
+    rename(2);
+    wait("it is renamed", || file() == ["bills.cron"]);
+}
+
+#[test]
+fn a_job_set_that_is_not_valid_never_enters_the_log() {
+    let followers =
+        String::from_iter((0..10_000).map(|n| format!("[f{n} after=first]\n@after true\n")));
+    let cluster = Setup::default()
+        .alone()
+        .start(&format!("{TICK}{}{followers}", idle("first")));
+    let changes = || cluster.rows("history").len();
+    let (before, size) = (changes(), || {
+        Ran::of(&mut cluster.shell("du -sk data1"))
+            .stdout
+            .split('\t')
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    });
+    let stored = size();
+
+    (1..=3).for_each(|node| {
+        cluster.write_jobs(node, &format!("{TICK}{}{followers}", idle("renamed")))
+    });
+    cluster.says("status", "`after=first` names no job");
+    cluster.let_run("tick", 4);
+    assert!(assert_each_once(&cluster.marks()).is_empty());
+    assert!(
+        changes() == before && size() < stored + 200,
+        "the log has grown"
+    );
 }

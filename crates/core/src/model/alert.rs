@@ -1,6 +1,6 @@
 //! Calls to a job's `notify` and `ping` URLs that are still to be made.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,12 +21,14 @@ pub enum AlertKind {
     Ping,
     /// A change of a file removed the job.
     Removed,
+    /// A node's copy of the job's file was changed, and the cluster's was not.
+    EditNotTaken,
 }
 
 impl AlertKind {
     /// If not, its record holds only a time and a reason.
     pub fn is_about_a_firing(self) -> bool {
-        !matches!(self, Self::Removed)
+        !matches!(self, Self::Removed | Self::EditNotTaken)
     }
 }
 
@@ -38,4 +40,14 @@ pub struct Alert {
     pub job: JobName,
     pub raised: Time,
     pub record: Arc<Record>,
+}
+
+impl Alert {
+    /// A deploy reaches the nodes one after another, so an edit that is not taken at first may be soon.
+    pub fn due(&self) -> Time {
+        match self.kind {
+            AlertKind::EditNotTaken => self.raised + Duration::from_secs(5),
+            _ => Time::MIN,
+        }
+    }
 }

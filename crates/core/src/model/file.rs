@@ -1,13 +1,13 @@
 //! A file of the job set, and what it has been.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use imbl::Vector;
 use onecron_schedule::{CronFile, FileKind};
 use serde::{Deserialize, Serialize};
 
 use super::{JobId, collected};
-use crate::Time;
+use crate::{NodeName, Time};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
@@ -26,6 +26,9 @@ pub struct File {
     /// Oldest first. A program's file has none.
     #[serde(default, deserialize_with = "collected")]
     pub revisions: Vector<Revision>,
+    /// What the nodes have under its name, or had until they removed it.
+    #[serde(default)]
+    pub copies: BTreeMap<NodeName, NodeCopy>,
 }
 
 /// Whom a program belongs to.
@@ -53,6 +56,30 @@ pub struct Revision {
     pub content: Option<(FileKind, Arc<str>)>,
 }
 
+/// A file on one node's disk.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeCopy {
+    pub hash: u64,
+    /// The file's latest revision when the copy last changed. Its standing counts only until the next.
+    pub revision: u32,
+    pub standing: Standing,
+    /// The key of the file whose jobs it was found to repeat.
+    pub twin_of: Option<u64>,
+}
+
+/// What a change of a node's copy asks of the cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    /// Nothing.
+    Idle,
+    /// The copy was current, so the change is taken.
+    Edit,
+    /// It is taken if most copies make the same change.
+    Vote,
+    /// The node started with content that the cluster has had and left.
+    Outdated,
+}
+
 impl File {
     /// Stands for a file that is not there.
     pub const ABSENT: u64 = 0;
@@ -66,5 +93,14 @@ impl File {
     /// The number of its latest revision, or 0 if the cluster has never had the file.
     pub fn revision(&self) -> u32 {
         self.revisions.last().map_or(0, |revision| revision.number)
+    }
+
+    /// Whether a revision after this one had some content.
+    pub(crate) fn has_had(&self, hash: u64, after: u32) -> bool {
+        let mut later = self
+            .revisions
+            .iter()
+            .filter(|revision| revision.number > after);
+        later.any(|revision| revision.hash == hash) || (after == 0 && self.disk_hash == Some(hash))
     }
 }

@@ -11,7 +11,7 @@ mod run;
 
 pub use access::ApiToken;
 pub use alert::{Alert, AlertKind};
-pub use file::{File, Owner, Revision};
+pub use file::{File, NodeCopy, Owner, Revision, Standing};
 pub use history::{History, Record};
 pub use job::{Busy, Era, Job, Pause, Spread};
 pub use lock::{NamedLock, Waiter};

@@ -3,13 +3,14 @@
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
 use onecron_protocol::Fingerprint;
+use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
 use super::{Apply, Event, remember, revisions::Author};
 use crate::{
     JobName, NodeName, Problem, Time,
     model::{JobId, Reason, Scope, TokenDigest},
-    request::{Denial, Effect, FileChange, SignedAction},
+    request::{Denial, DiskReport, Effect, FileChange, SignedAction},
     span,
 };
 
@@ -60,6 +61,9 @@ pub enum Action {
         changes: Vec<FileChange>,
         message: Option<Arc<str>>,
     },
+    ReportDisk(DiskReport),
+    /// The node no longer reads cron files.
+    WithdrawCopies(NodeName),
 }
 
 impl Action {
@@ -71,7 +75,8 @@ impl Action {
                 .map(FileChange::needs_format)
                 .max()
                 .unwrap_or(1),
-            Self::CreateToken { .. } => 2,
+            Self::ReportDisk(_) => self.files().map(|file| file.needs_format).fold(2, u8::max),
+            Self::CreateToken { .. } | Self::WithdrawCopies(_) => 2,
             Self::Run(_)
             | Self::Backfill { .. }
             | Self::Kill(_)
@@ -85,6 +90,19 @@ impl Action {
             | Self::Forget(_)
             | Self::RevokeToken(_) => 1,
         }
+    }
+
+    /// The contents that it carries.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Arc<CronFile>> {
+        let (changes, copies): (&[_], &[_]) = match self {
+            Self::SetFiles(changes) | Self::Revise { changes, .. } => (changes, &[]),
+            Self::ReportDisk(report) => (&[], &report.copies),
+            _ => (&[], &[]),
+        };
+        changes
+            .iter()
+            .flat_map(|change| &change.file)
+            .chain(copies.iter().flat_map(|copy| &copy.file))
     }
 
     fn job(&self) -> Option<JobId> {
@@ -244,6 +262,9 @@ impl Apply<'_> {
         author: Author,
     ) -> Result<(Effect, Option<Deed>), Denial> {
         let (effect, changed) = self.set_files(changes, author)?;
+        let names = BTreeSet::from_iter(changed.iter().map(String::as_str));
+        self.withdraw_alerts(|file, _| names.contains(file));
+
         let deed = match &changed[..] {
             [] => None,
             [name]
@@ -272,6 +293,7 @@ impl Apply<'_> {
                 return self.change_files(changes, Author { by, message: None });
             }
             Action::Revise { changes, message } => {
+                self.state.refuse_twins(changes)?;
                 return self.change_files(
                     changes,
                     Author {
@@ -279,6 +301,11 @@ impl Apply<'_> {
                         message: message.as_ref(),
                     },
                 );
+            }
+            Action::ReportDisk(report) => return self.take_report(report, by),
+            Action::WithdrawCopies(node) => {
+                self.drop_copies_of(node);
+                return Ok((Effect::Count(0), None));
             }
             Action::Run(job) => {
                 return Ok((

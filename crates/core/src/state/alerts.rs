@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use onecron_schedule::JobSpec;
 
 use super::Apply;
-use crate::{Time, limits, model::*};
+use crate::{NodeName, Time, limits, model::*};
 
 /// So that one event does not push all other alerts out of the queue.
 const ANNOUNCED_URLS: usize = limits::ALERTS / 10;
@@ -115,6 +115,19 @@ impl Apply<'_> {
                     record: record.clone(),
                 });
             }
+        }
+    }
+
+    /// Takes back the alerts on edits that were not taken, for the files and nodes that match.
+    pub(super) fn withdraw_alerts(&mut self, matches: impl Fn(&str, &NodeName) -> bool) {
+        let is_settled = |alert: &Alert| matches!(&alert.record.reason, Some(Reason::NotTaken { file, node }) if matches(file, node));
+        let settled = self
+            .state
+            .alerts
+            .iter()
+            .filter(|(_, alert)| is_settled(alert));
+        for id in Vec::from_iter(settled.map(|(id, _)| *id)) {
+            self.state.alerts.remove(&id);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Changing the job set: which version of a file is taken, and what becomes of its jobs.
+//! Changing the job set: what becomes of a file's jobs when it is replaced.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,17 +29,6 @@ impl FileChange {
             .as_ref()
             .map_or(1, |file| file.needs_format)
             .max(of_origin)
-    }
-
-    /// Whether it may replace the cluster's version. A node's file must have changed from a version
-    /// that is still the latest, or a stale, slow, new or restarted node would roll the jobs back.
-    pub fn follows(&self, current: Option<&File>) -> bool {
-        match (self.origin, current) {
-            (Origin::Operator | Origin::Program { .. }, _) | (_, None) => true,
-            (Origin::Disk { old }, Some(current)) => old.is_some_and(|old| {
-                old != self.hash() && (Some(old) == current.disk_hash || old == current.hash())
-            }),
-        }
     }
 }
 
@@ -87,7 +76,7 @@ impl Apply<'_> {
                 self.state.may_run_program(&change.name, token)?;
             }
             let current = self.state.file(&change.name);
-            if change.follows(current) && !self.is_copy_of_another(change, &mentioned) {
+            if !self.state.was_stale(change, &mentioned) {
                 taken.insert(digest(&change.name), change);
             } else if current.map_or(File::ABSENT, File::hash) != change.hash() {
                 drifted.push(change.name.clone());
@@ -165,23 +154,6 @@ impl Apply<'_> {
             self.add_revision(key, old.source.as_deref(), &Vec::from_iter(removed), author);
         }
         is_changed
-    }
-
-    /// A node that keeps the cluster's file under another name would double every job in it.
-    fn is_copy_of_another(&self, change: &FileChange, mentioned: &BTreeSet<u64>) -> bool {
-        let elsewhere = |name: &JobName| {
-            let source = self
-                .state
-                .names
-                .get(name)
-                .and_then(|id| self.state.job(*id)?.source);
-            source.is_some_and(|(file, _)| !mentioned.contains(&file))
-        };
-        change.origin == Origin::Disk { old: None }
-            && change
-                .file
-                .as_ref()
-                .is_some_and(|file| file.lines().iter().any(|line| elsewhere(&line.name)))
     }
 
     /// Returns the job of each new line.

@@ -7,6 +7,7 @@ mod actions;
 mod alerts;
 mod chains;
 mod claims;
+pub(crate) mod copies;
 mod endings;
 pub(crate) mod format1;
 mod job_set;
@@ -19,6 +20,7 @@ mod pauses;
 mod programs;
 mod restore;
 mod revisions;
+mod twins;
 mod work;
 
 use std::sync::Arc;
@@ -267,6 +269,11 @@ impl State {
 
     pub fn file(&self, name: &str) -> Option<&File> {
         self.files.get(&digest(name))
+    }
+
+    /// Whether no file and no node's copy of one has changed since an earlier state. It may miss that they are equal.
+    pub fn has_files_of(&self, earlier: &Self) -> bool {
+        self.files.ptr_eq(&earlier.files)
     }
 
     /// The cron files that have not been removed, by name.

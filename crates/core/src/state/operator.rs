@@ -162,6 +162,7 @@ impl Apply<'_> {
             self.expire(lease);
         }
         self.forget_member(node);
+        self.drop_copies_of(node);
         Ok(1)
     }
 }

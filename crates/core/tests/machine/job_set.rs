@@ -96,21 +96,3 @@ fn the_same_line_in_two_files_is_two_jobs_through_any_edit() {
         assert_eq!(rig.state.jobs().count(), 1 + text.matches('@').count());
     }
 }
-
-#[test]
-fn a_nodes_change_applies_only_on_top_of_the_latest_version() {
-    let mut rig = Rig::new("");
-    let hash = |text| Some(change("f", text, Origin::Operator).hash());
-    let mut taken = |old, text| {
-        rig.act(Action::SetFiles(vec![change(
-            "f",
-            text,
-            Origin::Disk { old },
-        )])) == Ok(Effect::Files {
-            drifted: Vec::new(),
-        })
-    };
-    let [one, two, three] = ["@daily 1\n", "@daily 2\n", "@daily 3\n"];
-    assert!(taken(None, one) && taken(hash(one), two) && taken(hash(two), three));
-    assert!(!taken(None, one) && !taken(hash(one), two) && !taken(hash(one), one));
-}

@@ -1,6 +1,9 @@
 //! Founding a cluster, joining one and leaving it.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use onecron_core::{
@@ -11,7 +14,7 @@ use onecron_core::{
 };
 use onecron_protocol::Error;
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::sleep};
+use tokio::time::sleep;
 
 use crate::{
     base::{blocking, config::Config},
@@ -41,7 +44,7 @@ pub struct Admission {
     /// Why it is not a member yet.
     pub(super) waiting_for: Mutex<Option<Problem>>,
     /// Whether the leader has confirmed that the node is a member.
-    is_admitted: watch::Sender<bool>,
+    is_admitted: AtomicBool,
     changing_members: tokio::sync::Mutex<()>,
 }
 
@@ -56,7 +59,7 @@ impl Admission {
             former_peers,
             former_peer: Mutex::default(),
             waiting_for: Mutex::default(),
-            is_admitted: watch::Sender::new(false),
+            is_admitted: AtomicBool::new(false),
             changing_members: Default::default(),
         }
     }
@@ -64,17 +67,7 @@ impl Admission {
 
 impl Cluster {
     pub fn is_admitted(&self) -> bool {
-        *self.admission.is_admitted.borrow()
-    }
-
-    pub async fn until_admitted(&self) {
-        drop(
-            self.admission
-                .is_admitted
-                .subscribe()
-                .wait_for(|is_admitted| *is_admitted)
-                .await,
-        );
+        self.admission.is_admitted.load(Ordering::Acquire)
     }
 
     /// The epoch of this process's first lease.
@@ -195,7 +188,7 @@ pub async fn settle(cluster: &Cluster) -> Result<(), Problem> {
         cluster.store_identity(cluster_id)?;
     }
     *cluster.admission.waiting_for.lock() = None;
-    cluster.admission.is_admitted.send_replace(true);
+    cluster.admission.is_admitted.store(true, Ordering::Release);
     Ok(())
 }
 

@@ -47,7 +47,11 @@ pub async fn deliver(exec: &Executor) {
         }
 
         if exec.cluster.consensus.leading().is_some() {
-            for (id, alert) in alerts.iter().filter(|(id, _)| !sent.contains(*id)) {
+            let now = exec.cluster.clock.now();
+            for (id, alert) in alerts
+                .iter()
+                .filter(|(id, alert)| !sent.contains(*id) && alert.due() <= now)
+            {
                 let paused = failing
                     .get(&alert.url)
                     .is_some_and(|failing| Uptime::now() < failing.until);
@@ -153,6 +157,7 @@ fn body(
         AlertKind::Missed => "was missed",
         AlertKind::Skipped => "was skipped",
         AlertKind::Removed => "was removed",
+        AlertKind::EditNotTaken => "is unchanged",
         AlertKind::NoNode => "cannot start",
         AlertKind::Recovered | AlertKind::Ping => "has recovered",
     };

@@ -1,11 +1,38 @@
 //! The rules of 0.1.0 that have changed since. They decide only the requests that it left in a log.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
+    JobName, State,
     model::{Job, JobId, Pause},
+    request::{FileChange, Origin},
     state::Apply,
 };
+
+impl State {
+    /// Whether a change from a node's disk was passed over. `mentioned` has the keys of the files that came with it.
+    pub(in crate::state) fn was_stale(
+        &self,
+        change: &FileChange,
+        mentioned: &BTreeSet<u64>,
+    ) -> bool {
+        let Origin::Disk { old } = change.origin else {
+            return false;
+        };
+        let follows = self.file(&change.name).is_none_or(|current| {
+            old.is_some_and(|old| {
+                old != change.hash() && (Some(old) == current.disk_hash || old == current.hash())
+            })
+        });
+
+        let is_elsewhere = |name: &JobName| {
+            let source = self.names.get(name).and_then(|id| self.job(*id)?.source);
+            source.is_some_and(|(file, _)| !mentioned.contains(&file))
+        };
+        let mut lines = change.file.iter().flat_map(|file| file.lines());
+        !follows || (old.is_none() && lines.any(|line| is_elsewhere(&line.name)))
+    }
+}
 
 impl Apply<'_> {
     /// Returns how many jobs were paused.

@@ -32,8 +32,7 @@ pub enum Meta {
     Vote = 2,
     Committed = 3,
     Purged = 4,
-    /// The hash that each of the node's cron files had when it was last compared with the cluster's.
-    SeenFiles = 5,
+    // 0.1.0 used 5.
     /// Results that a stopping node could not report.
     Unreported = 6,
 }

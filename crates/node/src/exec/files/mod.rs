@@ -3,10 +3,10 @@
 mod read;
 mod watch;
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use onecron_core::{
-    Problem,
+    Problem, State,
     files::{FileProposal, Hashes},
     request::{Action, Command},
 };
@@ -19,11 +19,15 @@ use crate::{
         config::Config,
         host::{self, LocalHost},
     },
-    cluster::disk::Meta,
     exec::Executor,
 };
 pub use onecron_core::files::{Listing, Source};
 pub use read::{NAMING_RULE, name_of, parse_text, read, read_bytes};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Problems, and ignored files, that are logged at once.
+const LOGGED: usize = 20;
 
 /// What `status` is told about a node's files.
 #[derive(Default)]
@@ -32,6 +36,8 @@ pub(crate) struct FileReport {
     pub(crate) hashes: Hashes,
     pub(crate) problems: Vec<Problem>,
     pub(crate) ignored: Vec<String>,
+    /// The state in which the problems were found, if there are any.
+    as_of: Option<Arc<State>>,
 }
 
 /// A node that has never run has no job set to fall back on, so a bad file stops it.
@@ -54,68 +60,176 @@ pub(crate) fn check_at_first_start(config: &Config) -> Result<(), Vec<Problem>> 
     }
 }
 
+/// How often files that were not taken are compared with the job set again, if that has changed.
+const RECONSIDER: Duration = Duration::from_secs(1);
+
 /// Proposes the node's files at its start, whenever they change, and on SIGHUP.
-pub(crate) async fn keep_in_step(exec: &Executor) -> Result<(), Problem> {
-    let Some(path) = exec.config.own_files() else {
-        report_boot(exec).await;
-        return Ok(());
+pub(crate) async fn keep_in_step(exec: &Executor) {
+    let has_lease = |state: &State| {
+        let own = state.members().get(&exec.config.name);
+        own.is_some_and(|own| own.epoch.is_same_start(&exec.cluster.epoch()))
     };
-    let failed = |error| exec.cluster.disk.failed(error);
-    let mut seen: Hashes = exec
-        .cluster
-        .disk
-        .get(Meta::SeenFiles)
-        .map_err(failed)?
-        .unwrap_or_default();
-    let mut watch = watch::Watch::new(path);
-    let (first_done, first) = tokio::sync::oneshot::channel();
-    let mut first_done = Some(first_done);
-    let syncing = async {
+    exec.cluster.replica.when(has_lease).await;
+
+    match exec.config.own_files() {
+        Some(path) => {
+            let mut files = OwnFiles {
+                exec,
+                path,
+                watch: watch::Watch::new(path),
+                listing: Listing::default(),
+                is_starting: true,
+            };
+            files.watch.changed().await;
+            files.read_and_propose().await;
+            tracing::info!("the cluster knows this node's cron files");
+            tokio::join!(report_boot(exec), files.follow());
+        }
+        None => {
+            withdraw_copies(exec).await;
+            report_boot(exec).await;
+        }
+    }
+}
+
+struct OwnFiles<'a> {
+    exec: &'a Executor,
+    path: &'a Path,
+    watch: watch::Watch,
+    listing: Listing,
+    /// No file has changed since the node started.
+    is_starting: bool,
+}
+
+impl OwnFiles<'_> {
+    async fn follow(&mut self) {
         loop {
             tokio::select! {
-                () = watch.changed() => {}
-                () = exec.controls.reload.notified() => { watch.forget(); continue }
-            }
-            let listing =
-                block_in_place(|| read::read_trusted(path, exec.config.kind, &exec.runner.host));
-            exec.cluster.until_admitted().await;
-            while !watch.has_moved_on() {
-                let Ok(report) = propose(exec, path, &listing, &seen).await else {
-                    sleep(Duration::from_millis(200)).await;
-                    continue;
-                };
-                if report
-                    .hashes
-                    .iter()
-                    .any(|(name, hash)| seen.get(name) != Some(hash))
-                {
-                    seen.extend(report.hashes.clone());
-                    block_in_place(|| exec.cluster.disk.set(Meta::SeenFiles, &seen))
-                        .map_err(failed)?;
-                }
-                report
-                    .problems
-                    .iter()
-                    .take(20)
-                    .for_each(|problem| tracing::error!(hint = problem.hint, "{problem}"));
-                report
-                    .ignored
-                    .iter()
-                    .take(20)
-                    .for_each(|file| tracing::warn!(file, "ignored: not named like a cron file"));
-                *exec.files.lock() = report;
-                first_done.take().map(|done| done.send(()));
-                break;
+            () = self.watch.changed() => {
+                                self.is_starting = false;
+                                self.read_and_propose().await;
+                            }
+            () = self.exec.controls.reload.notified() => self.watch.forget(),
+            () = job_set_changes_under_problems(self.exec) => self.propose().await,
             }
         }
-    };
+    }
 
-    let booting = async {
-        drop(first.await);
-        report_boot(exec).await;
-        std::future::pending().await
+    async fn read_and_propose(&mut self) {
+        let read = || read::read_trusted(self.path, self.exec.config.kind, &self.exec.runner.host);
+        self.listing = block_in_place(read);
+        self.propose().await;
+    }
+
+    /// Returns when the cluster knows the listing, or the files have changed again.
+    async fn propose(&mut self) {
+        while !self.watch.has_moved_on() {
+            match self.bring_cluster_up_to_date().await {
+                Ok(report) => {
+                    log_if_new(&report, &self.exec.files.lock());
+                    *self.exec.files.lock() = report;
+                    return;
+                }
+                Err(Error::Refused(problems)) => {
+                    self.exec.files.lock().problems = problems;
+                    sleep(RECONSIDER).await;
+                }
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
+        }
+    }
+
+    /// A refusal means that the job set changed meanwhile, or that not all nodes can read the files yet.
+    async fn bring_cluster_up_to_date(&mut self) -> Result<FileReport, Error> {
+        let (cluster, name) = (&self.exec.cluster, &self.exec.config.name);
+        // When all nodes get a new file at once, one copy in the log is enough: the leader's.
+        if cluster.consensus.leading().is_none() {
+            let bytes = self
+                .listing
+                .files
+                .iter()
+                .map(|source| source.file.text.len())
+                .sum();
+            sleep(Duration::from_millis(50) + onecron_link::wire::time_for(bytes) / 2).await;
+        }
+
+        loop {
+            let state = cluster.current().await?;
+            let proposal = block_in_place(|| {
+                FileProposal::new(&state, name, self.path, &self.listing, self.is_starting)
+            });
+            let Some(report) = proposal.report else {
+                let as_of = (!proposal.problems.is_empty()).then_some(state);
+                let ignored = self
+                    .listing
+                    .ignored
+                    .iter()
+                    .map(|path| path.display().to_string())
+                    .collect();
+                return Ok(FileReport {
+                    hashes: proposal.hashes,
+                    problems: proposal.problems,
+                    ignored,
+                    as_of,
+                });
+            };
+
+            let by = format!("{name}'s file").into();
+            cluster
+                .operate(fastrand::u64(..), by, Action::ReportDisk(report))
+                .await?;
+        }
+    }
+}
+
+/// What kept a file from being taken may be gone once the job set has changed.
+async fn job_set_changes_under_problems(exec: &Executor) {
+    let Some(earlier) = exec.files.lock().as_of.clone() else {
+        return std::future::pending().await;
     };
-    tokio::select! { failure = syncing => failure, never = booting => never }
+    while exec.cluster.replica.state().has_files_of(&earlier) {
+        sleep(RECONSIDER).await;
+    }
+}
+
+fn log_if_new(report: &FileReport, before: &FileReport) {
+    for problem in report
+        .problems
+        .iter()
+        .take(LOGGED)
+        .filter(|problem| !before.problems.contains(problem))
+    {
+        tracing::error!(hint = problem.hint, "{problem}");
+    }
+    for file in report
+        .ignored
+        .iter()
+        .take(LOGGED)
+        .filter(|file| !before.ignored.contains(file))
+    {
+        tracing::warn!(file, "ignored: not named like a cron file");
+    }
+}
+
+/// A node that no longer reads files must not count among those that hold them.
+async fn withdraw_copies(exec: &Executor) {
+    let name = &exec.config.name;
+    while exec
+        .cluster
+        .replica
+        .state()
+        .copies_of(name)
+        .next()
+        .is_some()
+    {
+        let action = Action::WithdrawCopies(name.clone());
+        drop(
+            exec.cluster
+                .operate(fastrand::u64(..), name.to_string().into(), action)
+                .await,
+        );
+        sleep(RETRY_PAUSE).await;
+    }
 }
 
 /// Starts this node's `@reboot` jobs, once there is a job set, unless they have run in this boot.
@@ -125,62 +239,4 @@ async fn report_boot(exec: &Executor) {
         .when(|state| !state.files().is_empty())
         .await;
     drop(exec.session.send(Command::Booted(host::boot_id())).await);
-}
-
-/// An error means that no majority answered, and nothing is known.
-async fn propose(
-    exec: &Executor,
-    path: &Path,
-    listing: &Listing,
-    seen: &Hashes,
-) -> Result<FileReport, Error> {
-    // When all nodes get a new file at once, one copy in the log is enough: the leader's.
-    if exec.cluster.consensus.leading().is_none() {
-        let bytes = listing
-            .files
-            .iter()
-            .map(|source| source.file.text.len())
-            .sum::<usize>();
-        sleep(Duration::from_millis(50) + onecron_link::wire::time_for(bytes) / 2).await;
-    }
-    let state = exec.cluster.current().await?;
-    let mut proposal = FileProposal::new(&state, path, listing, seen);
-
-    if !proposal.changes.is_empty() {
-        let by = format!("{}'s file", exec.config.name).into();
-        match exec
-            .cluster
-            .operate(
-                fastrand::u64(..),
-                by,
-                Action::SetFiles(proposal.changes.clone()),
-            )
-            .await
-        {
-            Ok(_) => {
-                let names: Vec<_> = proposal
-                    .changes
-                    .iter()
-                    .take(20)
-                    .map(|change| change.name.as_str())
-                    .collect();
-                tracing::info!(files = names.join(","), "cron files proposed");
-            }
-            Err(Error::Refused(problems)) => proposal.refused(problems),
-            Err(error) => return Err(error),
-        }
-        // So that the report is not compared with a replica that lags behind it.
-        drop(exec.cluster.current().await);
-    }
-
-    let ignored = listing
-        .ignored
-        .iter()
-        .map(|path| path.display().to_string())
-        .collect();
-    Ok(FileReport {
-        hashes: proposal.hashes,
-        problems: proposal.problems,
-        ignored,
-    })
 }
