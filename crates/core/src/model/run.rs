@@ -49,6 +49,9 @@ pub struct Run {
     pub stop: Option<Reason>,
     pub group: Option<String>,
     pub pick: Pick,
+    /// The data directory of its node. Another machine may come to have the same name.
+    #[serde(default)]
+    pub store: Option<u64>,
 }
 
 /// Whether claiming a task opens rows for its parts and runs nothing.

@@ -247,6 +247,11 @@ impl Apply<'_> {
             *self.state.groups.entry(group.clone()).or_default() += 1;
         }
         let (node, lease, pick) = (by.node.clone(), Some(by.lease), terms.pick.clone());
+        let store = self
+            .state
+            .members
+            .get(by.node)
+            .map(|member| member.epoch.store);
         self.state.runs.insert(
             token,
             Run {
@@ -258,6 +263,7 @@ impl Apply<'_> {
                 stop: None,
                 group,
                 pick,
+                store,
             },
         );
         self.events.push(Event::Started(token));

@@ -140,7 +140,17 @@ impl Apply<'_> {
         self.member_changed(name);
 
         let held: BTreeSet<_> = open.held.iter().collect();
-        for token in self.state.runs_where(|run| same_store && run.node == *name) {
+        let is_on_its_store = |run: &Run| {
+            if self.state.is_in_format_1() {
+                same_store
+            } else {
+                run.store == Some(epoch.store)
+            }
+        };
+        for token in self
+            .state
+            .runs_where(|run| run.node == *name && is_on_its_store(run))
+        {
             if !held.contains(&token) {
                 self.abandon(
                     token,

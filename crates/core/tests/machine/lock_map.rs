@@ -144,3 +144,15 @@ fn a_delayed_open_of_an_earlier_process_frees_no_lock() {
     assert_eq!(rig.open(0, 1, 5, &[]), Response::LeaseEnded);
     assert!(rig.state.runs().contains_key(&token));
 }
+
+#[test]
+fn a_replacement_that_restarts_does_not_free_the_old_machines_lock() {
+    let mut rig = Rig::new("* * * * * * true\n");
+    let token = rig.grant(0, 1);
+    rig.apply(Request::Expire(rig.leases[0].0));
+
+    rig.stores[0] = 77;
+    rig.open(0, 1, 0, &[]);
+    rig.open(0, 2, 0, &[]);
+    assert!(rig.state.runs().contains_key(&token));
+}

@@ -29,6 +29,8 @@ pub struct Rig {
     pub events: Vec<Event>,
     /// Each node's lease and last batch number.
     pub leases: [(LeaseId, u64); 3],
+    /// The id of each node's data directory.
+    pub stores: [u64; 3],
 }
 
 impl Rig {
@@ -38,6 +40,7 @@ impl Rig {
             now: at(0),
             events: Vec::new(),
             leases: Default::default(),
+            stores: [0, 1, 2],
         };
         (0..3).for_each(|node| drop(rig.open(node, 1, 0, &[])));
         rig.set_jobs(jobs);
@@ -52,7 +55,7 @@ impl Rig {
         let applicant = Applicant::Node {
             name: format!("n{node}").parse().unwrap(),
             epoch: Epoch {
-                store: node as u64,
+                store: self.stores[node],
                 start,
                 lease,
             },

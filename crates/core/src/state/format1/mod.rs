@@ -90,6 +90,7 @@ impl Apply<'_> {
         self.state.format = NEXT_FORMAT;
         self.give_everything_the_old_words();
         self.separate_the_pauses();
+        self.give_runs_their_nodes_stores();
         self.give_files_a_first_revision();
 
         // Format 1 did not note the secret that an API token was made under. It is taken to be this one.
@@ -123,6 +124,17 @@ impl Apply<'_> {
             {
                 file.owner.get_or_insert(owner.clone());
             }
+        }
+    }
+
+    fn give_runs_their_nodes_stores(&mut self) {
+        for token in Vec::from_iter(self.state.runs.keys().copied()) {
+            let run = &mut self.state.runs[&token];
+            run.store = self
+                .state
+                .members
+                .get(&run.node)
+                .map(|member| member.epoch.store);
         }
     }
 
