@@ -548,6 +548,16 @@ impl Cluster {
         command
     }
 
+    /// Restarts the only voter with flags that let it take others.
+    pub fn prepare_to_grow(&mut self) {
+        self.stop([1]);
+        self.set_flags(
+            1,
+            &format!("--peers n1={},n2={}", self.address(1), self.address(2)),
+        );
+        self.up([1]);
+    }
+
     /// Stops a node, and deletes its data directory.
     pub fn wipe(&mut self, node: usize) {
         self.stop([node]);

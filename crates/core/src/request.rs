@@ -29,6 +29,8 @@ pub enum Request {
     },
     /// From the leader: these alerts need no further attempt.
     Delivered(Vec<u64>),
+    /// From the leader: an operator has removed the node with this data directory.
+    Expel(u64),
 }
 
 impl From<LeaseRequest> for Request {

@@ -27,7 +27,7 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ended {
     Stopped,
-    /// Its store has gone back in time. Started again, it rejoins as a new member.
+    /// It has given up its store. Started again, it rejoins as a new member.
     MustRestart,
 }
 
@@ -81,7 +81,7 @@ async fn run(config: Arc<Config>, controls: &Arc<Controls>) -> Result<Ended, Pro
     let result = tokio::select! {
         failure = tasks.first_failure() => failure.map(|()| Ended::Stopped),
         stopped = shutdown::when_told(&exec) => stopped.map(|()| Ended::Stopped),
-        condemned = cluster.consensus.went_back() => condemned.map(|()| Ended::MustRestart).map_err(|error| cluster.disk.failed(error)),
+        condemned = cluster.consensus.until_disowned() => condemned.map(|()| Ended::MustRestart).map_err(|error| cluster.disk.failed(error)),
     };
 
     tasks.0.shutdown().await;

@@ -76,11 +76,20 @@ pub struct Epoch {
     pub start: u64,
     /// Leases opened by this process.
     pub lease: u64,
+    /// Random for each process. A data directory that has gone back in time counts a start a second time.
+    #[serde(default)]
+    pub process: u64,
 }
 
 impl Epoch {
     /// Whether both are of one process.
     pub fn is_same_start(&self, other: &Self) -> bool {
-        (self.store, self.start) == (other.store, other.start)
+        (self.store, self.start, self.process) == (other.store, other.start, other.process)
+    }
+
+    /// Whether a process that is running now has a data directory which has forgotten the start that
+    /// is `known` from it.
+    pub fn has_gone_back_from(&self, known: &Self) -> bool {
+        self.store == known.store && self.start <= known.start && !self.is_same_start(known)
     }
 }

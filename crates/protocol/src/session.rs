@@ -290,6 +290,11 @@ impl<T> Session<T> {
             Response::Replies { revision, replies } => {
                 self.take_replies(revision, replies, first_sent)
             }
+            // Asking for the next at once would be a loop without a pause, if that is refused too.
+            Response::LeaseEnded if self.lease.is_none() => {
+                self.lose_lease();
+                return false;
+            }
             Response::LeaseEnded => self.lose_lease(),
             _ => return false,
         }

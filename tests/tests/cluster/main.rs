@@ -31,6 +31,7 @@ mod programs;
 mod repair;
 mod revisions;
 mod rights;
+mod rolled_back;
 mod scale;
 mod secrets;
 

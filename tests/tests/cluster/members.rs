@@ -1,6 +1,7 @@
 //! Who is in the cluster.
 
 use onecron_tests::*;
+use rustix::process::Signal;
 
 use crate::TICK;
 
@@ -36,31 +37,48 @@ fn a_wiped_node_comes_back_as_a_new_member_by_itself() {
 }
 
 #[test]
-fn one_node_grows_to_three_and_its_wiped_founder_does_not_found_again() {
+fn one_node_grows_only_once_its_flags_would_not_found_again() {
     let mut cluster = Setup {
         voters: Some(1),
         ..Setup::default()
     }
-    .prepare(TICK);
-    let start_founder = |cluster: &mut Cluster| {
-        let mut alone = cluster.serve(1);
-        alone.env_remove("ONECRON_PEERS");
-        cluster.spawn(1, alone);
-    };
-
-    start_founder(&mut cluster);
-    cluster.marked("tick", 1);
+    .start(TICK);
+    Ran::of(&mut cluster.serve(2)).expect(1, "first restart n1 with --peers");
+    cluster.prepare_to_grow();
     cluster.up([2, 3]);
+
+    // With the others out of reach, a founder with a new disk waits.
     cluster.wipe(1);
-    start_founder(&mut cluster);
-    cluster.says(&format!("status --addr {}", cluster.address(2)), "healthy");
-    cluster.let_run("tick", 3);
+    [2, 3]
+        .into_iter()
+        .for_each(|node| cluster.signal(cluster.pid(node), Signal::STOP));
+    cluster.spawn(1, cluster.serve(1));
+    cluster.logs(1, "waiting for the cluster");
+    [2, 3]
+        .into_iter()
+        .for_each(|node| cluster.signal(cluster.pid(node), Signal::CONT));
+    cluster.says("status", "healthy");
+    cluster.let_run("tick", 2);
     assert!(assert_each_once(&cluster.marks()).is_empty());
 
     cluster.stop([3]);
     cluster.cli("nodes remove n2").expect(1, "");
     cluster.ok("nodes remove n3");
     cluster.says("status", "healthy");
+}
+
+#[test]
+fn a_removed_node_stays_out_until_it_is_given_an_empty_directory() {
+    let mut cluster = Cluster::start("");
+    cluster.ok("nodes remove n3");
+    assert_eq!(cluster.ended(3), Some(1));
+    Ran::of(&mut cluster.serve(3))
+        .expect(1, "n3 has been removed")
+        .expect(1, "an empty --data");
+    assert_eq!(cluster.rows("nodes").len(), 2);
+
+    std::fs::remove_dir_all(cluster.path("data3")).unwrap();
+    cluster.up([3]);
 }
 
 #[test]

@@ -13,6 +13,7 @@ fn one_node_grows_to_five_and_shrinks_back_with_no_firing_missed() {
         ..Setup::default()
     }
     .start(TICK);
+    cluster.prepare_to_grow();
     for joining in [[2, 3], [4, 5]] {
         cluster.up(joining);
         cluster.let_run("tick", 1);

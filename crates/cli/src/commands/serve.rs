@@ -295,9 +295,6 @@ pub fn run(args: Args, target: &Target) -> CliResult {
 
     runtime.shutdown_background();
     if ended? == Ended::MustRestart {
-        tracing::error!(
-            "the leader shows that this node's store has gone back in time; starting again"
-        );
         drop(log);
         return Err(init::own_command().exec().into());
     }

@@ -1,7 +1,7 @@
 //! What a node makes of another that calls it, or that wants to join.
 
-use super::{Card, Peer, Roster, other_cluster};
-use crate::{NodeName, Problem, limits, model::Settings};
+use super::{Card, Peer, Roster, Seeds, other_cluster};
+use crate::{NodeName, Problem, State, limits, model::Settings};
 
 /// The node that is called.
 pub struct Callee<'a> {
@@ -10,6 +10,7 @@ pub struct Callee<'a> {
     pub cluster: Option<u64>,
     pub dry_run: bool,
     pub roster: &'a Roster,
+    pub seeds: &'a Seeds,
 }
 
 /// What follows from being called by a peer.
@@ -21,6 +22,17 @@ pub enum Greeting {
     /// The caller knows this node's name from a data directory that it no longer has.
     FormerPeer(Problem),
     Refuse(Problem),
+}
+
+/// What the leader does for a node that may be a member.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Admission<'a> {
+    Welcome,
+    /// This member has its name and another data directory. It must be gone, and be removed first.
+    Replaces(u64, &'a Peer),
+    /// Its data directory has gone back in time, so it may have forgotten votes and entries. It is removed,
+    /// and then joins with an empty one.
+    WentBack,
 }
 
 impl Callee<'_> {
@@ -48,9 +60,10 @@ impl Callee<'_> {
         }
     }
 
-    /// On the leader: whether a node may join. Returns the member that has its name and another data
-    /// directory, if there is one. That must be gone, and be removed first.
-    pub fn admit(&self, card: &Card) -> Result<Option<(u64, &Peer)>, Problem> {
+    /// On the leader, whose state must be current: whether a node may join.
+    pub fn admit(&self, card: &Card, state: &State) -> Result<Admission<'_>, Problem> {
+        // It would be sent entries that it cannot read.
+        state.check_format_of_node(card.format)?;
         if card.cluster.is_some() && card.cluster != self.cluster {
             return Err(other_cluster());
         }
@@ -58,8 +71,33 @@ impl Callee<'_> {
             return Err(Settings::mixed_modes());
         }
 
+        if state.expelled.contains(&card.id) && !self.roster.nodes.contains_key(&card.id) {
+            return Err(removed(&card.name));
+        }
+        if state
+            .members
+            .get(&card.name)
+            .is_some_and(|known| card.epoch.has_gone_back_from(&known.epoch))
+        {
+            return Ok(Admission::WentBack);
+        }
+
+        let is_second_voter = card.votes && self.roster.voters.len() == 1 && card.id != self.id;
+        if is_second_voter && self.seeds.founds_alone() {
+            return Err(Problem::new(
+                format!(
+                    "{} takes no second voter: with a new disk, its flags would make it found another cluster",
+                    self.name
+                ),
+                format!(
+                    "first restart {} with --peers that lists all voters, or with --join",
+                    self.name
+                ),
+            ));
+        }
+
         match self.roster.find(&card.name) {
-            Some((id, peer)) if id != card.id => Ok(Some((id, peer))),
+            Some((id, peer)) if id != card.id => Ok(Admission::Replaces(id, peer)),
             Some((id, _)) if self.roster.voters.contains(&id) && !card.votes => Err(Problem::new(
                 format!(
                     "{} is a voter, and cannot become a worker in place",
@@ -74,7 +112,14 @@ impl Callee<'_> {
                     limits::MEMBERS
                 ),
             )),
-            _ => Ok(None),
+            _ => Ok(Admission::Welcome),
         }
     }
+}
+
+pub fn removed(name: &NodeName) -> Problem {
+    Problem::new(
+        format!("{name} has been removed from the cluster"),
+        "to add it again, start it with --join and an empty --data directory",
+    )
 }

@@ -226,6 +226,7 @@ mod tests {
             founders: ["n1", "n2", "n3"].map(|name| name.parse().unwrap()).into(),
             lost_store: false,
             format: crate::FORMAT,
+            epoch: Default::default(),
         }
     }
 

@@ -5,11 +5,11 @@ mod joining;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use admission::{Callee, Greeting};
+pub use admission::{Admission, Callee, Greeting, removed};
 pub use joining::{Newcomer, Step};
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeName, Problem};
+use crate::{NodeName, Problem, model::Epoch};
 
 /// A member, as Raft stores it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +55,15 @@ pub enum Seeds {
 }
 
 impl Seeds {
+    /// Whether a node with an empty data directory would found a cluster without hearing from any other.
+    pub fn founds_alone(&self) -> bool {
+        match self {
+            Self::Alone => true,
+            Self::Peers(peers) => peers.len() == 1,
+            Self::Join(_) => false,
+        }
+    }
+
     pub fn peers(&self) -> BTreeMap<NodeName, String> {
         if let Self::Peers(peers) = self {
             peers.clone()
@@ -80,6 +89,8 @@ pub struct Card {
     pub lost_store: bool,
     /// The newest that it reads.
     pub format: u8,
+    /// That of its process's first lease.
+    pub epoch: Epoch,
 }
 
 impl Card {

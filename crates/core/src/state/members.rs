@@ -107,7 +107,12 @@ impl Apply<'_> {
             }) if *current == epoch => {
                 return self.opened(*lease);
             }
-            Some(member) if same_store && epoch <= member.epoch => return Response::LeaseEnded,
+            Some(member)
+                if same_store
+                    && (epoch <= member.epoch || epoch.has_gone_back_from(&member.epoch)) =>
+            {
+                return Response::LeaseEnded;
+            }
             // Another data directory may be another machine, on which the old runs are still going.
             Some(Member { lease: Some(_), .. }) if !same_store => {
                 let message = format!("an earlier `{name}` still has a lease");

@@ -120,6 +120,9 @@ pub struct State {
     old_contents: Vector<revisions::OldContent>,
     #[serde(default)]
     old_content_bytes: usize,
+    /// The data directories of the nodes that were removed.
+    #[serde(default, deserialize_with = "collected")]
+    pub(crate) expelled: Vector<u64>,
 }
 
 /// What a request changed, for those who act on the state.
@@ -170,6 +173,7 @@ impl State {
             Request::Operate(operation) => return Response::Operated(apply.operate(operation)),
             Request::Close(lease) => apply.close(*lease),
             Request::Expire(lease) => apply.expire(*lease),
+            Request::Expel(store) => remember(&mut self.expelled, *store),
             Request::Tick => apply.lose_lapsed_runs(),
             Request::Recovered { from } => remember(
                 &mut self.outages,

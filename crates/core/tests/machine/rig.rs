@@ -58,6 +58,7 @@ impl Rig {
                 store: self.stores[node],
                 start,
                 lease,
+                process: start,
             },
             profile: Profile {
                 tags: Default::default(),

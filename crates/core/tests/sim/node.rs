@@ -105,6 +105,7 @@ impl Node {
                 store: index as u64,
                 start,
                 lease: 0,
+                process: start,
             },
             profile: Profile {
                 max_running: 3,

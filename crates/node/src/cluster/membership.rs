@@ -9,8 +9,11 @@ use futures_util::future::join_all;
 use onecron_core::{
     NodeName, Problem,
     clock::Reading,
-    membership::{Absence, Callee, Card, Greeting, Newcomer, Peer, Roster, Seeds, Step, can_spare},
+    membership::{
+        Absence, Admission, Callee, Card, Greeting, Newcomer, Peer, Roster, Seeds, Step, can_spare,
+    },
     model::Epoch,
+    request::Request,
 };
 use onecron_protocol::Error;
 use parking_lot::Mutex;
@@ -29,12 +32,14 @@ use crate::{
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 
 /// What a node needs to become a member, and how far it has come.
-pub struct Admission {
+pub struct Standing {
     seeds: Seeds,
     worker: bool,
     dry_run: bool,
     /// Processes started on its data directory, this one included.
     starts: u64,
+    /// Random.
+    process: u64,
     /// Its directory was filled from a backup, and this is the first start that gets to use it.
     restored: bool,
     /// The voters beside which it had a store that turned out unfit.
@@ -48,13 +53,14 @@ pub struct Admission {
     changing_members: tokio::sync::Mutex<()>,
 }
 
-impl Admission {
+impl Standing {
     pub(super) fn new(config: &Config, identity: &Identity, former_peers: Vec<String>) -> Self {
         Self {
             seeds: config.seeds.clone(),
             worker: config.worker,
             dry_run: config.dry_run,
             starts: identity.starts,
+            process: fastrand::u64(1..),
             restored: identity.restored,
             former_peers,
             former_peer: Mutex::default(),
@@ -76,6 +82,7 @@ impl Cluster {
             store: self.id,
             start: self.admission.starts,
             lease: 0,
+            process: self.admission.process,
         }
     }
 
@@ -94,6 +101,7 @@ impl Cluster {
             founders: self.admission.seeds.peers().into_keys().collect(),
             lost_store: !self.admission.former_peers.is_empty(),
             format: onecron_core::FORMAT,
+            epoch: self.epoch(),
         }
     }
 
@@ -125,6 +133,7 @@ impl Cluster {
             cluster: cluster_id,
             dry_run: self.admission.dry_run,
             roster,
+            seeds: &self.admission.seeds,
         }
     }
 
@@ -212,7 +221,7 @@ async fn step(cluster: &Cluster, waited: Duration) -> Result<bool, Error> {
 
     let join = LeaderCall::Join(own.clone());
     match step {
-        Step::JoinOwnLeader => cluster.to_leader(&join).await.map(|_| true),
+        Step::JoinOwnLeader => Ok(is_welcome(cluster, &cluster.to_leader(&join).await?)),
         Step::JoinThrough(addresses) => {
             let (address, time) = (
                 &addresses[fastrand::usize(..addresses.len())],
@@ -222,11 +231,10 @@ async fn step(cluster: &Cluster, waited: Duration) -> Result<bool, Error> {
                 call: join,
                 forward: true,
             };
-            cluster
-                .peers
-                .ask::<LeaderReply>(address, time, &message)
-                .await
-                .map(|_| true)
+            Ok(is_welcome(
+                cluster,
+                &cluster.peers.ask(address, time, &message).await?,
+            ))
         }
         Step::Found(voters) => {
             cluster.enter_cluster(fastrand::u64(..))?;
@@ -236,6 +244,17 @@ async fn step(cluster: &Cluster, waited: Duration) -> Result<bool, Error> {
         Step::WaitForMajority => Err(Error::Unavailable(cluster.why_no_majority())),
         Step::Wait => Ok(false),
     }
+}
+
+fn is_welcome(cluster: &Cluster, reply: &LeaderReply) -> bool {
+    if matches!(reply, LeaderReply::WentBack) {
+        cluster.consensus.give_up_store(
+            "the leader shows that this node's store has gone back in time",
+            None,
+        );
+        return false;
+    }
+    true
 }
 
 /// Asks the nodes that it knows of for their cards.
@@ -274,11 +293,9 @@ async fn answers(cluster: &Cluster, id: u64, peer: &Peer) -> bool {
 }
 
 /// On the leader: adds a node, or brings what is known of it up to date.
-pub async fn admit(cluster: &Cluster, card: &Card) -> Result<(), Error> {
-    // It would be sent entries that it cannot read.
-    cluster.replica.state().check_format_of_node(card.format)?;
-
+pub async fn admit(cluster: &Cluster, card: &Card) -> Result<LeaderReply, Error> {
     let _one_at_a_time = cluster.admission.changing_members.lock().await;
+    cluster.consensus.confirm().await?;
     // A node that was restored from a backup has no name or address yet, and a new member must reach it.
     if cluster.consensus.roster().nodes.get(&cluster.id) == Some(&Peer::default()) {
         cluster
@@ -288,17 +305,13 @@ pub async fn admit(cluster: &Cluster, card: &Card) -> Result<(), Error> {
     }
 
     let roster = cluster.consensus.roster();
-    if let Some((id, peer)) = cluster.as_callee(&roster).admit(card)? {
-        if answers(cluster, id, peer).await {
-            let message = format!(
-                "a node named {} is already running, at {}",
-                card.name, peer.address
-            );
-            return Err(Problem::new(message, "give each node its own --name").into());
-        }
-        // A node that lost its disk may have voted and acknowledged entries, so it never returns as itself.
-        tracing::warn!(node = %card.name, "the node has a new data directory, and replaces its old self");
-        cluster.consensus.remove(id).await?;
+    match cluster
+        .as_callee(&roster)
+        .admit(card, &cluster.replica.state())?
+    {
+        Admission::Welcome => {}
+        Admission::Replaces(id, peer) => replace(cluster, card, id, peer).await?,
+        Admission::WentBack => return turn_back(cluster, card).await,
     }
 
     if roster.nodes.get(&card.id) != Some(&card.peer()) {
@@ -315,17 +328,60 @@ pub async fn admit(cluster: &Cluster, card: &Card) -> Result<(), Error> {
         }
         cluster.consensus.promote(card.id, card.peer()).await?;
     }
-    Ok(())
+    Ok(LeaderReply::Done)
 }
 
-/// On the leader: takes a node out of the Raft membership, unless the rest would have no majority.
+async fn replace(cluster: &Cluster, card: &Card, old_id: u64, old: &Peer) -> Result<(), Error> {
+    if answers(cluster, old_id, old).await {
+        let message = format!(
+            "a node named {} is already running, at {}",
+            card.name, old.address
+        );
+        return Err(Problem::new(message, "give each node its own --name").into());
+    }
+    // A node that lost its disk may have voted and acknowledged entries, so it never returns as itself.
+    tracing::warn!(node = %card.name, "the node has a new data directory, and replaces its old self");
+    cluster.consensus.remove(old_id).await
+}
+
+/// The node loses its vote before it gives up its store. If two did that at once, no majority would be left.
+async fn turn_back(cluster: &Cluster, card: &Card) -> Result<LeaderReply, Error> {
+    // The call may be a late one from a process that has since been restarted.
+    let present: Card = cluster
+        .peers
+        .ask(&card.address, ANSWER_TIME, &Internal::Introduce)
+        .await?;
+    if present.epoch != card.epoch {
+        return Err(Error::unavailable("the node has been restarted"));
+    }
+
+    if cluster.consensus.roster().nodes.contains_key(&card.id) {
+        let step_aside = make_dispensable(cluster, card.id, &card.name).await;
+        step_aside.map_err(|error| Error::Unavailable(error.problem()))?;
+        cluster.consensus.remove(card.id).await?;
+    }
+    Ok(LeaderReply::WentBack)
+}
+
+/// On the leader: takes a node out of the Raft membership for good, unless the rest would have no majority.
 pub async fn remove(cluster: &Cluster, name: &NodeName) -> Result<(), Error> {
     let _one_at_a_time = cluster.admission.changing_members.lock().await;
-    let roster = cluster.consensus.roster();
-    let Some((id, _)) = roster.find(name) else {
+    let Some(id) = cluster.consensus.roster().find(name).map(|(id, _)| id) else {
         return Ok(());
     };
+    make_dispensable(cluster, id, name).await?;
 
+    // First, or a node that is restarted at once could join again.
+    cluster
+        .proposals
+        .commit(Request::Expel(id).into(), None)
+        .await?;
+    cluster.consensus.remove(id).await
+}
+
+/// Checks that the other voters have a majority. If this is the node, it hands over, and the next leader goes on.
+async fn make_dispensable(cluster: &Cluster, id: u64, name: &NodeName) -> Result<(), Error> {
+    let roster = cluster.consensus.roster();
     let rest: Vec<_> = roster.other_voters(id).collect();
     let up = join_all(rest.iter().map(|(id, peer)| answers(cluster, *id, peer))).await;
     if !can_spare(up.iter().copied(), Absence::ForGood) {
@@ -342,5 +398,5 @@ pub async fn remove(cluster: &Cluster, name: &NodeName) -> Result<(), Error> {
         }
         return Err(Error::unavailable("the leader is handing over"));
     }
-    cluster.consensus.remove(id).await
+    Ok(())
 }

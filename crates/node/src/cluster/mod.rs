@@ -17,7 +17,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use clock::Clock;
 use disk::{Dir, Disk, Identity, Meta};
 use leader::{Proposal, Proposals};
-use membership::Admission;
+use membership::Standing;
 use onecron_core::{NodeName, Problem, deadlines::Deadlines, model::Settings};
 use onecron_link::trust::Dialer;
 use parking_lot::Mutex;
@@ -43,7 +43,7 @@ pub struct Cluster {
     pub clock: Clock,
     /// The commands that were submitted through this node and refused, by reason.
     pub refusals: Family<[(&'static str, String); 1], Counter>,
-    admission: Admission,
+    admission: Standing,
     deadlines: Mutex<Deadlines>,
     proposals: Proposals,
 }
@@ -77,7 +77,7 @@ impl Cluster {
             config.seeds.peers(),
             identity.cluster,
         ));
-        let admission = Admission::new(config, &identity, stored.former_peers.clone());
+        let admission = Standing::new(config, &identity, stored.former_peers.clone());
         let consensus = Consensus::start(identity.id, stored, peers.clone()).await?;
         let (proposals, queue) = Proposals::new();
 

@@ -41,6 +41,7 @@ pub struct Report {
     drift: Vec<String>,
     problems: Vec<Problem>,
     digests: Vec<Digest>,
+    founds_alone: bool,
 }
 
 impl Report {
@@ -79,6 +80,7 @@ impl Report {
                 .take(10)
                 .collect(),
             digests: node.cluster.replica.digests.latest(),
+            founds_alone: node.config.seeds.founds_alone(),
         }
     }
 }
@@ -167,6 +169,14 @@ fn assemble(
                 problems.push(Problem::new(format!("{name} is down"), hint));
             }
             None => {}
+        }
+        if roster.voters.len() > 1 && report.is_some_and(|report| report.founds_alone) {
+            let message =
+                format!("with a new disk, the flags of {name} would make it found another cluster");
+            problems.push(Problem::new(
+                message,
+                "restart it with --peers that lists all voters, or with --join",
+            ));
         }
         status.nodes.push(view);
     }

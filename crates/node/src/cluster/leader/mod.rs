@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::FutureExt;
 use onecron_core::{
     NodeName, Problem, State, Time,
-    membership::Card,
+    membership::{Card, removed},
     model::{LeaseId, News},
     request::{
         Action, Applicant, Command, Effect, LeaseRequest, Open, Reply, Request, Response,
@@ -49,6 +49,8 @@ pub enum LeaderReply {
     Renewal(bool),
     Revision(u64),
     Done,
+    /// The node that asked to join must do so with an empty store.
+    WentBack,
 }
 
 impl LeaderCall {
@@ -145,9 +147,7 @@ impl Cluster {
                 self.consensus.confirm().await?;
                 LeaderReply::Revision(self.replica.state().revision())
             }
-            LeaderCall::Join(card) => Box::pin(membership::admit(self, card))
-                .await
-                .map(|()| LeaderReply::Done)?,
+            LeaderCall::Join(card) => Box::pin(membership::admit(self, card)).await?,
             LeaderCall::Remove(name) => Box::pin(membership::remove(self, name))
                 .await
                 .map(|()| LeaderReply::Done)?,
@@ -173,11 +173,7 @@ impl Cluster {
                 .find(name)
                 .is_none_or(|(id, _)| id != epoch.store) =>
             {
-                let message = format!("{name} has been removed from the cluster");
-                return Ok(Response::Rejected(Problem::new(
-                    message,
-                    "start it again with --join to add it back",
-                )));
+                return Ok(Response::Rejected(removed(name)));
             }
             Request::Batch(batch) => {
                 let due = batch.commands.iter().filter_map(|command| match command {

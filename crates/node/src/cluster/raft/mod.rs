@@ -22,7 +22,6 @@ use openraft::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use crate::cluster::peers::Peers;
 pub use network::RaftCall;
@@ -80,14 +79,21 @@ const SNAPSHOT_BYTES: usize = 64 << 20;
 /// A leader that has heard from no majority for this long takes no writes: they would only pile up.
 const QUORUM_SILENCE: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
+struct Disowned {
+    why: &'static str,
+    /// A node of the cluster to join next, if that is not among this store's voters.
+    rejoin_through: Option<String>,
+}
+
 pub struct Consensus {
     raft: Raft<Types, machine::Machine>,
     log: log::Log,
     roster: watch::Sender<Arc<Roster>>,
     /// The snapshot that is arriving.
     incoming: Mutex<(u64, Vec<u8>)>,
-    /// Fires when a leader shows that this node's log has gone back.
-    went_back: CancellationToken,
+    /// Set when the node must not go on with this store.
+    disowned: watch::Sender<Option<Disowned>>,
     peers: Arc<Peers>,
 }
 
@@ -132,7 +138,7 @@ impl Consensus {
             log,
             roster: watch::Sender::default(),
             incoming: Mutex::default(),
-            went_back: CancellationToken::new(),
+            disowned: watch::Sender::default(),
             peers,
         };
         consensus.refresh_roster();
@@ -140,9 +146,29 @@ impl Consensus {
     }
 
     /// Resolves when the node must not go on as itself, and its next start will not.
-    pub async fn went_back(&self) -> std::io::Result<()> {
-        self.went_back.cancelled().await;
-        self.log.condemn().await
+    pub async fn until_disowned(&self) -> std::io::Result<()> {
+        let mut changes = self.disowned.subscribe();
+        let disowned = changes
+            .wait_for(Option::is_some)
+            .await
+            .map(|disowned| disowned.clone());
+        let Ok(Some(Disowned {
+            why,
+            rejoin_through,
+        })) = disowned
+        else {
+            return Ok(());
+        };
+
+        tracing::error!("{why}; the node starts again, with an empty store");
+        self.log.condemn(rejoin_through).await
+    }
+
+    pub fn give_up_store(&self, why: &'static str, rejoin_through: Option<String>) {
+        self.disowned.send_replace(Some(Disowned {
+            why,
+            rejoin_through,
+        }));
     }
 
     /// Keeps the anchor close behind the log. An idle node writes nothing.

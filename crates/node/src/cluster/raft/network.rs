@@ -274,10 +274,13 @@ impl Consensus {
         let raft = &self.raft;
         match call {
             RaftCall::Append(_, floor) if self.log.is_short_of(floor) => {
-                self.went_back.cancel();
+                self.give_up_store(
+                    "the leader shows that this node's store has gone back in time",
+                    None,
+                );
                 reply(Err::<(), _>("its log has gone back"))
             }
-            _ if self.went_back.is_cancelled() => reply(Err::<(), _>("its log has gone back")),
+            _ if self.disowned.borrow().is_some() => reply(Err::<(), _>("its log has gone back")),
             RaftCall::Append(request, _) => reply(
                 raft.append_entries(request)
                     .await

@@ -230,8 +230,12 @@ impl Log {
     }
 
     /// Makes the next start set this store aside.
-    pub async fn condemn(&self) -> io::Result<()> {
-        self.write_anchor(|anchor, _| anchor.condemn()).await
+    pub async fn condemn(&self, rejoin_through: Option<String>) -> io::Result<()> {
+        let condemn = |anchor: &mut Anchor, _| {
+            anchor.condemn();
+            anchor.others.extend(rejoin_through);
+        };
+        self.write_anchor(condemn).await
     }
 
     async fn write_anchor(
