@@ -31,6 +31,8 @@ pub enum Request {
     Delivered(Vec<u64>),
     /// From the leader: an operator has removed the node with this data directory.
     Expel(u64),
+    /// From the leader: whether cluster time is only a guess.
+    TimeIsGuessed(bool),
 }
 
 impl From<LeaseRequest> for Request {

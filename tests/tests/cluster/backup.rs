@@ -110,3 +110,17 @@ fn a_damaged_or_newer_backup_and_a_newer_store_are_refused() {
     cluster.write("data1/format", "200");
     Ran::of(&mut cluster.serve(1)).expect(1, "has format 200");
 }
+
+#[test]
+fn a_restore_on_a_machine_whose_clock_is_behind_repeats_no_firing() {
+    let mut cluster = Cluster::start(TICK);
+    cluster.ok("backup saved");
+    cluster.let_run("tick", 4);
+    (1..=3).for_each(|node| cluster.wipe(node));
+
+    cluster.set_clock(2, -3_600);
+    cluster.ok("restore saved --data data2");
+    cluster.start_all();
+    cluster.let_run("tick", 2);
+    assert_each_once(&cluster.marks());
+}

@@ -82,3 +82,23 @@ fn when_every_clock_was_ahead_the_fence_holds_until_it_is_reset() {
     });
     cluster.cli("audit").expect(0, "tick: reset the fence");
 }
+
+#[test]
+fn a_guess_at_the_time_blames_no_node_and_misses_no_firing() {
+    let mut cluster = Cluster::start("");
+    let at = now() as i64 + 15;
+    cluster.set_jobs(&format!("[strict deadline=2s]\n{} {{mark}}", once_at(at)));
+    cluster.stop_all();
+
+    // The slow clock shows a time after the last entry, so nothing tells which of the two is wrong.
+    for (node, offset) in [(1, 20), (2, 0), (3, 20)] {
+        cluster.set_clock(node, offset);
+    }
+    cluster.up([1, 2]);
+    let status = cluster.says("status", "cluster time is a guess");
+    assert!(!status.contains("the clock of"), "{status}");
+
+    cluster.up([3]);
+    cluster.says("status", "the clock of n2 is 20s behind");
+    assert_eq!(cluster.marked("strict", 1)[0].scheduled, at);
+}

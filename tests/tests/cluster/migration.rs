@@ -156,10 +156,7 @@ fn a_backup_comes_up_whole() {
     let mut cluster = unpack("stopped");
     (1..=3).for_each(|node| fs::remove_dir_all(cluster.path(&format!("data{node}"))).unwrap());
 
-    // The command would restore it at today's time, when its history has long been forgotten.
-    let state = backup::decode(&fs::read(cluster.path("state1")).unwrap()).unwrap();
-    let restored_at = state.last_stamp();
-    backup::restore(state, &cluster.path("data1"), restored_at, "test").unwrap();
+    cluster.ok("restore state1 --data data1");
     cluster.start_all();
     assert_whole(&cluster);
 }

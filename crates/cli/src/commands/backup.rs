@@ -94,7 +94,7 @@ pub fn restore(RestoreArgs { file, data }: RestoreArgs) -> CliResult {
         .and_then(|_| backup::decode(&bytes))
         .map_err(|problem| problem.in_file(file.display()))?;
     let summary = summary(&state);
-    backup::restore(state, &data, super::wall_clock(), &operator())?;
+    backup::restore(state, &data, &operator())?;
     print::note(format_args!("restored {summary}"));
     print::note(
         "Start a node on this directory, and the others on empty ones. API tokens must be made anew.",

@@ -179,6 +179,9 @@ impl Planner<'_> {
         };
         let clerk = self.state.clerk_place(job, spec, self.me);
 
+        if let Some(loss) = self.state.loss_at(next.at) {
+            return pass(loss.to, Outcome::Lost, loss.reason.clone(), clerk);
+        }
         if let Some(pause) = self.state.pause_at(job, next.at) {
             return pass(
                 pause.until.just_before(),
@@ -241,15 +244,15 @@ impl Planner<'_> {
             }
         }
 
-        let (good_until, too_late) = lateness(subject, next.at, due);
+        let (good_until, too_late) = self.lateness(subject, next.at, due);
         if self.now > good_until {
             let reason = self.obstacle(job).unwrap_or(too_late.clone());
-            return pass(
-                self.missed_until(subject, &too_late),
-                Outcome::Missed,
-                reason,
-                clerk,
-            );
+            let mut until = self.missed_until(subject, &too_late);
+            // Later firings may have the excuse that this one lacks.
+            if self.state.guess.is_some_and(|(_, to)| due < to) {
+                until = until.min(self.missed_until(subject, &Reason::Superseded));
+            }
+            return pass(until, Outcome::Missed, reason, clerk);
         }
 
         let catching_up = self.now > due + limits::JUST_LATE;
@@ -304,6 +307,40 @@ impl Planner<'_> {
                     .map_or(since, |spread| spread.started);
                 (since <= at).then_some((token, since))
             })
+    }
+
+    /// Until when a firing may start, and why not after that.
+    fn lateness(&self, subject: &Subject, at: Time, due: Time) -> (Time, Reason) {
+        let Subject {
+            id, spec, timeline, ..
+        } = subject;
+        let superseded = || {
+            let next_due = timeline
+                .next_at(at)
+                .map_or(Time::MAX, |next| timeline::due(*id, spec, next));
+            next_due.max(due + limits::JUST_LATE)
+        };
+
+        // A guess that was behind ends with a jump, past firings that no node could have started in time.
+        let is_excused = |(from, _): &(Time, Time)| *from <= due;
+        let late_from = match self.state.guess.filter(is_excused) {
+            Some((_, to)) if due < to && self.now <= superseded() => to.min(self.now),
+            _ => due,
+        };
+
+        let by_policy = match spec.options().missed {
+            Missed::All => (Time::MAX, Reason::Deadline),
+            Missed::Skip => (late_from + limits::JUST_LATE, Reason::TooLate),
+            Missed::Latest => (superseded(), Reason::Superseded),
+        };
+        match spec
+            .options()
+            .deadline()
+            .map(|deadline| late_from + deadline)
+        {
+            Some(deadline) if deadline < by_policy.0 => (deadline, Reason::Deadline),
+            _ => by_policy,
+        }
     }
 
     /// What kept a firing waiting, if it was not an outage.
@@ -618,30 +655,4 @@ fn bookkeeping(occasion: Occasion, place: usize, command: Command) -> Step {
         claim: None,
         first: None,
     }))
-}
-
-/// Until when a firing may start, and why not after that.
-fn lateness(
-    Subject {
-        id, spec, timeline, ..
-    }: &Subject,
-    at: Time,
-    due: Time,
-) -> (Time, Reason) {
-    let just_late = due + limits::JUST_LATE;
-    let by_policy = match spec.options().missed {
-        Missed::All => (Time::MAX, Reason::Deadline),
-        Missed::Skip => (just_late, Reason::TooLate),
-        Missed::Latest => {
-            let superseded = timeline
-                .next_at(at)
-                .map_or(Time::MAX, |next| timeline::due(*id, spec, next));
-            (just_late.max(superseded), Reason::Superseded)
-        }
-    };
-
-    match spec.options().deadline().map(|deadline| due + deadline) {
-        Some(deadline) if deadline < by_policy.0 => (deadline, Reason::Deadline),
-        _ => by_policy,
-    }
 }

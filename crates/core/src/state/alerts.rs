@@ -14,6 +14,8 @@ impl Apply<'_> {
     /// Raises whatever alert a verdict calls for.
     pub(super) fn report(&mut self, id: JobId, record: &Arc<Record>) {
         let kind = match (record.outcome, &record.reason) {
+            // Every job would report the same loss.
+            (Outcome::Lost, Some(reason)) if reason.is_unknown() => return,
             (Outcome::Failed, _) => AlertKind::Failed,
             (Outcome::TimedOut, _) => AlertKind::TimedOut,
             (Outcome::Unreachable, _) => AlertKind::Unreachable,

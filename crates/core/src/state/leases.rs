@@ -56,6 +56,7 @@ impl Apply<'_> {
             ));
         }
 
+        self.finish_restore();
         match &open.applicant {
             Applicant::Client { .. } if self.state.leases.len() >= limits::LEASES => {
                 let hint = format!("a cluster serves {} clients at once", limits::LEASES);

@@ -123,6 +123,14 @@ pub struct State {
     /// The data directories of the nodes that were removed.
     #[serde(default, deserialize_with = "collected")]
     pub(crate) expelled: Vector<u64>,
+    #[serde(default)]
+    restoring: Option<restore::Restoring>,
+    /// Oldest first.
+    #[serde(default)]
+    pub(crate) losses: Vec<restore::Loss>,
+    /// The last time in which cluster time was only a guess. Its end is `Time::MAX` while it lasts.
+    #[serde(default)]
+    pub(crate) guess: Option<(Time, Time)>,
 }
 
 /// What a request changed, for those who act on the state.
@@ -145,7 +153,7 @@ pub enum Event {
     Files,
     /// A revision of the file with this name removed so many jobs.
     JobsRemoved(String, u32),
-    /// The state was replaced by a snapshot.
+    /// Anything may have changed, as when the state was replaced by a snapshot.
     Reset,
 }
 
@@ -174,6 +182,10 @@ impl State {
             Request::Close(lease) => apply.close(*lease),
             Request::Expire(lease) => apply.expire(*lease),
             Request::Expel(store) => remember(&mut self.expelled, *store),
+            Request::TimeIsGuessed(true) => self.guess = Some((now, Time::MAX)),
+            Request::TimeIsGuessed(false) => {
+                self.guess = self.guess.map(|(from, to)| (from, to.min(now)))
+            }
             Request::Tick => apply.lose_lapsed_runs(),
             Request::Recovered { from } => remember(
                 &mut self.outages,
@@ -219,6 +231,10 @@ impl State {
 
     pub fn revision(&self) -> u64 {
         self.revision
+    }
+
+    pub fn is_time_guessed(&self) -> bool {
+        self.guess.is_some_and(|(_, to)| to == Time::MAX)
     }
 
     pub fn last_stamp(&self) -> Time {

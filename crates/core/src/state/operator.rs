@@ -130,6 +130,9 @@ impl Apply<'_> {
     /// Brings a fence that lies in the future back to now. Returns whether it did lie there.
     pub(super) fn reset(&mut self, id: JobId) -> bool {
         let now = self.now;
+        for loss in &mut self.state.losses {
+            loss.to = loss.to.min(now);
+        }
         let lifted = self.edit(id, |job| {
             let ahead = job.fence > now;
             job.version += 1;

@@ -1,35 +1,62 @@
-//! What a state from a backup becomes in a new cluster.
+//! Times of which the cluster knows nothing: between a backup and its restore, or when most nodes' stores
+//! have gone back.
 //!
-//! The old cluster went on after the backup, and nothing is known of what it did. So all that it
-//! could have run counts as run, and all that it could have issued as issued.
+//! All that could have run in such a time counts as run, and all that could have been issued as issued.
 
-use std::sync::Arc;
+use serde::{Deserialize, Serialize};
 
-use super::{Apply, ChangeRecord, Deed, State, remember};
-use crate::{Calendars, Time, model::*};
+use super::{Apply, ChangeRecord, Deed, Event, State, remember};
+use crate::{Time, model::*};
+
+/// Firings up to `to` that had not been dealt with at `from` may have run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loss {
+    pub from: Time,
+    pub to: Time,
+    /// What those firings are recorded with.
+    pub reason: Reason,
+    /// When the cluster learnt of it.
+    pub found: Time,
+}
+
+/// A restore whose cluster has yet to agree on the time.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Restoring {
+    by: String,
+    backed_up: Time,
+}
 
 impl State {
-    pub fn restore(&mut self, now: Time, by: &str) {
-        let (backed_up, now) = (self.now, now.max(self.now));
-        (self.revision, self.now) = (self.revision + 1, now);
-        // A cluster grants far fewer than a million tokens a second, so its counter never overtakes this.
-        self.last_token = self.last_token.max(Token(now.micros().max(0) as u64));
+    /// Makes this the state of a new cluster. One machine's clock cannot say how long the old one may have
+    /// gone on, so that is settled when the first lease is opened.
+    pub fn restore(&mut self, by: &str) {
+        let backed_up = self
+            .restoring
+            .as_ref()
+            .map_or(self.now, |earlier| earlier.backed_up);
+        self.revision += 1;
         self.api_tokens.clear();
 
         // Locks are freed as of the backup, so that those with an interval are still remembered.
-        let mut events = Vec::new();
-        Apply::new(self, &mut events, backed_up).lose_open_work();
-        let mut apply = Apply::new(self, &mut events, now);
-
-        apply.skip_the_gap();
-        for name in apply.state.locks.keys().cloned().collect::<Vec<_>>() {
-            apply.restart_interval(&name);
-        }
+        Apply::new(self, &mut Vec::new(), backed_up).lose_open_work();
         self.alerts.clear();
-        remember(
-            &mut self.changes,
-            ChangeRecord::new(now, by, None, Deed::Restored(backed_up)),
-        );
+        self.restoring = Some(Restoring {
+            by: by.into(),
+            backed_up,
+        });
+    }
+
+    /// While this is so, no lease may be opened at a time that is only a guess.
+    pub fn is_restoring(&self) -> bool {
+        self.restoring.is_some()
+    }
+
+    /// The loss in which a firing of this instant may have run.
+    pub(crate) fn loss_at(&self, at: Time) -> Option<&Loss> {
+        self.losses
+            .iter()
+            .filter(|loss| at <= loss.to)
+            .max_by_key(|loss| loss.to)
     }
 }
 
@@ -48,29 +75,41 @@ impl Apply<'_> {
         }
     }
 
-    /// A restore is not replayed from the log, so it may evaluate zones as this machine has them.
-    fn skip_the_gap(&mut self) {
-        let (now, before, mut calendars) = (self.now, self.state.clone(), Calendars::default());
-        for (id, job, _) in before.jobs().filter(|(_, job, _)| job.fence < now) {
-            let gap = match calendars.timeline(&before, job) {
-                Ok(timeline) => timeline
-                    .next_at(job.fence)
-                    .zip(timeline.last(job.fence, now)),
-                Err(_) => Some((job.fence.just_after(), now)),
-            };
+    pub(super) fn finish_restore(&mut self) {
+        let Some(Restoring { by, backed_up }) = self.state.restoring.take() else {
+            return;
+        };
+        self.record_loss(backed_up, self.now.max(backed_up), Reason::Unknown);
+        let restored = ChangeRecord::new(self.now, &by, None, Deed::Restored(backed_up));
+        remember(&mut self.state.changes, restored);
+    }
 
-            if let Some((first, last)) = gap {
-                let task = Task::new(id, first, Trigger::Schedule);
-                let record = Record::unrun(&task, Outcome::Lost, Some(Reason::Unknown), now);
-                self.record(
-                    id,
-                    &Arc::new(Record {
-                        through: last,
-                        ..record
-                    }),
-                );
-            }
-            self.edit(id, |job| job.fence = now);
+    pub(super) fn record_loss(&mut self, from: Time, to: Time, reason: Reason) {
+        // A cluster grants far fewer than a million tokens a second, so its counter never overtakes this.
+        let above_all = Token(self.now.max(to).micros().max(0) as u64);
+        self.state.last_token = self.state.last_token.max(above_all);
+
+        let free = self
+            .state
+            .locks
+            .iter()
+            .filter(|(_, lock)| lock.holder.is_none());
+        for name in Vec::from_iter(free.map(|(name, _)| name.clone())) {
+            self.restart_interval(&name);
         }
+
+        self.state.losses.push(Loss {
+            from,
+            to,
+            reason,
+            found: self.now,
+        });
+        if self.state.losses.len() > LOSSES {
+            self.state.losses.remove(0);
+        }
+        self.events.push(Event::Reset);
     }
 }
+
+/// Losses that are remembered. Every claim looks at them.
+const LOSSES: usize = 16;

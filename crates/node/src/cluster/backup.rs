@@ -6,7 +6,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use onecron_core::{FORMAT, Problem, State, Time, stored};
+use onecron_core::{FORMAT, Problem, State, stored};
 
 use crate::cluster::{
     disk::{Dir, sealed},
@@ -86,14 +86,14 @@ pub async fn read_directory(path: &Path) -> Result<State, Problem> {
 }
 
 /// Makes an unused directory the first node of a new cluster. Empty nodes then join it.
-pub fn restore(mut state: State, path: &Path, now: Time, by: &str) -> Result<(), Problem> {
+pub fn restore(mut state: State, path: &Path, by: &str) -> Result<(), Problem> {
     if Dir::is_used(path) {
         let hint = "move it away or give an empty one; nothing is overwritten";
         return Err(
             Problem::new("a node has already used this directory", hint).in_file(path.display())
         );
     }
-    state.restore(now, by);
+    state.restore(by);
     let dir = Arc::new(Dir::lock(path, None)?);
     Stored::open(dir.clone())
         .and_then(|stored| stored.seed(&state))

@@ -124,7 +124,9 @@ pub async fn keep_time(cluster: &Cluster) {
                 old.is_none_or(|old| (old.lead - found.lead).abs() > 1_000)
             });
 
-            let is_off = (own_lead - found.lead).abs() > CLOCK_TOLERANCE.as_micros() as i64;
+            // On a guess, nobody knows whose clock is the wrong one.
+            let is_off = found.by_majority
+                && (own_lead - found.lead).abs() > CLOCK_TOLERANCE.as_micros() as i64;
             if is_off && !was_off {
                 let offset_ms = (own_lead - found.lead) / 1_000;
                 tracing::warn!(
@@ -173,7 +175,7 @@ async fn measure(cluster: &Cluster) -> Round {
         now: Uptime::now().micros(),
         own_lead: cluster.clock.own_lead(),
         is_voter,
-        voters: roster.voters.len(),
+        voters: roster.voters.len().max(cluster.awaited_voters()),
         exchanges,
         last_stamp: cluster.replica.state().last_stamp(),
     }

@@ -76,6 +76,17 @@ impl Cluster {
         self.admission.is_admitted.load(Ordering::Acquire)
     }
 
+    /// How many voters there are about to be. A restored node is the only one at first, and its clock alone
+    /// must not decide the time.
+    pub(super) fn awaited_voters(&self) -> usize {
+        let state = self.replica.state();
+        if state.is_restoring() || state.revision() == 0 {
+            self.admission.seeds.peers().len()
+        } else {
+            0
+        }
+    }
+
     /// The epoch of this process's first lease.
     pub fn epoch(&self) -> Epoch {
         Epoch {

@@ -225,7 +225,8 @@ fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
 
     let offset = report.clock_offset.unwrap_or(0);
     let error = Duration::from_micros(offset.unsigned_abs());
-    view.clock_ok = error <= CLOCK_TOLERANCE;
+    // On a guess, nobody knows whose clock is the wrong one.
+    view.clock_ok = error <= CLOCK_TOLERANCE || report.clock_is_guess;
     if !view.clock_ok {
         // Rounded, so that a clock that is an hour off is not said to be 59m 59s off.
         let (error, side) = (

@@ -54,8 +54,12 @@ pub async fn attend(cluster: &Cluster) {
                 .overdue(term, &cluster.replica.state(), Uptime::now().0);
         let expiries = overdue.into_iter().map(Request::Expire);
         let recovery = outage_from.map(|from| Request::Recovered { from });
+        let is_guess = cluster.clock.is_guess();
+        let guessing = (is_guess != cluster.replica.state().is_time_guessed())
+            .then_some(Request::TimeIsGuessed(is_guess));
         let requests = recovery
             .into_iter()
+            .chain(guessing)
             .chain(expiries)
             .chain(lapsed.then_some(Request::Tick));
         let proposals =

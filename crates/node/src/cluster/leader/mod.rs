@@ -175,6 +175,13 @@ impl Cluster {
             {
                 return Ok(Response::Rejected(removed(name)));
             }
+            Request::Open(_) if self.replica.state().is_restoring() && self.clock.is_guess() => {
+                let message = "the voters' clocks disagree, so it is not known until when the old cluster may have run";
+                return Ok(Response::NotYet(Problem::new(
+                    message,
+                    "set the clocks right, or start the missing voter",
+                )));
+            }
             Request::Batch(batch) => {
                 let due = batch.commands.iter().filter_map(|command| match command {
                     Command::Fire { due, .. } => Some(*due),
