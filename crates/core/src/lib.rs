@@ -23,5 +23,5 @@ mod timeline;
 pub mod view;
 
 pub use onecron_protocol::{FORMAT, JobName, NodeName, Problem, Time, limits, span};
-pub use state::{Event, State};
+pub use state::{Event, Lineage, State};
 pub use timeline::Calendars;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
-pub use crate::state::Action;
+pub use crate::state::{Action, LostHistory};
 use crate::{NodeName, Time, model::LeaseId};
 pub use onecron_protocol::lease::{
     Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, LeaseRequest, Open, Refusal,
@@ -33,6 +33,8 @@ pub enum Request {
     Expel(u64),
     /// From the leader: whether cluster time is only a guess.
     TimeIsGuessed(bool),
+    /// From a node whose history the others have lost.
+    Lost(LostHistory),
 }
 
 impl From<LeaseRequest> for Request {

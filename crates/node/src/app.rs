@@ -18,7 +18,7 @@ use crate::{
         disk::Dir,
         follow_roster,
         leader::{self, Proposal},
-        membership,
+        membership, rivalry,
     },
     exec::{Executor, Groundwork, alerts, files, scheduler},
     shutdown,
@@ -149,6 +149,9 @@ fn keep_the_cluster(
     });
     tasks.add(cluster, |cluster| async move {
         forever(follow_roster(&cluster)).await
+    });
+    tasks.add(cluster, |cluster| async move {
+        forever(rivalry::watch(&cluster)).await
     });
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Handicap, JobName, NodeName, Token, limits};
+use crate::{Handicap, JobName, NodeName, Time, Token, limits};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -127,6 +127,12 @@ pub enum Reason {
         file: Arc<str>,
         node: NodeName,
     },
+    /// Most nodes' stores went back from `to` to `from`.
+    HistoryLost {
+        from: Time,
+        to: Time,
+        witness: NodeName,
+    },
 }
 
 impl Reason {
@@ -138,7 +144,7 @@ impl Reason {
 
     /// Whether it says that nobody knows if the firing ran.
     pub fn is_unknown(&self) -> bool {
-        matches!(self, Self::Unknown)
+        matches!(self, Self::Unknown | Self::HistoryLost { .. })
     }
 
     pub fn bytes(&self) -> usize {
@@ -150,6 +156,7 @@ impl Reason {
             | Self::Error(text) => text.len(),
             Self::Overlap { node, .. } | Self::StillHeld { node, .. } => node.len(),
             Self::ChainBroken { job, .. } => job.len(),
+            Self::HistoryLost { witness, .. } => witness.len(),
             Self::NotTaken { file, node } => file.len() + node.len(),
             Self::Revised { file, by, .. } => file.len() + by.len(),
             _ => 0,
@@ -178,6 +185,10 @@ impl fmt::Display for Reason {
             Self::NotTaken { file, node } => write!(
                 f,
                 "a change of {file} on {node} was not taken, and `onecron status` says why"
+            ),
+            Self::HistoryLost { from, to, witness } => write!(
+                f,
+                "most nodes' stores went back in time, so the cluster has lost what {witness} saw from {from} to {to}"
             ),
             Self::ListedTooLate => {
                 f.write_str("its list of items arrived after a later firing had started")

@@ -105,3 +105,41 @@ fn a_node_of_another_cluster_or_with_a_taken_name_is_refused() {
         .expect(1, "a node named n2 is already running");
     assert_eq!(cluster.rows("nodes").len(), 3);
 }
+
+#[test]
+fn a_node_that_founded_alone_gives_way_to_the_older_cluster_that_calls_it() {
+    let mut cluster = Cluster::start(TICK);
+    let start_alone = |cluster: &mut Cluster| {
+        let mut alone = cluster.serve(1);
+        alone.env_remove("ONECRON_PEERS");
+        cluster.spawn(1, alone);
+    };
+    cluster.stop([1]);
+    start_alone(&mut cluster);
+    cluster.says(
+        "status",
+        "the flags of n1 would make it found another cluster",
+    );
+
+    cluster.wipe(1);
+    [2, 3]
+        .into_iter()
+        .for_each(|node| cluster.signal(cluster.pid(node), Signal::STOP));
+    let before = cluster.read("log1").matches("founding a cluster").count();
+    start_alone(&mut cluster);
+    wait("it has founded again", || {
+        cluster.read("log1").matches("founding a cluster").count() > before
+    });
+
+    [2, 3]
+        .into_iter()
+        .for_each(|node| cluster.signal(cluster.pid(node), Signal::CONT));
+    cluster.logs(1, "is a member of an older one");
+    wait("it is back", || {
+        let nodes = cluster.cli(&format!("nodes --json --addr {}", cluster.address(1)));
+        nodes.code == 0 && nodes.stdout.matches("\"active\"").count() == 3
+    });
+    let known = cluster.marks().len();
+    cluster.let_run("tick", 3);
+    assert_each_once(&cluster.marks()[known..]);
+}

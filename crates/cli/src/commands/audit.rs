@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onecron_core::{
     span,
-    view::{Audit, Finding},
+    view::{Audit, Finding, LossView},
 };
 use onecron_protocol::operation::{GetAudit, Period};
 use onecron_schedule::parse_duration;
@@ -19,7 +19,9 @@ use crate::{
 const SHOWN: usize = 20;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 1 if a firing ran twice or has no verdict.")]
+#[command(
+    after_help = "Exits with 1 if a firing ran twice or has no verdict, or if history was lost."
+)]
 pub struct Args {
     /// How far back to look
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = explained(parse_duration))]
@@ -68,6 +70,10 @@ fn report(audit: &Audit) -> Vec<String> {
             0,
             "Part of this period cannot be checked: see \"Not checked\" below.".into(),
         );
+    }
+
+    for loss in &audit.losses {
+        lines.insert(0, lost(loss));
     }
 
     let mut section = |title: &str, entries: Vec<String>| {
@@ -121,14 +127,27 @@ fn report(audit: &Audit) -> Vec<String> {
     lines
 }
 
+fn lost(loss: &LossView) -> String {
+    let cause = if loss.restored {
+        "the cluster was restored from a backup"
+    } else {
+        "most nodes' stores went back in time. Firings of that time may have run twice"
+    };
+    format!(
+        "Nothing is known from {} to {}, because {cause}.",
+        print::time(loss.from),
+        print::time(loss.to)
+    )
+}
+
 fn verdict(audit: &Audit) -> String {
-    if !audit.ok {
+    if !audit.doubles.is_empty() || !audit.gaps.is_empty() {
         let (doubles, gaps) = (
             print::count(audit.doubles.len(), "double"),
             print::count(audit.gaps.len(), "gap"),
         );
         format!("Found {doubles} and {gaps}.")
-    } else if audit.unchecked.is_empty() {
+    } else if audit.unchecked.is_empty() && audit.losses.is_empty() {
         "No firing ran twice, and every firing has a verdict.".into()
     } else {
         "In the part that could be checked, there is no double and no gap.".into()

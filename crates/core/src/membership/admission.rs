@@ -36,6 +36,10 @@ pub enum Admission<'a> {
 }
 
 impl Callee<'_> {
+    pub fn founded_alone(&self) -> bool {
+        self.seeds.founds_alone() && self.roster.voters.len() == 1
+    }
+
     /// The caller names its cluster and whom it means, since an address may have passed to another node.
     pub fn greet(&self, cluster: u64, to: u64, to_name: &NodeName) -> Greeting {
         let is_empty = self.roster.nodes.is_empty();
@@ -44,7 +48,7 @@ impl Callee<'_> {
                 format!("this is not the {to_name} that you knew"),
                 "it has another data directory",
             );
-            return if is_empty && to_name == self.name {
+            return if to_name == self.name && (is_empty || self.founded_alone()) {
                 Greeting::FormerPeer(problem)
             } else {
                 Greeting::Refuse(problem)

@@ -227,6 +227,9 @@ mod tests {
             lost_store: false,
             format: crate::FORMAT,
             epoch: Default::default(),
+            is_in_touch: false,
+            founded: None,
+            lineage: Default::default(),
         }
     }
 

@@ -2,14 +2,16 @@
 
 mod admission;
 mod joining;
+mod rivalry;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use admission::{Admission, Callee, Greeting, removed};
 pub use joining::{Newcomer, Step};
+pub use rivalry::Yield;
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeName, Problem, model::Epoch};
+use crate::{Lineage, NodeName, Problem, Time, model::Epoch};
 
 /// A member, as Raft stores it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +93,11 @@ pub struct Card {
     pub format: u8,
     /// That of its process's first lease.
     pub epoch: Epoch,
+    /// It leads a majority, or has just heard from a leader.
+    pub is_in_touch: bool,
+    /// When its cluster was founded.
+    pub founded: Option<Time>,
+    pub lineage: Lineage,
 }
 
 impl Card {

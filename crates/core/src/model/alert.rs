@@ -23,12 +23,14 @@ pub enum AlertKind {
     Removed,
     /// A node's copy of the job's file was changed, and the cluster's was not.
     EditNotTaken,
+    /// Most nodes' stores have gone back in time.
+    HistoryLost,
 }
 
 impl AlertKind {
     /// If not, its record holds only a time and a reason.
     pub fn is_about_a_firing(self) -> bool {
-        !matches!(self, Self::Removed | Self::EditNotTaken)
+        !matches!(self, Self::Removed | Self::EditNotTaken | Self::HistoryLost)
     }
 }
 

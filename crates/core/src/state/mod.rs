@@ -12,6 +12,7 @@ mod endings;
 pub(crate) mod format1;
 mod job_set;
 mod leases;
+mod lineage;
 mod matching;
 mod members;
 mod named_locks;
@@ -35,6 +36,7 @@ use crate::{
     request::{Denial, Effect, Request, Response},
 };
 pub use actions::{Action, ChangeRecord, Deed};
+pub use lineage::{Lineage, LostHistory};
 
 /// Everything that the nodes agree on.
 ///
@@ -131,6 +133,10 @@ pub struct State {
     /// The last time in which cluster time was only a guess. Its end is `Time::MAX` while it lasts.
     #[serde(default)]
     pub(crate) guess: Option<(Time, Time)>,
+    #[serde(default, deserialize_with = "collected")]
+    reigns: Vector<lineage::Reign>,
+    #[serde(default)]
+    founded: Option<Time>,
 }
 
 /// What a request changed, for those who act on the state.
@@ -186,6 +192,7 @@ impl State {
             Request::TimeIsGuessed(false) => {
                 self.guess = self.guess.map(|(from, to)| (from, to.min(now)))
             }
+            Request::Lost(history) => apply.learn_of_lost_history(history),
             Request::Tick => apply.lose_lapsed_runs(),
             Request::Recovered { from } => remember(
                 &mut self.outages,

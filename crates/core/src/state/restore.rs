@@ -19,6 +19,13 @@ pub struct Loss {
     pub found: Time,
 }
 
+impl Loss {
+    /// No operator stopped the cluster first, so firings may have run again before it was found.
+    pub(crate) fn is_unplanned(&self) -> bool {
+        self.reason != Reason::Unknown
+    }
+}
+
 /// A restore whose cluster has yet to agree on the time.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Restoring {

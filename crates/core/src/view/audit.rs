@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Audit, Change, Finding, View};
+use super::{Audit, Change, Finding, LossView, View};
 use crate::{
     Time, limits,
     model::{Job, JobId, Outcome, Record, Trigger},
@@ -80,7 +80,17 @@ impl View<'_> {
                 Err(problem) => note(&mut audit.unchecked, job, since, self.now, problem.message),
             }
         }
-        audit.ok = audit.doubles.is_empty() && audit.gaps.is_empty();
+        let losses = state.losses.iter().filter(|loss| loss.found >= since);
+        audit.losses = losses
+            .map(|loss| LossView {
+                from: loss.from,
+                to: loss.to,
+                restored: !loss.is_unplanned(),
+            })
+            .collect();
+        audit.ok = audit.doubles.is_empty()
+            && audit.gaps.is_empty()
+            && audit.losses.iter().all(|loss| loss.restored);
         audit
     }
 

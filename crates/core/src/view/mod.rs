@@ -21,6 +21,9 @@ pub use status::node_view;
 
 use crate::{Calendars, State, Time};
 
+/// For how long `status` mentions something that has happened.
+const NEWS: std::time::Duration = std::time::Duration::from_secs(86_400);
+
 /// A state, looked at at some moment.
 pub struct View<'a> {
     state: &'a State,

@@ -1,17 +1,16 @@
 //! `onecron history`, and the contents that `diff` and `rollback` work with.
 
-use std::{cmp::Reverse, time::Duration};
+use std::cmp::Reverse;
 
 use onecron_schedule::FileKind;
 
-use super::{Notice, RevisionView, View};
+use super::{NEWS, Notice, RevisionView, View};
 use crate::{
     Problem, State,
     model::{File, Revision},
 };
 
-/// How long `status` mentions a change that removed jobs, and how many of those.
-const NEWS: Duration = Duration::from_secs(86_400);
+/// Changes that removed jobs which `status` mentions.
 const MENTIONED: usize = 5;
 
 impl State {

@@ -1,6 +1,6 @@
 //! `onecron status` and `onecron nodes`, as far as the replicated state knows. A node adds the rest.
 
-use super::{NodeView, Notice, ProgramView, Status, View};
+use super::{NEWS, NodeView, Notice, ProgramView, Status, View};
 use crate::{NodeName, Problem, limits, model::Member};
 
 /// `member` is `None` for a node that has not yet had a lease.
@@ -89,6 +89,14 @@ impl View<'_> {
         }
 
         let mut problems = Vec::new();
+        for loss in state
+            .losses
+            .iter()
+            .filter(|loss| loss.is_unplanned() && self.now.since(loss.found) < NEWS)
+        {
+            let hint = "firings of that time may have run twice, and changes made in it are undone: see `onecron audit`";
+            problems.push(Problem::new(loss.reason.to_string(), hint).into());
+        }
         for mut kind in [unplaced, fenced] {
             if let Some(last) = kind.get_mut(NAMED) {
                 last.message += " (and so may more jobs)";

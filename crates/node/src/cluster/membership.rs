@@ -29,7 +29,7 @@ use crate::{
     },
 };
 
-const ANSWER_TIME: Duration = Duration::from_secs(1);
+pub(super) const ANSWER_TIME: Duration = Duration::from_secs(1);
 
 /// What a node needs to become a member, and how far it has come.
 pub struct Standing {
@@ -45,7 +45,7 @@ pub struct Standing {
     /// The voters beside which it had a store that turned out unfit.
     former_peers: Vec<String>,
     /// A node that called this one by the id of a data directory that it no longer has.
-    former_peer: Mutex<Option<String>>,
+    pub(super) former_peer: Mutex<Option<String>>,
     /// Why it is not a member yet.
     pub(super) waiting_for: Mutex<Option<Problem>>,
     /// Whether the leader has confirmed that the node is a member.
@@ -98,6 +98,7 @@ impl Cluster {
     }
 
     pub fn card(&self) -> Card {
+        let state = self.replica.state();
         Card {
             id: self.id,
             name: self.name.clone(),
@@ -113,6 +114,9 @@ impl Cluster {
             lost_store: !self.admission.former_peers.is_empty(),
             format: onecron_core::FORMAT,
             epoch: self.epoch(),
+            is_in_touch: self.consensus.in_touch(),
+            founded: state.founded(),
+            lineage: state.lineage(),
         }
     }
 
@@ -130,13 +134,14 @@ impl Cluster {
             Greeting::EnterCluster => self.enter_cluster(cluster_id),
             Greeting::FormerPeer(problem) => {
                 *self.admission.former_peer.lock() = Some(from_address.to_owned());
+                self.consensus.rival_seen.notify_one();
                 Err(problem)
             }
             Greeting::Refuse(problem) => Err(problem),
         }
     }
 
-    fn as_callee<'a>(&'a self, roster: &'a Roster) -> Callee<'a> {
+    pub(super) fn as_callee<'a>(&'a self, roster: &'a Roster) -> Callee<'a> {
         let cluster_id = *self.peers.cluster.lock();
         Callee {
             id: self.id,

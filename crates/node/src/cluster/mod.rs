@@ -11,6 +11,7 @@ pub mod membership;
 pub mod peers;
 pub mod raft;
 pub mod replica;
+pub mod rivalry;
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use onecron_core::{NodeName, membership::Peer, model::Token};
+use onecron_core::{Lineage, NodeName, membership::Peer, model::Token};
 use onecron_link::{
     trust::Dialer,
     wire::{Connection, Hello},
@@ -20,12 +20,10 @@ use crate::{
 /// Each variant names the type of its reply.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Internal {
-    Raft(RaftCall),
+    /// With the caller's lineage.
+    Raft(RaftCall, Lineage),
     /// For the leader. With `forward`, a node that does not lead passes it on.
-    Lead {
-        call: LeaderCall,
-        forward: bool,
-    },
+    Lead { call: LeaderCall, forward: bool },
     /// `clock::Reading`.
     Clock,
     /// `server::Report`.
@@ -33,16 +31,13 @@ pub enum Internal {
     /// `membership::Card`.
     Introduce,
     /// `Output`.
-    Output {
-        token: Token,
-        offset: u64,
-    },
+    Output { token: Token, offset: u64 },
 }
 
 impl Internal {
     fn encoded(&self) -> Vec<u8> {
         let bytes = match self {
-            Self::Raft(call) => call.bytes(),
+            Self::Raft(call, _) => call.bytes(),
             Self::Lead { call, .. } => call.bytes(),
             _ => 0,
         };

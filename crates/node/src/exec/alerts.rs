@@ -158,6 +158,7 @@ fn body(
         AlertKind::Skipped => "was skipped",
         AlertKind::Removed => "was removed",
         AlertKind::EditNotTaken => "is unchanged",
+        AlertKind::HistoryLost => "and other jobs may have run twice",
         AlertKind::NoNode => "cannot start",
         AlertKind::Recovered | AlertKind::Ping => "has recovered",
     };

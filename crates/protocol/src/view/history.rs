@@ -51,7 +51,7 @@ pub struct Why {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Audit {
-    /// No doubles and no gaps.
+    /// No doubles, no gaps, and no loss but by a restore.
     pub ok: bool,
     pub since: Time,
     pub until: Time,
@@ -68,6 +68,19 @@ pub struct Audit {
     pub unchecked: Vec<Finding>,
     pub outages: Vec<Outage>,
     pub changes: Vec<Change>,
+    /// Times of which the cluster has no record.
+    #[serde(default)]
+    pub losses: Vec<LossView>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct LossView {
+    pub from: Time,
+    pub to: Time,
+    /// It lies between a backup and its restore. If not, most nodes' stores went back in time, and firings of
+    /// that time may have run twice.
+    pub restored: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,6 @@ mod jobs;
 mod status;
 
 pub use access::TokenView;
-pub use history::{Audit, Change, Finding, Outage, Progress, RunView, Why};
+pub use history::{Audit, Change, Finding, LossView, Outage, Progress, RunView, Why};
 pub use jobs::{Difference, JobChange, JobRow, JobView, LockView, Preview, Recent, RevisionView};
 pub use status::{Containment, NodeView, Notice, ProgramView, Status};

@@ -88,6 +88,7 @@ impl Apply<'_> {
     /// Done by every replica at the same point of the log. `authorities` are those of the present secret.
     pub(super) fn leave_format_1(&mut self, authorities: &[Fingerprint]) {
         self.state.format = NEXT_FORMAT;
+        self.state.founded = Some(self.now);
         self.give_everything_the_old_words();
         self.separate_the_pauses();
         self.give_runs_their_nodes_stores();

@@ -37,7 +37,7 @@ pub async fn answer(node: &Node, is_member: bool, body: Bytes) -> Vec<u8> {
                 answer.unwrap_or_else(|_| Err(Error::Unavailable(node.cluster.why_no_majority()))),
             )
         }
-        Internal::Raft(call) => node.cluster.consensus.answer(call).await,
+        Internal::Raft(call, lineage) => node.cluster.consensus.answer(call, &lineage).await,
         Internal::Clock => reply(Ok(node.cluster.clock.reading())),
         Internal::Report => reply(Ok(status::Report::of(node))),
         Internal::Output { token, offset } => reply(Ok(own_output(node, token, offset).await)),

@@ -105,6 +105,10 @@ impl Machine {
         self.applied.last_log_id = Some(entry.log_id);
         match &entry.payload {
             EntryPayload::Normal(stamped) => {
+                if stamped.process != 0 {
+                    self.state
+                        .enter_reign(stamped.process ^ entry.log_id.leader_id.term);
+                }
                 let is_checkpoint = stamped.is_checkpoint(self.state.last_stamp());
                 let apply = |(term, request): &(Option<u64>, Arc<_>)| {
                     if term.is_none_or(|term| term == entry.log_id.leader_id.term) {

@@ -21,9 +21,9 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
-use crate::cluster::peers::Peers;
+use crate::cluster::{peers::Peers, replica::Replica};
 pub use network::RaftCall;
 pub use stored::Stored;
 
@@ -36,6 +36,9 @@ pub struct Stamped {
     /// One that has a term counts only in an entry of that term. What a leader decided from its own
     /// memory is void once another has led in between.
     requests: Vec<(Option<u64>, Arc<Request>)>,
+    /// Random for each process that leads.
+    #[serde(default)]
+    process: u64,
 }
 
 impl Stamped {
@@ -87,6 +90,10 @@ struct Disowned {
 }
 
 pub struct Consensus {
+    /// Told when a node calls whose history or cluster is at odds with this one's.
+    pub rival_seen: Notify,
+    process: u64,
+    replica: Arc<Replica>,
     raft: Raft<Types, machine::Machine>,
     log: log::Log,
     roster: watch::Sender<Arc<Roster>>,
@@ -101,7 +108,11 @@ impl Consensus {
     pub async fn start(
         id: u64,
         Stored {
-            disk, log, machine, ..
+            disk,
+            log,
+            machine,
+            replica,
+            ..
         }: Stored,
         peers: Arc<Peers>,
     ) -> Result<Self, Problem> {
@@ -122,7 +133,7 @@ impl Consensus {
         let raft = Raft::new(
             id,
             Arc::new(config),
-            network::Network::new(peers.clone()),
+            network::Network::new(peers.clone(), replica.clone()),
             log.clone(),
             machine,
         )
@@ -134,6 +145,9 @@ impl Consensus {
             .await
             .map_err(|error| disk.failed(error))?;
         let consensus = Self {
+            rival_seen: Notify::new(),
+            process: fastrand::u64(..) | 1 << 63,
+            replica,
             raft,
             log,
             roster: watch::Sender::default(),
@@ -266,7 +280,11 @@ impl Consensus {
     ) -> Result<Vec<Response>, Error> {
         Ok(self
             .raft
-            .client_write(Stamped { now, requests })
+            .client_write(Stamped {
+                now,
+                requests,
+                process: self.process,
+            })
             .await
             .map_err(Error::unavailable)?
             .data)

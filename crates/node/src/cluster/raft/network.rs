@@ -1,10 +1,17 @@
 //! Raft's messages between nodes.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::BoxFuture, stream::BoxStream};
-use onecron_core::membership::Peer;
+use onecron_core::{Lineage, membership::Peer};
 use onecron_link::wire::time_for;
 use onecron_protocol::{Error, codec};
 use openraft::{
@@ -21,7 +28,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Consensus, Types, size_of_entry};
-use crate::cluster::peers::{Internal, Lane, Peers};
+use crate::cluster::{
+    peers::{Internal, Lane, Peers},
+    replica::Replica,
+};
 
 const SNAPSHOT_CHUNK: usize = 1 << 20;
 
@@ -66,13 +76,15 @@ impl RaftCall {
 type Floor = Arc<Mutex<Option<u64>>>;
 
 pub(super) struct Network {
+    replica: Arc<Replica>,
     peers: Arc<Peers>,
     floors: BTreeMap<u64, Floor>,
 }
 
 impl Network {
-    pub(super) fn new(peers: Arc<Peers>) -> Self {
+    pub(super) fn new(peers: Arc<Peers>, replica: Arc<Replica>) -> Self {
         Self {
+            replica,
             peers,
             floors: BTreeMap::new(),
         }
@@ -80,6 +92,9 @@ impl Network {
 }
 
 pub(super) struct Link {
+    replica: Arc<Replica>,
+    /// The last call was answered, so the peer shares this node's history.
+    is_compared: AtomicBool,
     floor: Floor,
     peers: Arc<Peers>,
     id: u64,
@@ -91,6 +106,8 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, id: u64, peer: &Peer) -> Link {
         Link {
+            replica: self.replica.clone(),
+            is_compared: AtomicBool::new(false),
             floor: self.floors.entry(id).or_default().clone(),
             peers: self.peers.clone(),
             id,
@@ -106,10 +123,18 @@ impl Link {
         time: Duration,
         call: RaftCall,
     ) -> Result<T, Unreachable<Types>> {
-        self.peers
-            .call(self.id, &self.peer, lane, time, &Internal::Raft(call))
-            .await
-            .map_err(|error| Unreachable::new(&error))
+        let mut lineage = self.replica.state().lineage();
+        if self.is_compared.swap(false, Relaxed) && matches!(call, RaftCall::Append(..)) {
+            lineage = lineage.latest();
+        }
+
+        let message = Internal::Raft(call, lineage);
+        let reply = self
+            .peers
+            .call(self.id, &self.peer, lane, time, &message)
+            .await;
+        self.is_compared.store(reply.is_ok(), Relaxed);
+        reply.map_err(|error| Unreachable::new(&error))
     }
 }
 
@@ -267,10 +292,16 @@ impl RaftNetworkV2<Types> for Link {
 
 impl Consensus {
     /// The encoded reply to a peer's message.
-    pub async fn answer(&self, call: RaftCall) -> Vec<u8> {
+    pub async fn answer(&self, call: RaftCall, lineage: &Lineage) -> Vec<u8> {
         fn reply(result: Result<impl Serialize, impl ToString>) -> Vec<u8> {
             codec::encode(&result.map_err(Error::unavailable))
         }
+        // Its entries would be applied on top of others, and its vote could overturn a history that has a majority.
+        if lineage.contradicts(&self.replica.state().lineage()) {
+            self.rival_seen.notify_one();
+            return reply(Err::<(), _>("its history contradicts the caller's"));
+        }
+
         let raft = &self.raft;
         match call {
             RaftCall::Append(_, floor) if self.log.is_short_of(floor) => {

@@ -63,6 +63,7 @@ async fn largest_entries_make_no_blob_and_survive_reopening() {
         let stamped = Stamped {
             now: Time::default(),
             requests: vec![(None, request.into())],
+            process: 0,
         };
         Entry {
             log_id: openraft::testing::log_id::<Types>(1, 1, index),
