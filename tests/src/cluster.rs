@@ -432,6 +432,13 @@ impl Cluster {
         its_links.for_each(|(_, relay)| relay.cut.store(cut, SeqCst));
     }
 
+    /// Cuts two voters off from each other, and from nobody else.
+    pub fn cut_between(&self, one: usize, other: usize) {
+        for link in [(one, other), (other, one)] {
+            self.relays[&link].cut.store(true, SeqCst);
+        }
+    }
+
     fn running_addresses(&self) -> Vec<String> {
         let is_cut = |node: &usize| {
             self.relays

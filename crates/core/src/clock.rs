@@ -81,6 +81,8 @@ pub struct Reading {
     pub wall: i64,
     /// Its cluster time, if that goes back to a majority.
     pub agreed: Option<i64>,
+    /// How long its syncs take.
+    pub sync: Duration,
 }
 
 /// One exchange with another voter. The times are this node's monotonic ones.
@@ -251,6 +253,7 @@ mod tests {
             let reading = Reading {
                 wall: now + peers_lead,
                 agreed: None,
+                sync: Duration::ZERO,
             };
             let exchanges = vec![Exchange {
                 voter: 2,

@@ -14,6 +14,7 @@ pub mod files;
 pub mod fitness;
 pub mod membership;
 pub mod model;
+pub mod pace;
 mod placement;
 pub mod request;
 pub mod scheduler;

@@ -34,6 +34,7 @@ mod rights;
 mod rolled_back;
 mod scale;
 mod secrets;
+mod slow;
 
 /// Jobs named `j0`, `j1` and so on.
 fn many(count: usize, options: &str, line: &str) -> String {

@@ -216,3 +216,23 @@ fn a_node_whose_disk_is_nearly_full_takes_no_firings_until_there_is_room() {
     disks[0].make_room();
     cluster.assert_takes_work_again(1, "probe");
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_cluster_forms_and_fails_over_on_disks_that_take_a_second_to_sync() {
+    let slow_syncs = |_| {
+        "strace -D -f --seccomp-bpf -qq -o /dev/null -e trace=fsync,fdatasync -e inject=fsync,fdatasync:delay_exit=1s".into()
+    };
+    let setup = Setup {
+        wrapper: Some(slow_syncs),
+        ..Setup::flags("--lease 30s")
+    };
+    let mut cluster = setup.prepare("[slow]\n@every 5s {mark}");
+    (1..=3).for_each(|node| cluster.spawn(node, cluster.serve(node)));
+    (1..=3).for_each(|node| cluster.logs(node, "members changed"));
+    cluster.marked("slow", 1);
+
+    cluster.kill(cluster.leader());
+    cluster.let_run("slow", 2);
+    assert_each_once(&cluster.marks());
+}

@@ -11,6 +11,7 @@ use onecron_core::{
     Time,
     clock::{Agreed, Exchange, Reading, Round, Timekeeper},
     limits::CLOCK_TOLERANCE,
+    pace::{Pace, Probe},
 };
 use onecron_link::Uptime;
 use parking_lot::Mutex;
@@ -19,6 +20,7 @@ use tokio::sync::watch;
 use crate::cluster::{
     Cluster,
     peers::{Internal, Lane},
+    raft::stretched,
 };
 
 const ROUND: Duration = Duration::from_millis(500);
@@ -77,7 +79,7 @@ impl Clock {
         self.reachable.lock().clone()
     }
 
-    pub fn reading(&self) -> Reading {
+    pub fn reading(&self, sync: Duration) -> Reading {
         let agreed = if self.is_guess() {
             None
         } else {
@@ -86,6 +88,7 @@ impl Clock {
         Reading {
             wall: self.own_lead() + Uptime::now().micros(),
             agreed,
+            sync,
         }
     }
 
@@ -113,9 +116,11 @@ impl Clock {
 pub async fn keep_time(cluster: &Cluster) {
     let clock = &cluster.clock;
     let (mut timekeeper, mut was_off) = (Timekeeper::default(), false);
+    let mut pace = Pace::default();
     for round in 0..=u64::MAX {
         let measured = measure(cluster).await;
         let own_lead = measured.own_lead;
+        keep_pace(cluster, &mut pace, &measured);
 
         if let Some(found) = timekeeper.conclude(measured) {
             // Those who wait are woken only for a change that matters to a timer.
@@ -141,6 +146,25 @@ pub async fn keep_time(cluster: &Cluster) {
         let hurry = clock.agreed_now().is_none() || round < 10;
         tokio::time::sleep(if hurry { ROUND / 10 } else { ROUND }).await;
     }
+}
+
+/// The same exchanges show how slow the network and the disks are.
+fn keep_pace(cluster: &Cluster, pace: &mut Pace, round: &Round) {
+    let probe = |exchange: &Exchange| Probe {
+        voter: exchange.voter,
+        round_trip: Duration::from_micros(exchange.received.abs_diff(exchange.sent)),
+        sync: exchange.reading.sync,
+    };
+    let probes = Vec::from_iter(round.exchanges.iter().map(probe));
+    let factor = pace.conclude(cluster.disk.kv.sync_time(), round.voters, &probes);
+
+    if (factor > 1) != (stretched::factor() > 1) {
+        tracing::info!(
+            factor,
+            "timeouts between the nodes now follow their round trips and syncs"
+        );
+    }
+    stretched::set_factor(factor);
 }
 
 /// Reads the other voters' clocks, and notes which of them answered.

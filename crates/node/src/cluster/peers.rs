@@ -14,7 +14,10 @@ use tokio::time::timeout;
 
 use crate::{
     base::heavy,
-    cluster::{leader::LeaderCall, raft::RaftCall},
+    cluster::{
+        leader::LeaderCall,
+        raft::{RaftCall, allowance},
+    },
 };
 
 /// Each variant names the type of its reply.
@@ -112,7 +115,7 @@ impl Peers {
                 .await
         };
 
-        let result = timeout(time, call).await;
+        let result = timeout(time + allowance(), call).await;
         if let (Err(_), Some(used), Ok(mut slot)) = (&result, used, slot.try_lock())
             && time >= Duration::from_secs(1)
         {
@@ -163,7 +166,7 @@ impl Peers {
     ) -> Result<T, Error> {
         Connection::open(address, &self.dialer, Hello::Newcomer)
             .await?
-            .call_within(time, message)
+            .call_within(time + 2 * allowance(), message)
             .await
     }
 }

@@ -193,6 +193,9 @@ fn assemble(
     status
         .problems
         .splice(0..0, problems.into_iter().map(Into::into));
+    status
+        .notes
+        .extend(crate::cluster::leader::slowness().map(Into::into));
     status.term = roster.term;
     status.healthy = !stale && status.problems.is_empty();
     status

@@ -38,7 +38,10 @@ pub async fn answer(node: &Node, is_member: bool, body: Bytes) -> Vec<u8> {
             )
         }
         Internal::Raft(call, lineage) => node.cluster.consensus.answer(call, &lineage).await,
-        Internal::Clock => reply(Ok(node.cluster.clock.reading())),
+        Internal::Clock => reply(Ok(node
+            .cluster
+            .clock
+            .reading(node.cluster.disk.kv.sync_time()))),
         Internal::Report => reply(Ok(status::Report::of(node))),
         Internal::Output { token, offset } => reply(Ok(own_output(node, token, offset).await)),
     }

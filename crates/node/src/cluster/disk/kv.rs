@@ -4,10 +4,16 @@
 //! puts large pages into blob files that it never syncs. So every write here is followed by a real
 //! `fdatasync`, and values are cut into chunks so small that no page becomes a blob.
 
-use std::{fs::File, io, ops::Range, path::Path};
+use std::{
+    fs::File,
+    io,
+    ops::Range,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
-use onecron_core::stored;
+use onecron_core::{pace::Lately, stored};
 use parking_lot::Mutex;
 
 use super::journal::Journal;
@@ -38,6 +44,7 @@ pub struct Kv {
     file: File,
     /// With what it holds, and sled does not yet.
     journal: Mutex<(Journal, Batch)>,
+    syncs: Mutex<Lately>,
 }
 
 /// A table's number, a value's number in it, and the value.
@@ -99,6 +106,7 @@ impl Kv {
             db,
             file: File::open(dir.join("db"))?,
             journal: Mutex::new((journal, recovered)),
+            syncs: Mutex::default(),
         };
 
         kv.settle()?;
@@ -192,7 +200,9 @@ impl Kv {
                 .map(|(.., value): &Put| PUT_OVERHEAD + value.len())
                 .sum::<usize>();
         if journal.has_room(most_bytes) {
-            return journal.append(&stored::encode(&puts)).map(|()| false);
+            return self
+                .timed(|| journal.append(&stored::encode(&puts)))
+                .map(|()| false);
         }
         drop(locked);
         self.settle().map(|()| true)
@@ -208,6 +218,18 @@ impl Kv {
 
     pub fn sync(&self) -> io::Result<()> {
         self.db.flush()?;
-        self.file.sync_data()
+        self.timed(|| self.file.sync_data())
+    }
+
+    /// How long a sync has lately taken.
+    pub fn sync_time(&self) -> Duration {
+        self.syncs.lock().least()
+    }
+
+    fn timed(&self, sync: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let started = Instant::now();
+        sync()?;
+        self.syncs.lock().add(started.elapsed());
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use onecron_core::request::Request;
 use onecron_link::Uptime;
 
-use super::MAJORITY_TIME;
+use super::majority_time;
 use crate::cluster::Cluster;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -64,7 +64,7 @@ pub async fn attend(cluster: &Cluster) {
             .chain(lapsed.then_some(Request::Tick));
         let proposals =
             join_all(requests.map(|request| cluster.proposals.commit(request.into(), Some(term))));
-        if tokio::time::timeout(MAJORITY_TIME, proposals)
+        if tokio::time::timeout(majority_time(), proposals)
             .await
             .is_ok_and(|results| results.first().is_some_and(Result::is_ok))
         {

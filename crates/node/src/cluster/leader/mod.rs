@@ -14,6 +14,7 @@ use onecron_core::{
         Action, Applicant, Command, Effect, LeaseRequest, Open, Reply, Request, Response,
         SignedAction,
     },
+    span,
 };
 use onecron_link::{Uptime, session::Link, wire::time_for};
 use onecron_protocol::Error;
@@ -23,12 +24,15 @@ use tokio::time::{sleep, timeout};
 use crate::cluster::{
     Cluster, membership,
     peers::{Internal, Lane},
+    raft::allowance,
 };
 pub use duties::attend;
 pub use proposals::{Proposal, Proposals, write_entries};
 
 /// How long a node looks for a majority before it says that there is none. Several elections fit in.
-const MAJORITY_TIME: Duration = Duration::from_secs(2);
+fn majority_time() -> Duration {
+    Duration::from_secs(2) + 2 * allowance()
+}
 
 /// A claim that is at most this early is held until it is due. An earlier one is refused.
 const HOLD: Duration = Duration::from_millis(250);
@@ -64,10 +68,24 @@ impl LeaderCall {
 
     pub fn time(&self) -> Duration {
         match self {
-            Self::Join(_) | Self::Remove(_) => MAJORITY_TIME * 4,
-            _ => MAJORITY_TIME + time_for(self.bytes()),
+            Self::Join(_) | Self::Remove(_) => majority_time() * 4,
+            _ => majority_time() + time_for(self.bytes()),
         }
     }
+}
+
+/// Says so if round trips or syncs are so slow that the timeouts have been stretched.
+pub fn slowness() -> Option<Problem> {
+    let message = format!(
+        "round trips or syncs are slow, so an election may take {}",
+        span(3 * allowance())
+    );
+    (!allowance().is_zero()).then(|| {
+        Problem::new(
+            message,
+            "voters do best within 50 ms of each other, on disks that sync in under 20 ms",
+        )
+    })
 }
 
 fn mismatched<T>() -> Result<T, Error> {
@@ -247,7 +265,7 @@ impl Cluster {
             return mismatched();
         };
         let caught_up = timeout(
-            MAJORITY_TIME * 3,
+            majority_time() * 3,
             self.replica.when(|state| state.revision() >= revision),
         )
         .await;
@@ -284,7 +302,10 @@ impl Cluster {
         if all - absent.len() >= needed {
             return Problem::new(
                 "no majority has agreed on a leader in time",
-                "try again; if it lasts, see the nodes' logs",
+                slowness().map_or(
+                    "try again; if it lasts, see the nodes' logs".into(),
+                    |slow| slow.message,
+                ),
             );
         }
 

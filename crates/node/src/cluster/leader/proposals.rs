@@ -11,7 +11,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::MAJORITY_TIME;
+use super::majority_time;
 use crate::cluster::Cluster;
 
 /// Entries on their way at once. While they are, the next one gathers.
@@ -94,7 +94,7 @@ async fn write(cluster: &Cluster, proposals: Vec<Proposal>, bytes: usize) {
 
     let written = async { cluster.consensus.write(cluster.stamp()?, requests).await };
     let late = |_| Err(Error::Unavailable(cluster.why_no_majority()));
-    match timeout(MAJORITY_TIME + time_for(bytes), written)
+    match timeout(majority_time() + time_for(bytes), written)
         .await
         .unwrap_or_else(late)
     {

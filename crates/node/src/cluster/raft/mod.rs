@@ -4,6 +4,7 @@ mod log;
 mod machine;
 mod network;
 mod stored;
+pub mod stretched;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use onecron_core::{
     Problem, Time,
     membership::{Peer, Roster},
+    pace,
     request::{Applicant, Open, Request, Response},
 };
 use onecron_protocol::Error;
@@ -27,7 +29,7 @@ use crate::cluster::{peers::Peers, replica::Replica};
 pub use network::RaftCall;
 pub use stored::Stored;
 
-openraft::declare_raft_types!(pub Types: D = Stamped, R = Vec<Response>, Node = Peer);
+openraft::declare_raft_types!(pub Types: D = Stamped, R = Vec<Response>, Node = Peer, AsyncRuntime = stretched::StretchedRuntime);
 
 /// Requests, with the cluster time at which the leader proposed them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -89,6 +91,11 @@ struct Disowned {
     rejoin_through: Option<String>,
 }
 
+/// What a slow network or disk adds to the time that a call between nodes may take. It is zero at the normal pace.
+pub fn allowance() -> Duration {
+    pace::ELECTION * (stretched::factor() - 1)
+}
+
 pub struct Consensus {
     /// Told when a node calls whose history or cluster is at odds with this one's.
     pub rival_seen: Notify,
@@ -119,9 +126,11 @@ impl Consensus {
         let config = Config {
             // A dead leader is replaced after the longest timeout plus a random one: about 550 ms.
             heartbeat_interval: 100,
-            election_timeout_min: 220,
+            election_timeout_min: pace::ELECTION.as_millis() as u64,
             election_timeout_max: 300,
             enable_pre_vote: Some(true),
+            // A leader that reaches only a minority falls silent by turns, or those would never vote for another.
+            quorum_loss_probe_interval: Some(600),
             backoff: Some("20ms 40ms ...100ms".into()),
             install_snapshot_timeout: network::INSTALL_TIME.as_millis() as u64,
             snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_ENTRIES),
