@@ -146,3 +146,21 @@ fn a_newer_peer_settles_on_the_newest_protocol_that_both_have() {
             .contains("no version of the protocol in common")
     );
 }
+
+#[test]
+fn with_most_stores_damaged_status_says_so_and_names_restore() {
+    let mut cluster = Cluster::start(TICK);
+    cluster.marked("tick", 2);
+    cluster.stop_all();
+    for node in [1, 2] {
+        fs::remove_dir_all(cluster.path(&format!("data{node}/store"))).unwrap();
+    }
+    (1..=3).for_each(|node| cluster.spawn(node, cluster.serve(node)));
+
+    for node in [1, 3] {
+        let status = format!("status --addr {}", cluster.address(node));
+        cluster.says(&status, "damaged");
+        let ran = cluster.cli(&status).expect(69, "onecron restore");
+        assert!(!ran.stdout.contains("start it again"), "{ran:?}");
+    }
+}

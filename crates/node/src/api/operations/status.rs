@@ -6,13 +6,14 @@ use futures_util::future::join_all;
 use onecron_core::{
     NodeName, Problem, State,
     limits::CLOCK_TOLERANCE,
-    membership::Roster,
+    membership::{Card, Peer, Roster},
     model::{File, Handicap},
     span,
     view::{Containment, NodeView, Status},
 };
 use onecron_protocol::{Scope, operation::GetStatus};
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use super::{
     Asked, Handled,
@@ -23,6 +24,7 @@ use crate::{
     base::host,
     cluster::{
         digests::Digest,
+        leader::{RESTORE_HINT, slowness},
         peers::{Internal, Lane},
     },
     exec::files,
@@ -89,8 +91,22 @@ pub async fn get_status(Asked { node, caller, .. }: Asked, _: GetStatus) -> Hand
     let (reports, (state, stale)) =
         tokio::join!(gather(&node, caller.has(Scope::Admin)), best_state(&node));
     let is_stale = stale.is_some();
+    let damage = if is_stale {
+        damaged_voters(&node, &reports).await
+    } else {
+        None
+    };
+    let stale = damage.clone().or(stale);
     work_on(&node, &state, stale, |view| {
-        Ok(assemble(&node, &state, view.status(), &reports, is_stale))
+        let mut status = assemble(&node, &state, view.status(), &reports, is_stale);
+        if let Some(damage) = damage {
+            // Starting them again would not help.
+            status
+                .problems
+                .retain(|problem| !problem.message.ends_with(" is down"));
+            status.problems.insert(0, damage.into());
+        }
+        Ok(status)
     })
     .await
 }
@@ -128,6 +144,45 @@ async fn gather(node: &Node, in_full: bool) -> BTreeMap<u64, Report> {
         )];
     }
     reports
+}
+
+/// A voter that has lost its store runs, and is silent all the same, since it is no longer that voter.
+async fn damaged_voters(node: &Node, reports: &BTreeMap<u64, Report>) -> Option<Problem> {
+    let (roster, peers) = (node.cluster.consensus.roster(), &node.cluster.peers);
+    let silent = roster
+        .other_voters(node.cluster.id)
+        .filter(|(id, _)| !reports.contains_key(id));
+    let ask = |(id, peer): (u64, &Peer)| {
+        let (address, name) = (peers.address_of(id, peer), peer.name.clone());
+        async move {
+            let card = timeout(
+                REPORT_TIME,
+                peers.ask::<Card>(&address, REPORT_TIME, &Internal::Introduce),
+            )
+            .await
+            .ok()?
+            .ok()?;
+            (*card.name == name && card.id != id).then_some(name)
+        }
+    };
+
+    let mut names = Vec::from_iter(
+        join_all(Vec::from_iter(silent.map(ask)))
+            .await
+            .into_iter()
+            .flatten(),
+    );
+    names.sort();
+    let is_hopeless = 2 * (roster.voters.len() - names.len()) <= roster.voters.len();
+    (is_hopeless && !names.is_empty()).then(|| {
+        Problem::new(
+            format!(
+                "no majority: the stores of {} are damaged or empty",
+                names.join(" and ")
+            ),
+            RESTORE_HINT,
+        )
+    })
 }
 
 fn assemble(
@@ -193,9 +248,7 @@ fn assemble(
     status
         .problems
         .splice(0..0, problems.into_iter().map(Into::into));
-    status
-        .notes
-        .extend(crate::cluster::leader::slowness().map(Into::into));
+    status.notes.extend(slowness().map(Into::into));
     status.term = roster.term;
     status.healthy = !stale && status.problems.is_empty();
     status

@@ -34,6 +34,8 @@ fn majority_time() -> Duration {
     Duration::from_secs(2) + 2 * allowance()
 }
 
+pub const RESTORE_HINT: &str = "if most stores are gone, stop all nodes, run `onecron backup FILE --data DIR` on an intact one, and then `onecron restore`";
+
 /// A claim that is at most this early is held until it is due. An earlier one is refused.
 const HOLD: Duration = Duration::from_millis(250);
 
@@ -279,6 +281,15 @@ impl Cluster {
 
     pub fn why_no_majority(&self) -> Problem {
         let (roster, reachable) = (self.consensus.roster(), self.clock.reachable());
+        if roster.voters.is_empty() && self.card().lost_store {
+            return Problem::new(
+                format!(
+                    "no majority: the store of {} was damaged, and it has found no majority to copy from",
+                    self.name
+                ),
+                RESTORE_HINT,
+            );
+        }
         if roster.voters.is_empty() {
             let waiting = self
                 .admission
