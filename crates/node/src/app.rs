@@ -1,10 +1,19 @@
 //! Puts a node together, and owns its tasks.
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
 
 use onecron_core::Problem;
 use onecron_link::trust;
-use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    sync::mpsc,
+    task::JoinSet,
+};
 
 use crate::{
     api,
@@ -204,12 +213,25 @@ async fn take_directory_and_port(config: &Config) -> Result<(Dir, TcpListener, S
         let hint = "give --listen an address of this machine and a free port, such as 0.0.0.0:7700";
         Problem::new(format!("cannot listen on {}: {error}", config.listen), hint)
     };
-    let listener = TcpListener::bind(&config.listen)
-        .await
-        .map_err(cannot_listen)?;
+    let listener = listen(&config.listen).await.map_err(cannot_listen)?;
     let address = advertised(config, listener.local_addr().map_err(cannot_listen)?);
 
     Ok((used.map_or_else(lock, Ok)?, listener, address))
+}
+
+/// Listening everywhere takes in IPv6, since the other nodes may know this one by a name that has nothing else.
+async fn listen(address: &str) -> io::Result<TcpListener> {
+    let Some(port) = address.strip_prefix(':').and_then(|port| port.parse().ok()) else {
+        return TcpListener::bind(address).await;
+    };
+    let Ok(socket) = TcpSocket::new_v6() else {
+        return TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await;
+    };
+
+    rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv6Addr::UNSPECIFIED, port).into())?;
+    socket.listen(1_024)
 }
 
 /// The names under which curl and its like may reach the node.

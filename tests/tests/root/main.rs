@@ -6,6 +6,25 @@ mod users;
 
 use onecron_tests::*;
 
+#[test]
+#[ignore = "needs root"]
+fn nodes_whose_names_have_only_ipv6_addresses_form_a_cluster() {
+    let setup = Setup {
+        wrapper: Some(|_| "unshare --mount ./with-names".into()),
+        ..Setup::default()
+    };
+    let mut cluster = setup.prepare("[tick]\n* * * * * * {mark}");
+    let first_port = fastrand::u16(20_000..30_000);
+    let peers =
+        Vec::from_iter((1..=3).map(|node| format!("n{node}=host{node}:{}", first_port + node)));
+    cluster.write("hosts", "::1 host1 host2 host3\n");
+    cluster.write_program("with-names", &format!("#!/bin/sh\nmount --bind hosts /etc/hosts\nexec env -u ONECRON_LISTEN ONECRON_PEERS={} \"$@\"\n", peers.join(",")));
+
+    cluster.start_all();
+    cluster.marked("tick", 1);
+    cluster.ok(&format!("status --addr 127.0.0.1:{}", first_port + 1));
+}
+
 /// The other clock tests inject an offset. This one lies to the whole process.
 #[test]
 #[ignore = "needs libfaketime"]

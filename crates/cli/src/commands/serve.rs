@@ -227,15 +227,7 @@ fn config(args: Args, target: &Target) -> CliResult<Config> {
         .iter()
         .find(|(peer, _)| *peer == name)
         .and_then(|(_, address)| address.rsplit_once(':'));
-    let (host, port) = own.unwrap_or(("", "7700"));
-    let everywhere = format!(
-        "{}:{port}",
-        if host.starts_with('[') {
-            "[::]"
-        } else {
-            "0.0.0.0"
-        }
-    );
+    let everywhere = format!(":{}", own.map_or("7700", |(_, port)| port));
     let tags: BTreeMap<_, _> = args.tag.iter().cloned().collect();
     if tags.len() < args.tag.len() {
         return Err(Failure::usage(

@@ -10,6 +10,7 @@ use crate::base::smtp::Smtp;
 
 pub struct Config {
     pub name: NodeName,
+    /// `HOST:PORT`, or `:PORT` for all addresses, of IPv4 and IPv6.
     pub listen: String,
     /// Where other nodes reach it. By default its entry among the peers, or else what it listens on.
     pub advertise: Option<String>,

@@ -56,7 +56,7 @@ impl Site {
             .get_ref()
             .0
             .peer_addr()
-            .map(|address| address.ip().to_string())
+            .map(|address| address.ip().to_canonical().to_string())
             .unwrap_or_default();
         let visit = Visit {
             node,

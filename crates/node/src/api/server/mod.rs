@@ -117,7 +117,7 @@ fn warn_of_other_release(error: &std::io::Error, from: Option<std::net::SocketAd
     let mut quiet_until = QUIET_UNTIL.lock();
     if cause == Some(&rustls::Error::NoApplicationProtocol) && *quiet_until < Some(Uptime::now()) {
         *quiet_until = Some(Uptime::now() + Duration::from_secs(60));
-        let from = from.map(|address| address.ip().to_string());
+        let from = from.map(|address| address.ip().to_canonical().to_string());
         let hint = "upgrade the older of the two";
         tracing::warn!(
             from,
