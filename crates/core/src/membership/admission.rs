@@ -1,7 +1,11 @@
 //! What a node makes of another that calls it, or that wants to join.
 
 use super::{Card, Peer, Roster, Seeds, other_cluster};
-use crate::{NodeName, Problem, State, limits, model::Settings};
+use crate::{
+    NodeName, Problem, State, limits,
+    model::Settings,
+    request::{Applicant, Open, Response},
+};
 
 /// The node that is called.
 pub struct Callee<'a> {
@@ -121,9 +125,31 @@ impl Callee<'_> {
     }
 }
 
-pub fn removed(name: &NodeName) -> Problem {
+fn removed(name: &NodeName) -> Problem {
     Problem::new(
         format!("{name} has been removed from the cluster"),
         "to add it again, start it with --join and an empty --data directory",
     )
+}
+
+/// On the leader: the answer to a request for a lease that must not enter the log, if it is one.
+pub fn turn_away(
+    open: &Open,
+    state: &State,
+    roster: &Roster,
+    is_time_guessed: bool,
+) -> Option<Response> {
+    if let Applicant::Node { name, epoch, .. } = &open.applicant
+        && roster.find(name).is_none_or(|(id, _)| id != epoch.store)
+    {
+        return Some(Response::Rejected(removed(name)));
+    }
+    if state.is_restoring() && is_time_guessed {
+        let message = "the voters' clocks disagree, so it is not known until when the old cluster may have run";
+        return Some(Response::NotYet(Problem::new(
+            message,
+            "set the clocks right, or start the missing voter",
+        )));
+    }
+    None
 }

@@ -6,12 +6,12 @@ mod rivalry;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use admission::{Admission, Callee, Greeting, removed};
+pub use admission::{Admission, Callee, Greeting, turn_away};
 pub use joining::{Newcomer, Step};
 pub use rivalry::Yield;
 use serde::{Deserialize, Serialize};
 
-use crate::{Lineage, NodeName, Problem, Time, model::Epoch};
+use crate::{Lineage, NodeName, Problem, State, Time, model::Epoch};
 
 /// A member, as Raft stores it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +57,17 @@ pub enum Seeds {
 }
 
 impl Seeds {
+    /// How many voters have a say in the time. A restored node is the only voter at first, and its clock alone
+    /// must not decide, so the others in its flags count too.
+    pub fn clocks(&self, roster: &Roster, state: &State) -> usize {
+        match self {
+            Self::Peers(peers) if state.is_restoring() || state.revision() == 0 => {
+                roster.voters.len().max(peers.len())
+            }
+            _ => roster.voters.len(),
+        }
+    }
+
     /// Whether a node with an empty data directory would found a cluster without hearing from any other.
     pub fn founds_alone(&self) -> bool {
         match self {

@@ -29,6 +29,9 @@ pub struct File {
     /// What the nodes have under its name, or had until they removed it.
     #[serde(default)]
     pub copies: BTreeMap<NodeName, NodeCopy>,
+    /// The key of the file of which it was found to be a copy under another name.
+    #[serde(default)]
+    pub twin_of: Option<u64>,
 }
 
 /// Whom a program belongs to.
@@ -63,8 +66,6 @@ pub struct NodeCopy {
     /// The file's latest revision when the copy last changed. Its standing counts only until the next.
     pub revision: u32,
     pub standing: Standing,
-    /// The key of the file whose jobs it was found to repeat.
-    pub twin_of: Option<u64>,
 }
 
 /// What a change of a node's copy asks of the cluster.

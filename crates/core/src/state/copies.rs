@@ -26,6 +26,7 @@ pub(crate) struct Ruling<'a> {
     key: u64,
     /// What is now known of the copy, and whether that is news.
     record: NodeCopy,
+    twin_of: Option<u64>,
     pub(crate) is_news: bool,
     pub(crate) decision: Decision,
 }
@@ -156,7 +157,6 @@ impl State {
                     hash: reported.hash,
                     revision: file.revision(),
                     standing: file.standing_of(before, reported.hash, report.is_starting),
-                    twin_of: before.and_then(|before| before.twin_of),
                 });
             let is_news = before != Some(&record);
             let mut decision = file.decide(&reported.name, &report.node, &record, is_news);
@@ -172,6 +172,7 @@ impl State {
                 reported,
                 key,
                 record,
+                twin_of: file.twin_of,
                 is_news,
                 decision,
             }
@@ -181,6 +182,12 @@ impl State {
         // A file that is refused keeps its old jobs, which may in turn be the twins of another's new ones.
         while self.refuse_twins_among(&report.node, &mut rulings) {}
         rulings
+    }
+
+    fn has_file(&self, key: u64) -> bool {
+        self.files
+            .get(&key)
+            .is_some_and(|file| file.source.is_some())
     }
 
     /// Rule 5. Returns whether it has refused any.
@@ -212,14 +219,16 @@ impl State {
             };
             // A copy stays one when a deploy reaches it before its original, and no line is the same for a while.
             let original = ruling
-                .record
                 .twin_of
                 .filter(|key| !holds(*key) && !changing.contains(key));
             let original = original.and_then(|key| self.files.get(&key)?.source.as_ref());
 
             if let Some(twins) = self.twins_in(new, &changing, holds) {
-                if twins.is_copy && ruling.record.twin_of != Some(twins.original) {
-                    (ruling.record.twin_of, ruling.is_news) = (Some(twins.original), true);
+                if twins.is_copy
+                    && !self.has_file(ruling.key)
+                    && ruling.twin_of != Some(twins.original)
+                {
+                    (ruling.twin_of, ruling.is_news) = (Some(twins.original), true);
                 }
                 ruling.decision = Decision::Refuse(twins.problem);
             } else if let Some(original) = original {
@@ -278,12 +287,18 @@ impl Apply<'_> {
     fn record_copy(&mut self, node: &NodeName, ruling: &Ruling) {
         let file = self.state.files.entry(ruling.key).or_default();
         file.name.clone_from(&ruling.reported.name);
+        file.twin_of = if file.source.is_none() {
+            ruling.twin_of
+        } else {
+            None
+        };
+
         let mut record = ruling.record;
         if record.hash == file.hash() && (ruling.is_news || ruling.decision == Decision::Take) {
             record = NodeCopy {
                 revision: file.revision(),
                 standing: Standing::Idle,
-                twin_of: None,
+
                 ..record
             };
         }

@@ -134,6 +134,7 @@ impl Apply<'_> {
                 jobs,
                 owner,
                 name,
+                twin_of: None,
                 ..old.clone()
             },
         );

@@ -199,7 +199,10 @@ async fn measure(cluster: &Cluster) -> Round {
         now: Uptime::now().micros(),
         own_lead: cluster.clock.own_lead(),
         is_voter,
-        voters: roster.voters.len().max(cluster.awaited_voters()),
+        voters: cluster
+            .admission
+            .seeds
+            .clocks(&roster, &cluster.replica.state()),
         exchanges,
         last_stamp: cluster.replica.state().last_stamp(),
     }

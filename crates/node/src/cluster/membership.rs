@@ -33,7 +33,7 @@ pub(super) const ANSWER_TIME: Duration = Duration::from_secs(1);
 
 /// What a node needs to become a member, and how far it has come.
 pub struct Standing {
-    seeds: Seeds,
+    pub(super) seeds: Seeds,
     worker: bool,
     dry_run: bool,
     /// Processes started on its data directory, this one included.
@@ -74,17 +74,6 @@ impl Standing {
 impl Cluster {
     pub fn is_admitted(&self) -> bool {
         self.admission.is_admitted.load(Ordering::Acquire)
-    }
-
-    /// How many voters there are about to be. A restored node is the only one at first, and its clock alone
-    /// must not decide the time.
-    pub(super) fn awaited_voters(&self) -> usize {
-        let state = self.replica.state();
-        if state.is_restoring() || state.revision() == 0 {
-            self.admission.seeds.peers().len()
-        } else {
-            0
-        }
     }
 
     /// The epoch of this process's first lease.

@@ -8,12 +8,9 @@ use std::{sync::Arc, time::Duration};
 use futures_util::FutureExt;
 use onecron_core::{
     NodeName, Problem, State, Time,
-    membership::{Card, removed},
+    membership::{Card, turn_away},
     model::{LeaseId, News},
-    request::{
-        Action, Applicant, Command, Effect, LeaseRequest, Open, Reply, Request, Response,
-        SignedAction,
-    },
+    request::{Action, Command, Effect, LeaseRequest, Reply, Request, Response, SignedAction},
     span,
 };
 use onecron_link::{Uptime, session::Link, wire::time_for};
@@ -184,23 +181,11 @@ impl Cluster {
     async fn propose(&self, request: Arc<Request>) -> Result<Response, Error> {
         self.replica.state().can_store(&request)?;
         match &*request {
-            Request::Open(Open {
-                applicant: Applicant::Node { name, epoch, .. },
-                ..
-            }) if self
-                .consensus
-                .roster()
-                .find(name)
-                .is_none_or(|(id, _)| id != epoch.store) =>
-            {
-                return Ok(Response::Rejected(removed(name)));
-            }
-            Request::Open(_) if self.replica.state().is_restoring() && self.clock.is_guess() => {
-                let message = "the voters' clocks disagree, so it is not known until when the old cluster may have run";
-                return Ok(Response::NotYet(Problem::new(
-                    message,
-                    "set the clocks right, or start the missing voter",
-                )));
+            Request::Open(open) => {
+                let (state, roster) = (self.replica.state(), self.consensus.roster());
+                if let Some(response) = turn_away(open, &state, &roster, self.clock.is_guess()) {
+                    return Ok(response);
+                }
             }
             Request::Batch(batch) => {
                 let due = batch.commands.iter().filter_map(|command| match command {
