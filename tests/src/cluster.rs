@@ -130,7 +130,13 @@ impl Setup {
     pub fn start(self, jobs: &str) -> Cluster {
         let mut cluster = self.prepare("");
         cluster.start_all();
+        (1..=cluster.voters)
+            .for_each(|node| cluster.logs(node, "the cluster knows this node's cron files"));
         cluster.set_jobs(jobs);
+        // An edit on one node counts only once the cluster knows that its copy is current.
+        wait("no copy drifts", || {
+            !cluster.cli("status").stdout.contains("drift")
+        });
         cluster
     }
 }
