@@ -169,6 +169,13 @@ impl History {
             .find(|record| record.trigger == Trigger::Schedule)
     }
 
+    /// The stretch of firings that began before an instant and takes it in.
+    pub(crate) fn stretch_over(&self, job: JobId, at: Time) -> Option<&Arc<Record>> {
+        let is_stretch = |record: &&Arc<Record>| record.scheduled < record.through;
+        let last = self.newest(job, at.just_before()).find(is_stretch)?;
+        (at <= last.through).then_some(last)
+    }
+
     pub fn forgotten(&self, job: JobId) -> Option<Time> {
         self.shelves.get(&job)?.forgotten
     }

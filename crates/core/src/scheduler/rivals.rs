@@ -56,16 +56,9 @@ impl Rivals {
     }
 
     fn head_of(&mut self, state: &State, id: JobId) -> JobId {
-        let before = |id| {
-            state
-                .names
-                .get(state.live(id)?.1.options().after.as_ref()?)
-                .copied()
-        };
-
         let (mut path, mut head) = (Vec::new(), id);
         while !self.heads.contains_key(&head)
-            && let Some(earlier) = before(head)
+            && let Some(earlier) = state.predecessor(head)
         {
             path.push(head);
             head = earlier;

@@ -8,6 +8,18 @@ use super::{Apply, State};
 use crate::{JobName, Time, model::*};
 
 impl State {
+    /// The job whose success starts this one.
+    pub(crate) fn predecessor(&self, id: JobId) -> Option<JobId> {
+        self.names
+            .get(self.live(id)?.1.options().after.as_ref()?)
+            .copied()
+    }
+
+    /// The jobs before this one in its chain, nearest first.
+    pub(crate) fn predecessors(&self, id: JobId) -> impl Iterator<Item = JobId> {
+        std::iter::successors(self.predecessor(id), |later| self.predecessor(*later))
+    }
+
     fn followers_of(&self, name: &JobName) -> Vec<JobId> {
         let range = (name.clone(), JobId(0))..=(name.clone(), JobId(u64::MAX));
         self.followers.range(range).map(|(_, id)| *id).collect()

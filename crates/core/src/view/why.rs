@@ -33,7 +33,15 @@ impl View<'_> {
 
         // Times are printed to the second, so the one asked for stands for its whole second.
         let until = asked.map_or(self.now, |at| Time::from_secs(at.secs() + 1).just_before());
-        let by_schedule = timeline.last(Time::MIN, until);
+        let by_schedule = match state.predecessors(id).last() {
+            None => timeline.last(Time::MIN, until),
+            Some(head) => {
+                let added = job.eras.last().map_or(Time::MIN, |era| era.from);
+                self.calendars
+                    .timeline(state, &state.jobs[&head])?
+                    .last(added, until)
+            }
+        };
         let open = state
             .runs_of(job)
             .map(|(_, run)| &run.task)
@@ -147,10 +155,7 @@ impl Story<'_> {
     fn firing(&mut self, at: Time) -> (String, Vec<Arc<Record>>) {
         let (state, now) = (self.view.state, self.view.now);
         let mut records = self.view.records_of(self.id, at);
-        let stretch = state
-            .history
-            .covering(self.id, at)
-            .filter(|record| record.scheduled < at && at <= record.through);
+        let stretch = state.history.stretch_over(self.id, at);
         records.splice(0..0, stretch.cloned());
         let waiting: Vec<_> = state
             .work_of(self.id)
@@ -171,9 +176,15 @@ impl Story<'_> {
             )
         });
 
+        let awaited = if worst.is_none() && waiting.is_empty() {
+            self.awaited_predecessor(at)
+        } else {
+            None
+        };
         let verdict = match worst {
             Some(outcome) if outcome.is_open() || waiting.is_empty() => outcome.to_string(),
-            _ if !waiting.is_empty() => "waiting".into(),
+            _ if !waiting.is_empty() || awaited.is_some() => "waiting".into(),
+            _ if state.predecessor(self.id).is_some() => "forgotten".into(),
             _ if self.due(at) > now => "upcoming".into(),
             _ if at > self.job.fence => "waiting".into(),
             _ => "forgotten".into(),
@@ -186,6 +197,8 @@ impl Story<'_> {
             .or(waiting.first().map(|work| &work.task.trigger))
         {
             Some(Trigger::Manual { by }) => self.say(format!("{by} started it by hand.")),
+            Some(Trigger::After(_))
+                if records.iter().all(|record| record.token.is_none()) && waiting.is_empty() => {}
             Some(Trigger::After(first)) => self.say(format!("It followed the success of {first}.")),
             Some(Trigger::Reboot) => {
                 self.say("It was started because the node's machine had booted.".into())
@@ -218,6 +231,12 @@ impl Story<'_> {
                 ));
             }
             (Some(work), _) if work.task.spread.is_none() => self.obstacle(&work.task),
+            (None, "waiting") if let Some(earlier) = awaited => {
+                let name = &state.jobs[&earlier].name;
+                self.say(format!(
+                    "It waits for {name}, earlier in its chain: see `onecron why {name}`."
+                ));
+            }
             (None, "waiting") => self.obstacle(&Task::new(self.id, at, Trigger::Schedule)),
             (None, "forgotten") => self.say("It is older than the history that is kept.".into()),
             _ => {}
@@ -247,6 +266,16 @@ impl Story<'_> {
             self.say(format!("Before it, {}", self.unrun(before)));
         }
         (verdict, records)
+    }
+
+    /// The job earlier in the chain that has not finished with a firing.
+    fn awaited_predecessor(&self, at: Time) -> Option<JobId> {
+        let state = self.view.state;
+        let is_behind_fence =
+            |id: JobId| state.predecessor(id).is_none() && state.jobs[&id].fence < at;
+        state
+            .predecessors(self.id)
+            .find(|id| is_behind_fence(*id) || self.view.firing(*id, at).1)
     }
 
     fn parts(&mut self, at: Time, last: &BTreeMap<&Part, Outcome>, waiting: usize) {
