@@ -280,7 +280,7 @@ impl Apply<'_> {
         self.state
             .names
             .extend(renamed.clone().map(|name| (name, id)));
-        let now = self.now;
+        let (now, is_in_format_1) = (self.now, self.state.is_in_format_1());
         self.edit(id, |job| {
             job.source = source;
             job.version += 1;
@@ -290,7 +290,16 @@ impl Apply<'_> {
             }
             // Compared as written: a `~` keeps its value when a new command changes a derived name.
             if (&before.schedule, &before.zone) != (&spec.schedule, &spec.zone) {
-                start_era(job, spec, now);
+                // Cluster time may have stepped back. What is behind the fence was fired by the old schedule.
+                start_era(
+                    job,
+                    spec,
+                    if is_in_format_1 {
+                        now
+                    } else {
+                        now.max(job.fence)
+                    },
+                );
             }
         });
 

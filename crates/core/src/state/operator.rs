@@ -195,9 +195,14 @@ impl super::State {
             .chain(self.runs_of(job).map(|(_, run)| &run.task));
         let open: std::collections::BTreeSet<_> = open.map(|task| task.scheduled).collect();
         let may_have_run = |at: Time| {
-            self.history
-                .forgotten(id)
-                .is_some_and(|forgotten| at <= forgotten)
+            // A job that was added in a time that is lost has no record of it at all.
+            self.losses
+                .iter()
+                .any(|loss| loss.from < at && at <= loss.to)
+                || self
+                    .history
+                    .forgotten(id)
+                    .is_some_and(|forgotten| at <= forgotten)
                 || self
                     .history
                     .covering(id, at)
