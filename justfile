@@ -61,7 +61,7 @@ test-install:
 
 # Simulate a range of seeds, or replay one
 sim seeds="0..100000":
-    SEEDS={{seeds}} cargo test --test sim -- --nocapture
+    SEEDS={{seeds}} cargo test --release --test sim -- --nocapture
 
 # Check that the simulation catches bugs that are put in on purpose
 sim-mutants:

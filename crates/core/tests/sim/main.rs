@@ -1,15 +1,31 @@
-//! A seeded simulation of three nodes under faults.
+//! A seeded simulation of three machines, their operators and a program, under faults.
 //!
-//! The state machine, the scheduler, the session, the leader's lease table and the choice of cluster time
-//! are the real ones. Raft is modelled as one log that needs a majority, and the warden as a deadline.
+//! The state machine, the scheduler, the session, the leader's lease table, and the decisions on cluster time,
+//! founding, joining and files are the real ones. Raft is modelled as one log that needs a majority, and the
+//! warden as a deadline.
 //!
 //! `just sim` runs more seeds, and `just sim 4127` replays one and prints what happens.
 
+mod cluster;
+mod env;
+mod faults;
+mod jobs;
 mod judge;
-mod node;
+mod machine;
+mod membership;
+mod operator;
+mod verdicts;
+mod worker;
 mod world;
 
-use std::{ops::Range, panic::catch_unwind};
+use std::{
+    ops::Range,
+    panic::catch_unwind,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 /// `SEEDS` is one seed, or a range such as `0..50000`.
 fn seeds() -> Range<u64> {
@@ -21,24 +37,39 @@ fn seeds() -> Range<u64> {
     )
 }
 
+/// It stops once `FAILURES` seeds have failed.
+fn most_failures() -> usize {
+    std::env::var("FAILURES").map_or(12, |count| count.parse().unwrap())
+}
+
 #[test]
 fn the_promises_hold_under_every_seeds_faults() {
     let (seeds, threads) = (seeds(), std::thread::available_parallelism().unwrap().get());
     let narrate = seeds.end - seeds.start == 1;
-    let run = |seed| {
-        catch_unwind(|| world::simulate(seed, narrate))
-            .unwrap_or_else(|_| panic!("replay it with `just sim {seed}`"))
-    };
+    let (runs, failed) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
 
-    let runs: usize = std::thread::scope(|scope| {
-        let share = |first| {
-            let seeds = seeds.clone().skip(first).step_by(threads);
-            scope.spawn(move || seeds.map(run).sum::<usize>())
-        };
-        Vec::from_iter((0..threads).map(share))
-            .into_iter()
-            .map(|thread| thread.join().unwrap())
-            .sum()
+    let simulate_share = |first| {
+        for seed in seeds.clone().skip(first).step_by(threads) {
+            match catch_unwind(|| world::simulate(seed, narrate)) {
+                Ok(count) => drop(runs.fetch_add(count, Relaxed)),
+                Err(_) => {
+                    println!("that was seed {seed}");
+                    failed.lock().unwrap().push(seed);
+                }
+            }
+            if failed.lock().unwrap().len() >= most_failures() {
+                return;
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..threads).for_each(|first| drop(scope.spawn(move || simulate_share(first))))
     });
-    println!("{runs} runs under the seeds {seeds:?}");
+
+    let failed = failed.into_inner().unwrap();
+    assert!(
+        failed.is_empty(),
+        "replay each of {failed:?} with `just sim SEED`"
+    );
+    println!("{} runs under the seeds {seeds:?}", runs.into_inner());
 }

@@ -1,25 +1,26 @@
-//! A node: the real scheduler, replica and session, with a model of the warden around them.
+//! What runs jobs, on a node or in a program: the real scheduler and session, with a model of the warden.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use onecron_core::{
-    Event, FORMAT, NodeName, State, Time,
+    Event, NodeName, State, Time,
     clock::Agreed,
     model::*,
     request::*,
     scheduler::{Claim, Host, Key, Scheduler},
 };
-use onecron_protocol::session::{self, Session};
+use onecron_protocol::session::{self, Granted, Session};
 
 use crate::{
-    judge::{LOCK, longest},
-    world::{Env, Message, RequestId},
+    cluster::Cluster,
+    env::{Env, Message, Route},
+    jobs::number_of,
 };
 
 const TERM: Duration = Duration::from_secs(2);
 const RESEND: Duration = Duration::from_millis(300);
 
-/// What the node attaches to a command. Only the scheduler's commands have either.
+/// What is attached to a command. Only the scheduler's commands have either.
 #[derive(Default)]
 struct Tag {
     key: Option<Key>,
@@ -41,13 +42,14 @@ struct Work {
     phase: Phase,
 }
 
-/// One start of a node. All of it is lost in a crash.
-pub struct Node {
-    index: usize,
-    start: u64,
+pub struct Worker {
     name: NodeName,
+    pub route: Route,
+    is_program: bool,
     pub agreed: Option<Agreed>,
-    pub replica: State,
+    replica: State,
+    /// How many of the cluster's events the scheduler has had. `None` before its first look.
+    events_seen: Option<usize>,
     /// Until then it is alive, and cannot start a run.
     pub unfit_until: Time,
     scheduler: Scheduler,
@@ -60,7 +62,7 @@ pub struct Node {
     work: BTreeMap<Token, Work>,
 }
 
-/// True time is also every node's monotonic clock.
+/// True time is also every monotonic clock.
 fn uptime(time: Time) -> Duration {
     time.since(Time::default())
 }
@@ -69,13 +71,13 @@ fn true_time(uptime: Duration) -> Time {
     Time::default() + uptime
 }
 
-struct Machine<'a> {
+struct Surroundings<'a> {
     work: &'a BTreeMap<Token, Work>,
     agreed: Agreed,
     knows_it_is_unfit: bool,
 }
 
-impl Host for Machine<'_> {
+impl Host for Surroundings<'_> {
     fn cannot_run(&self, _: &onecron_schedule::JobSpec) -> Option<String> {
         self.knows_it_is_unfit
             .then(|| Handicap::StalledDisk.to_string())
@@ -93,40 +95,17 @@ impl Host for Machine<'_> {
     }
 }
 
-impl Node {
-    pub fn start(index: usize, start: u64, replica: State) -> Self {
-        let name: NodeName = format!("n{index}").parse().unwrap();
-        let mut scheduler = Scheduler::new(name.clone());
-        scheduler.notice(&replica, &Event::Reset);
-
-        let applicant = Applicant::Node {
-            name: name.clone(),
-            epoch: Epoch {
-                store: index as u64,
-                start,
-                lease: 0,
-                process: start,
-            },
-            profile: Profile {
-                max_running: 3,
-                ..Profile::default()
-            },
-            settings: Settings {
-                timezone: "UTC".into(),
-                dry_run: false,
-            },
-            format: FORMAT,
-            authorities: Vec::new(),
-        };
-
+impl Worker {
+    pub fn new(name: NodeName, applicant: Applicant, process: u64, cluster: usize) -> Self {
         Self {
-            index,
-            start,
+            scheduler: Scheduler::new(name.clone()),
             name,
+            route: Route { process, cluster },
+            is_program: matches!(applicant, Applicant::Program { .. }),
             agreed: None,
-            replica,
+            replica: State::default(),
+            events_seen: None,
             unfit_until: Time::MIN,
-            scheduler,
             session: Session::new(applicant, TERM),
             warden_until: Time::MIN,
             resend: (0, Time::MIN),
@@ -136,22 +115,38 @@ impl Node {
     }
 
     pub fn crash(&self, env: &mut Env) {
-        self.work.keys().for_each(|token| env.judge.end(*token));
+        self.work
+            .keys()
+            .for_each(|token| env.judge.end(*token, None));
     }
 
-    /// What this node takes a true time for.
-    pub fn cluster_time(&self, time: Time) -> Option<Time> {
+    /// Whether its replica shows its lease.
+    pub fn is_current(&self) -> bool {
+        let lease = self.session.lease();
+        lease.is_some()
+            && self
+                .replica
+                .members()
+                .get(&self.name)
+                .is_some_and(|own| own.lease == lease)
+    }
+
+    fn cluster_time(&self, time: Time) -> Option<Time> {
         Some(Time::from_micros(time.micros() + self.agreed?.lead))
     }
 
-    pub fn replicate(&mut self, entries: &[(Time, Request)]) {
-        let mut events = Vec::new();
-        entries
-            .iter()
-            .for_each(|(now, request)| drop(self.replica.apply(*now, request, &mut events)));
+    pub fn catch_up(&mut self, cluster: &Cluster) {
+        if self.events_seen.is_some() && self.replica.revision() == cluster.state.revision() {
+            return;
+        }
+        self.replica = cluster.state.clone();
+        let events = self
+            .events_seen
+            .map_or(&[Event::Reset][..], |seen| &cluster.events[seen..]);
         events
             .iter()
             .for_each(|event| self.scheduler.notice(&self.replica, event));
+        self.events_seen = Some(cluster.events.len());
     }
 
     /// The warden's part, which goes on while the node is frozen.
@@ -161,30 +156,35 @@ impl Node {
                 phase: Phase::Going { since, until },
                 stop_by,
                 is_revoked,
-                ..
+                ref claim,
             } = self.work[&token]
             else {
                 continue;
             };
-
             let ending = if env.now >= self.warden_until.max(stop_by) {
                 Ending::cut_off()
             } else if is_revoked {
                 Ending::new(Outcome::Killed, Some(Reason::Replaced))
             } else if env.now < until {
                 continue;
+            } else if !env.healed && env.chance(0.1) {
+                Ending::new(Outcome::Failed, None)
             } else {
-                Ending::new(
-                    if env.chance(0.1) {
-                        Outcome::Failed
-                    } else {
-                        Outcome::Succeeded
-                    },
-                    None,
-                )
+                let lists = claim.as_ref().is_some_and(|claim| {
+                    claim.spec.options().each.is_some() && claim.task.part == Part::Whole
+                });
+                let items = if lists {
+                    vec!["x".into(), "y".into()]
+                } else {
+                    Vec::new()
+                };
+                Ending {
+                    items,
+                    ..Ending::new(Outcome::Succeeded, None)
+                }
             };
 
-            env.judge.end(token);
+            env.judge.end(token, Some(ending.outcome));
             env.tell(format_args!(
                 "{} ends run {token}: {}",
                 self.name, ending.outcome
@@ -200,8 +200,15 @@ impl Node {
     }
 
     pub fn step(&mut self, env: &mut Env) {
+        if let Some(lease) = self.session.lease()
+            && self.is_program
+        {
+            for (serial, news) in self.replica.news(lease, self.session.heard()) {
+                self.session.hear(serial, news.clone());
+            }
+        }
         for (token, work) in &self.work {
-            if work.claim.is_some() && self.replica.is_revoked(*token) {
+            if !self.is_program && work.claim.is_some() && self.replica.is_revoked(*token) {
                 self.session.revoke(*token, None);
             }
         }
@@ -209,39 +216,36 @@ impl Node {
 
         self.start_runs(env);
         self.schedule(env);
-        if env.chance(0.02) {
-            let command = Command::Acquire {
-                name: LOCK.into(),
-                min_interval: None,
-                ticket: None,
-            };
-            self.session.submit(Tag::default(), command);
+        if env.chance(0.01) {
+            // A program waits its turn, and a node tries once.
+            let ticket = self.is_program.then(|| env.random.u64(..));
+            self.session.submit(
+                Tag::default(),
+                Command::Acquire {
+                    name: "lock".into(),
+                    min_interval: None,
+                    ticket,
+                },
+            );
         }
         self.send(env);
     }
 
     fn schedule(&mut self, env: &mut Env) {
-        let lease = self.session.lease();
-        let is_current = lease.is_some()
-            && self
-                .replica
-                .members()
-                .get(&self.name)
-                .is_some_and(|own| own.lease == lease);
-        let (true, Some(now), Some(agreed)) = (is_current, self.cluster_time(env.now), self.agreed)
+        let (true, Some(now), Some(agreed)) =
+            (self.is_current(), self.cluster_time(env.now), self.agreed)
         else {
             return;
         };
 
         // Its probes lag behind, so it still makes some claims that it must hand back.
-        let knows_it_is_unfit = env.now < self.unfit_until && env.chance(0.7);
-        let machine = Machine {
+        let knows_it_is_unfit = env.now < self.unfit_until && !env.healed && env.chance(0.7);
+        let host = Surroundings {
             work: &self.work,
             agreed,
             knows_it_is_unfit,
         };
-
-        for order in self.scheduler.poll(&self.replica, now, &machine) {
+        for order in self.scheduler.poll(&self.replica, now, &host) {
             self.session.submit(
                 Tag {
                     key: Some(order.key),
@@ -257,7 +261,7 @@ impl Node {
         if is_renewal_due && let Some(lease) = self.session.lease() {
             self.next_renewal = env.now + RESEND;
             env.send(
-                self.index,
+                self.route,
                 Message::Renew {
                     lease,
                     sent: env.now,
@@ -270,13 +274,9 @@ impl Node {
         };
         if in_flight.id != self.resend.0 || env.now >= self.resend.1 {
             self.resend = (in_flight.id, env.now + RESEND);
-            let id = RequestId {
-                start: self.start,
-                number: in_flight.id,
-            };
             env.send(
-                self.index,
-                Message::Submit(id, LeaseRequest::clone(&in_flight.request).into()),
+                self.route,
+                Message::Submit(in_flight.id, LeaseRequest::clone(&in_flight.request).into()),
             );
         }
     }
@@ -290,7 +290,7 @@ impl Node {
 
             if work.is_revoked {
                 self.end(token, Ending::new(Outcome::Killed, Some(Reason::Replaced)));
-            } else if work.claim.is_some() && env.now < self.unfit_until {
+            } else if work.claim.is_some() && env.now < self.unfit_until && !env.healed {
                 env.tell(format_args!("{} hands run {token} back", self.name));
                 self.end(token, Ending::handed_back(Handicap::StalledDisk));
             } else if uptime(env.now) < self.session.safe_until() {
@@ -301,42 +301,44 @@ impl Node {
 
     fn start_run(&mut self, token: Token, env: &mut Env) {
         let work = self.work.get_mut(&token).unwrap();
-        let (job, task) = match &work.claim {
-            Some(claim) => (&*claim.name, claim.task.clone()),
-            None => (LOCK, Task::new(JobId(0), env.now, Trigger::Schedule)),
-        };
+        let (mut longest, mut timeout) = (3_000, Duration::MAX);
+        if let Some(Claim { spec, task, .. }) = &work.claim {
+            let number = number_of(spec);
+            env.tell(format_args!(
+                "{} starts run {token}: job{number} of {:?}",
+                self.name, task.scheduled
+            ));
+            env.judge.start(env.now, number, task, token);
+            (longest, timeout) = (
+                env.judge.jobs[number].longest,
+                spec.options().timeout.unwrap_or(timeout),
+            );
+        } else {
+            env.judge.take_lock(env.now, token);
+        }
 
-        env.tell(format_args!(
-            "{} starts run {token}: {job} of {:?}",
-            self.name, task.scheduled
-        ));
-        env.judge.start(env.now, job, &task, token);
-
-        let takes = Duration::from_millis(
-            env.random
-                .u64(..if env.healed { 100 } else { longest(job) }),
-        );
-        let timeout = work
-            .claim
-            .as_ref()
-            .and_then(|claim| claim.spec.options().timeout);
+        let takes = Duration::from_millis(if env.healed {
+            0
+        } else {
+            env.random.u64(..longest)
+        });
         work.phase = Phase::Going {
             since: env.now,
-            until: env.now + takes.min(timeout.unwrap_or(takes)),
+            until: env.now + takes.min(timeout),
         };
     }
 
-    pub fn renewed(&mut self, lease: LeaseId, sent: Time, goes_on: bool, now: Time) {
-        self.session.renewed(lease, uptime(sent), goes_on);
-        self.follow_session(now);
-    }
-
-    pub fn answered(&mut self, id: RequestId, response: Response, now: Time) {
-        // An answer to an earlier start of the node would have found its connection closed.
-        if id.start == self.start {
-            self.session.answered(id.number, response);
-            self.follow_session(now);
+    pub fn receive(&mut self, message: Message, now: Time) {
+        match message {
+            Message::Answer(id, response) => drop(self.session.answered(id, response)),
+            Message::Renewed {
+                lease,
+                sent,
+                goes_on,
+            } => self.session.renewed(lease, uptime(sent), goes_on),
+            _ => unreachable!("it is for the leader"),
         }
+        self.follow_session(now);
     }
 
     fn follow_session(&mut self, now: Time) {
@@ -347,20 +349,22 @@ impl Node {
                     revision,
                     result,
                 } => {
-                    if let Some((key, now)) = tag.key.zip(self.cluster_time(now)) {
-                        self.scheduler.answered(key, revision, result.is_err(), now);
+                    if let Some(key) = tag.key {
+                        self.scheduler.answered(
+                            key,
+                            revision,
+                            result.is_err(),
+                            self.cluster_time(now).unwrap_or(now),
+                        );
                     }
                     if let Ok(Some(granted)) = result {
-                        let stop_by = true_time(granted.stop_by);
-                        let work = Work {
-                            claim: tag.claim,
-                            stop_by,
-                            is_revoked: false,
-                            phase: Phase::Granted,
-                        };
-                        self.work.insert(granted.token, work);
+                        self.take(granted, tag.claim);
                     }
                 }
+                session::Event::Turn {
+                    result: Ok(granted),
+                    ..
+                } => self.take(granted, None),
                 session::Event::Revoked(token) => {
                     if let Some(work) = self.work.get_mut(&token) {
                         work.is_revoked = true;
@@ -370,5 +374,15 @@ impl Node {
             }
         }
         self.warden_until = self.warden_until.max(true_time(self.session.safe_until()));
+    }
+
+    fn take(&mut self, granted: Granted, claim: Option<Claim>) {
+        let work = Work {
+            claim,
+            stop_by: true_time(granted.stop_by),
+            is_revoked: false,
+            phase: Phase::Granted,
+        };
+        self.work.insert(granted.token, work);
     }
 }

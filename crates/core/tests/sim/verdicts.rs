@@ -1,0 +1,148 @@
+//! Once the faults have stopped: every job has gone on, and `audit`, `why`, `jobs` and `runs` tell the truth.
+
+use std::time::Duration;
+
+use onecron_core::{
+    State, Time,
+    model::*,
+    view::{RunView, View},
+};
+
+use crate::{
+    jobs::number_of,
+    judge::{Judge, Started},
+};
+
+impl Judge {
+    pub fn conclude(&self, state: &State, healed: Time, now: Time) {
+        let mut view = View::new(state, now);
+        let audit = view.audit(Duration::from_secs(3_600));
+        assert!(audit.ok, "silent: {:?} {:?}", audit.gaps, audit.doubles);
+        assert!(
+            self.lock_granted > healed,
+            "stuck: the lock is no longer granted"
+        );
+        for (token, run) in state.runs().iter().filter(|(_, run)| run.lease.is_some()) {
+            assert!(
+                self.started.contains_key(token) || run.granted > healed,
+                "silent: {run:?} was granted, and never started"
+            );
+        }
+
+        let listed = view.jobs();
+        assert_eq!(
+            listed.len(),
+            self.jobs.len(),
+            "twice: the jobs are {listed:?}"
+        );
+        for ((id, job, spec), listed) in state.jobs().zip(listed) {
+            let number = number_of(&spec);
+            let ran = Vec::from_iter(self.started.values().filter(|run| run.job == number));
+            let has_gone_on = ran
+                .iter()
+                .any(|run| run.at > healed + Duration::from_secs(10));
+            assert!(has_gone_on, "stuck: job{number} has not gone on: {job:?}");
+            assert!(
+                !listed.paused,
+                "false view: job{number} is listed as paused"
+            );
+
+            let numbers = Vec::from_iter(std::iter::successors(Some(number), |later| {
+                self.jobs[*later].after
+            }));
+            let chain = Vec::from_iter(
+                state
+                    .jobs()
+                    .filter(|(_, _, spec)| numbers.contains(&number_of(spec)))
+                    .map(|(id, ..)| id),
+            );
+            let runs = view.runs(Some(id), usize::MAX);
+            self.check_runs(number, &runs);
+            for (index, firing) in self.firings_of(number, healed).into_iter().enumerate() {
+                let has_run = ran.iter().any(|run| run.task.scheduled == firing);
+                let covers = |run: &&RunView| {
+                    (run.scheduled..=run.through.unwrap_or(run.scheduled)).contains(&firing)
+                };
+                let has_reason = runs
+                    .iter()
+                    .filter(covers)
+                    .any(|run| run.reason.is_some() || run.outcome.is_open());
+                let is_waiting = chain.iter().any(|id| view.firing(*id, firing).1);
+                assert!(
+                    has_run || has_reason || is_waiting,
+                    "silent: job{number} of {firing:?}"
+                );
+
+                // It is slow, so it is asked about a sample.
+                if index % 5 == 0 && !is_waiting {
+                    check_why(&mut view, id, firing, &ran);
+                }
+            }
+        }
+    }
+
+    /// The instants up to `until` for which the user expects a run or a reason.
+    fn firings_of(&self, number: usize, until: Time) -> Vec<Time> {
+        if let Some(first) = self.jobs[number].after {
+            return self.firings_of(first, until);
+        }
+
+        let mut firings = Vec::new();
+        for span in &self.spans[&number] {
+            let seconds = span.from.secs() + 1..=span.until.min(until).secs();
+            firings.extend(
+                seconds
+                    .filter(|second| second % span.period == 0)
+                    .map(Time::from_secs),
+            );
+        }
+        firings
+    }
+
+    fn check_runs(&self, number: usize, runs: &[RunView]) {
+        for run in runs {
+            let really = run.token.and_then(|token| self.started.get(&token));
+            match (really, run.outcome) {
+                (None, outcome) => assert_ne!(outcome, Outcome::Succeeded, "false record: {run:?}"),
+                (Some(_), Outcome::Running | Outcome::Unreachable | Outcome::Lost) => {}
+                (Some(really), outcome) => {
+                    assert_eq!(really.outcome, Some(outcome), "false record: {run:?}")
+                }
+            }
+        }
+
+        let since_restore = self
+            .started
+            .iter()
+            .filter(|(token, run)| **token > self.restored_at && run.job == number);
+        for (token, run) in since_restore {
+            assert!(
+                runs.iter().any(|listed| listed.token == Some(*token)),
+                "silent: `runs` lacks {run:?}"
+            );
+        }
+    }
+}
+
+fn check_why(view: &mut View, id: JobId, firing: Time, ran: &[&Started]) {
+    let why = view.why(id, Some(&firing.to_string())).unwrap();
+    let outcomes = Vec::from_iter(
+        ran.iter()
+            .filter(|run| run.task.scheduled == firing)
+            .map(|run| run.outcome),
+    );
+    let is_true = match why.verdict.as_str() {
+        "succeeded" => outcomes.contains(&Some(Outcome::Succeeded)),
+        "failed" => outcomes.contains(&Some(Outcome::Failed)),
+        // A retry, or some of the parts, may have been left out.
+        "skipped" | "missed" => {
+            outcomes.is_empty() || why.runs.iter().any(|run| run.token.is_some())
+        }
+        "lost" | "killed" | "unreachable" => true,
+        _ => false,
+    };
+    assert!(
+        is_true && why.scheduled == Some(firing),
+        "false view: {why:?} of {firing:?}, which had {outcomes:?}"
+    );
+}
