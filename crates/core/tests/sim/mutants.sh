@@ -61,7 +61,7 @@ plant "a rolled-back node that is not found out" stuck core/src/membership/admis
     's/card.epoch.has_gone_back_from(&known.epoch)/& \&\& !BUG/'
 plant "a run that belongs to a name and not a store" together core/src/state/members.rs \
     's/if self.state.is_in_format_1()/& || BUG/'
-plant "a restore that trusts one clock" 'twice|falling token|early' core/src/membership/mod.rs \
+plant "a restore that trusts one clock" 'twice|falling token|early|stuck' core/src/membership/mod.rs \
     's/if state.is_restoring() || state.revision() == 0/if !BUG \&\& (state.is_restoring() || state.revision() == 0)/'
 plant "a file that is taken under a second name" 'twice|together' core/src/state/copies.rs \
     's/while self.refuse_twins_among/while !BUG \&\& self.refuse_twins_among/'
