@@ -2,9 +2,6 @@
 //!
 //! sled hands each write to a pool of threads, waking all of them, and syncs twice. That is most of
 //! a commit's time. A record here takes one write and one sync, in a file that never changes size.
-//!
-//! A record is its length, a checksum and its bytes. The checksum is seeded with a number that the
-//! store holds and changes whenever it takes over the records, so old ones never count again.
 
 use std::{
     fs::File,
@@ -13,14 +10,11 @@ use std::{
     path::Path,
 };
 
-use bytes::{Buf, BufMut};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use onecron_core::stored::journal::{HEADER, frame, records};
 
 /// Both keep the moment at which sled takes them over within a few milliseconds.
 const BYTES: usize = 512 << 10;
 const RECORDS: usize = 256;
-
-const HEADER: usize = 12;
 
 pub struct Journal {
     file: File,
@@ -45,13 +39,7 @@ impl Journal {
             file.write_all_at(&vec![0; BYTES - bytes.len()], bytes.len() as u64)?;
             file.sync_all()?;
         }
-        let mut rest = &bytes[..];
-        let records = std::iter::from_fn(|| {
-            let (length, sum) = (rest.try_get_u32().ok()?, rest.try_get_u64().ok()?);
-            let record = rest.split_off(..length as usize)?;
-            (xxh3_64_with_seed(record, seed) == sum).then(|| record.to_vec())
-        });
-
+        let records = records(&bytes, seed).map(<[u8]>::to_vec);
         Ok((
             Self {
                 file,
@@ -69,10 +57,7 @@ impl Journal {
 
     /// Durable when it returns.
     pub fn append(&mut self, record: &[u8]) -> io::Result<()> {
-        let mut bytes = Vec::with_capacity(HEADER + record.len());
-        bytes.put_u32(record.len() as u32);
-        bytes.put_u64(xxh3_64_with_seed(record, self.seed));
-        bytes.put_slice(record);
+        let bytes = frame(record, self.seed);
         self.file.write_all_at(&bytes, self.end as u64)?;
         (self.end, self.records) = (self.end + bytes.len(), self.records + 1);
         self.file.sync_data()

@@ -9,22 +9,9 @@ use std::{
 };
 
 use bytes::Bytes;
-use xxhash_rust::xxh3::Xxh3;
+use onecron_core::stored::seal::{seal_of, unseal};
 
 const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(50);
-
-/// The checksum that ends a sealed file.
-pub fn seal_of(parts: &[&[u8]]) -> [u8; 8] {
-    let mut sum = Xxh3::new();
-    parts.iter().for_each(|part| sum.update(part));
-    sum.digest().to_be_bytes()
-}
-
-/// The bytes without their checksum, if that is right.
-pub fn unseal(bytes: &[u8]) -> Option<&[u8]> {
-    let (body, seal) = bytes.split_last_chunk()?;
-    (seal_of(&[body]) == *seal).then_some(body)
-}
 
 /// Writes the parts and their checksum. Durable when it returns.
 pub fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {

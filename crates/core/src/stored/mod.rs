@@ -1,5 +1,9 @@
 //! The bytes of anything that is stored: a byte that names the layout, and the value.
 
+pub mod backup;
+pub mod journal;
+pub mod seal;
+
 use std::io;
 
 use onecron_protocol::codec;
