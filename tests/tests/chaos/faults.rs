@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fs, thread::sleep, time::Duration};
 use onecron_tests::*;
 use rustix::process::Signal;
 
-use crate::network;
+use crate::{
+    network::{self, NODES, VOTERS},
+    operator::Operator,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -24,14 +27,20 @@ pub enum Fault {
     /// The node, or its warden, can open nothing more.
     NoDescriptors,
     StuckWarden,
-    /// A fourth voter joins, or is removed.
+    /// One more voter joins, or is removed.
     Membership,
     Wipe,
+    /// One voter is dead, and the leader is cut off from two others.
+    PartialPartition,
+    /// A round trip of 300 ms between all nodes.
+    SlowNetwork,
+    /// A data directory is copied, and put back after the node has run on.
+    RollBack,
 }
 
 use Fault::*;
 
-const ALL: [Fault; 16] = [
+const ALL: [Fault; 19] = [
     Kill,
     Freeze,
     Partition,
@@ -48,6 +57,9 @@ const ALL: [Fault; 16] = [
     StuckWarden,
     Membership,
     Wipe,
+    PartialPartition,
+    SlowNetwork,
+    RollBack,
 ];
 
 pub struct Chaos {
@@ -55,24 +67,30 @@ pub struct Chaos {
     pub disks: Vec<Disk>,
     pub cluster: Cluster,
     pub random: fastrand::Rng,
+    pub operator: Operator,
     pub struck: BTreeMap<Fault, u64>,
 }
 
 impl Chaos {
     /// One fault or two, for shorter or longer than a lease. Then all is put right.
     pub fn round(&mut self) {
+        self.operator.act(&self.cluster, &mut self.random);
         let leader = self.cluster.leader();
         // Every kind has its turn, even in a short run.
         let mut kinds = ALL;
         self.random.shuffle(&mut kinds);
         kinds.sort_by_key(|kind| self.struck.contains_key(kind));
-        let second =
-            Some(kinds[1]).filter(|kind| self.random.bool() && !matches!(kind, Membership | Wipe));
+        // A node that has gone back counts as a failed one, and beside others could make a majority of such.
+        let second = Some(kinds[1]).filter(|kind| {
+            self.random.bool()
+                && !matches!(kind, Membership | Wipe | RollBack)
+                && kinds[0] != RollBack
+        });
         for fault in [kinds[0]].into_iter().chain(second) {
-            let node = if fault == LeaderAlone {
+            let node = if matches!(fault, LeaderAlone | PartialPartition) {
                 leader
             } else {
-                self.random.usize(1..=3)
+                self.random.usize(1..=VOTERS)
             };
             println!("{} {fault:?} n{node}", rfc3339(now() as i64));
             *self.struck.entry(fault).or_default() += 1;
@@ -84,9 +102,15 @@ impl Chaos {
     }
 
     fn strike(&mut self, fault: Fault, node: usize) {
-        let (cluster, others) = (&mut self.cluster, (1..=4).filter(|other| *other != node));
+        let (cluster, others) = (
+            &mut self.cluster,
+            (1..=NODES).filter(|other| *other != node),
+        );
         // A process that waits for a frozen disk does not die, and neither does the disk fill.
-        if matches!(fault, Kill | PowerCut | PowerCutOfAll | FullDisk) {
+        if matches!(
+            fault,
+            Kill | PowerCut | PowerCutOfAll | FullDisk | PartialPartition
+        ) {
             self.disks.iter().for_each(Disk::thaw);
         }
 
@@ -110,12 +134,20 @@ impl Chaos {
             }
             Kill | Freeze | NoDescriptors | StuckWarden => {}
             StalledDisk => self.disks[node - 1].freeze(),
-            Partition | LeaderAlone => others.for_each(|other| {
-                [(node, other), (other, node)]
-                    .into_iter()
-                    .for_each(|(from, to)| network::lose(from, to, 1.0))
-            }),
-            OneWay => network::lose(node % 3 + 1, node, 1.0),
+            Partition | LeaderAlone => others.for_each(|other| network::cut(node, other)),
+            PartialPartition => {
+                let others = Vec::from_iter(others);
+                network::kill_all(others[0]);
+                others[1..3]
+                    .iter()
+                    .for_each(|other| network::cut(node, *other));
+            }
+            SlowNetwork => {
+                network::slow_down();
+                sleep(Duration::from_secs(4));
+            }
+            RollBack => self.roll_back(node),
+            OneWay => network::lose(node % VOTERS + 1, node, 1.0),
             Delay => network::delay(node),
             Loss => others.for_each(|other| network::lose(other, node, 0.3)),
             ClockStep => cluster.set_clock(
@@ -126,19 +158,19 @@ impl Chaos {
                 let victims = if fault == PowerCut {
                     node..=node
                 } else {
-                    1..=4
+                    1..=NODES
                 };
                 victims.clone().for_each(network::kill_all);
                 victims.for_each(|node| self.disks[node - 1].cut_power());
             }
             FullDisk => self.disks[node - 1].fill(),
-            Membership if cluster.running().contains(&4) => {
-                cluster.ok("nodes drain n4");
-                wait("n4 is removed", || cluster.cli("nodes remove n4").code == 0);
-                network::kill_all(4);
-                fs::remove_dir_all(cluster.path("disk4/data")).unwrap();
+            Membership if cluster.running().contains(&NODES) => {
+                cluster.ok("nodes drain n6");
+                wait("n6 is removed", || cluster.cli("nodes remove n6").code == 0);
+                network::kill_all(NODES);
+                fs::remove_dir_all(cluster.path("disk6/data")).unwrap();
             }
-            Membership => cluster.up([4]),
+            Membership => cluster.up([NODES]),
             Wipe => {
                 network::kill_all(node);
                 fs::remove_dir_all(cluster.path(&format!("disk{node}/data"))).unwrap();
@@ -146,18 +178,33 @@ impl Chaos {
         }
     }
 
+    fn roll_back(&mut self, node: usize) {
+        let run = |cluster: &Cluster, script: String| {
+            drop(Ran::of(&mut cluster.shell(&script)).expect(0, ""))
+        };
+        network::kill_all(node);
+        run(&self.cluster, format!("cp -a disk{node}/data saved"));
+        self.heal();
+
+        network::kill_all(node);
+        run(
+            &self.cluster,
+            format!("rm -r disk{node}/data; mv saved disk{node}/data; sync -f disk{node}"),
+        );
+    }
+
     fn heal(&mut self) {
         network::heal();
         self.disks.iter().for_each(Disk::thaw);
         self.disks.iter().for_each(Disk::make_room);
         let cluster = &mut self.cluster;
-        let members = if cluster.path("disk4/data").exists() {
-            4
+        let members = if cluster.path("disk6/data").exists() {
+            NODES
         } else {
-            3
+            VOTERS
         };
 
-        (1..=4).for_each(|node| cluster.set_clock(node, 0));
+        (1..=NODES).for_each(|node| cluster.set_clock(node, 0));
         wait("the cluster is whole again", || {
             let running = cluster.running();
             for node in 1..=members {

@@ -5,6 +5,7 @@
 mod checker;
 mod faults;
 mod network;
+mod operator;
 
 use std::{collections::BTreeMap, process::Stdio};
 
@@ -50,7 +51,9 @@ fn no_fault_doubles_overlaps_or_hides_a_firing() {
     );
     println!("CHAOS_SEED={seed}");
     network::build();
+    network::build_delay_line();
     let setup = Setup {
+        voters: Some(network::VOTERS),
         network: Some(network::PREFIX),
         wrapper: Some(network::inside),
         ..Setup::each(&[
@@ -58,11 +61,13 @@ fn no_fault_doubles_overlaps_or_hides_a_firing() {
             "--data disk2/data --no-cgroup",
             "--data disk3/data",
             "--data disk4/data --no-cgroup",
+            "--data disk5/data",
+            "--data disk6/data --no-cgroup",
         ])
     };
 
     let mut cluster = setup.prepare(&jobs(setting("CHAOS_JOBS", 20)));
-    let disks = (1..=4)
+    let disks = (1..=network::NODES)
         .map(|node| Disk::mounted_at(cluster.path(&format!("disk{node}"))))
         .collect();
     cluster.install_work(escapes(true).map(|(name, _)| name));
@@ -78,6 +83,7 @@ fn no_fault_doubles_overlaps_or_hides_a_firing() {
         disks,
         random: fastrand::Rng::with_seed(seed),
         struck: BTreeMap::new(),
+        operator: operator::Operator::default(),
     };
 
     while chaos.struck.values().sum::<u64>() < count {
@@ -85,5 +91,6 @@ fn no_fault_doubles_overlaps_or_hides_a_firing() {
     }
     drop(callers);
     println!("faults: {:?}", chaos.struck);
+    println!("{}", chaos.operator.check(&chaos.cluster));
     println!("{}", checker::check(&chaos.cluster));
 }
