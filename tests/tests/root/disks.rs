@@ -30,7 +30,22 @@ fn a_full_disk_stops_its_node_with_a_clear_message_and_the_others_carry_on() {
 #[test]
 #[ignore = "needs root"]
 fn a_power_cut_loses_nothing_that_was_acknowledged() {
+    assert_eq!(cut_power_repeatedly(None), Ok(()));
+}
+
+#[test]
+#[ignore = "needs root and strace"]
+fn without_syncs_the_same_power_cuts_lose_something() {
+    let no_syncs = |_| {
+        "strace -D -f --seccomp-bpf -qq -o /dev/null -e trace=fdatasync -e inject=fdatasync:retval=0".into()
+    };
+    assert!(cut_power_repeatedly(Some(no_syncs)).is_err());
+}
+
+/// An error says what was lost.
+fn cut_power_repeatedly(wrapper: Option<fn(usize) -> String>) -> Result<(), String> {
     let mut cluster = Setup {
+        wrapper,
         voters: Some(1),
         flags: "--data disk/data",
         ..Setup::default()
@@ -39,13 +54,29 @@ fn a_power_cut_loses_nothing_that_was_acknowledged() {
     let disk = Disk::mounted_at(cluster.path("disk"));
     let mut acknowledged = Vec::new();
     for round in 0..=12 {
-        cluster.up([1]);
+        cluster.spawn(1, cluster.serve(1));
+        let has_lost_its_store = |cluster: &mut Cluster| {
+            cluster.running().is_empty()
+                || cluster.read("log1").matches("founding a cluster").count() > 1
+        };
+        wait("it answers, or has lost its store", || {
+            has_lost_its_store(&mut cluster) || cluster.cli("status").stdout.contains(" active ")
+        });
+        if has_lost_its_store(&mut cluster) {
+            return Err(format!(
+                "round {round} lost the store: {}",
+                cluster.read("log1")
+            ));
+        }
+
         let jobs = cluster.ok("jobs");
         let lost: Vec<_> = acknowledged
             .iter()
             .filter(|name| !jobs.contains(&format!("{name} ")))
             .collect();
-        assert!(lost.is_empty(), "round {round} lost {lost:?}");
+        if !lost.is_empty() {
+            return Err(format!("round {round} lost {lost:?}"));
+        }
 
         let (stop, pid) = (AtomicBool::new(false), cluster.pid(1));
         std::thread::scope(|scope| {
@@ -84,6 +115,7 @@ fn a_power_cut_loses_nothing_that_was_acknowledged() {
         "only {} writes",
         acknowledged.len()
     );
+    Ok(())
 }
 
 /// Comments that do not compress.
