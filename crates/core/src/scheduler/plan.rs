@@ -379,9 +379,16 @@ impl Planner<'_> {
 
     /// Plans the oldest row of the job's queue that is ready and may run here.
     fn queue(&self, subject: &Subject) -> Step {
+        let may_pass_backfills = subject.spec.options().overlap == Overlap::Allow
+            && subject.job.is_locked()
+            && !subject.spec.runs_everywhere();
         let mut next_ready = Time::MAX;
         for (row, work) in self.state.queue_of(subject.id, subject.job) {
             if work.task.part.node().is_some_and(|node| node != self.me) {
+                continue;
+            }
+            // Only the backfill has to wait for the lock, which a dead node's run may keep for a day.
+            if may_pass_backfills && work.task.is_backfill() {
                 continue;
             }
             if work.not_before <= self.now {

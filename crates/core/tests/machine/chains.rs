@@ -184,3 +184,24 @@ fn a_batch_puts_off_what_comes_after_its_share_of_work() {
         [tokens[2]]
     );
 }
+
+#[test]
+fn a_backfill_that_waits_for_the_lock_holds_up_no_run_that_may_overlap() {
+    let mut rig = Rig::new("# onecron: name=a overlap=allow\n@daily true\n");
+    let job = rig.id("a");
+    rig.act(Action::Run(job)).unwrap();
+    assert_eq!(run(&mut rig, at(1), Duration::from_hours(1)).len(), 1);
+
+    rig.act(Action::Backfill {
+        job,
+        firings: vec![at(-86_400)],
+        force: false,
+    })
+    .unwrap();
+    rig.act(Action::Run(job)).unwrap();
+    let starts = run(&mut rig, at(5), Duration::from_hours(1));
+    assert_eq!(
+        Vec::from_iter(starts.iter().map(|(task, ..)| task.trigger.word())),
+        ["manual"]
+    );
+}
