@@ -168,7 +168,8 @@ impl Chaos {
                 cluster.ok("nodes drain n6");
                 wait("n6 is removed", || cluster.cli("nodes remove n6").code == 0);
                 network::kill_all(NODES);
-                fs::remove_dir_all(cluster.path("disk6/data")).unwrap();
+                // Without the sync, a power cut would bring the removed node's directory back.
+                Ran::of(&mut cluster.shell("rm -r disk6/data; sync -f disk6")).expect(0, "");
             }
             Membership => cluster.up([NODES]),
             Wipe => {
