@@ -367,6 +367,7 @@ impl Scheduler {
             tally: &pass.tally,
             room: self.room(state),
             parked: &self.lines,
+            called: &self.called,
             rivals: &self.rivals,
         };
 

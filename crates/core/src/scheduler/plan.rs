@@ -84,6 +84,8 @@ pub(super) struct Planner<'a> {
     /// Slots of this node that are neither in use nor claimed.
     pub(super) room: u32,
     pub(super) parked: &'a BTreeMap<Resource, super::WaitingRows>,
+    /// The rows whose turn in a group has come, each with the group.
+    pub(super) called: &'a BTreeMap<Key, String>,
     pub(super) rivals: &'a RefCell<Rivals>,
 }
 
@@ -275,10 +277,10 @@ impl Planner<'_> {
             return Step::Stuck(look_again.min(good_until.just_after()));
         }
 
-        let wait = options.group.as_ref().is_some_and(|group| {
-            self.parked
-                .contains_key(&Resource::Group(group.name.clone()))
-        });
+        let wait = options
+            .group
+            .as_ref()
+            .is_some_and(|group| !self.has_slot_to_spare(group));
         self.claim(
             subject,
             &task,
@@ -293,6 +295,17 @@ impl Planner<'_> {
                 wait: wait && !splits(&task, spec),
             },
         )
+    }
+
+    /// Whether a group has a slot beyond those for the rows that wait for it.
+    fn has_slot_to_spare(&self, group: &Group) -> bool {
+        let line = self.parked.get(&Resource::Group(group.name.clone()));
+        let called = self
+            .called
+            .values()
+            .filter(|name| **name == group.name)
+            .count();
+        self.state.group_room(group) as usize > line.map_or(0, |line| line.len()) + called
     }
 
     /// This node's run of the job that was going at an instant and still is, and since when.
@@ -467,8 +480,20 @@ impl Planner<'_> {
         }
 
         let needs_room = !splits(task, spec);
-        let full = |group: &&Group| needs_room && self.state.group_room(group) == 0;
-        if let Some(group) = options.group.as_ref().filter(full) {
+        let key = if task.spread.is_some() {
+            Key::Part(*id, row)
+        } else {
+            Key::Queue(*id)
+        };
+        let must_wait = |group: &&Group| {
+            let has_slot = if self.called.contains_key(&key) {
+                self.state.group_room(group) > 0
+            } else {
+                self.has_slot_to_spare(group)
+            };
+            needs_room && !has_slot
+        };
+        if let Some(group) = options.group.as_ref().filter(must_wait) {
             return Step::Park {
                 on: Resource::Group(group.name.clone()),
                 priority: Priority {

@@ -259,3 +259,17 @@ fn a_burst_beyond_the_window_is_claimed_once_and_oldest_first() {
             .all(|(task, ..)| task.scheduled == at(1))
     );
 }
+
+#[test]
+fn a_job_with_a_backlog_does_not_keep_its_group_to_itself() {
+    let jobs = "# onecron defaults: group=g:1\n# onecron: name=a overlap=queue\n@daily true\n# onecron: name=b\n@daily true\n";
+    let mut rig = Rig::new(jobs);
+    for job in ["a", "a", "b", "a", "a", "a"] {
+        rig.now = rig.now + Duration::from_millis(1);
+        rig.act(Action::Run(rig.id(job))).unwrap();
+    }
+
+    let starts = run(&mut rig, at(20), Duration::from_secs(1));
+    let place = starts.iter().position(|(task, ..)| task.job == rig.id("b"));
+    assert!(starts.len() == 6 && place <= Some(2), "{starts:#?}");
+}
