@@ -42,7 +42,7 @@ impl World {
             4 | 5 => self.go_back(cluster, home),
             6 => self.machines[index].edit(Home::Extra, None),
             7 | 8 => self.deploy_program(cluster),
-            9..=11 => self.pause_or_resume(cluster),
+            9..=11 => (0..self.env.random.u8(1..=4)).for_each(|_| self.pause_or_resume(cluster)),
             12..=15 => self.run_kill_or_backfill(cluster),
             16 => self.bring_back_removed(),
             _ if !self.is_whole() => {}
@@ -219,7 +219,8 @@ impl World {
         };
         let (job, number) = chosen.unzip();
         if self.env.chance(0.4) {
-            return self.resume(cluster, job, number);
+            self.resume(cluster, job, number);
+            return self.check_pauses_are_listed(cluster);
         }
 
         let period = self.env.chance(0.5).then(|| self.some_time());

@@ -67,7 +67,19 @@ impl Judge {
                     .iter()
                     .filter(covers)
                     .any(|run| run.reason.is_some() || run.outcome.is_open());
-                let is_waiting = chain.iter().any(|id| view.firing(*id, firing).1);
+                // In a group that is always full, a job's earlier firings may still be at work.
+                let is_behind_earlier = |id: &JobId| {
+                    let is_head = state
+                        .live(*id)
+                        .is_some_and(|(_, spec)| spec.options().after.is_none());
+                    is_head
+                        && state
+                            .job(*id)
+                            .is_some_and(|job| firing > job.fence && !job.spreads.is_empty())
+                };
+                let is_waiting = chain
+                    .iter()
+                    .any(|id| view.firing(*id, firing).1 || is_behind_earlier(id));
                 assert!(
                     has_run || has_reason || is_waiting,
                     "silent: job{number} of {firing:?}"
