@@ -67,9 +67,14 @@ sim seeds="0..100000":
 sim-mutants:
     crates/core/tests/sim/mutants.sh
 
-# Feed mutated input to the parsers
-fuzz rounds="500000":
-    FUZZ_ROUNDS={{rounds}} cargo test --test fuzz
+# Fuzz the parsers and the state machine, each for some seconds (needs cargo-fuzz)
+fuzz seconds="60" targets="expressions cron-files frames journal backups requests":
+    cargo test --test fuzz
+    cp Cargo.lock tests/fuzz
+    for target in {{targets}}; do \
+        FUZZ_TARGET=$target cargo fuzz run --sanitizer none --fuzz-dir tests/fuzz --target-dir target/fuzz fuzz \
+            target/tmp/corpus/$target -- -max_total_time={{seconds}} -timeout=10 -verbosity=0 -print_funcs=0 -print_final_stats=1 || exit; \
+    done
 
 # Put real nodes through random faults (needs root)
 chaos faults="24" jobs="20":
