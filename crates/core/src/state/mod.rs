@@ -170,6 +170,8 @@ struct Apply<'a> {
     now: Time,
     /// A measure of the work done so far, which is the same on every replica.
     steps: u64,
+    /// Events before this one are of earlier requests, and may have been acted on.
+    first_event: usize,
 }
 
 impl State {
@@ -398,6 +400,7 @@ impl State {
 impl<'a> Apply<'a> {
     fn new(state: &'a mut State, events: &'a mut Vec<Event>, now: Time) -> Self {
         Self {
+            first_event: events.len(),
             state,
             events,
             now,
@@ -419,7 +422,7 @@ impl<'a> Apply<'a> {
     /// Changes a job, and tells the scheduler.
     fn edit<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job) -> T) -> Option<T> {
         self.steps += 1;
-        if self.events.last() != Some(&Event::Job(id)) {
+        if self.events[self.first_event..].last() != Some(&Event::Job(id)) {
             self.events.push(Event::Job(id));
         }
         self.state
