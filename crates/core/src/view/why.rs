@@ -57,7 +57,17 @@ impl View<'_> {
             .chain(stored)
             .chain(by_schedule)
             .max();
-        let scheduled = by_schedule.filter(|at| Some(*at) == asked).or(latest);
+        // History may know of a firing of a schedule that the job has had too long ago to remember.
+        let is_recorded = |at: &Time| {
+            state
+                .history
+                .covering(id, *at)
+                .is_some_and(|record| record.scheduled == *at)
+        };
+        let is_open = |at: &Time| state.runs_of(job).any(|(_, run)| run.task.scheduled == *at);
+        let scheduled = asked
+            .filter(|at| by_schedule == Some(*at) || is_recorded(at) || is_open(at))
+            .or(latest);
 
         let spec = state.live(id).map(|(_, spec)| spec);
         let mut story = Story {
