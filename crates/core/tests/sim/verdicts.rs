@@ -38,15 +38,12 @@ impl Judge {
         for ((id, job, spec), listed) in state.jobs().zip(listed) {
             let number = number_of(&spec);
             let ran = Vec::from_iter(self.started.values().filter(|run| run.job == number));
-            let has_gone_on = ran
-                .iter()
-                .any(|run| run.at > healed + Duration::from_secs(10));
-            assert!(has_gone_on, "stuck: job{number} has not gone on: {job:?}");
-            assert!(
-                !listed.paused,
-                "false view: job{number} is listed as paused"
-            );
-
+            // One whole firing of a job in a group with a backlog may take longer than the calm lasts.
+            let waits_in_group = |id: JobId| {
+                state.live(id).is_some_and(|(job, spec)| {
+                    spec.options().group.is_some() && (job.is_locked() || !job.queue.is_empty())
+                })
+            };
             let numbers = Vec::from_iter(std::iter::successors(Some(number), |later| {
                 self.jobs[*later].after
             }));
@@ -56,6 +53,22 @@ impl Judge {
                     .filter(|(_, _, spec)| numbers.contains(&number_of(spec)))
                     .map(|(id, ..)| id),
             );
+
+            let has_gone_on = ran
+                .iter()
+                .any(|run| run.at > healed + Duration::from_secs(10));
+            let follows_one_that_waits = chain
+                .iter()
+                .any(|earlier| *earlier != id && waits_in_group(*earlier));
+            assert!(
+                has_gone_on || follows_one_that_waits,
+                "stuck: job{number} has not gone on: {job:?}"
+            );
+            assert!(
+                !listed.paused,
+                "false view: job{number} is listed as paused"
+            );
+
             let runs = view.runs(Some(id), usize::MAX);
             self.check_runs(number, &runs);
             for (index, firing) in self.firings_of(number, healed).into_iter().enumerate() {
@@ -73,9 +86,8 @@ impl Judge {
                         .live(*id)
                         .is_some_and(|(_, spec)| spec.options().after.is_none());
                     is_head
-                        && state
-                            .job(*id)
-                            .is_some_and(|job| firing > job.fence && !job.spreads.is_empty())
+                        && waits_in_group(*id)
+                        && state.job(*id).is_some_and(|job| firing > job.fence)
                 };
                 let is_waiting = chain
                     .iter()
