@@ -54,6 +54,20 @@ pub(crate) fn assignment(line: &str) -> Option<Result<(&str, &str), Problem>> {
     is_name.then(|| unquote(value).map(|value| (name, value)))
 }
 
+/// For a line like `TZ=Europe/Oslo 0 4 * * * command`: the variable, its value and the job.
+pub(crate) fn assignment_before_job(line: &str) -> Option<(&str, &str, &str)> {
+    let (first, job) = split_word(line);
+    let (name, value) = assignment(first)?.ok()?;
+    let (schedule, command) = split_schedule(job).ok()?;
+
+    let is_job = !command.is_empty() && schedule.parse::<Schedule>().is_ok();
+    (is_job || (is_zone_variable(name) && !value.is_empty())).then_some((name, value, job))
+}
+
+pub(crate) fn is_zone_variable(name: &str) -> bool {
+    matches!(name, "TZ" | "CRON_TZ")
+}
+
 fn unquote(text: &str) -> Result<&str, Problem> {
     let Some(quote) = text.chars().next().filter(|c| matches!(c, '"' | '\'')) else {
         return Ok(text);

@@ -66,7 +66,7 @@ pub struct JobLine {
     pub schedule: Arc<str>,
     /// The schedule with its `~` ranges decided, if it has any.
     pinned: Option<Arc<str>>,
-    /// From `CRON_TZ`. Without one the job follows the cluster's zone.
+    /// From `timezone=` or `CRON_TZ`. Without one the job follows the cluster's zone.
     pub zone: Option<Arc<str>>,
     /// From the user column or `user=`.
     pub user: Option<Arc<str>>,

@@ -1,6 +1,6 @@
 //! The options in `# onecron:` comments.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use onecron_protocol::excerpt;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use super::{
     http::{parse_header, parse_url},
     user_column::is_user_name,
 };
-use crate::{JobName, NodeName, Problem, check_name, limits, nearest, parse_duration};
+use crate::{JobName, NodeName, Problem, Zone, check_name, limits, nearest, parse_duration};
 
 /// What happens to a firing while an earlier run is still going.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,6 +122,7 @@ const KEYS: &[(&str, u8)] = &[
     ("env-file", 1),
     ("notify", 1),
     ("ping", 1),
+    ("timezone", 2),
 ];
 
 /// `None` if there is no such option.
@@ -299,11 +300,9 @@ impl Options {
                     .map(parse_tag)
                     .collect::<Result<_, _>>()?
             }
-            "zone" => {
-                self.zone = given
-                    .map(|zone| check_name("zone", zone).map(|()| zone.to_owned()))
-                    .transpose()?
-            }
+            "zone" => self.zone = given.map(zone_of_nodes).transpose()?,
+            // The job's line keeps it, as it does `CRON_TZ`.
+            "timezone" => drop(time_zone(value)?),
             "group" => self.group = given.map(group).transpose()?,
             "each" => self.each = given.map(str::to_owned),
             "after" => self.after = Some(value.parse()?),
@@ -401,6 +400,50 @@ fn count(what: &str, value: &str, min: u32, max: u32) -> Result<u32, Problem> {
                 format!("use a number from {min} to {max}"),
             )
         })
+}
+
+/// The zone's own spelling of its name. `None` stands for the cluster's zone.
+pub(crate) fn time_zone(name: &str) -> Result<Option<Arc<str>>, Problem> {
+    if name.is_empty() || name.eq_ignore_ascii_case("none") {
+        return Ok(None);
+    }
+    Ok(Some(Zone::named(name)?.name().into()))
+}
+
+/// To Spring, `zone` is the time zone.
+fn zone_of_nodes(value: &str) -> Result<String, Problem> {
+    const AREAS: [&str; 12] = [
+        "africa",
+        "america",
+        "antarctica",
+        "asia",
+        "atlantic",
+        "australia",
+        "canada",
+        "etc",
+        "europe",
+        "indian",
+        "pacific",
+        "us",
+    ];
+    let is_time_zone = match value.split_once('/') {
+        Some((area, _)) => AREAS.contains(&area.to_lowercase().as_str()),
+        None => {
+            value.len() > 2 && !value.contains(char::is_lowercase) && Zone::named(value).is_ok()
+        }
+    };
+    if is_time_zone {
+        return Err(Problem::new(
+            format!(
+                "`zone` chooses nodes by their --zone, and `{}` is a time zone",
+                excerpt(value)
+            ),
+            format!("write timezone={}", excerpt(value)),
+        ));
+    }
+
+    check_name("zone", value)?;
+    Ok(value.to_owned())
 }
 
 fn group(value: &str) -> Result<Group, Problem> {

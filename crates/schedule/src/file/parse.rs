@@ -8,11 +8,14 @@ use std::{
 use super::{
     CronFile, FileKind, Host, HttpCall, JobLine, JobType, Options, Overlap, Section,
     command::main_program,
-    line::{after_marker, any_directive, assignment, split_schedule},
-    options::{Setting, first_format_with, settings},
+    line::{
+        after_marker, any_directive, assignment, assignment_before_job, is_zone_variable,
+        split_schedule,
+    },
+    options::{Setting, first_format_with, settings, time_zone},
     program, user_column,
 };
-use crate::{JobName, Problem, Schedule, Zone, digest, expr::tilde, limits, nearest};
+use crate::{JobName, Problem, Schedule, digest, expr::tilde, limits, nearest};
 
 /// The file, or everything that is wrong with it.
 pub type Parsed = Result<Arc<CronFile>, Vec<Problem>>;
@@ -143,10 +146,43 @@ impl<'a> Parser<'a> {
         if let Some((kind, rest)) = directive {
             return self.directive(&kind.to_lowercase(), rest, number);
         }
+        if let Some((name, value, job)) = assignment_before_job(line) {
+            return self.job_after_assignment(name, value, job, number);
+        }
         match assignment(line) {
             Some(found) => found.and_then(|(name, value)| self.assign(name, value)),
             None => self.job(line, number),
         }
+    }
+
+    /// robfig's cron takes a zone in front of a schedule. To other crons the whole line is a variable.
+    fn job_after_assignment(
+        &mut self,
+        name: &str,
+        value: &str,
+        job: &str,
+        number: u32,
+    ) -> Result<(), Problem> {
+        if !is_zone_variable(name) {
+            return Err(Problem::new(
+                format!(
+                    "this line may set `{name}` to all that follows, or be a variable and a job"
+                ),
+                "give the job a line of its own, or put the whole value in quotes",
+            ));
+        }
+
+        let options = self.pending.iter().flat_map(|pending| &pending.settings);
+        if options.into_iter().any(|(key, _)| key == "timezone") {
+            self.pending = None;
+            return Err(Problem::new(
+                "the job has two time zones",
+                format!("remove `{name}=` or `timezone=`"),
+            ));
+        }
+        self.job_setting(("timezone".into(), value.into()), number)
+            .inspect_err(|_| self.pending = None)?;
+        self.job(job, number)
     }
 
     fn comment(&mut self, line: &str) -> Result<(), Problem> {
@@ -204,6 +240,9 @@ impl<'a> Parser<'a> {
                 "give it to one job with `# onecron:`",
             ));
         }
+        if key == "timezone" {
+            self.zone = time_zone(&value)?;
+        }
         self.has_default_overlap |= key == "overlap";
         self.defaults.set(&key, &value)
     }
@@ -240,10 +279,7 @@ impl<'a> Parser<'a> {
 
     fn assign(&mut self, name: &str, value: &str) -> Result<(), Problem> {
         if name == "CRON_TZ" {
-            self.zone = (!value.is_empty())
-                .then(|| Zone::named(value))
-                .transpose()?
-                .map(|zone| zone.name().into());
+            self.zone = time_zone(value)?;
         }
 
         let (hash, size) = (digest((name, value)), name.len() + value.len() + 2);
@@ -328,6 +364,11 @@ impl<'a> Parser<'a> {
         }
         let user: Option<Arc<str>> = column.or(options.user.as_deref()).map(Into::into);
 
+        let zone = match settings.iter().find(|(key, _)| key == "timezone") {
+            Some((_, name)) => time_zone(name)?,
+            None => self.zone.clone(),
+        };
+
         let named = given_name.is_some();
         let derived =
             || JobName::derived(main_program(command), digest((&schedule, &user, command)));
@@ -345,7 +386,7 @@ impl<'a> Parser<'a> {
         self.file.lines.push(JobLine {
             digest: digest((
                 &schedule,
-                &self.zone,
+                &zone,
                 &user,
                 command,
                 options_digest,
@@ -356,7 +397,7 @@ impl<'a> Parser<'a> {
             line: number,
             schedule,
             pinned,
-            zone: self.zone.clone(),
+            zone,
             user,
             command: command.into(),
             assignments: self.file.assignments.len() as u32,

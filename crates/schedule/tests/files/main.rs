@@ -1,5 +1,7 @@
 //! Cron files mean what crontab(5) says, however they were saved.
 
+mod dialects;
+
 use std::{sync::Arc, time::Duration};
 
 use onecron_schedule::*;

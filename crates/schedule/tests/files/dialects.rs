@@ -1,0 +1,53 @@
+//! A line from another cron means what it meant there, or is refused with both readings.
+
+use super::*;
+
+#[test]
+fn a_zone_in_front_of_a_schedule_is_that_jobs_alone() {
+    for variable in ["TZ", "CRON_TZ"] {
+        let jobs = jobs(&format!("{variable}=Europe/Oslo 0 4 * * * A=1 b\n@daily c"));
+        assert_eq!(
+            (jobs[0].zone.as_deref(), &*jobs[0].command),
+            (Some("Europe/Oslo"), "A=1 b")
+        );
+        assert_eq!(
+            (jobs[1].zone.as_deref(), jobs[1].var(variable)),
+            (None, None)
+        );
+    }
+    assert_refused("TZ=Europe/Olso @daily b", "did you mean Europe/Oslo");
+}
+
+#[test]
+fn a_variable_does_not_swallow_a_job() {
+    assert_refused("MAILTO=ops 0 4 * * * /bin/b", "a line of its own");
+    for line in [
+        "WHEN=0 4 * * *",
+        "A='ops 0 4 * * * b'",
+        "SAY=a few plain words",
+    ] {
+        assert!(jobs(line).is_empty());
+    }
+}
+
+#[test]
+fn timezone_is_for_the_schedule_and_zone_is_not() {
+    let text = "# onecron defaults: timezone=Asia/Tokyo\n@daily a\n# onecron: timezone=utc zone=eu-1\n@daily b\n# onecron: timezone=none\n@daily c";
+    let zones = Vec::from_iter(
+        jobs(text)
+            .iter()
+            .map(|job| job.zone.as_deref().map(str::to_owned)),
+    );
+    assert_eq!(zones, [Some("Asia/Tokyo".into()), Some("UTC".into()), None]);
+
+    for zone in ["America/New_York", "europe/berln", "UTC"] {
+        assert_refused(
+            &format!("# onecron: zone={zone}\n@daily a"),
+            "write timezone=",
+        );
+    }
+    assert_refused(
+        "# onecron: timezone=UTC\nTZ=Asia/Tokyo @daily a",
+        "two time zones",
+    );
+}
