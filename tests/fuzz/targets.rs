@@ -125,7 +125,7 @@ fn cron_file(input: &[u8]) -> bool {
                 job.options().shown(),
                 advise(&job, &NoHost),
             ));
-            job.expression().parse::<Schedule>().unwrap();
+            Schedule::of_stored(job.expression()).unwrap();
         }
         assert_eq!(
             codec::decode::<CronFile>(&codec::encode(file)).unwrap(),

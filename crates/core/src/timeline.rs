@@ -85,7 +85,7 @@ impl Calendars {
             self.known.clear();
         }
         let calendar = Calendar {
-            schedule: era.expression.parse()?,
+            schedule: Schedule::of_stored(&era.expression)?,
             zone: self.zone(state, zone)?,
             recent: Mutex::default(),
         };

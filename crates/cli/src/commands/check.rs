@@ -155,7 +155,7 @@ pub fn run(args: &Args, json: bool) -> CliResult {
 }
 
 fn timing(job: &JobSpec, default_zone: &Zone) -> Result<Timing, Problem> {
-    let schedule: Schedule = job.expression().parse()?;
+    let schedule = Schedule::of_stored(job.expression())?;
     let zone = job
         .zone
         .as_deref()

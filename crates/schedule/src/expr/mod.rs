@@ -3,6 +3,7 @@
 mod calendar;
 mod days;
 pub(crate) mod field;
+pub(crate) mod foreign;
 pub(crate) mod tilde;
 mod words;
 
@@ -48,8 +49,19 @@ const MACROS: [(&str, &str); 7] = [
 impl FromStr for Schedule {
     type Err = Problem;
 
-    /// A `~` range takes its value from the expression's own text, since there is no job to name.
+    /// Reads what a user has written, and refuses what other schedulers read in another way.
     fn from_str(text: &str) -> Result<Self, Problem> {
+        let schedule = Self::of_stored(text)?;
+        foreign::refuse_ambiguous_weekdays(text)?;
+        Ok(schedule)
+    }
+}
+
+impl Schedule {
+    /// Reads the expression of a job that was accepted, perhaps by a release that refused less.
+    ///
+    /// A `~` range takes its value from the expression's own text, since there is no job to name.
+    pub fn of_stored(text: &str) -> Result<Self, Problem> {
         let pinned = tilde::pin(text, text)?;
         let fields: Vec<&str> = pinned.split_whitespace().collect();
         let Some((word, rest)) = fields

@@ -60,7 +60,7 @@ pub(crate) fn assignment_before_job(line: &str) -> Option<(&str, &str, &str)> {
     let (name, value) = assignment(first)?.ok()?;
     let (schedule, command) = split_schedule(job).ok()?;
 
-    let is_job = !command.is_empty() && schedule.parse::<Schedule>().is_ok();
+    let is_job = !command.is_empty() && Schedule::of_stored(&schedule).is_ok();
     (is_job || (is_zone_variable(name) && !value.is_empty())).then_some((name, value, job))
 }
 
@@ -122,7 +122,7 @@ pub(crate) fn split_schedule(line: &str) -> Result<(String, &str), Problem> {
     }
 
     if word(5).bytes().all(|b| b.is_ascii_lowercase()) {
-        let reads = |count| take(count).0.parse::<Schedule>().is_ok();
+        let reads = |count| Schedule::of_stored(&take(count).0).is_ok();
         match (reads(5), reads(6)) {
             (true, true) => return Err(reads_two_ways(word(5))),
             (true, false) => return Ok(take(5)),

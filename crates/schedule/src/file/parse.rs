@@ -1,6 +1,7 @@
 //! Reads a cron file line by line, and goes on after an error so that all are reported at once.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -199,7 +200,8 @@ impl<'a> Parser<'a> {
         }
         if let Some(pending) = &mut self.pending {
             let job = split_schedule(line.trim_start_matches('#').trim_start());
-            pending.disabled |= job.is_ok_and(|(schedule, _)| schedule.parse::<Schedule>().is_ok());
+            pending.disabled |=
+                job.is_ok_and(|(schedule, _)| Schedule::of_stored(&schedule).is_ok());
         }
         Ok(())
     }
@@ -373,10 +375,10 @@ impl<'a> Parser<'a> {
         let derived =
             || JobName::derived(main_program(command), digest((&schedule, &user, command)));
         let name = self.unique(given_name.unwrap_or_else(derived), named, number)?;
-        let pinned = schedule
-            .contains('~')
-            .then(|| self.valid(&tilde::pin(&schedule, &name)?))
-            .transpose()?;
+        let pinned = match tilde::pin(&schedule, &name)? {
+            Cow::Borrowed(_) => None,
+            Cow::Owned(pinned) => Some(Schedule::of_stored(&pinned).map(|_| pinned.into())?),
+        };
         let options_digest = digest(&options);
         let next_index = self.file.options.len() as u32;
         let index = *self.options.entry(options_digest).or_insert(next_index);

@@ -51,3 +51,22 @@ fn timezone_is_for_the_schedule_and_zone_is_not() {
         "two time zones",
     );
 }
+
+#[test]
+fn a_numeric_weekday_beside_a_question_mark_is_refused_with_both_readings() {
+    for (days, hint) in [
+        ("2-6", "write TUE-SAT or MON-FRI"),
+        ("6L", "write SATL or FRIL"),
+        ("1,6#3", "write MON,SAT#3 or SUN,FRI#3"),
+        ("*/2", "write MON-SUN/2 or SUN-SAT/2"),
+    ] {
+        assert_refused(&format!("0 0 6 ? * {days} a"), hint);
+    }
+    assert_eq!(
+        jobs("0 0 6 ? * FRI#3 a\n0 0 6 * * 2-6 b\n0 0 6 ? * MON~FRI c\n0 6 ? * 1 d").len(),
+        4
+    );
+
+    let stored = Schedule::of_stored("0 0 6 ? * 2-6").unwrap();
+    assert_eq!(stored.in_words(), "at 06:00 on Tuesday to Saturday");
+}
