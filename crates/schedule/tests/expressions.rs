@@ -94,6 +94,15 @@ fn forms_with_one_clear_meaning_are_accepted() {
 }
 
 #[test]
+fn an_hourly_schedule_has_no_gap_in_a_repeated_hour_however_it_is_spelled() {
+    let next = |expression| firings(expression, "Europe/Berlin", "2027-10-30T22:30:00Z", 5);
+    for expression in ["0 0 0/1 * * ?", "0 0 0-23 * * ? *", "0 0/60 0-23/1 * * *"] {
+        assert_eq!(next(expression), next("0 0 * * * *"), "{expression}");
+    }
+    assert_ne!(next("0 0-23 * * *"), next("0 * * * *"));
+}
+
+#[test]
 fn every_counts_from_the_epoch_and_a_year_ends_a_schedule() {
     assert_eq!(
         firings("@every 90s", "Asia/Kolkata", "1970-01-01T00:01:30Z", 2),

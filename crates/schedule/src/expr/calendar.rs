@@ -19,7 +19,7 @@ pub(crate) struct Calendar {
     pub(crate) days: Days,
     pub(crate) months: Vec<u32>,
     pub(crate) years: Option<Vec<u32>>,
-    /// Neither minute nor hour starts with a star, so the job keeps to the wall clock across DST.
+    /// Neither minute nor hour is a wildcard, so the job keeps to the wall clock across DST.
     fixed_time: bool,
     /// Built on first use: checking a large file needs none.
     walker: OnceLock<Option<cron::Schedule>>,
@@ -52,7 +52,8 @@ impl Calendar {
             years: (year != "*")
                 .then(|| values(Unit::Year, year))
                 .transpose()?,
-            fixed_time: !minute.starts_with('*') && !hour.starts_with('*'),
+            fixed_time: !is_wild(minute, Unit::Minute, dialect)
+                && !is_wild(hour, Unit::Hour, dialect),
             walker: OnceLock::new(),
         };
 
@@ -166,4 +167,11 @@ impl Calendar {
             }
         }
     }
+}
+
+/// Debian looks only for a star. To Spring and Quartz, `0/2` and `0-23/2` are other spellings of `*/2`.
+fn is_wild(field: &str, unit: Unit, dialect: Dialect) -> bool {
+    let whole_range = format!("0-{}", unit.bounds().1);
+    let is_spelled_out = field.starts_with("0/") || field.split('/').next() == Some(&whole_range);
+    field.starts_with('*') || (is_spelled_out && dialect != Dialect::Debian)
 }
