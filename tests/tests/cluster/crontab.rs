@@ -133,3 +133,31 @@ fn a_dry_run_records_firings_and_executes_nothing() {
     });
     assert!(cluster.marks().is_empty() && monitor.requests().is_empty());
 }
+
+#[test]
+fn flags_keep_a_good_run_out_of_the_mail_and_the_log() {
+    let mut cluster = Setup::default().prepare("");
+    cluster.write_program("bin/sendmail", "#!/bin/sh\ncat >> mail\n");
+    cluster.start_all();
+    cluster.set_jobs(&format!(
+        "MAILTO=ops\n[good]\n-{NEVER} -n echo all well\n[bad]\n-{NEVER} -n echo broken; false"
+    ));
+
+    cluster.ok("run good --wait");
+    cluster.cli("run bad --wait").expect(1, "broken");
+    cluster.stop_all();
+    let (mail, logs) = (
+        cluster.read("mail"),
+        ["log1", "log2", "log3"]
+            .map(|log| cluster.read(log))
+            .concat(),
+    );
+    assert!(
+        mail.contains("broken") && !mail.contains("all well"),
+        "{mail}"
+    );
+    assert!(
+        logs.contains(r#"job="bad""#) && !logs.contains(r#"job="good""#),
+        "{logs}"
+    );
+}

@@ -1,5 +1,42 @@
 //! The command part of a job line.
 
+use serde::{Deserialize, Serialize};
+
+use super::line::split_word;
+
+/// What cronie and the BSDs let a line say in front of its command.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Flags {
+    /// `-n`
+    pub mails_only_failures: bool,
+    /// `-q`, or a `-` in front of the line: a run that goes well is not logged.
+    pub is_quiet: bool,
+    /// `-s`, which is `overlap=skip`.
+    pub is_single: bool,
+}
+
+impl Flags {
+    /// Takes the flags off the front of a command, and returns the rest.
+    pub(crate) fn take<'a>(&mut self, command: &'a str) -> &'a str {
+        let mut command = command;
+        loop {
+            let (word, rest) = split_word(command);
+            let letters = word.strip_prefix('-').unwrap_or_default();
+            if letters.is_empty()
+                || rest.is_empty()
+                || !letters.chars().all(|letter| "nqs".contains(letter))
+            {
+                return command;
+            }
+
+            self.mails_only_failures |= letters.contains('n');
+            self.is_quiet |= letters.contains('q');
+            self.is_single |= letters.contains('s');
+            command = rest;
+        }
+    }
+}
+
 /// A command after cron's `%` rule: the first bare `%` ends it, and the rest is its input.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Script {

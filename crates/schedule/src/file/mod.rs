@@ -15,7 +15,7 @@ mod user_column;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use advice::advise;
-pub use command::Script;
+pub use command::{Flags, Script};
 pub use env_file::parse_env_file;
 pub use http::HttpCall;
 pub use links::{check_links, check_size};
@@ -77,6 +77,8 @@ pub struct JobLine {
     /// How many of the file's assignments stand above the line.
     assignments: u32,
     options: u32,
+    #[serde(default)]
+    pub flags: Flags,
 }
 
 impl CronFile {

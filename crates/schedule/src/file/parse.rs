@@ -7,16 +7,17 @@ use std::{
 };
 
 use super::{
-    CronFile, FileKind, Host, HttpCall, JobLine, JobType, Options, Overlap, Section,
+    CronFile, FileKind, Flags, Host, HttpCall, JobLine, JobType, Options, Overlap, Section,
     command::main_program,
     line::{
         after_marker, any_directive, assignment, assignment_before_job, is_zone_variable,
-        split_schedule,
+        split_schedule, split_word,
     },
     options::{Setting, first_format_with, settings, time_zone},
     program, user_column,
 };
 use crate::{JobName, Problem, Schedule, digest, expr::tilde, limits, nearest};
+use onecron_protocol::excerpt;
 
 /// The file, or everything that is wrong with it.
 pub type Parsed = Result<Arc<CronFile>, Vec<Problem>>;
@@ -319,7 +320,11 @@ impl<'a> Parser<'a> {
         let (given_name, settings) = pending
             .map(|pending| (pending.name, pending.settings))
             .unwrap_or_default();
-        let (schedule, rest) = split_schedule(line)?;
+        let mut flags = Flags {
+            is_quiet: line.starts_with('-'),
+            ..Flags::default()
+        };
+        let (schedule, rest) = split_schedule(line.strip_prefix('-').unwrap_or(line))?;
         let schedule = self.valid(&schedule)?;
         let in_process = self.file.kind == FileKind::Program;
         let (column, command) = if in_process {
@@ -328,7 +333,21 @@ impl<'a> Parser<'a> {
             user_column::split(rest, self.file.kind, self.declared, self.host)?
         };
 
+        let command = flags.take(command);
+        if command.starts_with('-') {
+            return Err(Problem::new(
+                format!(
+                    "the command starts with `{}`, which the shell would take for its own flag",
+                    excerpt(split_word(command).0)
+                ),
+                "only -n, -q and -s may stand in front of a command",
+            ));
+        }
+
         let mut options = self.defaults.clone();
+        if flags.is_single {
+            options.overlap = Overlap::Skip;
+        }
         settings
             .iter()
             .try_for_each(|(key, value)| options.set(key, value))?;
@@ -380,6 +399,7 @@ impl<'a> Parser<'a> {
             Cow::Owned(pinned) => Some(Schedule::of_stored(&pinned).map(|_| pinned.into())?),
         };
         let options_digest = digest(&options);
+        let flags_digest = u64::from(flags.mails_only_failures) + 2 * u64::from(flags.is_quiet);
         let next_index = self.file.options.len() as u32;
         let index = *self.options.entry(options_digest).or_insert(next_index);
         self.file
@@ -393,7 +413,7 @@ impl<'a> Parser<'a> {
                 command,
                 options_digest,
                 self.env_sum.0,
-            )),
+            )) ^ flags_digest,
             name,
             named,
             line: number,
@@ -404,6 +424,7 @@ impl<'a> Parser<'a> {
             command: command.into(),
             assignments: self.file.assignments.len() as u32,
             options: index,
+            flags,
         });
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use onecron_protocol::excerpt;
 
-use super::{FileKind, line::split_word};
+use super::{FileKind, Flags, line::split_word};
 use crate::Problem;
 
 /// What the machine that reads a file knows about a word.
@@ -54,10 +54,19 @@ pub(crate) fn split<'a>(
         ));
     }
 
+    // After a program, `-n` is that program's own flag.
+    let is_known_user =
+        || USERS.contains(&word) || (!PROGRAMS.contains(&word) && host.has_user(word));
+    let command = if after.starts_with('-') && (declared || is_known_user()) {
+        Flags::default().take(after)
+    } else {
+        after
+    };
+
     if kind == FileKind::System {
         let is_command = !is_user_name(word)
             || after.is_empty()
-            || after.starts_with(['-', '|', '&', ';'])
+            || command.starts_with(['-', '|', '&', ';'])
             || (!declared && PROGRAMS.contains(&word) && !host.has_user(word));
         if is_command {
             return Err(Problem::new(
@@ -72,10 +81,11 @@ pub(crate) fn split<'a>(
         return Ok((Some(word), after));
     }
 
-    let may_be_user =
-        !declared && is_user_name(word) && !after.is_empty() && !after.starts_with(['-', '>', '|']);
-    let is_user = || USERS.contains(&word) || (!PROGRAMS.contains(&word) && host.has_user(word));
-    if may_be_user && is_user() && !host.has_program(word) {
+    let may_be_user = !declared
+        && is_user_name(word)
+        && !after.is_empty()
+        && !command.starts_with(['-', '>', '|']);
+    if may_be_user && is_known_user() && !host.has_program(word) {
         return Err(Problem::new(
             format!("`{word}` is a user, so this looks like a system crontab with a user column"),
             "pass --system or write `# onecron file: system` in the file; if it is a program, write \

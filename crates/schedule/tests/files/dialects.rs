@@ -70,3 +70,29 @@ fn a_numeric_weekday_beside_a_question_mark_is_refused_with_both_readings() {
     let stored = Schedule::of_stored("0 0 6 ? * 2-6").unwrap();
     assert_eq!(stored.in_words(), "at 06:00 on Tuesday to Saturday");
 }
+
+#[test]
+fn the_flags_of_cronie_and_the_bsds_are_not_part_of_the_command() {
+    let text = "# onecron defaults: overlap=allow\n0 4 * * * -n /bin/b -n\n-0 4 * * * /bin/c\n@daily -q -ns d";
+    let read = |job: &JobSpec| {
+        (
+            job.command.to_string(),
+            job.flags.mails_only_failures,
+            job.flags.is_quiet,
+            job.options().overlap,
+        )
+    };
+    assert_eq!(
+        Vec::from_iter(jobs(text).iter().map(read)),
+        [
+            ("/bin/b -n".into(), true, false, Overlap::Allow),
+            ("/bin/c".into(), false, true, Overlap::Allow),
+            ("d".into(), true, true, Overlap::Skip),
+        ]
+    );
+
+    let system = parse_as(b"@daily root -n b", FileKind::System).unwrap();
+    assert_eq!(&*system.lines()[0].command, "b");
+    assert!(problems("@daily tail -n 5 log", FileKind::System)[0].contains("drop --system"));
+    assert_refused("@daily -x b", "only -n, -q and -s");
+}

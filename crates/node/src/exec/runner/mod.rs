@@ -158,7 +158,10 @@ pub fn start(exec: &Arc<Executor>, claim: Claim, guard: Guard) {
         revoke_if_stopped(&exec.session, &exec.cluster.replica.state(), token);
         let (job, scheduled, attempt) = (&*claim.name, claim.task.scheduled, claim.task.attempt);
         let part = (claim.task.part != Part::Whole).then(|| claim.task.part.to_string());
-        tracing::info!(job, scheduled = %format_args!("{scheduled:#}"), token = token.0, attempt, part, "run started");
+        let is_quiet = claim.spec.flags.is_quiet;
+        if !is_quiet {
+            tracing::info!(job, scheduled = %format_args!("{scheduled:#}"), token = token.0, attempt, part, "run started");
+        }
 
         let ended = CancellationToken::new();
         let running = async {
@@ -192,8 +195,11 @@ pub fn start(exec: &Arc<Executor>, claim: Claim, guard: Guard) {
         if was_handed_back {
             return;
         }
-        tracing::info!(job, token = token.0, %outcome, exit_code, reason, took_ms, "run ended");
-        if printed > 0 {
+        let went_well = outcome == Outcome::Succeeded;
+        if !(is_quiet && went_well) {
+            tracing::info!(job, token = token.0, %outcome, exit_code, reason, took_ms, "run ended");
+        }
+        if printed > 0 && !(claim.spec.flags.mails_only_failures && went_well) {
             mail::send_output(exec, &claim, token, outcome).await;
         }
     });
