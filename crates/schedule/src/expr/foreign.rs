@@ -1,6 +1,11 @@
 //! Spellings that other schedulers have, or read in another way.
 
-use super::field::{WEEKDAYS, number};
+use onecron_protocol::excerpt;
+
+use super::{
+    Schedule,
+    field::{WEEKDAYS, number},
+};
 use crate::Problem;
 
 /// A `?` marks an expression as Spring's or Quartz's, and those two number the weekdays differently.
@@ -39,4 +44,39 @@ fn by_name(field: &str, sunday: u32) -> String {
         Vec::from_iter(days.split(between).map(name)).join(between) + rest
     };
     Vec::from_iter(field.split(',').map(item)).join(",")
+}
+
+/// For a schedule, or a line that starts with one, which is not valid here: our spelling of it, if it
+/// is EventBridge's.
+pub(crate) fn explain(text: &str) -> Option<Problem> {
+    let inside = |function: &str| {
+        Some(
+            text.trim()
+                .strip_prefix(function)?
+                .split_once(')')?
+                .0
+                .trim(),
+        )
+    };
+    if let Some(period) = inside("rate(") {
+        let hint = format!("write `@every {}`", excerpt(&period.replace(' ', "")));
+        return Some(Problem::new("`rate(…)` is EventBridge's spelling", hint));
+    }
+
+    let fields = Vec::from_iter(inside("cron(").unwrap_or(text).split_whitespace());
+    let [minute, hour, day, month, weekdays, year] = fields[..] else {
+        return None;
+    };
+    if day != "?" && weekdays != "?" {
+        return None;
+    }
+    let ours = format!(
+        "0 {minute} {hour} {day} {month} {} {year}",
+        by_name(weekdays, 1)
+    );
+    Schedule::of_stored(&ours).ok()?;
+    Some(Problem::new(
+        "this schedule starts with the minute and ends with the year, as in EventBridge",
+        format!("write `{ours}`, and for EventBridge's times give it timezone=UTC"),
+    ))
 }

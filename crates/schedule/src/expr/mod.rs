@@ -36,7 +36,7 @@ enum Kind {
     After,
 }
 
-const MACROS: [(&str, &str); 7] = [
+const MACROS: [(&str, &str); 11] = [
     ("@yearly", "0 0 1 1 *"),
     ("@annually", "0 0 1 1 *"),
     ("@monthly", "0 0 1 * *"),
@@ -44,6 +44,10 @@ const MACROS: [(&str, &str); 7] = [
     ("@daily", "0 0 * * *"),
     ("@midnight", "0 0 * * *"),
     ("@hourly", "0 * * * *"),
+    ("@minutely", "* * * * *"),
+    ("@every_minute", "* * * * *"),
+    ("@secondly", "* * * * * *"),
+    ("@every_second", "* * * * * *"),
 ];
 
 impl FromStr for Schedule {
@@ -51,7 +55,8 @@ impl FromStr for Schedule {
 
     /// Reads what a user has written, and refuses what other schedulers read in another way.
     fn from_str(text: &str) -> Result<Self, Problem> {
-        let schedule = Self::of_stored(text)?;
+        let schedule =
+            Self::of_stored(text).map_err(|problem| foreign::explain(text).unwrap_or(problem))?;
         foreign::refuse_ambiguous_weekdays(text)?;
         Ok(schedule)
     }

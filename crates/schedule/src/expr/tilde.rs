@@ -17,7 +17,7 @@ const UNITS: [Unit; 7] = [
 
 /// Rewrites each `~` item of an expression as the value that `name` picks.
 pub(crate) fn pin<'a>(expression: &'a str, name: &str) -> Result<Cow<'a, str>, Problem> {
-    if !expression.contains('~') {
+    if !expression.contains(['~', 'H']) {
         return Ok(expression.into());
     }
     let fields: Vec<&str> = expression.split_whitespace().collect();
@@ -32,11 +32,29 @@ pub(crate) fn pin<'a>(expression: &'a str, name: &str) -> Result<Cow<'a, str>, P
         let draw = digest((name, unit as u8));
         let items: Result<Vec<_>, _> = text
             .split(',')
-            .map(|item| pin_item(item, unit, draw))
+            .map(|item| pin_item(&from_jenkins(item), unit, draw))
             .collect();
         pinned.push(items?.join(","));
     }
-    Ok(pinned.join(" ").into())
+
+    // The H may have been part of THU or MARCH.
+    Ok(if pinned == fields {
+        expression.into()
+    } else {
+        pinned.join(" ").into()
+    })
+}
+
+/// Jenkins writes `H`, `H/15` and `H(0-29)/10` for `~`, `~/15` and `0~29/10`.
+fn from_jenkins(item: &str) -> String {
+    let Some(rest) = item.strip_prefix('H') else {
+        return item.to_owned();
+    };
+    match rest.strip_prefix('(').and_then(|rest| rest.split_once(')')) {
+        Some((range, step)) => range.replace('-', "~") + step,
+        None if rest.is_empty() || rest.starts_with('/') => format!("~{rest}"),
+        None => item.to_owned(),
+    }
 }
 
 fn pin_item(item: &str, unit: Unit, draw: u64) -> Result<String, Problem> {

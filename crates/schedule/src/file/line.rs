@@ -4,7 +4,10 @@ use onecron_protocol::excerpt;
 
 use crate::{
     Problem, Schedule,
-    expr::field::{WEEKDAYS, find_name},
+    expr::{
+        field::{WEEKDAYS, find_name},
+        foreign,
+    },
     parse_duration,
 };
 
@@ -85,11 +88,17 @@ pub(crate) fn split_schedule(line: &str) -> Result<(String, &str), Problem> {
     if line.starts_with('@') {
         return Ok(split_macro(line));
     }
-    if !line.starts_with(|c: char| c.is_ascii_digit() || "*~/?,-".contains(c)) {
-        return Err(Problem::new(
+    let starts_as_in_jenkins = line
+        .strip_prefix('H')
+        .is_some_and(|rest| rest.starts_with([' ', '\t', '/', '(', ',']));
+    if !starts_as_in_jenkins
+        && !line.starts_with(|c: char| c.is_ascii_digit() || "*~/?,-".contains(c))
+    {
+        let unknown = Problem::new(
             format!("`{}` is not a job, a variable or a comment", excerpt(line)),
             "a job reads like `30 2 * * * command`; start the line with # to keep it as a comment",
-        ));
+        );
+        return Err(foreign::explain(line).unwrap_or(unknown));
     }
 
     // Each word, with what follows it.

@@ -410,6 +410,16 @@ pub(crate) fn time_zone(name: &str) -> Result<Option<Arc<str>>, Problem> {
     Ok(Some(Zone::named(name)?.name().into()))
 }
 
+/// cronie's jitter: minutes, up to a day.
+pub(crate) fn random_delay(value: &str) -> Result<Option<Duration>, Problem> {
+    let minutes = if value.is_empty() {
+        0
+    } else {
+        count("RANDOM_DELAY", value, 0, 24 * 60)?
+    };
+    Ok((minutes > 0).then(|| Duration::from_mins(minutes.into())))
+}
+
 /// To Spring, `zone` is the time zone.
 fn zone_of_nodes(value: &str) -> Result<String, Problem> {
     const AREAS: [&str; 12] = [

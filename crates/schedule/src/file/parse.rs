@@ -13,7 +13,7 @@ use super::{
         after_marker, any_directive, assignment, assignment_before_job, is_zone_variable,
         split_schedule, split_word,
     },
-    options::{Setting, first_format_with, settings, time_zone},
+    options::{Setting, first_format_with, random_delay, settings, time_zone},
     program, user_column,
 };
 use crate::{JobName, Problem, Schedule, digest, expr::tilde, limits, nearest};
@@ -283,6 +283,10 @@ impl<'a> Parser<'a> {
     fn assign(&mut self, name: &str, value: &str) -> Result<(), Problem> {
         if name == "CRON_TZ" {
             self.zone = time_zone(value)?;
+        }
+
+        if name == "RANDOM_DELAY" {
+            self.defaults.jitter = random_delay(value)?;
         }
 
         let (hash, size) = (digest((name, value)), name.len() + value.len() + 2);

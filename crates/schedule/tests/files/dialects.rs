@@ -96,3 +96,35 @@ fn the_flags_of_cronie_and_the_bsds_are_not_part_of_the_command() {
     assert!(problems("@daily tail -n 5 log", FileKind::System)[0].contains("drop --system"));
     assert_refused("@daily -x b", "only -n, -q and -s");
 }
+
+#[test]
+fn jenkins_h_is_a_tilde() {
+    let pinned = |schedule: &str| {
+        jobs(&format!("# onecron: name=a\n{schedule} b"))[0]
+            .expression()
+            .to_string()
+    };
+    assert_eq!(pinned("H H(1-5) * * THU"), pinned("~ 1~5 * * THU"));
+    assert_eq!(pinned("H/15 H(0-11)/4 * * H"), pinned("~/15 0~11/4 * * ~"));
+}
+
+#[test]
+fn other_crons_macros_and_delays_are_honoured() {
+    let jobs = jobs("@minutely a\nRANDOM_DELAY=10\n@daily b\n# onecron: jitter=none\n@daily c");
+    assert_eq!(
+        jobs[0].schedule.parse::<Schedule>().unwrap().in_words(),
+        "every minute"
+    );
+    let jitters = Vec::from_iter(jobs.iter().map(|job| job.options().jitter));
+    assert_eq!(jitters, [None, Some(Duration::from_secs(600)), None]);
+    assert_refused("RANDOM_DELAY=10m", "from 0 to 1440");
+}
+
+#[test]
+fn eventbridges_schedules_are_answered_with_our_spelling() {
+    assert_refused("cron(0 12 * * ? *) a", "write `0 0 12 * * ? *`");
+    assert_refused("cron(0 8 ? * 2-6 *) a", "write `0 0 8 ? * MON-FRI *`");
+    assert_refused("0 12 * * ? * a", "write `0 0 12 * * ? *`");
+    assert_refused("rate(5 minutes) a", "write `@every 5minutes`");
+    assert_eq!(jobs("@every 5minutes a").len(), 1);
+}
