@@ -161,3 +161,10 @@ fn flags_keep_a_good_run_out_of_the_mail_and_the_log() {
         "{logs}"
     );
 }
+
+#[test]
+fn a_run_that_took_its_user_for_the_command_says_so() {
+    let cluster = Cluster::start(&format!("[dump]\n{NEVER} billing-team /bin/true"));
+    cluster.cli("run dump --wait").expect(127, "");
+    cluster.says("why dump", "if it is a user");
+}

@@ -80,3 +80,41 @@ pub(crate) fn explain(text: &str) -> Option<Problem> {
         format!("write `{ours}`, and for EventBridge's times give it timezone=UTC"),
     ))
 }
+
+/// Warnings about a valid expression that may not fire when its author thinks.
+pub(crate) fn advise(expression: &str) -> Vec<Problem> {
+    let mut fields = Vec::from_iter(expression.split_whitespace());
+    let has_seconds = fields.len() > 5;
+    if !has_seconds {
+        fields.insert(0, "0");
+    }
+    let [second, minute, hour, day, _, weekday, ..] = fields[..] else {
+        return Vec::new();
+    };
+
+    let mut advice = Vec::new();
+    for (field, size, unit, letter) in [
+        (second, 60, "minute", 's'),
+        (minute, 60, "hour", 'm'),
+        (hour, 24, "day", 'h'),
+        (day, 31, "month", 'd'),
+    ] {
+        if let Some(step) = field.rsplit_once('/').and_then(|(_, step)| number(step))
+            && step > size
+        {
+            advice.push(Problem::new(
+                format!("`{field}` starts anew each {unit}, so it matches once in every {unit}"),
+                format!("for an even period, write `@every {step}{letter}`"),
+            ));
+        }
+    }
+
+    let is_restricted = |field: &str| !field.starts_with(['*', '?']);
+    if has_seconds && is_restricted(day) && is_restricted(weekday) {
+        advice.push(Problem::new(
+            format!("it fires only on days that match both `{day}` and `{weekday}`, as in Spring; robfig's cron takes either"),
+            "to fire on either, leave out the seconds, or write two lines",
+        ));
+    }
+    advice
+}

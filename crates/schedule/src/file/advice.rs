@@ -1,11 +1,15 @@
 //! Things in a valid job that probably do not do what their author meant on a cluster.
 
-use super::{Host, JobSpec, JobType};
-use crate::Problem;
+use super::{Host, JobSpec, JobType, user_column};
+use crate::{Problem, Zone, expr::foreign};
 
 /// Warnings about one job.
 pub fn advise(job: &JobSpec, host: &dyn Host) -> Vec<Problem> {
-    let mut advice = Vec::new();
+    let mut advice = Vec::from_iter(
+        foreign::advise(&job.schedule)
+            .into_iter()
+            .map(|problem| problem.at(job.line)),
+    );
     let mut warn =
         |message: String, hint: &str| advice.push(Problem::new(message, hint).at(job.line));
     if let Some(user) = job.user.as_deref().filter(|user| !host.has_user(user)) {
@@ -24,6 +28,18 @@ pub fn advise(job: &JobSpec, host: &dyn Host) -> Vec<Problem> {
         );
     }
 
+    if let Some(zone) = job
+        .options()
+        .zone
+        .as_deref()
+        .filter(|zone| Zone::named(zone).is_ok())
+    {
+        warn(
+            format!("zone={zone} chooses nodes by their --zone, and not the schedule's time zone"),
+            "for that, write timezone=",
+        );
+    }
+
     if job.options().kind == JobType::Http {
         return advice;
     }
@@ -36,6 +52,23 @@ pub fn advise(job: &JobSpec, host: &dyn Host) -> Vec<Problem> {
         warn(
             format!("a bare % ends the command inside {opener}; the rest becomes its input"),
             "write \\% for a percent sign",
+        );
+    }
+
+    if let Some(word) = user_column::unknown_first_word(job, host) {
+        warn(
+            format!(
+                "`{word}` is no program on this machine; if it is a user, the file has a user column"
+            ),
+            "pass --system or write `# onecron file: system` in the file; for a program, give its path",
+        );
+    }
+
+    if script.command.contains(r"\\") {
+        warn(
+            r"the shell gets `\\` as two backslashes, as under cronie; Debian's cron passes one"
+                .into(),
+            r"write the character in quotes, as in ';' for `\\;`, or move the command into a script",
         );
     }
 

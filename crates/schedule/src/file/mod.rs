@@ -24,7 +24,7 @@ pub use parse::Parsed;
 pub use program::PROGRAM_PREFIX;
 use serde::{Deserialize, Serialize};
 pub use text::{Section, decode, sections};
-pub use user_column::{Host, NoHost};
+pub use user_column::{Host, NoHost, unknown_first_word};
 
 use crate::JobName;
 

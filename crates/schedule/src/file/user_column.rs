@@ -2,7 +2,7 @@
 
 use onecron_protocol::excerpt;
 
-use super::{FileKind, Flags, line::split_word};
+use super::{FileKind, Flags, JobSpec, line::split_word};
 use crate::Problem;
 
 /// What the machine that reads a file knows about a word.
@@ -25,9 +25,10 @@ impl Host for NoHost {
 }
 
 /// Common accounts that are not also the name of a program.
-const USERS: [&str; 12] = [
+const USERS: [&str; 22] = [
     "root", "nobody", "www-data", "www", "wwwrun", "ubuntu", "debian", "centos", "ec2-user",
-    "vagrant", "pi", "deploy",
+    "vagrant", "pi", "deploy", "postgres", "oracle", "tomcat", "apache", "jenkins", "nagios",
+    "zabbix", "munin", "daemon", "mongodb",
 ];
 
 /// Common first words of a command that are not also the name of an account.
@@ -93,6 +94,28 @@ pub(crate) fn split<'a>(
         ));
     }
     Ok((None, rest))
+}
+
+/// The first word of a command that reads like a user and a command, if the machine has no such program.
+pub fn unknown_first_word<'a>(job: &'a JobSpec, host: &dyn Host) -> Option<&'a str> {
+    const BUILT_IN: [&str; 12] = [
+        "exec", "command", "eval", "time", "for", "while", "until", "case", "set", "umask",
+        "ulimit", "trap",
+    ];
+    let (word, after) = split_word(&job.command);
+    let next = split_word(after).0;
+
+    let may_be_user = job.file().kind == FileKind::User
+        && is_user_name(word)
+        && !PROGRAMS.contains(&word)
+        && !BUILT_IN.contains(&word);
+    let is_before_command = || {
+        next.starts_with(['/', '[', '('])
+            || next.starts_with("./")
+            || PROGRAMS.contains(&next)
+            || (is_user_name(next) && host.has_program(next))
+    };
+    (may_be_user && is_before_command() && !host.has_program(word)).then_some(word)
 }
 
 pub(crate) fn is_user_name(word: &str) -> bool {

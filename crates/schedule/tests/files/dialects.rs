@@ -128,3 +128,35 @@ fn eventbridges_schedules_are_answered_with_our_spelling() {
     assert_refused("rate(5 minutes) a", "write `@every 5minutes`");
     assert_eq!(jobs("@every 5minutes a").len(), 1);
 }
+
+fn advice(text: &str) -> String {
+    advise(&jobs(text)[0], &NoHost)
+        .iter()
+        .map(|problem| format!("{problem} / {}\n", problem.hint))
+        .collect()
+}
+
+#[test]
+fn a_user_column_is_named_whatever_the_user_is_called() {
+    assert_refused("5 23 * * * postgres /srv/bin/dump", "pass --system");
+    for command in ["billing /srv/bin/dump", "svc_app cd /app && ./run"] {
+        assert!(advice(&format!("5 23 * * * {command}")).contains("pass --system"));
+    }
+    assert_eq!(
+        advice("5 23 * * * exec /srv/bin/dump") + &advice("@daily pg_dump app"),
+        ""
+    );
+}
+
+#[test]
+fn lines_that_crons_read_differently_get_a_warning_with_the_other_spelling() {
+    assert!(
+        advice("0 0 5 2,16 * FRI a")
+            .contains("as in Spring; robfig's cron takes either / to fire on either")
+    );
+    assert!(advice(r"@daily find /x -exec echo {} \\;").contains("Debian's cron passes one"));
+    assert!(advice("*/90 * * * * a").contains("write `@every 90m`"));
+    assert!(advice("0 0 */36 * * * a").contains("write `@every 36h`"));
+    assert!(advice("# onecron: zone=Japan\n@daily a").contains("write timezone="));
+    assert_eq!(advice(r"*/60 5 2,16 * FRI find /x -exec echo {} \;"), "");
+}

@@ -6,13 +6,16 @@ use onecron_core::{
     model::{Outcome, Part, Reason},
     request::Ending,
 };
-use onecron_schedule::Script;
+use onecron_schedule::{Script, unknown_first_word};
 
 use super::{Executed, LocalRun, env::Variables};
 use crate::{
     base::host::{self, Account},
     exec::keeper::{Place, Program, Status, Task},
 };
+
+/// A shell's exit code for a command that it cannot find.
+const NOT_FOUND: i32 = 127;
 
 /// An error is the result of a run that did not start.
 pub(super) async fn run(run: &LocalRun<'_>, variables: Variables) -> Result<Executed, Ending> {
@@ -30,6 +33,10 @@ pub(super) async fn run(run: &LocalRun<'_>, variables: Variables) -> Result<Exec
         .interruption(&exit)
         .unwrap_or_else(|| match &exit.status {
             Status::Code(0) => Ending::new(Outcome::Succeeded, None),
+            Status::Code(NOT_FOUND) => {
+                let as_user = |word| Reason::error(format!("`{word}` was not found; if it is a user, write `# onecron file: system` in the file"));
+                Ending::new(Outcome::Failed, unknown_first_word(spec, &run.exec.runner.host).map(as_user))
+            }
             Status::Signal(signal) => Ending::new(Outcome::Failed, Some(Reason::Signal(*signal))),
             Status::CannotStart { error, .. } => {
                 let directory = home.as_ref().unwrap_or(&account.home).display();
