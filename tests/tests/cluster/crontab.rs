@@ -168,3 +168,14 @@ fn a_run_that_took_its_user_for_the_command_says_so() {
     cluster.cli("run dump --wait").expect(127, "");
     cluster.says("why dump", "if it is a user");
 }
+
+#[test]
+fn a_file_that_is_ignored_is_reported_at_once_and_counted() {
+    let cluster = Setup::each(&["--jobs etc1"]).start(TICK);
+    cluster.write("etc1/team.crontab", "@daily true\n");
+    cluster.says("status", "team.crontab: the file is ignored");
+    cluster.cli("check etc1").expect(0, "1 job, 1 warning");
+
+    std::fs::remove_file(cluster.path("etc1/team.crontab")).unwrap();
+    cluster.says("status", "healthy");
+}

@@ -62,14 +62,25 @@ struct Timing {
 
 /// The valid files at a path, or all that is wrong there.
 pub fn load(path: &Path, kind: FileKind) -> CliResult<Vec<files::Source>> {
-    let listing = files::read(path, kind, &LocalHost::default());
-    for ignored in &listing.ignored {
-        print::problem(
-            "warning",
-            &format!("{}: ignored", ignored.display()),
-            files::NAMING_RULE,
-        );
+    let (sources, warnings) = load_with_warnings(path, kind)?;
+    show(&warnings);
+    Ok(sources)
+}
+
+fn show(warnings: &[Problem]) {
+    for warning in warnings.iter().take(WARNINGS) {
+        print::problem("warning", &warning.message, &warning.hint);
     }
+}
+
+fn load_with_warnings(
+    path: &Path,
+    kind: FileKind,
+) -> CliResult<(Vec<files::Source>, Vec<Problem>)> {
+    let listing = files::read(path, kind, &LocalHost::default());
+    let ignored =
+        |path: &PathBuf| Problem::new("ignored", files::NAMING_RULE).in_file(path.display());
+    let warnings = Vec::from_iter(listing.ignored.iter().map(ignored));
 
     let problems = if listing.problems.is_empty() {
         check_links(listing.files.iter().map(|source| &source.file))
@@ -77,14 +88,15 @@ pub fn load(path: &Path, kind: FileKind) -> CliResult<Vec<files::Source>> {
         listing.problems
     };
     if problems.is_empty() {
-        Ok(listing.files)
+        Ok((listing.files, warnings))
     } else {
+        show(&warnings);
         Err(problems.into())
     }
 }
 
 pub fn run(args: &Args, json: bool) -> CliResult {
-    let sources = load(
+    let (sources, warnings) = load_with_warnings(
         &args.file,
         if args.system {
             FileKind::System
@@ -99,7 +111,7 @@ pub fn run(args: &Args, json: bool) -> CliResult {
     let mut timings = BTreeMap::new();
     let mut report = Report {
         jobs: Vec::new(),
-        warnings: Vec::new(),
+        warnings,
     };
 
     for source in &sources {
@@ -141,11 +153,7 @@ pub fn run(args: &Args, json: bool) -> CliResult {
     } else {
         print::lines(report.jobs.iter().flat_map(describe))?;
     }
-    report
-        .warnings
-        .iter()
-        .take(WARNINGS)
-        .for_each(|warning| print::problem("warning", &warning.message, &warning.hint));
+    show(&report.warnings);
     print::note(format_args!(
         "{}, {}",
         print::count(report.jobs.len(), "job"),

@@ -117,6 +117,7 @@ impl Watch {
                 .read
                 .iter()
                 .flatten()
+                .filter(|(_, stamp)| stamp.is_some())
                 .any(|(path, _)| seen.binary_search_by(|(other, _)| other.cmp(path)).is_err());
             sleep(if vanished { SETTLE * 7 } else { SETTLE }).await;
             if self.stamps() == seen && !self.is_being_written(&seen) {
@@ -141,6 +142,7 @@ impl Watch {
         writing.retain(|_, last| last.elapsed() < OPEN_WRITER);
         files
             .iter()
+            .filter(|(_, stamp)| stamp.is_some())
             .filter_map(|(path, _)| path.file_name())
             .any(|name| writing.contains_key(Path::new(name)))
     }
@@ -159,12 +161,12 @@ impl Watch {
             if crate::base::trusted::check(&self.path).is_err() {
                 return Stamps::new();
             }
-            paths(&self.path)
-                .map(|(files, _)| files)
-                .unwrap_or_default()
-                .into_iter()
-                .map(describe)
-                .collect()
+            let (files, ignored) = paths(&self.path).unwrap_or_default();
+            // An ignored file is reported as soon as it is there. What it holds does not matter.
+            let ignored = ignored.into_iter().map(|path| (path, None));
+            let mut stamps = Vec::from_iter(files.into_iter().map(describe).chain(ignored));
+            stamps.sort();
+            stamps
         })
     }
 }
