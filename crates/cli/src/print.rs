@@ -9,7 +9,7 @@ use std::{
 
 use onecron_core::Time;
 use onecron_protocol::{Error, operation::Seen};
-use onecron_schedule::Zone;
+use onecron_schedule::{Zone, raw_byte};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
@@ -22,14 +22,18 @@ const PLAIN: &str = "\x1b[0m";
 
 /// Text with every character escaped that a terminal would act on, or that would reorder a line.
 pub fn safe(text: impl Display) -> String {
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let acts = |c: char| {
+        c.is_control()
+            || raw_byte(c).is_some()
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
     let text = text.to_string();
     if !text.contains(acts) {
         return text;
     }
     let escaped = |c: char| match c {
         '\t' => " ".to_owned(),
+        c if let Some(byte) = raw_byte(c) => byte.escape_ascii().to_string(),
         c if acts(c) => c.escape_default().to_string(),
         c => c.to_string(),
     };

@@ -179,3 +179,22 @@ fn a_file_that_is_ignored_is_reported_at_once_and_counted() {
     std::fs::remove_file(cluster.path("etc1/team.crontab")).unwrap();
     cluster.says("status", "healthy");
 }
+
+#[test]
+fn bytes_that_are_not_utf_8_reach_the_shell_and_come_back_in_an_export() {
+    let cluster = Cluster::start("");
+    let command = b" printf '\xe9 \xc3\xa9 '; echo $A; cat%\xff\n";
+    let file = [
+        b"MAILTO=\nA=\xfc\n# onecron: name=latin\n",
+        NEVER.as_bytes(),
+        command,
+    ]
+    .concat();
+    std::fs::write(cluster.path("latin"), &file).unwrap();
+    cluster.cli("check latin").expect(0, r"printf '\xe9 é '");
+    cluster.ok("apply latin --as latin");
+
+    let printed = |words| cluster.command(words).output().unwrap().stdout;
+    assert_eq!(printed("run latin --wait"), b"\xe9 \xc3\xa9 \xfc\n\xff\n");
+    assert_eq!(printed("export latin"), file);
+}

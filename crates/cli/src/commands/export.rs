@@ -18,7 +18,7 @@ pub fn print_text(seen: &Seen<String>, target: &Target) -> CliResult {
     if target.json {
         print::json(&serde_json::json!({ "text": seen.data }))?;
     } else {
-        super::logs::write(seen.data.as_bytes())?;
+        super::logs::write(&onecron_schedule::to_bytes(&seen.data))?;
     }
     print::fresh(seen)
 }

@@ -35,7 +35,7 @@ pub fn parse_env_file(bytes: &[u8]) -> Result<Vec<(String, String)>, Problem> {
             let bad = || {
                 Problem::new(
                     "the line is not NAME=value",
-                    "write it in UTF-8, and close any quote",
+                    "close any quote, and take out any NUL byte",
                 )
                 .at(number)
             };

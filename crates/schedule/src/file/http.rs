@@ -3,7 +3,7 @@
 use onecron_protocol::excerpt;
 use url::Url;
 
-use crate::{Problem, limits};
+use crate::{Problem, limits, raw_byte};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
@@ -86,12 +86,12 @@ pub(crate) fn parse_url(text: &str) -> Result<Url, Problem> {
     Url::parse(text)
         .ok()
         .filter(|url| {
-            matches!(url.scheme(), "http" | "https") && !text.contains(char::is_whitespace)
+            matches!(url.scheme(), "http" | "https") && !text.contains(|c: char| c.is_whitespace() || raw_byte(c).is_some())
         })
         .ok_or_else(|| {
             Problem::new(
                 "the address is not an HTTP URL",
-                "start it with http:// or https://, and write a space as %20",
+                "start it with http:// or https://, and write a space as %20 and other bytes likewise",
             )
         })
 }

@@ -9,6 +9,7 @@ mod links;
 mod options;
 mod parse;
 mod program;
+mod raw_bytes;
 mod text;
 mod user_column;
 
@@ -22,6 +23,7 @@ pub use links::{check_links, check_size};
 pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, parse_tag};
 pub use parse::Parsed;
 pub use program::PROGRAM_PREFIX;
+pub use raw_bytes::{raw_byte, to_bytes};
 use serde::{Deserialize, Serialize};
 pub use text::{Section, decode, sections};
 pub use user_column::{Host, NoHost, unknown_first_word};

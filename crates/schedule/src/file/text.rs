@@ -1,11 +1,11 @@
 //! From the bytes of a file to plain text, and from that to named sections.
 
-use super::{FileKind, line::directive};
+use super::{FileKind, line::directive, raw_bytes};
 use crate::{Problem, limits};
 
 /// The text of a cron file, with any BOM dropped, LF line ends and a final newline.
 ///
-/// A byte that is not valid becomes U+FFFD, which the parser accepts only in a comment.
+/// A byte that is not valid is kept for [`to_bytes`](super::to_bytes). In a comment it becomes U+FFFD.
 pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
     if bytes.len() > limits::FILE_BYTES {
         let hint = format!(
@@ -14,15 +14,33 @@ pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
         );
         return Err(Problem::new("the file is too large", hint));
     }
-    let mut text = encoding_rs::UTF_8
-        .decode(bytes)
-        .0
-        .replace("\r\n", "\n")
-        .replace('\r', "\n");
+    let (decoded, encoding, has_errors) = encoding_rs::UTF_8.decode(bytes);
+    let decoded = if has_errors && encoding == encoding_rs::UTF_8 {
+        keep_raw_bytes(bytes).into()
+    } else {
+        decoded
+    };
+
+    let mut text = decoded.replace("\r\n", "\n").replace('\r', "\n");
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }
     Ok(text)
+}
+
+fn keep_raw_bytes(bytes: &[u8]) -> String {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let decode_line = |line: &[u8]| {
+        if line.trim_ascii_start().starts_with(b"#") {
+            String::from_utf8_lossy(line).into_owned()
+        } else {
+            raw_bytes::to_text(line)
+        }
+    };
+    bytes
+        .split_inclusive(|byte| b"\r\n".contains(byte))
+        .map(decode_line)
+        .collect()
 }
 
 /// The text of one file of the job set.

@@ -112,8 +112,8 @@ fn a_file_means_the_same_however_it_was_saved() {
             file(clean).lines()
         );
     }
-    let latin_command = parse_as(b"@daily echo caf\xe9\n", FileKind::User).unwrap_err();
-    assert_eq!(latin_command[0].hint, "save the file as UTF-8");
+    let latin_option = parse_as(b"# onecron: each=caf\xe9\n@daily a", FileKind::User).unwrap_err();
+    assert_eq!(latin_option[0].hint, "save the file as UTF-8");
 }
 
 #[test]

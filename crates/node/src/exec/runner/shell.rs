@@ -1,12 +1,12 @@
 //! A shell job: cron's environment, and the warden to run it.
 
-use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
+use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf};
 
 use onecron_core::{
     model::{Outcome, Part, Reason},
     request::Ending,
 };
-use onecron_schedule::{Script, unknown_first_word};
+use onecron_schedule::{Script, to_bytes, unknown_first_word};
 
 use super::{Executed, LocalRun, env::Variables};
 use crate::{
@@ -23,7 +23,9 @@ pub(super) async fn run(run: &LocalRun<'_>, variables: Variables) -> Result<Exec
     let account = run.exec.runner.host.account(spec.user.as_deref());
     let account = account.map_err(|lack| Ending::error(format!("the node {lack}")))?;
 
-    let home = variables.get("HOME").map(PathBuf::from);
+    let home = variables
+        .get("HOME")
+        .map(|home| PathBuf::from(as_written(home)));
     let program = program(run, &account, home.clone(), variables)?;
     let exit = run
         .launch(Task::Run(program), account.switch.clone())
@@ -85,7 +87,7 @@ fn program(
     env.extend(
         variables
             .into_iter()
-            .map(|(name, value)| (name.into(), value.into())),
+            .map(|(name, value)| (name.into(), as_written(&value))),
     );
     // As under cron, a crontab cannot change this one.
     env.insert("LOGNAME".into(), account.name.clone().into());
@@ -108,13 +110,17 @@ fn program(
 
     Ok(Program {
         path: shell.into(),
-        arguments: vec!["-c".into(), command.into()],
+        arguments: vec!["-c".into(), as_written(&command)],
         variables: env.into_iter().collect(),
         place: Some(Place {
             directories,
-            input: stdin.unwrap_or_default().into(),
+            input: to_bytes(&stdin.unwrap_or_default()).into_owned().into(),
             output: Some(exec.outputs.path(guard.token())),
             lists_items: run.lists_items(),
         }),
     })
+}
+
+fn as_written(text: &str) -> OsString {
+    OsString::from_vec(to_bytes(text).into_owned())
 }
