@@ -128,6 +128,15 @@ impl Timeline {
             })
     }
 
+    /// The last firing of the present schedule, if it has had none since it became the job's.
+    pub(crate) fn last_before_its_era(&self) -> Option<Time> {
+        let (calendar, from, _) = self.0.last()?;
+        if calendar.next(from.secs()).is_some() {
+            return None;
+        }
+        Self(vec![(calendar.clone(), Time::default(), Time::MAX)]).last(Time::default(), *from)
+    }
+
     pub(crate) fn next_at(&self, after: Time) -> Option<Time> {
         self.next(after).map(|firing| firing.at)
     }

@@ -165,6 +165,12 @@ pub enum Command {
     Stopping,
     /// The sender's machine is in this boot.
     Booted(String),
+    /// The job's schedule had its last firing, at this time, before the job was given that schedule.
+    AlreadyPast {
+        job: JobId,
+        version: u32,
+        scheduled: Time,
+    },
 }
 
 impl Command {
@@ -177,6 +183,7 @@ impl Command {
             Self::Take { job, .. }
             | Self::Discard { job, .. }
             | Self::Stranded { job, .. }
+            | Self::AlreadyPast { job, .. }
             | Self::Finish { job, .. } => Some(*job),
             _ => None,
         }
@@ -210,7 +217,11 @@ impl Command {
             Self::Stranded { why: text, .. } | Self::Acquire { name: text, .. } => text.len(),
             Self::Finish { ending, .. } => ending.reason.as_ref().map_or(0, Reason::bytes),
             Self::Booted(boot) => boot.len(),
-            Self::Replace { .. } | Self::Withdraw(_) | Self::Release(_) | Self::Stopping => 0,
+            Self::Replace { .. }
+            | Self::AlreadyPast { .. }
+            | Self::Withdraw(_)
+            | Self::Release(_)
+            | Self::Stopping => 0,
         }
     }
 

@@ -21,6 +21,9 @@ pub const BURST_PATIENCE: Duration = Duration::from_secs(3);
 /// A firing that is less late than this is not subject to its job's `missed` policy.
 pub const JUST_LATE: Duration = Duration::from_secs(60);
 
+/// A one-off job that comes later than this after its time is an old line, and worth no alert.
+pub const RECENTLY_PAST: Duration = Duration::from_hours(24);
+
 /// A run shorter than this never costs a firing. No schedule is tighter than a second, so such a
 /// run can only meet the next firing because it started late.
 pub const OVERLAP_GRACE: Duration = Duration::from_millis(750);

@@ -133,6 +133,8 @@ pub enum Reason {
         to: Time,
         witness: NodeName,
     },
+    /// The job was given its schedule after that schedule's last firing.
+    AlreadyPast,
 }
 
 impl Reason {
@@ -192,6 +194,9 @@ impl fmt::Display for Reason {
             ),
             Self::ListedTooLate => {
                 f.write_str("its list of items arrived after a later firing had started")
+            }
+            Self::AlreadyPast => {
+                f.write_str("its time had passed when the schedule reached the cluster")
             }
             Self::MinInterval => f.write_str("the last run started less than min-interval before"),
             Self::SameWallTime => {

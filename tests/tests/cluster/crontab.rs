@@ -198,3 +198,31 @@ fn bytes_that_are_not_utf_8_reach_the_shell_and_come_back_in_an_export() {
     assert_eq!(printed("run latin --wait"), b"\xe9 \xc3\xa9 \xfc\n\xff\n");
     assert_eq!(printed("export latin"), file);
 }
+
+#[test]
+fn a_one_off_that_came_too_late_is_on_record_and_never_runs() {
+    let (server, just_past) = (HttpServer::start(|_| 200), once_at(now() as i64 - 1));
+    let jobs = format!(
+        "{TICK}# onecron defaults: missed=all notify={}\n[late]\n{just_past} {{mark}}\n[old]\n0 0 3 12 1 ? 2020 {{mark}}",
+        server.url()
+    );
+    let cluster = Cluster::start(&jobs);
+
+    cluster.says("why late", "its time had passed");
+    assert_eq!(
+        cluster.run_with("old", "missed")["scheduled"],
+        "2020-01-12T03:00:00Z"
+    );
+    cluster.set_jobs(&jobs.replace("? 2020", "* 2020"));
+    cluster.let_run("tick", 2);
+    assert_eq!(
+        (
+            cluster.rows("runs late").len(),
+            cluster.rows("runs old").len()
+        ),
+        (1, 1)
+    );
+    assert!(cluster.marks().iter().all(|mark| mark.job == "tick"));
+    assert_eq!(server.requests().len(), 1);
+    cluster.ok("audit");
+}

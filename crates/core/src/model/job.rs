@@ -97,6 +97,9 @@ pub struct Era {
     pub zone: Option<Arc<str>>,
     pub from: Time,
     pub until: Time,
+    /// All its firings lay before `from`, and history says so.
+    #[serde(default)]
+    pub is_noted_as_past: bool,
 }
 
 /// Firings before `until` are skipped, also when they are looked at after it.

@@ -148,7 +148,7 @@ impl Planner<'_> {
         } = subject;
         let options = spec.options();
         let Some(next) = timeline.next(job.fence) else {
-            return IDLE;
+            return self.without_firings(subject);
         };
 
         let due = timeline::due(*id, spec, next.at);
@@ -306,6 +306,31 @@ impl Planner<'_> {
             .filter(|name| **name == group.name)
             .count();
         self.state.group_room(group) as usize > line.map_or(0, |line| line.len()) + called
+    }
+
+    /// A job that has no firing left is idle, once history says that it came too late for its last one.
+    fn without_firings(
+        &self,
+        Subject {
+            id,
+            job,
+            spec,
+            timeline,
+        }: &Subject,
+    ) -> Step {
+        let is_noted = job.eras.last().is_none_or(|era| era.is_noted_as_past);
+        match timeline.last_before_its_era() {
+            Some(scheduled) if !is_noted => bookkeeping(
+                Occasion::Pass(scheduled),
+                self.state.clerk_place(job, spec, self.me),
+                Command::AlreadyPast {
+                    job: *id,
+                    version: job.version,
+                    scheduled,
+                },
+            ),
+            _ => IDLE,
+        }
     }
 
     /// This node's run of the job that was going at an instant and still is, and since when.

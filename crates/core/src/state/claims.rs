@@ -161,6 +161,54 @@ impl Apply<'_> {
         }
     }
 
+    /// Records a firing that its job came too late for. It never runs, since it may have run under another name.
+    pub(super) fn note_as_past(&mut self, id: JobId, version: u32, scheduled: Time) {
+        let Some((job, _)) = self
+            .state
+            .live(id)
+            .filter(|(job, _)| job.version == version)
+        else {
+            return;
+        };
+        if job
+            .eras
+            .last()
+            .is_none_or(|era| era.is_noted_as_past || scheduled > era.from)
+        {
+            return;
+        }
+        let has_verdict = job.last_exec >= Some(scheduled)
+            || self
+                .state
+                .history
+                .covering(id, scheduled)
+                .is_some_and(|record| record.through >= scheduled)
+            || self
+                .state
+                .queue_of(id, job)
+                .any(|(_, work)| work.task.scheduled == scheduled)
+            || job.fence < scheduled;
+
+        self.edit(id, |job| {
+            job.eras.last_mut().map(|era| era.is_noted_as_past = true)
+        });
+        if has_verdict {
+            return;
+        }
+
+        let task = Task::new(id, scheduled, Trigger::Schedule);
+        let record = Arc::new(Record::unrun(
+            &task,
+            Outcome::Missed,
+            Some(Reason::AlreadyPast),
+            self.now,
+        ));
+        self.record(id, &record);
+        if self.now.since(scheduled) < limits::RECENTLY_PAST {
+            self.report(id, &record);
+        }
+    }
+
     pub(super) fn replace(&mut self, firing: &AtFence) -> Claimed {
         self.at_fence(firing, firing.at)?;
         self.stop_job(firing.job, &Reason::Replaced);

@@ -369,5 +369,6 @@ fn start_era(job: &mut Job, spec: &schedule::JobSpec, now: Time) {
         zone: spec.zone.clone(),
         from: now,
         until: Time::MAX,
+        is_noted_as_past: false,
     });
 }

@@ -292,6 +292,11 @@ impl Apply<'_> {
                 why,
             } => self.strand(*job, *fence, *turn, *scheduled, why),
             Command::Finish { job, token, ending } => self.finish(node, *job, *token, ending),
+            Command::AlreadyPast {
+                job,
+                version,
+                scheduled,
+            } => self.note_as_past(*job, *version, *scheduled),
             Command::Booted(boot) => self.boot(node, boot),
             Command::Stopping => {
                 self.edit_member(node, |member| member.stopping = true);

@@ -268,6 +268,7 @@ mod tests {
             zone: None,
             from: at(0),
             until: Time::MAX,
+            is_noted_as_past: false,
         };
 
         state.jobs.insert(
