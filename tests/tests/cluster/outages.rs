@@ -188,3 +188,19 @@ fn audit_and_backfill_first_say_what_history_has_forgotten() {
             .expect(0, "it is not known whether 1 of these firings ran");
     }
 }
+
+#[test]
+fn jitter_also_spreads_what_is_caught_up() {
+    let line = |n| {
+        format!(
+            "[job{n} jitter=8s]\n{} {{mark}}\n",
+            once_at(now() as i64 + 600)
+        )
+    };
+    let mut cluster = Cluster::start(&String::from_iter((0..20).map(line)));
+    cluster.outage(900);
+
+    wait("all have run", || cluster.marks().len() == 20);
+    let marks = cluster.marks();
+    assert!(marks[19].at - marks[0].at > 3.0, "{marks:#?}");
+}

@@ -31,6 +31,9 @@ pub struct Member {
     /// Claims refused because they came before their time, and after another node's.
     pub early: u64,
     pub late: u64,
+    /// When it got its latest lease.
+    #[serde(default)]
+    pub since: Time,
 }
 
 impl Member {
@@ -50,6 +53,7 @@ impl Member {
             claims: 0,
             early: 0,
             late: 0,
+            since: Time::default(),
         }
     }
 

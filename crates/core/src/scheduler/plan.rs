@@ -1,6 +1,6 @@
 //! What one node should do next about one job or row. Decisions only: nothing here is remembered.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use onecron_schedule::{self as schedule, Group, Missed, Overlap};
 
@@ -257,6 +257,11 @@ impl Planner<'_> {
             return pass(until, Outcome::Missed, reason, clerk);
         }
 
+        let start = self.start_after_outage(next.at, due, good_until);
+        if self.now < start {
+            return Step::Later(start);
+        }
+
         let catching_up = self.now > due + limits::JUST_LATE;
         if catching_up && options.missed == Missed::All {
             let last_grant = job.last_grant.unwrap_or(Time::MIN);
@@ -345,6 +350,19 @@ impl Planner<'_> {
                     .map_or(since, |spread| spread.started);
                 (since <= at).then_some((token, since))
             })
+    }
+
+    /// Firings that fell due in an outage would all start as it ends, so their jitter counts again from then.
+    /// It takes at most half of the time that a firing has left.
+    fn start_after_outage(&self, at: Time, due: Time, good_until: Time) -> Time {
+        let member_since = self.state.members.get(self.me).map(|member| member.since);
+        let majority_since = self.state.outages.last().map(|outage| outage.to);
+        let Some(back) = member_since.max(majority_since).filter(|back| *back > due) else {
+            return Time::MIN;
+        };
+
+        let room = good_until.since(back).as_micros() / 2 + 1;
+        back + Duration::from_micros((due.since(at).as_micros() % room) as u64)
     }
 
     /// Until when a firing may start, and why not after that.

@@ -134,6 +134,7 @@ impl Apply<'_> {
         (member.profile, member.epoch, member.lease) = (profile.clone(), epoch, Some(lease));
         (member.serves, member.format) = (serves.cloned(), format);
         member.stopping &= !restarted;
+        member.since = self.now;
         self.state.members.insert(name.clone(), member);
         self.state.format = self
             .state
