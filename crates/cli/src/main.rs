@@ -88,6 +88,8 @@ enum Command {
     Resume(pause::Which),
     /// Run the firings of a period that did not run
     Backfill(backfill::Args),
+    /// Change the time zone of the jobs that name none
+    Timezone(timezone::Args),
     /// Run a command under a cluster lock
     Lock(lock::Args),
     /// Exit with 0 only if a fencing token still holds a lock
@@ -154,6 +156,7 @@ fn dispatch(command: Command, target: &Target) -> CliResult {
         Command::Rollback(args) => block_on(rollback::run(args, target)),
         Command::Export(args) => block_on(export::run(args, target)),
         Command::Run(args) => block_on(run::run(args, target)),
+        Command::Timezone(args) => block_on(timezone::run(args, target)),
         Command::Kill(args) => block_on(kill::run(args, target)),
         Command::Pause(args) => block_on(pause::pause(args, target)),
         Command::Resume(args) => block_on(pause::resume(args, target)),

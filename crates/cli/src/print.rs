@@ -158,9 +158,9 @@ pub fn fresh<T>(seen: &Seen<T>) -> CliResult {
     Err(Error::Unavailable(why).into())
 }
 
-/// In this machine's zone.
+/// In this machine's zone, or in UTC if that has no name.
 pub fn time(at: Time) -> String {
-    static ZONE: LazyLock<Zone> = LazyLock::new(Zone::local);
+    static ZONE: LazyLock<Zone> = LazyLock::new(|| Zone::local().unwrap_or(Zone::utc()));
     onecron_core::view::in_zone(at, &ZONE)
 }
 

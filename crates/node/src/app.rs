@@ -7,8 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use onecron_core::Problem;
+use onecron_core::{Problem, membership::Seeds};
 use onecron_link::trust;
+use onecron_schedule::Zone;
 use tokio::{
     net::{TcpListener, TcpSocket},
     sync::mpsc,
@@ -52,6 +53,9 @@ pub async fn serve(config: Config, controls: &Arc<Controls>) -> Result<Ended, Ve
         return Err(one(Problem::new(format!("--user: the node {lack}"), hint)));
     }
     if !Dir::is_used(&config.data) {
+        if config.timezone.is_none() && !matches!(config.seeds, Seeds::Join(_)) {
+            Zone::local().map_err(one)?;
+        }
         files::check_at_first_start(&config)?;
     }
     run(Arc::new(config), controls).await.map_err(one)

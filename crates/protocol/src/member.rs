@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{JobName, Problem};
 
-/// What is fixed when a cluster forms.
+/// What a cluster takes from its first node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     pub timezone: Arc<str>,

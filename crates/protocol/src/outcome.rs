@@ -200,7 +200,7 @@ impl fmt::Display for Reason {
             }
             Self::MinInterval => f.write_str("the last run started less than min-interval before"),
             Self::SameWallTime => {
-                f.write_str("this wall-clock time had already run; the nodes' tz data may differ")
+                f.write_str("this wall-clock time had already run: the cluster's zone was changed, or the nodes' tz data differ")
             }
             Self::Superseded => {
                 f.write_str("over a minute late, and missed=latest runs only the latest firing")

@@ -15,16 +15,29 @@ use crate::{Problem, nearest};
 pub struct Zone(TimeZone);
 
 impl Zone {
+    /// The start of 2020.
+    const RECENT: i64 = 1_577_836_800;
+
     pub fn utc() -> Self {
         Self(TimeZone::UTC)
     }
 
-    /// This machine's zone, or UTC if it has no name that another machine could look up.
-    pub fn local() -> Self {
-        TimeZone::system()
-            .iana_name()
-            .and_then(|name| Self::named(name).ok())
-            .unwrap_or_else(Self::utc)
+    /// This machine's zone, if it has a name that another machine could look up.
+    pub fn local() -> Result<Self, Problem> {
+        let system = Self(TimeZone::system());
+        if let Some(named) = system.0.iana_name().and_then(|name| Self::named(name).ok()) {
+            return Ok(named);
+        }
+
+        // An offset that is zero today, and stays so.
+        let is_utc = system.offset_at(i64::MAX) == 0 && system.next_change(Self::RECENT).is_none();
+        if is_utc {
+            return Ok(Self::utc());
+        }
+        Err(Problem::new(
+            "this machine's time zone has no name, as when /etc/localtime is a copy and not a link",
+            "name the zone, as in --timezone Asia/Tokyo",
+        ))
     }
 
     pub fn named(name: &str) -> Result<Self, Problem> {

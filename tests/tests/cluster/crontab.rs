@@ -226,3 +226,21 @@ fn a_one_off_that_came_too_late_is_on_record_and_never_runs() {
     assert_eq!(server.requests().len(), 1);
     cluster.ok("audit");
 }
+
+#[test]
+fn a_cluster_is_not_founded_in_a_zone_without_a_name_and_its_zone_can_be_changed() {
+    let mut cluster = Setup::default().prepare("[noon]\n0 12 * * * true");
+    std::fs::copy("/usr/share/zoneinfo/Asia/Tokyo", cluster.path("localtime")).unwrap();
+    Ran::of(cluster.serve(1).env("TZ", cluster.path("localtime"))).expect(1, "--timezone");
+
+    cluster.start_all();
+    cluster.says("jobs --json", "T12:00:00Z");
+    cluster
+        .cli("timezone Asia/Tokio")
+        .expect(1, "did you mean Asia/Tokyo");
+    cluster.cli("timezone asia/tokyo").expect(0, "moved 1 job");
+    cluster.says("jobs --json", "T03:00:00Z");
+    cluster
+        .cli("audit")
+        .expect(0, "time zone from UTC to Asia/Tokyo");
+}

@@ -96,7 +96,7 @@ fn load_with_warnings(
 }
 
 pub fn run(args: &Args, json: bool) -> CliResult {
-    let (sources, warnings) = load_with_warnings(
+    let (sources, mut warnings) = load_with_warnings(
         &args.file,
         if args.system {
             FileKind::System
@@ -106,7 +106,13 @@ pub fn run(args: &Args, json: bool) -> CliResult {
     )?;
     let (host, default_zone) = (
         LocalHost::default(),
-        args.timezone.clone().unwrap_or_else(Zone::local),
+        args.timezone
+            .clone()
+            .map_or_else(Zone::local, Ok)
+            .unwrap_or_else(|unnamed| {
+                warnings.push(unnamed);
+                Zone::utc()
+            }),
     );
     let mut timings = BTreeMap::new();
     let mut report = Report {

@@ -26,6 +26,7 @@ pub mod runs;
 pub mod secret;
 pub mod serve;
 pub mod status;
+pub mod timezone;
 pub mod token;
 pub mod ui;
 pub mod why;

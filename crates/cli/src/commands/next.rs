@@ -26,10 +26,7 @@ pub struct Args {
 
 pub fn run(args: &Args, json: bool) -> CliResult {
     let schedule: Schedule = args.expression.parse()?;
-    let zone = args
-        .tz
-        .as_deref()
-        .map_or_else(|| Ok(Zone::local()), Zone::named)?;
+    let zone = args.tz.as_deref().map_or_else(Zone::local, Zone::named)?;
     let after = parse_moment(&args.after, &zone, super::wall_clock(), Edge::Start)?;
     let firings = schedule
         .firings(&zone, after.secs())

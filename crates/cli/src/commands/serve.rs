@@ -111,7 +111,7 @@ pub struct Shared {
     /// The files have a user column, as /etc/crontab has
     #[arg(long, env = "ONECRON_SYSTEM", value_parser = Flag::new())]
     system: bool,
-    /// The zone of jobs without CRON_TZ, fixed when the cluster forms [default: the machine's]
+    /// The zone of jobs without CRON_TZ, in a cluster that forms now [default: the machine's]
     #[arg(long, env = "ONECRON_TIMEZONE", value_name = "ZONE", value_parser = explained(Zone::named))]
     timezone: Option<Zone>,
     /// Record firings and execute nothing

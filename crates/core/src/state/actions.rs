@@ -64,6 +64,8 @@ pub enum Action {
     ReportDisk(DiskReport),
     /// The node no longer reads cron files.
     WithdrawCopies(NodeName),
+    /// For the jobs that name no time zone.
+    SetTimezone(Arc<str>),
 }
 
 impl Action {
@@ -76,7 +78,7 @@ impl Action {
                 .max()
                 .unwrap_or(1),
             Self::ReportDisk(_) => self.files().map(|file| file.needs_format).fold(2, u8::max),
-            Self::CreateToken { .. } | Self::WithdrawCopies(_) => 2,
+            Self::CreateToken { .. } | Self::WithdrawCopies(_) | Self::SetTimezone(_) => 2,
             Self::Run(_)
             | Self::Backfill { .. }
             | Self::Kill(_)
@@ -166,6 +168,7 @@ pub enum Deed {
     RevokedToken(String),
     Restored(Time),
     RemovedFile(String),
+    SetTimezone { from: Arc<str>, to: Arc<str> },
 }
 
 impl fmt::Display for Deed {
@@ -177,6 +180,9 @@ impl fmt::Display for Deed {
             Self::AppliedFile(name) => write!(f, "applied {name}"),
             Self::RemovedFile(name) => write!(f, "removed {name}"),
             Self::AppliedFiles(count) => write!(f, "applied {count} files"),
+            Self::SetTimezone { from, to } => {
+                write!(f, "changed the cluster's time zone from {from} to {to}")
+            }
             Self::StartedRun => f.write_str("started a run"),
             Self::Backfilled { firings, force } => {
                 write!(f, "backfilled {firings} firings{}", by_force(force))
@@ -307,6 +313,7 @@ impl Apply<'_> {
                 self.drop_copies_of(node);
                 return Ok((Effect::Count(0), None));
             }
+            Action::SetTimezone(zone) => return Ok(self.set_timezone(zone)),
             Action::Run(job) => {
                 return Ok((
                     Effect::Started(self.run_now(by, *job)?),

@@ -354,7 +354,7 @@ impl Apply<'_> {
     }
 }
 
-fn start_era(job: &mut Job, spec: &schedule::JobSpec, now: Time) {
+pub(super) fn start_era(job: &mut Job, spec: &schedule::JobSpec, now: Time) {
     if job.eras.last().is_some_and(|last| last.zone != spec.zone) {
         job.wall_fence = None;
     }

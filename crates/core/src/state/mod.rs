@@ -21,6 +21,7 @@ mod pauses;
 mod programs;
 mod restore;
 mod revisions;
+mod settings;
 mod twins;
 mod work;
 

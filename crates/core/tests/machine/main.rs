@@ -8,3 +8,4 @@ mod pauses;
 mod programs;
 mod rig;
 mod scheduling;
+mod settings;

@@ -35,7 +35,7 @@ impl World {
             return;
         };
 
-        match self.env.random.u8(..20) {
+        match self.env.random.u8(..21) {
             0 | 1 => self.edit_disks(cluster, home, 0..3),
             2 => self.edit_disks(cluster, home, index..index + 1),
             3 => self.apply(cluster, home),
@@ -45,6 +45,11 @@ impl World {
             9..=11 => (0..self.env.random.u8(1..=4)).for_each(|_| self.pause_or_resume(cluster)),
             12..=15 => self.run_kill_or_backfill(cluster),
             16 => self.bring_back_removed(),
+            // The schedules are periods, so this must neither add a firing nor lose one.
+            20 => drop(self.operate(
+                cluster,
+                Action::SetTimezone(["UTC", "Asia/Tokyo"][index % 2].into()),
+            )),
             _ if !self.is_whole() => {}
             17 => self.remove(cluster, index),
             _ => self.back_up_or_restore(cluster, index),

@@ -79,11 +79,9 @@ impl Executor {
         config: Arc<Config>,
         controls: Arc<Controls>,
     ) -> Result<Self, Problem> {
-        let timezone = config
-            .timezone
-            .as_deref()
-            .unwrap_or(Zone::local().name())
-            .into();
+        // It counts only in a cluster that forms now, and a node that may found one has checked that it has a zone.
+        let local = Zone::local().unwrap_or(Zone::utc());
+        let timezone = config.timezone.as_deref().unwrap_or(local.name()).into();
         let applicant = Applicant::Node {
             name: config.name.clone(),
             epoch: cluster.epoch(),

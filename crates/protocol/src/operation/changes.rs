@@ -46,6 +46,9 @@ routes! {
     /// End the pause of all jobs
     "POST /v1/resume" ResumeAll {} -> Changed, needs ADMIN;
 
+    /// Change the time zone of the jobs that name none
+    "POST /v1/timezone" SetTimezone { timezone: String } -> Changed, needs ADMIN, takes BULK_TIME;
+
     /// Take a lock from its holder
     "POST /v1/locks/{name}/release" ReleaseLock {
         name: String,

@@ -6,7 +6,7 @@ use onecron_core::{
     view::{LockTarget, View},
 };
 use onecron_protocol::{Error, JobId, Problem, check_name, operation::*};
-use onecron_schedule::PROGRAM_PREFIX;
+use onecron_schedule::{PROGRAM_PREFIX, Zone};
 
 use super::{Asked, Handled, Table};
 use crate::cluster::leader::LeaderCall;
@@ -19,6 +19,7 @@ pub fn add(table: &mut impl Table) {
     table.route(backfill_job);
     table.route(pause_all);
     table.route(resume_all);
+    table.route(set_timezone);
     table.route(release_lock);
     table.route(reset_lock);
     table.route(drain_node);
@@ -134,6 +135,11 @@ async fn pause_all(asked: Asked, request: PauseAll) -> Handled<Changed> {
 
 async fn resume_all(asked: Asked, _: ResumeAll) -> Handled<Changed> {
     change(&asked, |_| Ok((None, Action::Resume { job: None }))).await
+}
+
+async fn set_timezone(asked: Asked, request: SetTimezone) -> Handled<Changed> {
+    let zone = Zone::named(&request.timezone)?.name().into();
+    change(&asked, |_| Ok((None, Action::SetTimezone(zone)))).await
 }
 
 async fn release_lock(asked: Asked, ReleaseLock { name, force }: ReleaseLock) -> Handled<Changed> {

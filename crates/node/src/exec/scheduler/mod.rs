@@ -146,7 +146,7 @@ fn announce(exec: &Executor, state: &State) {
     {
         tracing::warn!(
             timezone,
-            "--timezone has no effect: the cluster's zone was set when it formed; use CRON_TZ"
+            "--timezone has no effect: the cluster has its zone, which `onecron timezone` changes"
         );
     }
 }
