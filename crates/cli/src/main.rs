@@ -90,6 +90,8 @@ enum Command {
     Backfill(backfill::Args),
     /// Change the time zone of the jobs that name none
     Timezone(timezone::Args),
+    /// End a dry run for good, so that later firings are executed
+    GoLive,
     /// Run a command under a cluster lock
     Lock(lock::Args),
     /// Exit with 0 only if a fencing token still holds a lock
@@ -157,6 +159,7 @@ fn dispatch(command: Command, target: &Target) -> CliResult {
         Command::Export(args) => block_on(export::run(args, target)),
         Command::Run(args) => block_on(run::run(args, target)),
         Command::Timezone(args) => block_on(timezone::run(args, target)),
+        Command::GoLive => block_on(go_live::run(target)),
         Command::Kill(args) => block_on(kill::run(args, target)),
         Command::Pause(args) => block_on(pause::pause(args, target)),
         Command::Resume(args) => block_on(pause::resume(args, target)),

@@ -21,7 +21,7 @@ impl Settings {
     pub fn mixed_modes() -> Problem {
         Problem::new(
             "a cluster never mixes --dry-run nodes and real ones",
-            "give all nodes the same mode; to change it, start all of them with new --data directories",
+            "give all nodes the same mode; `onecron go-live` ends a dry run",
         )
     }
 }

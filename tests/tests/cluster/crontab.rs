@@ -244,3 +244,30 @@ fn a_cluster_is_not_founded_in_a_zone_without_a_name_and_its_zone_can_be_changed
         .cli("audit")
         .expect(0, "time zone from UTC to Asia/Tokyo");
 }
+
+#[test]
+fn a_dry_run_goes_live_by_one_command_and_executes_only_later_firings() {
+    let mut cluster = Setup::each(&["--dry-run"; 3])
+        .start(&format!("{TICK}[waits tags=late]\n* * * * * * {{mark}}"));
+    wait("firings are on record", || {
+        cluster.ok("runs tick").matches("dry run").count() >= 2
+    });
+    cluster.stop([3]);
+    let before = now() as i64;
+    cluster.cli("go-live").expect(0, "the dry run is over");
+    cluster.marked("tick", 2);
+
+    // One that was away and has dropped the flag, and one that is replaced and has kept it.
+    cluster.set_flags(3, "--tag late");
+    cluster.up([3]);
+    cluster.wipe(2);
+    cluster.up([2]);
+    cluster.let_run("tick", 3);
+    cluster.marked("waits", 1);
+
+    assert!(cluster.marks().iter().all(|mark| mark.scheduled > before));
+    assert!(assert_each_once(&cluster.marks_of("tick")).is_empty());
+    assert!(cluster.ok("runs waits --limit 1000").contains("dry run"));
+    cluster.cli("audit").expect(0, "ended the dry run");
+    cluster.cli("go-live").expect(0, "already live");
+}

@@ -19,10 +19,10 @@ use onecron_protocol::{
         AnswerOffers, ApplyFile, BackfillJob, Call, CheckFence, CreateToken, DeleteFile, DiffFile,
         DrainNode, ExplainFiring, ExportJobs, FindRun, ForgetProgram, GetAudit, GetAuthority,
         GetBackup, GetFiring, GetLock, GetMetrics, GetNews, GetOffers, GetOutput, GetStatus,
-        KillJob, LatestRuns, ListJobs, ListLocks, ListRevisions, ListRuns, ListScopes, ListTokens,
-        PauseAll, PauseJob, PlanProgram, PreviewBackfill, ProgramJob, ReadOutput, RegisterProgram,
-        ReleaseLock, RemoveNode, Renew, ResetLock, ResumeAll, ResumeJob, ResumeNode, RevokeToken,
-        RollBackFile, RunJob, SearchJob, SetTimezone, Submit,
+        GoLive, KillJob, LatestRuns, ListJobs, ListLocks, ListRevisions, ListRuns, ListScopes,
+        ListTokens, PauseAll, PauseJob, PlanProgram, PreviewBackfill, ProgramJob, ReadOutput,
+        RegisterProgram, ReleaseLock, RemoveNode, Renew, ResetLock, ResumeAll, ResumeJob,
+        ResumeNode, RevokeToken, RollBackFile, RunJob, SearchJob, SetTimezone, Submit,
     },
 };
 use onecron_tests::*;
@@ -74,6 +74,7 @@ const ROUTES: &[(&str, Allowed)] = &[
     ("POST /v1/apply", ADMIN),
     ("POST /v1/pause", ADMIN),
     ("POST /v1/resume", ADMIN),
+    ("POST /v1/go-live", ADMIN),
     ("POST /v1/timezone", ADMIN),
     ("POST /v1/jobs/{x}/run", ADMIN),
     ("POST /v1/jobs/{x}/kill", ADMIN),
@@ -254,6 +255,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         (Call::of(&ResumeJob { job: x() }), ADMIN),
         (Call::of(&PauseAll { period: None }), ADMIN),
         (Call::of(&ResumeAll {}), ADMIN),
+        (Call::of(&GoLive {}), ADMIN),
         (Call::of(&SetTimezone { timezone: x() }), ADMIN),
         (
             Call::of(&BackfillJob {

@@ -11,6 +11,7 @@ pub mod dev;
 pub mod diff;
 pub mod export;
 pub mod fence;
+pub mod go_live;
 pub mod history;
 pub mod jobs;
 pub mod kill;

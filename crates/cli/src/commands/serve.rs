@@ -114,7 +114,7 @@ pub struct Shared {
     /// The zone of jobs without CRON_TZ, in a cluster that forms now [default: the machine's]
     #[arg(long, env = "ONECRON_TIMEZONE", value_name = "ZONE", value_parser = explained(Zone::named))]
     timezone: Option<Zone>,
-    /// Record firings and execute nothing
+    /// Record firings and execute nothing, until `onecron go-live`
     #[arg(long, env = "ONECRON_DRY_RUN", value_parser = Flag::new())]
     pub dry_run: bool,
     /// Give jobs this process's environment, except ONECRON_*

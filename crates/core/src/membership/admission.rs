@@ -75,7 +75,8 @@ impl Callee<'_> {
         if card.cluster.is_some() && card.cluster != self.cluster {
             return Err(other_cluster());
         }
-        if card.dry_run != self.dry_run {
+        let is_founding = state.settings().is_none();
+        if !state.accepts_mode(card.dry_run) || (is_founding && card.dry_run != self.dry_run) {
             return Err(Settings::mixed_modes());
         }
 

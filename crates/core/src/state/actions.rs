@@ -66,6 +66,8 @@ pub enum Action {
     WithdrawCopies(NodeName),
     /// For the jobs that name no time zone.
     SetTimezone(Arc<str>),
+    /// Ends a dry run.
+    GoLive,
 }
 
 impl Action {
@@ -78,7 +80,10 @@ impl Action {
                 .max()
                 .unwrap_or(1),
             Self::ReportDisk(_) => self.files().map(|file| file.needs_format).fold(2, u8::max),
-            Self::CreateToken { .. } | Self::WithdrawCopies(_) | Self::SetTimezone(_) => 2,
+            Self::CreateToken { .. }
+            | Self::WithdrawCopies(_)
+            | Self::SetTimezone(_)
+            | Self::GoLive => 2,
             Self::Run(_)
             | Self::Backfill { .. }
             | Self::Kill(_)
@@ -169,6 +174,7 @@ pub enum Deed {
     Restored(Time),
     RemovedFile(String),
     SetTimezone { from: Arc<str>, to: Arc<str> },
+    WentLive,
 }
 
 impl fmt::Display for Deed {
@@ -183,6 +189,7 @@ impl fmt::Display for Deed {
             Self::SetTimezone { from, to } => {
                 write!(f, "changed the cluster's time zone from {from} to {to}")
             }
+            Self::WentLive => f.write_str("ended the dry run"),
             Self::StartedRun => f.write_str("started a run"),
             Self::Backfilled { firings, force } => {
                 write!(f, "backfilled {firings} firings{}", by_force(force))
@@ -313,6 +320,7 @@ impl Apply<'_> {
                 self.drop_copies_of(node);
                 return Ok((Effect::Count(0), None));
             }
+            Action::GoLive => return Ok(self.go_live()),
             Action::SetTimezone(zone) => return Ok(self.set_timezone(zone)),
             Action::Run(job) => {
                 return Ok((

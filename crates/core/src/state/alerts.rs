@@ -16,6 +16,11 @@ impl Apply<'_> {
         let kind = match (record.outcome, &record.reason) {
             // Every job would report the same loss.
             (Outcome::Lost, Some(reason)) if reason.is_unknown() => return,
+            (_, Some(Reason::DryRun)) if !self.state.is_in_format_1() => {
+                return self
+                    .edit(id, |job| job.troubled = false)
+                    .unwrap_or_default();
+            }
             (Outcome::Failed, _) => AlertKind::Failed,
             (Outcome::TimedOut, _) => AlertKind::TimedOut,
             (Outcome::Unreachable, _) => AlertKind::Unreachable,

@@ -89,13 +89,8 @@ impl Apply<'_> {
                 format,
                 authorities,
             } => {
-                if self
-                    .state
-                    .settings
-                    .get_or_insert_with(|| settings.clone())
-                    .dry_run
-                    != settings.dry_run
-                {
+                self.state.settings.get_or_insert_with(|| settings.clone());
+                if !self.state.accepts_mode(settings.dry_run) {
                     return Response::Rejected(Settings::mixed_modes());
                 }
                 if self.state.format < format1::NEXT_FORMAT && *format >= format1::NEXT_FORMAT {

@@ -138,6 +138,9 @@ pub struct State {
     reigns: Vector<lineage::Reign>,
     #[serde(default)]
     founded: Option<Time>,
+    /// When its dry run ended.
+    #[serde(default)]
+    went_live: Option<Time>,
 }
 
 /// What a request changed, for those who act on the state.

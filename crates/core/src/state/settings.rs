@@ -2,10 +2,43 @@
 
 use std::sync::Arc;
 
-use super::{Apply, Deed, Event, job_set::start_era};
-use crate::request::Effect;
+use super::{Apply, Deed, Event, State, job_set::start_era};
+use crate::{model::Task, request::Effect};
+
+impl State {
+    /// Once a dry run has ended, a node's `--dry-run` means nothing, so that nodes can keep their flags.
+    pub fn accepts_mode(&self, dry_run: bool) -> bool {
+        self.went_live.is_some()
+            || self
+                .settings()
+                .is_none_or(|settings| settings.dry_run == dry_run)
+    }
+
+    /// Whether a task is only recorded. A firing of the dry run stays so however late it starts, since the
+    /// old cron has run it.
+    pub fn is_dry(&self, task: &Task) -> bool {
+        let is_asked_for = task.trigger.by_operator() || task.after_backfill;
+        let is_from_the_dry_run =
+            self.went_live.is_some_and(|at| task.scheduled <= at) && !is_asked_for;
+        is_from_the_dry_run || self.settings().is_some_and(|settings| settings.dry_run)
+    }
+}
 
 impl Apply<'_> {
+    pub(super) fn go_live(&mut self) -> (Effect, Option<Deed>) {
+        let Some(settings) = self
+            .state
+            .settings
+            .as_mut()
+            .filter(|settings| settings.dry_run)
+        else {
+            return (Effect::Count(0), None);
+        };
+        settings.dry_run = false;
+        self.state.went_live = Some(self.now);
+        (Effect::Count(1), Some(Deed::WentLive))
+    }
+
     /// For each job that follows the cluster's zone, this is an edit of its schedule. The effect counts them.
     pub(super) fn set_timezone(&mut self, to: &Arc<str>) -> (Effect, Option<Deed>) {
         let Some(settings) = self

@@ -63,7 +63,8 @@ impl Cluster {
             .identity
             .clone()
             .unwrap_or_else(|| Identity::new(config.dry_run));
-        if identity.cluster.is_some() && identity.dry_run != config.dry_run {
+        // The other way round, the cluster may have gone live. Only its state can tell.
+        if identity.cluster.is_some() && config.dry_run && !identity.dry_run {
             return Err(Settings::mixed_modes().in_file(config.data.display()));
         }
 

@@ -49,6 +49,9 @@ routes! {
     /// Change the time zone of the jobs that name none
     "POST /v1/timezone" SetTimezone { timezone: String } -> Changed, needs ADMIN, takes BULK_TIME;
 
+    /// End a dry run, so that later firings are executed
+    "POST /v1/go-live" GoLive {} -> Changed, needs ADMIN;
+
     /// Take a lock from its holder
     "POST /v1/locks/{name}/release" ReleaseLock {
         name: String,

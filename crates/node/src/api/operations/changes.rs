@@ -20,6 +20,7 @@ pub fn add(table: &mut impl Table) {
     table.route(pause_all);
     table.route(resume_all);
     table.route(set_timezone);
+    table.route(go_live);
     table.route(release_lock);
     table.route(reset_lock);
     table.route(drain_node);
@@ -140,6 +141,10 @@ async fn resume_all(asked: Asked, _: ResumeAll) -> Handled<Changed> {
 async fn set_timezone(asked: Asked, request: SetTimezone) -> Handled<Changed> {
     let zone = Zone::named(&request.timezone)?.name().into();
     change(&asked, |_| Ok((None, Action::SetTimezone(zone)))).await
+}
+
+async fn go_live(asked: Asked, _: GoLive) -> Handled<Changed> {
+    change(&asked, |_| Ok((None, Action::GoLive))).await
 }
 
 async fn release_lock(asked: Asked, ReleaseLock { name, force }: ReleaseLock) -> Handled<Changed> {

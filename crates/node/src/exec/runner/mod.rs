@@ -210,7 +210,7 @@ impl LocalRun<'_> {
     async fn execute(&mut self) -> Result<Executed, Ending> {
         let (exec, claim) = (self.exec, self.claim);
         self.wait_for_lease().await?;
-        if exec.config.dry_run {
+        if self.is_dry().await {
             return Err(Ending::new(Outcome::Succeeded, Some(Reason::DryRun)));
         }
 
@@ -230,6 +230,23 @@ impl LocalRun<'_> {
             return Ok(http::call(self, &variables).await);
         }
         shell::run(self, variables).await
+    }
+
+    async fn is_dry(&self) -> bool {
+        let (replica, task, token) = (
+            &self.exec.cluster.replica,
+            &self.claim.task,
+            self.guard.token(),
+        );
+        if !replica.state().is_dry(task) {
+            return false;
+        }
+
+        // A replica that does not show the grant yet may not show the end of the dry run either.
+        replica
+            .when(|state| state.runs().contains_key(&token) || state.is_revoked(token))
+            .await;
+        replica.state().is_dry(task)
     }
 
     fn attempt(&self) -> Attempt<'_> {
