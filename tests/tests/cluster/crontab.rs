@@ -21,17 +21,28 @@ fn a_job_sees_crons_environment_and_the_assignments_above_it() {
         "A=first\nB='$A x'\n[one]\n{NEVER} env\nA=second\nSHELL=/bin/bash\n[two]\n{NEVER} env; echo V=$BASH_VERSION"
     ));
     let (one, two) = (environment(&cluster, "one"), environment(&cluster, "two"));
+    let of_machine = ["/etc/environment", "/etc/default/locale"]
+        .map(|file| std::fs::read_to_string(file).unwrap_or_default())
+        .concat();
+    let is_of_machine = |name: &str| {
+        name != "PATH"
+            && of_machine.lines().any(|line| {
+                line.trim_start_matches("export ")
+                    .starts_with(&format!("{name}="))
+            })
+    };
     let names: Vec<_> = one
         .keys()
         .map(String::as_str)
-        .filter(|name| !["_", "SHLVL", "OLDPWD"].contains(name))
+        .filter(|name| !["_", "SHLVL", "OLDPWD"].contains(name) && !is_of_machine(name))
         .collect();
     let expected = "A B HOME LOGNAME MAILTO MARKS ONECRON_ATTEMPT ONECRON_FENCE ONECRON_JOB ONECRON_KEEPER ONECRON_NODE ONECRON_SCHEDULED PATH PWD SHELL USER";
     assert_eq!(names.join(" "), expected);
     assert_eq!(
-        [&one["A"], &one["B"], &one["PATH"], &one["SHELL"], &two["A"]],
-        ["first", "$A x", "/usr/bin:/bin", "/bin/sh", "second"]
+        [&one["A"], &one["B"], &one["SHELL"], &two["A"]],
+        ["first", "$A x", "/bin/sh", "second"]
     );
+    assert!(one["PATH"].contains("/usr/local/bin"));
     assert_eq!(one["PWD"], one["HOME"]);
     assert!(!two["V"].is_empty());
 }
@@ -270,4 +281,17 @@ fn a_dry_run_goes_live_by_one_command_and_executes_only_later_firings() {
     assert!(cluster.ok("runs waits --limit 1000").contains("dry run"));
     cluster.cli("audit").expect(0, "ended the dry run");
     cluster.cli("go-live").expect(0, "already live");
+}
+
+#[test]
+fn a_job_has_crons_umask_and_runs_without_its_home() {
+    let mut cluster = Setup {
+        wrapper: Some(|_| "sh strict".into()),
+        ..Setup::default()
+    }
+    .prepare(&format!("HOME=/absent\n[where]\n{NEVER} umask; pwd"));
+    cluster.write("strict", "umask 077; exec \"$@\"");
+    cluster.start_all();
+    cluster.says("jobs", "where");
+    assert_eq!(cluster.ok("run where --wait"), "0022\n/\n");
 }

@@ -60,6 +60,7 @@ impl<T: Clone> Cache<T> {
 pub struct LocalHost {
     accounts: Cache<Option<Arc<Account>>>,
     programs: Cache<bool>,
+    environment: Cache<Arc<BTreeMap<String, String>>>,
     /// Whom jobs that name no user run as, if not as the node.
     default_user: Option<String>,
 }
@@ -87,6 +88,11 @@ impl LocalHost {
             ),
             Some(account) => Ok(account),
         }
+    }
+
+    pub(crate) fn environment(&self) -> Arc<BTreeMap<String, String>> {
+        self.environment
+            .get("", || super::environment::read().into())
     }
 
     /// What the machine lacks for a job.

@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod controls;
+mod environment;
 pub mod host;
 pub mod smtp;
 mod threads;

@@ -1,15 +1,19 @@
 //! The variables that a job itself brings, and those that tell it about its run.
 
-use std::{collections::BTreeMap, ffi::OsString};
+use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt};
 
 use onecron_core::{Problem, model::Part, request::Ending};
 use onecron_link::Secret;
-use onecron_schedule::{limits, parse_env_file};
+use onecron_schedule::{limits, parse_env_file, to_bytes};
 
 use super::LocalRun;
 use crate::exec::keeper::{Status, Task};
 
 pub type Variables = BTreeMap<String, String>;
+
+pub(super) fn as_written(text: &str) -> OsString {
+    OsString::from_vec(to_bytes(text).into_owned())
+}
 
 /// The node's own environment, without onecron's settings or anything that holds the secret.
 pub fn inheritable(secret: &Secret) -> Vec<(OsString, OsString)> {

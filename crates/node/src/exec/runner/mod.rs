@@ -82,7 +82,12 @@ impl Runner {
 
     /// What every process that the node starts for a user gets.
     fn environment_of(&self, account: &Account) -> BTreeMap<OsString, OsString> {
-        let mut env = BTreeMap::from([("PATH".into(), "/usr/bin:/bin".into())]);
+        let of_machine = self.host.environment();
+        let mut env = BTreeMap::from_iter(
+            of_machine
+                .iter()
+                .map(|(name, value)| (name.into(), env::as_written(value))),
+        );
         env.extend(self.inherited.iter().cloned());
         env.extend([
             ("HOME".into(), account.home.clone().into()),

@@ -1,6 +1,6 @@
 //! A shell job: cron's environment, and the warden to run it.
 
-use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf};
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
 use onecron_core::{
     model::{Outcome, Part, Reason},
@@ -8,7 +8,10 @@ use onecron_core::{
 };
 use onecron_schedule::{Script, to_bytes, unknown_first_word};
 
-use super::{Executed, LocalRun, env::Variables};
+use super::{
+    Executed, LocalRun,
+    env::{Variables, as_written},
+};
 use crate::{
     base::host::{self, Account},
     exec::keeper::{Place, Program, Status, Task},
@@ -102,11 +105,8 @@ fn program(
         _ => spec.script(),
     };
 
-    let directories = match home {
-        Some(home) => vec![home],
-        // System accounts often name a home that does not exist.
-        None => vec![account.home.clone(), "/".into()],
-    };
+    // System accounts often name a home that does not exist. cron runs their jobs all the same.
+    let directories = vec![home.unwrap_or_else(|| account.home.clone()), "/".into()];
 
     Ok(Program {
         path: shell.into(),
@@ -119,8 +119,4 @@ fn program(
             lists_items: run.lists_items(),
         }),
     })
-}
-
-fn as_written(text: &str) -> OsString {
-    OsString::from_vec(to_bytes(text).into_owned())
 }
