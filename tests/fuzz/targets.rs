@@ -189,6 +189,7 @@ fn program_at_work() -> (State, Vec<Request>) {
     state.apply(
         earlier,
         &Request::Operate(SignedAction {
+            input: None,
             id: 1,
             by: "me".into(),
             action,
@@ -402,6 +403,7 @@ fn operators_requests() -> Vec<Request> {
         .into_iter()
         .zip(2..)
         .map(|(action, id)| SignedAction {
+            input: None,
             id,
             by: "me".into(),
             action,

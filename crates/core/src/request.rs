@@ -9,7 +9,7 @@ pub use crate::state::{Action, LostHistory};
 use crate::{NodeName, Time, model::LeaseId};
 pub use onecron_protocol::lease::{
     Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, LeaseRequest, Open, Refusal,
-    Reply, Response, Terms,
+    Reply, RequestKey, Response, Terms,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +71,9 @@ pub struct SignedAction {
     pub id: u64,
     pub by: Arc<str>,
     pub action: Action,
+    /// If the id comes from an `Idempotency-Key`, the digest of what was asked for.
+    #[serde(default)]
+    pub input: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Problem, lease::Denial};
+use crate::{
+    Problem,
+    lease::{Denial, RequestKey},
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -25,6 +28,8 @@ pub enum Error {
     Unreadable(Problem),
     /// The lease has ended, and its locks may be someone else's.
     LeaseEnded(Problem),
+    /// Over HTTP, its `Idempotency-Key` was used for another request. Nothing was changed.
+    KeyReused(Problem),
 }
 
 impl fmt::Display for Error {
@@ -57,6 +62,7 @@ impl Error {
             | Self::Unauthenticated(problem)
             | Self::Forbidden(problem)
             | Self::LeaseEnded(problem)
+            | Self::KeyReused(problem)
             | Self::Unreadable(problem) => std::slice::from_ref(problem),
         }
     }
@@ -88,6 +94,7 @@ impl From<Denial> for Error {
     fn from(denial: Denial) -> Self {
         match denial {
             Denial::Held(problem) => Self::Held(problem),
+            Denial::KeyReused => Self::KeyReused(RequestKey::reused()),
             Denial::Invalid(problems) => Self::Refused(problems),
         }
     }

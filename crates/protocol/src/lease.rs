@@ -49,6 +49,34 @@ pub struct Open {
     pub held: Vec<Token>,
     /// The API token that asks. The node fills it in.
     pub owner: Option<u64>,
+    /// Only for a lease that a node opens for an HTTP request.
+    #[serde(default)]
+    pub key: Option<RequestKey>,
+}
+
+/// An HTTP request that may be sent again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequestKey {
+    /// The digest of its caller, its path and its `Idempotency-Key`.
+    pub id: u64,
+    /// The digest of what it asks for.
+    pub input: u64,
+}
+
+impl RequestKey {
+    pub fn reused() -> Problem {
+        Problem::new(
+            "this Idempotency-Key was used for a request with another body",
+            "give each request a key of its own",
+        )
+    }
+
+    pub fn in_progress() -> Problem {
+        Problem::new(
+            "a request with this Idempotency-Key is still being answered",
+            "send it again in a moment",
+        )
+    }
 }
 
 impl Open {
@@ -66,6 +94,7 @@ impl Open {
             term,
             held: Vec::new(),
             owner: None,
+            key: None,
         }
     }
 }
@@ -402,6 +431,8 @@ pub enum Denial {
     /// The lock is held, and the job's overlap policy does not wait.
     Held(Problem),
     Invalid(Vec<Problem>),
+    /// Its id is that of another request.
+    KeyReused,
 }
 
 impl From<Problem> for Denial {

@@ -178,3 +178,33 @@ fn metrics_count_each_run_once_and_name_the_jobs_in_trouble() {
         wait(line, || pages().matches(line).count() == nodes);
     }
 }
+
+#[test]
+fn an_idempotency_key_stands_for_one_request_and_one_grant() {
+    let cluster = Cluster::start(&format!("[a]\n{NEVER} true"));
+    let token = cluster.token("admin");
+    let send = |node, route: &str, body: &str| {
+        let api = cluster.api(node, &token);
+        let head =
+            api.head(route, body.len())
+                .replacen("\r\n", "\r\nidempotency-key: \"k\"\r\n", 1);
+        api.raw((head + body).as_bytes())
+    };
+
+    send(1, "POST /v1/jobs/a/pause", r#"{"for":"1h"}"#).data();
+    cluster.ok("resume a");
+    send(2, "POST /v1/jobs/a/pause", r#"{ "for": "1h" }"#).data();
+    send(3, "POST /v1/jobs/a/pause", r#"{"for":"2h"}"#).refused(422, "key-reused");
+    assert_eq!(cluster.rows("jobs")[0]["paused"], false);
+
+    let acquire = |node| send(node, "POST /v1/locks/x/acquire", r#"{"lease":"1m"}"#).data();
+    let (first, again) = (acquire(1), acquire(2));
+    assert_eq!(
+        (&first["token"], &first["lease"]),
+        (&again["token"], &again["lease"])
+    );
+    send(3, "POST /v1/locks/x/acquire", r#"{"lease":"2m"}"#).refused(422, "key-reused");
+
+    send(1, &format!("DELETE /v1/leases/{}", first["lease"]), "").data();
+    assert!(acquire(3)["token"].as_u64() > first["token"].as_u64());
+}

@@ -529,6 +529,7 @@ fn every_operation_admits_exactly_the_credentials_that_it_should() {
     // What only the cluster itself may put into its log has no place in a client's request.
     let connection = connect(&cluster.api(1, ""), &good[2].1).unwrap();
     let operation = SignedAction {
+        input: None,
         id: 1,
         by: "me".into(),
         action: Action::Resume { job: None },

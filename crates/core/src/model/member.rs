@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{Epoch, LeaseId, Profile, Serves};
-use crate::{NodeName, Time, request::Reply};
+use crate::{
+    NodeName, Time,
+    request::{Reply, RequestKey},
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
@@ -106,4 +109,6 @@ pub struct Lease {
     /// The number of its last batch, and the replies, in case they were lost on the way.
     pub batch: u64,
     pub replies: Arc<[Reply]>,
+    #[serde(default)]
+    pub key: Option<RequestKey>,
 }

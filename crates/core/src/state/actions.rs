@@ -10,7 +10,7 @@ use super::{Apply, Event, remember, revisions::Author};
 use crate::{
     JobName, NodeName, Problem, Time,
     model::{JobId, Reason, Scope, TokenDigest},
-    request::{Denial, DiskReport, Effect, FileChange, SignedAction},
+    request::{Denial, DiskReport, Effect, FileChange, RequestKey, SignedAction},
     span,
 };
 
@@ -226,6 +226,23 @@ pub(super) fn without_words(answer: &Result<Effect, Denial>) -> Result<Effect, D
 
 impl Apply<'_> {
     pub(super) fn operate(&mut self, operation: &SignedAction) -> Result<Effect, Denial> {
+        if let Some(input) = operation.input {
+            let key = RequestKey {
+                id: operation.id,
+                input,
+            };
+            match self
+                .state
+                .keyed_actions
+                .iter()
+                .find(|known| known.id == key.id)
+            {
+                Some(known) if *known != key => return Err(Denial::KeyReused),
+                Some(_) => {}
+                None => remember(&mut self.state.keyed_actions, key),
+            }
+        }
+
         match self
             .state
             .answers

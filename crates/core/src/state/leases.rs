@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Problem, Time, limits,
     model::*,
-    request::{Applicant, Batch, Command, Open, Refusal, Reply, Response},
+    request::{Applicant, Batch, Command, Open, Refusal, Reply, RequestKey, Response},
 };
 
 impl State {
@@ -22,6 +22,12 @@ impl State {
             .filter(|run| run.lease.is_none())
             .map(|run| run.stop_by)
             .min()
+    }
+
+    /// The lease that an earlier request with the same `Idempotency-Key` opened, and that request.
+    pub fn lease_with(&self, key: RequestKey) -> Option<(LeaseId, RequestKey)> {
+        let id = *self.keyed_leases.get(&key.id)?;
+        Some((id, self.leases.get(&id)?.key?))
     }
 
     fn holds(&self, lease: LeaseId, token: Token) -> bool {
@@ -54,6 +60,16 @@ impl Apply<'_> {
                 "the lease is too short or too long",
                 "use 1s to 1h",
             ));
+        }
+
+        if let Some(key) = open.key
+            && let Some((_, known)) = self.state.lease_with(key)
+        {
+            return Response::Rejected(if known == key {
+                RequestKey::in_progress()
+            } else {
+                RequestKey::reused()
+            });
         }
 
         self.finish_restore();
@@ -118,7 +134,11 @@ impl Apply<'_> {
             term: open.term,
             batch: 0,
             replies: Arc::new([]),
+            key: open.key,
         };
+        self.state
+            .keyed_leases
+            .extend(open.key.map(|key| (key.id, id)));
         self.state.leases.insert(id, lease);
         id
     }
@@ -126,6 +146,9 @@ impl Apply<'_> {
     /// Removes a lease with its named locks, its waits and its news. Its runs are the caller's concern.
     pub(super) fn drop_lease(&mut self, id: LeaseId) -> Option<Lease> {
         let lease = self.state.leases.remove(&id)?;
+        if let Some(key) = lease.key {
+            self.state.keyed_leases.remove(&key.id);
+        }
         self.release_all(id);
         self.forget_news(id, u64::MAX);
         self.events.push(Event::News(id));

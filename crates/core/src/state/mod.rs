@@ -34,7 +34,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     JobName, NodeName, Problem, Time, limits,
     model::*,
-    request::{Denial, Effect, Request, Response},
+    request::{Denial, Effect, Request, RequestKey, Response},
 };
 pub use actions::{Action, ChangeRecord, Deed};
 pub use lineage::{Lineage, LostHistory};
@@ -141,6 +141,12 @@ pub struct State {
     /// When its dry run ended.
     #[serde(default)]
     went_live: Option<Time>,
+    /// The latest actions that had an `Idempotency-Key`.
+    #[serde(default, deserialize_with = "collected")]
+    keyed_actions: Vector<RequestKey>,
+    /// The leases that were opened with one, by its id.
+    #[serde(default, deserialize_with = "collected")]
+    keyed_leases: OrdMap<u64, LeaseId>,
 }
 
 /// What a request changed, for those who act on the state.

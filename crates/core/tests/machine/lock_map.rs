@@ -109,6 +109,7 @@ fn a_repeated_batch_gets_the_same_answer_while_its_token_holds() {
 fn a_repeated_operation_is_applied_once() {
     let mut rig = Rig::new("# onecron: name=job overlap=allow\n@daily true\n");
     let run = Request::Operate(SignedAction {
+        input: None,
         id: 999,
         by: "me".into(),
         action: Action::Run(rig.id("job")),

@@ -86,6 +86,7 @@ impl Rig {
 
     pub fn act(&mut self, action: Action) -> Result<Effect, Denial> {
         let Response::Operated(result) = self.apply(Request::Operate(SignedAction {
+            input: None,
             id: self.state.revision(),
             by: "me".into(),
             action,

@@ -48,6 +48,7 @@ impl Cluster {
         action: Action,
     ) -> Result<Effect, Denial> {
         let signed = SignedAction {
+            input: None,
             id: env.random.u64(..),
             by: "me".into(),
             action,

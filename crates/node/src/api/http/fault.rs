@@ -31,6 +31,8 @@ pub(super) enum Code {
     LeaseEnded,
     /// 413.
     TooLarge,
+    /// 422: the `Idempotency-Key` was used for another request, and nothing was changed.
+    KeyReused,
     /// 503: no majority answered. A change may or may not have been made.
     Unavailable,
 }
@@ -79,6 +81,7 @@ impl From<Error> for Fault {
             Error::Forbidden(_) => Code::Forbidden,
             Error::Refused(_) => Code::Invalid,
             Error::NotFound(_) => Code::NotFound,
+            Error::KeyReused(_) => Code::KeyReused,
             Error::Held(_) => Code::NotGranted,
             Error::LeaseEnded(_) => Code::LeaseEnded,
             _ => Code::Unavailable,
@@ -104,6 +107,7 @@ impl IntoResponse for Fault {
             Code::TooSlow => StatusCode::REQUEST_TIMEOUT,
             Code::NotGranted => StatusCode::CONFLICT,
             Code::LeaseEnded => StatusCode::GONE,
+            Code::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };

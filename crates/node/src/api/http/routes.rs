@@ -10,11 +10,12 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodFilter, on},
 };
-use onecron_core::{Problem, model::Scope};
+use onecron_core::{Problem, model::Scope, request::RequestKey};
 use onecron_protocol::{
     Error,
     operation::{ADMIN, ANY, BY_HEADER, GetOpenApi, Operation, Routed, Seen},
 };
+use onecron_schedule::digest;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
@@ -69,7 +70,10 @@ impl Table for Routes {
     fn route<O: Routed<Reply: JsonSchema> + JsonSchema>(&mut self, handler: impl Handler<O>) {
         let content = self.document.json_content::<Reply<O::Reply>>();
         self.document.add::<O>(content);
-        self.add(O::ROUTE, O::SCOPES, move |asked, request| async move {
+        self.add(O::ROUTE, O::SCOPES, move |mut asked, request| async move {
+            if let Some(key) = &mut asked.key {
+                key.input = digest(&request);
+            }
             let Seen {
                 data,
                 next,
@@ -235,9 +239,10 @@ async fn admit(
         })?;
     stranger.welcome(&caller)?;
     caller.check(&node, scopes)?;
-    let keyed = |key| onecron_schedule::digest((caller.owner(), head.uri.path(), key));
-    let call_id = fastrand::u64(..);
-    let id = given("idempotency-key").map_or(call_id, keyed);
+    let key = given("idempotency-key").map(|key| RequestKey {
+        id: digest((caller.owner(), head.uri.path(), key)),
+        input: 0,
+    });
     let label = match head.headers.get(BY_HEADER) {
         Some(label) => String::from_utf8_lossy(label.as_bytes()).into_owned(),
         None => format!("HTTP from {from}"),
@@ -247,8 +252,8 @@ async fn admit(
         node,
         caller,
         label,
-        id,
-        call_id,
+        id: fastrand::u64(..),
+        key,
         agent: Arc::default(),
     })
 }

@@ -43,7 +43,7 @@ async fn change(
         .and_then(|id| state.job(id))
         .map(|job| job.name.clone());
 
-    let (count, scheduled) = match cluster.operate(asked.id, asked.by(), action).await? {
+    let (count, scheduled) = match cluster.operate_signed(asked.sign(action)).await? {
         Effect::Count(count) => (count, None),
         Effect::Started(at) => (1, Some(at)),
         Effect::Files { .. } => (1, None),
@@ -194,7 +194,7 @@ async fn remove_node(asked: Asked, request: RemoveNode) -> Handled<Changed> {
 
         cluster.to_leader(&LeaderCall::Remove(name.clone())).await?;
         cluster
-            .operate(asked.id, asked.by(), Action::Forget(name))
+            .operate_signed(asked.sign(Action::Forget(name)))
             .await?;
         Ok(Seen::of(Changed {
             job: None,
@@ -237,7 +237,7 @@ async fn forget_program(
 async fn create_token(asked: Asked, CreateToken { name, scopes }: CreateToken) -> Handled<String> {
     check_name("token", &name)?;
     // Never the id of an Idempotency-Key: used again, that would bring a revoked token back.
-    let id = asked.call_id;
+    let id = asked.id;
     let token = asked
         .node
         .config

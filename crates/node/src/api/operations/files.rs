@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use onecron_core::{
     Problem, State, limits,
     model::Scope,
-    request::{Action, FileChange, Origin, Request, Response, SignedAction},
+    request::{Action, FileChange, Origin, Request, Response},
     view::{Preview, View},
 };
 use onecron_protocol::{
@@ -154,11 +154,7 @@ pub(super) async fn revise(
             changes,
             message: message.map(Into::into),
         };
-        let request = Request::Operate(SignedAction {
-            id: asked.id,
-            by: asked.by(),
-            action,
-        });
+        let request = Request::Operate(asked.sign(action));
         let preview = View::new(&state, cluster.clock.now()).preview(&request)?;
         Ok::<_, Error>((request, preview))
     })?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use onecron_core::{
     limits,
     model::News,
-    request::{Applicant, Command, Response},
+    request::{Applicant, Command, RequestKey, Response},
 };
 use onecron_protocol::{
     Error,
@@ -24,7 +24,7 @@ use crate::api::{
 pub async fn submit(asked: Asked, Submit { request }: Submit) -> Handled<Response> {
     Ok(with_leader(
         &asked,
-        vet_and_submit(&asked.node, &asked.caller, request).await?,
+        vet_and_submit(&asked.node, &asked.caller, request, None).await?,
     ))
 }
 
@@ -32,6 +32,7 @@ pub(super) async fn vet_and_submit(
     node: &Node,
     caller: &Caller,
     mut request: LeaseRequest,
+    key: Option<RequestKey>,
 ) -> Result<Response, Error> {
     let forbidden = || {
         Err(access::forbidden(
@@ -80,7 +81,7 @@ pub(super) async fn vet_and_submit(
                     }
                 }
             }
-            open.owner = caller.owner();
+            (open.owner, open.key) = (caller.owner(), key);
             None
         }
 

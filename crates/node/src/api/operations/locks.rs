@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use onecron_core::request::Request;
+use onecron_core::request::{Request, RequestKey};
 use onecron_link::{
     Uptime,
     session::{Link, Session},
@@ -33,6 +33,12 @@ pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Handled<Held> {
         );
     }
 
+    if let Some(key) = asked.key
+        && let Some(lease) = granted_before(&asked, key).await?
+    {
+        return renew(&asked, lease).await;
+    }
+
     let applicant = Applicant::Client {
         label: asked.label.into(),
     };
@@ -40,12 +46,21 @@ pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Handled<Held> {
         OnBehalf {
             node: asked.node,
             caller: asked.caller,
+            key: asked.key,
         },
         term,
         applicant,
         Vec::new(),
     );
-    session.opened().await?;
+    session
+        .opened()
+        .await
+        .map_err(|error| match error.problem() {
+            // Another request with its key has just overtaken it.
+            problem if problem == RequestKey::in_progress() => Error::Held(problem),
+            problem if problem == RequestKey::reused() => Error::KeyReused(problem),
+            _ => error,
+        })?;
     let acquired = session
         .acquire(
             &request.name,
@@ -66,12 +81,24 @@ pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Handled<Held> {
     }))
 }
 
-/// A lock that an operator has asked for is not renewed, and so runs out.
+/// The lease with which an earlier request of this key got the lock, for as long as it lasts.
+async fn granted_before(asked: &Asked, key: RequestKey) -> Result<Option<LeaseId>, Error> {
+    let state = asked.node.cluster.current().await?;
+    match state.lease_with(key) {
+        None => Ok(None),
+        Some((_, known)) if known != key => Err(Error::KeyReused(RequestKey::reused())),
+        Some((lease, _)) if state.wanted_lock_of(lease).is_some() => Ok(Some(lease)),
+        Some(_) => Err(Error::Held(RequestKey::in_progress())),
+    }
+}
+
 pub async fn keep_lock(asked: Asked, request: KeepLock) -> Handled<Held> {
-    let (cluster, lease) = (
-        &asked.node.cluster,
-        own_lease(&asked, &request.lease).await?,
-    );
+    renew(&asked, own_lease(&asked, &request.lease).await?).await
+}
+
+/// A lock that an operator has asked for is not renewed, and so runs out.
+async fn renew(asked: &Asked, lease: LeaseId) -> Handled<Held> {
+    let cluster = &asked.node.cluster;
     let state = cluster.current().await?;
     let token = state.wanted_lock_of(lease).ok_or_else(ended)?;
     let term = state.leases().get(&lease).ok_or_else(ended)?.term;
@@ -121,11 +148,12 @@ async fn own_lease(asked: &Asked, text: &str) -> Result<LeaseId, Error> {
 struct OnBehalf {
     node: Arc<Node>,
     caller: Caller,
+    key: Option<RequestKey>,
 }
 
 impl Link for OnBehalf {
     async fn submit(&self, request: &LeaseRequest) -> Result<Response, Error> {
-        vet_and_submit(&self.node, &self.caller, request.clone())
+        vet_and_submit(&self.node, &self.caller, request.clone(), self.key)
             .boxed()
             .await
     }

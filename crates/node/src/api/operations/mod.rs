@@ -13,6 +13,7 @@ pub mod status;
 use std::sync::Arc;
 
 use axum::response::IntoResponse;
+use onecron_core::request::{Action, RequestKey, SignedAction};
 use onecron_protocol::{
     Error,
     operation::{Operation, Routed, Seen},
@@ -28,10 +29,10 @@ pub struct Asked {
     pub caller: Caller,
     /// Who the caller says it is, or else where it calls from.
     pub label: String,
-    /// The same for a call that is repeated, and for requests with one `Idempotency-Key`.
+    /// The same for a call that is repeated.
     pub id: u64,
-    /// The same only for a call that is repeated.
-    pub call_id: u64,
+    /// For an HTTP request with an `Idempotency-Key`.
+    pub key: Option<RequestKey>,
     /// The scheduler of the program at the other end of the connection.
     pub agent: Arc<Agent>,
 }
@@ -39,6 +40,15 @@ pub struct Asked {
 impl Asked {
     fn by(&self) -> Arc<str> {
         self.caller.signature(&self.label)
+    }
+
+    fn sign(&self, action: Action) -> SignedAction {
+        SignedAction {
+            id: self.key.map_or(self.id, |key| key.id),
+            by: self.by(),
+            action,
+            input: self.key.map(|key| key.input),
+        }
     }
 }
 

@@ -61,7 +61,7 @@ pub async fn answer(node: Arc<Node>, caller: Caller, agent: Arc<Agent>, body: By
             caller,
             label: by,
             id,
-            call_id: id,
+            key: None,
             agent,
         },
         request,

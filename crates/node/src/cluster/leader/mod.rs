@@ -237,10 +237,17 @@ impl Cluster {
     }
 
     pub async fn operate(&self, id: u64, by: Arc<str>, action: Action) -> Result<Effect, Error> {
-        let Response::Operated(result) = self
-            .submit(Request::Operate(SignedAction { id, by, action }).into())
-            .await?
-        else {
+        self.operate_signed(SignedAction {
+            id,
+            by,
+            action,
+            input: None,
+        })
+        .await
+    }
+
+    pub async fn operate_signed(&self, action: SignedAction) -> Result<Effect, Error> {
+        let Response::Operated(result) = self.submit(Request::Operate(action).into()).await? else {
             return mismatched();
         };
         Ok(result?)

@@ -53,6 +53,7 @@ async fn store_passes_openrafts_suite() {
 async fn largest_entries_make_no_blob_and_survive_reopening() {
     let entry = |index: u64, bytes: usize| {
         let request = Request::Operate(SignedAction {
+            input: None,
             id: index,
             // Random, so that it stays as large when it is compressed.
             by: String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(bytes))
