@@ -17,6 +17,8 @@ pub struct HttpRequest {
     pub body: String,
     /// What it was answered with.
     pub status: u16,
+    /// Unix time.
+    pub at: f64,
 }
 
 pub struct HttpServer {
@@ -27,6 +29,14 @@ pub struct HttpServer {
 impl HttpServer {
     /// `status` is given the number of earlier requests. With 0 the server hangs up without an answer.
     pub fn start(status: impl Fn(usize) -> u16 + Send + Sync + 'static) -> Self {
+        Self::with_header("server: mock", status)
+    }
+
+    /// Each answer has this header.
+    pub fn with_header(
+        header: &'static str,
+        status: impl Fn(usize) -> u16 + Send + Sync + 'static,
+    ) -> Self {
         let requests = Arc::<Mutex<Vec<_>>>::default();
         let seen = requests.clone();
         let listener = Listener::start(move |mut stream| {
@@ -63,12 +73,13 @@ impl HttpServer {
                 headers,
                 body,
                 status,
+                at: crate::now(),
             });
 
             if status != 0 {
                 drop(write!(
                     stream,
-                    "HTTP/1.1 {status} X\r\ncontent-length: 6\r\n\r\nreply\n"
+                    "HTTP/1.1 {status} X\r\n{header}\r\ncontent-length: 6\r\n\r\nreply\n"
                 ));
             }
         });

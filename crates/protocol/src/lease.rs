@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Epoch, Error, Fingerprint, Handicap, JobId, LeaseId, NodeName, Outcome, Pick, Problem, Profile,
-    Reason, Serves, Settings, Time, Token, WorkId, limits,
+    Reason, Serves, Settings, Time, Token, WorkId, http_status::Setback, limits,
 };
 
 /// The holder gives up this long before the leader does: time to stop what it was doing.
@@ -303,6 +303,9 @@ pub struct Ending {
     /// The upstreams that an HTTP job tried.
     pub calls: Vec<CallResult>,
     pub load: Option<u16>,
+    /// Without it, nothing is known of a request that was sent.
+    #[serde(default)]
+    pub setback: Option<Setback>,
 }
 
 impl Ending {
@@ -316,6 +319,7 @@ impl Ending {
             items: Vec::new(),
             calls: Vec::new(),
             load: None,
+            setback: None,
         }
     }
 

@@ -6,6 +6,7 @@ mod access;
 pub mod codec;
 mod error;
 mod handicap;
+pub mod http_status;
 mod ids;
 pub mod lease;
 pub mod limits;

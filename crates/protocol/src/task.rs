@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, JobName, NodeName, Time};
+use crate::{JobId, JobName, NodeName, Time, Token};
 
 /// What started a firing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +103,9 @@ pub struct Task {
     /// It follows, in a chain, a firing that was backfilled.
     #[serde(default)]
     pub after_backfill: bool,
+    /// The [number](Self::request_number) of an earlier attempt whose outcome is unknown.
+    #[serde(default)]
+    pub unsettled: Option<u64>,
 }
 
 impl Task {
@@ -116,7 +119,15 @@ impl Task {
             losses: 0,
             spread: None,
             after_backfill: false,
+            unsettled: None,
         }
+    }
+
+    /// Tells an HTTP job's requests for one firing apart. A server that has answered one would only repeat
+    /// that answer, so a number is used again just while its outcome is unknown.
+    pub fn request_number(&self, token: Token) -> u64 {
+        let is_first = self.attempt == 1 && !self.is_backfill();
+        self.unsettled.unwrap_or(if is_first { 0 } else { token.0 })
     }
 
     /// Such tasks run one at a time and in order, whatever the job's overlap policy.

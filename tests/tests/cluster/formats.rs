@@ -105,7 +105,7 @@ fn a_claim_and_a_result_keep_their_bytes_in_both_layouts() {
     assert_eq!(stored::decode::<Request>(&format_1).unwrap(), request);
 
     let (batch, fire) = (
-        [2, 1, 41, 5, 6, 8, 3],
+        [2, 1, 42, 5, 6, 8, 3],
         [
             0, 18, 4, 7, 2, 20, 40, 1, 8, 40, 8, 60, 0, 5, 0, 3, 0, 0, 0, 1,
         ],
@@ -113,7 +113,7 @@ fn a_claim_and_a_result_keep_their_bytes_in_both_layouts() {
     let format_2 = [
         &batch[..],
         &fire,
-        &[6, 12, 7, 9, 9, 6, 1, 27, 0, 0, 0, 0, 0, 0],
+        &[6, 13, 7, 9, 10, 6, 1, 27, 0, 0, 0, 0, 0, 0, 0],
         &[11, 1, b'b'],
     ]
     .concat();

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use onecron_schedule::{OnLost, Placement};
+use onecron_protocol::http_status::{Fate, Setback};
+use onecron_schedule::{JobType, OnLost, Placement};
 
 use super::{Apply, Event};
 use crate::{NodeName, balance, limits, model::*, request::Ending};
@@ -81,7 +82,7 @@ impl Apply<'_> {
         let record = Arc::new(with_ending(Record::of_run(token, &run, self.now), ending));
         self.record(task.job, &record);
         self.learn(token, &run, ending);
-        if run.stop.is_some() || !self.retry(&run, &record) {
+        if run.stop.is_some() || !self.retry(token, &run, &record, ending.setback) {
             self.succeed_or_conclude(task, &record, ending);
         }
 
@@ -145,18 +146,38 @@ impl Apply<'_> {
     }
 
     /// Queues the next attempt, if the job asks for one.
-    fn retry(&mut self, run: &Run, record: &Arc<Record>) -> bool {
+    fn retry(
+        &mut self,
+        token: Token,
+        run: &Run,
+        record: &Arc<Record>,
+        setback: Option<Setback>,
+    ) -> bool {
         let Some((_, spec)) = self.state.live(run.task.job) else {
             return false;
         };
         let (options, mut task) = (spec.options(), run.task.clone());
+        if options.kind == JobType::Http && !self.state.is_in_format_1() {
+            match setback.map_or(Fate::Unknown, |setback| setback.fate) {
+                Fate::Final => return false,
+                Fate::TurnedAway => {}
+                Fate::Failed => task.unsettled = None,
+                Fate::Unknown => task.unsettled = Some(task.request_number(token)),
+            }
+        }
+
+        let asked_wait = setback
+            .and_then(|setback| setback.retry_after)
+            .unwrap_or_default();
         let failures = task.attempt - task.losses;
         let wait = match record.outcome {
             Outcome::Failed | Outcome::TimedOut if failures <= options.retries => {
                 let doubled = options
                     .backoff()
                     .saturating_mul(1 << (failures - 1).min(30));
-                doubled.min(limits::BACKOFF_CAP.max(options.backoff()))
+                doubled
+                    .max(asked_wait)
+                    .min(limits::BACKOFF_CAP.max(options.backoff()))
             }
             Outcome::Lost if options.on_lost == OnLost::Retry && task.losses < limits::LOSSES => {
                 task.losses += 1;

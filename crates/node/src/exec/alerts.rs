@@ -109,7 +109,13 @@ pub async fn deliver(exec: &Executor) {
 /// Returns whether the alert needs no further attempt.
 async fn send(exec: &Executor, alert: &Alert) -> bool {
     let call = async {
-        let client = exec.web.client()?;
+        let url = alert.url.parse().map_err(|_| "it is no URL".to_owned())?;
+        let client = exec
+            .web
+            .own_route()
+            .client_for(&url, 0)
+            .await
+            .map_err(|why| why.error)?;
         let request = match alert.kind {
             AlertKind::Ping => client.get(&alert.url),
             _ => client

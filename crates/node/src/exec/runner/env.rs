@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt};
 
+use bytes::Bytes;
 use onecron_core::{Problem, model::Part, request::Ending};
 use onecron_link::Secret;
 use onecron_schedule::{limits, parse_env_file, to_bytes};
@@ -61,10 +62,17 @@ pub(super) async fn variables(run: &LocalRun<'_>) -> Result<Variables, Ending> {
 }
 
 async fn read_env_file(run: &LocalRun<'_>, path: &str) -> Result<Vec<(String, String)>, Ending> {
-    let failed = |problem: Problem| {
-        let problem = problem.in_file(format!("env-file {path}"));
-        Ending::error(format!("{problem}; {}", problem.hint))
-    };
+    let content = read_file(run, "env-file", path).await?;
+    parse_env_file(&content).map_err(|problem| bad_file("env-file", path, problem))
+}
+
+pub(super) fn bad_file(what: &str, path: &str, problem: Problem) -> Ending {
+    let problem = problem.in_file(format!("{what} {path}"));
+    Ending::error(format!("{problem}; {}", problem.hint))
+}
+
+/// Reads a file that a job names, with no more rights than its user has. `what` is the setting that names it.
+pub(super) async fn read_file(run: &LocalRun<'_>, what: &str, path: &str) -> Result<Bytes, Ending> {
     // An HTTP job needs no account. Without one, a root node reads only a file that is root's alone.
     let account = run
         .exec
@@ -85,10 +93,11 @@ async fn read_env_file(run: &LocalRun<'_>, path: &str) -> Result<Vec<(String, St
 
     if let Status::CannotStart { error, .. } = exit.status {
         let hint = "it must be on every node that may run the job, and be root's alone or readable by the job's user";
-        return Err(failed(Problem::new(
-            format!("cannot read it: {error}"),
-            hint,
-        )));
+        return Err(bad_file(
+            what,
+            path,
+            Problem::new(format!("cannot read it: {error}"), hint),
+        ));
     }
-    parse_env_file(&exit.returned).map_err(failed)
+    Ok(exit.returned)
 }

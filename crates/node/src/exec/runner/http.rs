@@ -1,26 +1,33 @@
-//! An HTTP job: one request, to the first of its upstreams that takes a connection.
+//! An HTTP job: one request, to the first of its upstreams that takes it.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use onecron_core::{
+    Problem,
     balance::{self, CallResult, Candidate, Choice},
     limits,
     model::{Handicap, Outcome, Part},
     request::Ending,
+    scheduler::Claim,
 };
 use onecron_link::Uptime;
-use onecron_schedule::HttpCall;
+use onecron_protocol::http_status::{Fate, Setback};
+use onecron_schedule::{HttpCall, to_bytes};
 use parking_lot::Mutex;
-use reqwest::{Method, RequestBuilder, Url};
+use reqwest::{Method, RequestBuilder, Response, Url};
+use url::form_urlencoded;
 
-use super::{Executed, LocalRun, env::Variables};
+use super::{
+    Executed, LocalRun,
+    env::{self, Variables},
+};
 use crate::exec::{
     output::{Recorder, Recording},
-    web,
+    web::{self, Route, Trust, Unreachable},
 };
 
 /// After this long no further upstream is tried.
-const FAILOVER_TIME: Duration = Duration::from_secs(15);
+const FAILOVER_TIME: Duration = Duration::from_secs(60);
 
 /// This node's open requests to each upstream, for `least-busy`.
 #[derive(Default)]
@@ -43,27 +50,26 @@ impl Drop for Using<'_> {
     }
 }
 
-pub(super) async fn call(run: &LocalRun<'_>, variables: &Variables) -> Executed {
-    let (started, recorder) = (
-        Uptime::now(),
-        Recorder::new(run.exec.outputs.path(run.guard.token())),
-    );
+/// An error is the result of a run that sent nothing.
+pub(super) async fn call(run: &LocalRun<'_>, variables: &Variables) -> Result<Executed, Ending> {
+    let route = route(run, variables).await?;
+    let started = Uptime::now();
     let mut exchange = Exchange {
         run,
         variables,
-        recorder,
+        route,
+        recorder: Recorder::new(run.exec.outputs.path(run.guard.token())),
         calls: Vec::new(),
         listing: Vec::new(),
+        setback: Setback {
+            fate: Fate::TurnedAway,
+            retry_after: None,
+        },
     };
-
-    let request = async {
-        exchange
-            .try_upstreams()
-            .await
-            .err()
-            .unwrap_or(Ending::new(Outcome::Succeeded, None))
-    };
-    let ending = run.attempt().watch_over(run.timeout_at, request).await;
+    let ending = run
+        .attempt()
+        .watch_over(run.timeout_at, exchange.try_upstreams())
+        .await;
 
     let recording = exchange.recorder.finish();
     let (printed, tail) = (recording.printed, recording.tail.clone().into());
@@ -84,90 +90,170 @@ pub(super) async fn call(run: &LocalRun<'_>, variables: &Variables) -> Executed 
         Uptime::now(),
         &exchange.listing,
     );
-    Executed {
+    let ending = Ending {
+        setback: Some(exchange.setback),
+        ..ending
+    };
+    Ok(Executed {
         ending,
         printed,
         tail,
-    }
+    })
+}
+
+/// A proxy or certificates that the node has for itself are not the job's.
+async fn route(run: &LocalRun<'_>, variables: &Variables) -> Result<Route, Ending> {
+    let variable = |name: &str| {
+        let inherited = run
+            .exec
+            .runner
+            .inherited
+            .iter()
+            .find(|(known, _)| known == name);
+        variables
+            .get(name)
+            .cloned()
+            .or_else(|| Some(inherited?.1.to_str()?.to_owned()))
+    };
+
+    let given = web::CA_VARIABLES
+        .into_iter()
+        .find_map(|name| Some((name, variable(name).filter(|path| !path.is_empty())?)));
+    let Some((name, path)) = given else {
+        return Ok(Route::new(run.exec.web.system_trust(), variable));
+    };
+    let no_certificate = || {
+        env::bad_file(
+            name,
+            &path,
+            Problem::new("it holds no certificate", "give a file in PEM format"),
+        )
+    };
+    let trust =
+        Trust::of_pem(&env::read_file(run, name, &path).await?).ok_or_else(no_certificate)?;
+    Ok(Route::new(trust, variable))
 }
 
 struct Exchange<'a> {
     run: &'a LocalRun<'a>,
     variables: &'a Variables,
+    route: Route,
     recorder: Recorder,
     calls: Vec<CallResult>,
     listing: Vec<u8>,
+    /// As it stands now, since the run may be stopped at any point.
+    setback: Setback,
+}
+
+/// What came of trying one upstream.
+enum Tried {
+    Ended(Ending),
+    /// It has certainly not acted on the request, for this reason.
+    Next(String),
 }
 
 impl Exchange<'_> {
-    async fn try_upstreams(&mut self) -> Result<(), Ending> {
-        let call = HttpCall::parse(&self.run.claim.spec.script().command).map_err(Ending::error)?;
-        let method = Method::from_bytes(call.method.as_bytes()).map_err(Ending::error)?;
-        let (client, first_try) = (
-            self.run.exec.web.client().map_err(Ending::error)?,
-            Uptime::now(),
-        );
-        let mut failures = Vec::new();
-        for url in self
-            .order(&call.upstreams)
-            .into_iter()
-            .take_while(|_| first_try.elapsed() < FAILOVER_TIME)
-        {
-            let (key, started) = (balance::key(url.as_str()), Uptime::now());
-            let _using = self.run.exec.runner.upstreams.enter(key);
+    async fn try_upstreams(&mut self) -> Ending {
+        let call = match HttpCall::parse(&self.run.claim.spec.script().command) {
+            Ok(call) => call,
+            Err(problem) => return Ending::error(problem),
+        };
 
-            // Only the origin is ever shown: the rest of a URL may hold a key.
-            let origin = url.origin().ascii_serialization();
-            let broken = |error| Ending::error(format!("{origin}: {}", web::describe(error)));
-            let index = self.calls.len();
-            self.calls.push(CallResult {
-                key,
-                ok: false,
-                took: Duration::ZERO,
-            });
-
-            let mut response = match self
-                .request(client.request(method.clone(), url.clone()))
-                .send()
-                .await
-            {
-                Ok(response) => response,
-                Err(error) if error.is_connect() && web::lacks_descriptors(&error) => {
-                    self.calls.clear();
-                    self.run.exec.fitness.start_failed(Handicap::NoDescriptors);
-                    return Err(Ending::handed_back(Handicap::NoDescriptors));
-                }
-                Err(error) if error.is_connect() => {
-                    failures.push(format!("{origin}: {}", web::describe(error)));
-                    continue;
-                }
-                // It may have arrived, so only the job's `retries` may send it again.
-                Err(error) => return Err(broken(error)),
-            };
-
-            while let Some(chunk) = response.chunk().await.map_err(broken)? {
-                self.recorder.push(&chunk);
-                if self.run.lists_items() && self.listing.len() <= limits::ITEMS_BYTES {
-                    self.listing.extend_from_slice(&chunk);
-                }
+        let (first_try, mut refusals) = (Uptime::now(), Vec::new());
+        for url in self.order(&call.upstreams) {
+            match self.try_upstream(&call, url).await {
+                Tried::Ended(ending) => return ending,
+                Tried::Next(why) => refusals.push(why),
             }
-            let status = response.status();
-            self.calls[index] = CallResult {
-                key,
-                ok: status.is_success(),
-                took: started.elapsed(),
-            };
-            return if status.is_success() {
-                Ok(())
-            } else {
-                Err(Ending::error(format!("{origin} answered {status}")))
-            };
+            if first_try.elapsed() > FAILOVER_TIME {
+                break;
+            }
         }
+        Ending::error(format!(
+            "no upstream took the request: {}",
+            refusals.join("; ")
+        ))
+    }
 
-        Err(Ending::error(format!(
-            "no upstream took a connection: {}",
-            failures.join("; ")
-        )))
+    async fn try_upstream(&mut self, call: &HttpCall, url: &Url) -> Tried {
+        let (key, started) = (balance::key(url.as_str()), Uptime::now());
+        let _using = self.run.exec.runner.upstreams.enter(key);
+        let index = self.calls.len();
+        self.calls.push(CallResult {
+            key,
+            ok: false,
+            took: Duration::ZERO,
+        });
+
+        // Only the origin is ever shown: the rest of a URL may hold a key.
+        let origin = url.origin().ascii_serialization();
+        let turn_of_upstream = self.run.claim.turn / call.upstreams.len() as u64;
+        let client = match self.route.client_for(url, turn_of_upstream).await {
+            Ok(client) => client,
+            Err(why) => return self.unreachable(&origin, why),
+        };
+
+        self.setback.fate = Fate::Unknown;
+        let method = Method::from_bytes(call.method.as_bytes()).unwrap_or_default();
+        let response = match self
+            .request(client.request(method, url.clone()))
+            .send()
+            .await
+        {
+            Ok(response) => response,
+            Err(error) if error.is_connect() => {
+                return self.unreachable(&origin, error.without_url().into());
+            }
+            // It may have arrived, so only the job's `retries` may send it again.
+            Err(error) => {
+                return Tried::Ended(Ending::error(format!("{origin}: {}", web::describe(error))));
+            }
+        };
+
+        let status = response.status();
+        self.setback = Setback {
+            fate: Fate::of_status(status.as_u16()),
+            retry_after: web::retry_after(&response).max(self.setback.retry_after),
+        };
+        let body = self.read_body(response).await;
+        self.calls[index] = CallResult {
+            key,
+            ok: status.is_success(),
+            took: started.elapsed(),
+        };
+
+        let answered = format!("{origin} answered {status}");
+        match body {
+            _ if self.setback.fate == Fate::TurnedAway => Tried::Next(answered),
+            _ if !status.is_success() => Tried::Ended(Ending::error(answered)),
+            Err(error) if self.run.lists_items() => Tried::Ended(Ending::error(format!(
+                "{answered}, and its list may be cut short: {}",
+                web::describe(error)
+            ))),
+            // The status decides. Many servers close a connection without a word.
+            _ => Tried::Ended(Ending::new(Outcome::Succeeded, None)),
+        }
+    }
+
+    fn unreachable(&mut self, origin: &str, why: Unreachable) -> Tried {
+        self.setback.fate = Fate::TurnedAway;
+        if why.lacks_descriptors {
+            self.calls.clear();
+            self.run.exec.fitness.start_failed(Handicap::NoDescriptors);
+            return Tried::Ended(Ending::handed_back(Handicap::NoDescriptors));
+        }
+        Tried::Next(format!("{origin}: {}", why.error))
+    }
+
+    async fn read_body(&mut self, mut response: Response) -> reqwest::Result<()> {
+        let is_listing = self.run.lists_items() && response.status().is_success();
+        while let Some(chunk) = response.chunk().await? {
+            self.recorder.push(&chunk);
+            if is_listing && self.listing.len() <= limits::ITEMS_BYTES {
+                self.listing.extend_from_slice(&chunk);
+            }
+        }
+        Ok(())
     }
 
     /// The upstreams, by the job's placement rule and its circuit breaker.
@@ -213,7 +299,7 @@ impl Exchange<'_> {
     fn request(&self, mut request: RequestBuilder) -> RequestBuilder {
         let (claim, options) = (self.run.claim, self.run.claim.spec.options());
         for (name, value) in &options.headers {
-            request = request.header(name, expand(value, self.variables).into_bytes());
+            request = request.header(name, expand(value, self.variables));
         }
         for name in [
             "Job",
@@ -232,25 +318,24 @@ impl Exchange<'_> {
             }
         }
 
-        if !options
-            .headers
-            .iter()
-            .any(|(name, _)| name.eq_ignore_ascii_case("idempotency-key"))
-        {
-            // The same for every attempt at one part of one firing.
-            let part = match &claim.task.part {
-                Part::Whole => String::new(),
-                Part::Node(node) => format!("/{node}"),
-                part => format!("/{}", part.index()),
-            };
-            request = request.header(
-                "Idempotency-Key",
-                format!("{}@{:#}{part}", claim.name, claim.task.scheduled).into_bytes(),
-            );
+        let is_given = |wanted: &str| {
+            options
+                .headers
+                .iter()
+                .any(|(name, _)| name.eq_ignore_ascii_case(wanted))
+        };
+        if !is_given("idempotency-key") {
+            request = request.header("Idempotency-Key", self.idempotency_key());
         }
 
         match &options.body {
-            Some(body) => request.body(expand(body, self.variables)),
+            Some(body) => {
+                let is_json = body.trim_start().starts_with(['{', '[']);
+                if is_json && !is_given("content-type") {
+                    request = request.header("Content-Type", "application/json");
+                }
+                request.body(expand(body, self.variables))
+            }
             // Some servers refuse a POST that does not give its length.
             None if claim.spec.command.to_uppercase().starts_with('P') => {
                 request.header("Content-Length", 0)
@@ -258,13 +343,30 @@ impl Exchange<'_> {
             None => request,
         }
     }
+
+    /// A quoted string of ASCII, as the IETF's draft has it.
+    fn idempotency_key(&self) -> String {
+        let Claim { name, task, .. } = self.run.claim;
+        let ascii =
+            |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
+        let part = match &task.part {
+            Part::Whole => String::new(),
+            Part::Node(node) => format!("/{}", ascii(node)),
+            part => format!("/{}", part.index()),
+        };
+        let number = match task.request_number(self.run.guard.token()) {
+            0 => String::new(),
+            number => format!("#{number}"),
+        };
+        format!("\"{}@{:#}{part}{number}\"", ascii(name), task.scheduled)
+    }
 }
 
 /// Replaces each `${NAME}` that is set, so that a key can come from an `env-file`.
-fn expand(template: &str, variables: &Variables) -> String {
+fn expand(template: &str, variables: &Variables) -> Vec<u8> {
     let mut pieces = template.split("${");
     let start = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(start, |text, piece| {
+    let text = pieces.fold(start, |text, piece| {
         match piece
             .split_once('}')
             .and_then(|(name, rest)| Some((variables.get(name)?, rest)))
@@ -272,5 +374,6 @@ fn expand(template: &str, variables: &Variables) -> String {
             Some((value, rest)) => text + value + rest,
             None => text + "${" + piece,
         }
-    })
+    });
+    to_bytes(&text).into_owned()
 }

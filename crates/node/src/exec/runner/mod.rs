@@ -232,7 +232,7 @@ impl LocalRun<'_> {
         if claim.spec.options().kind == JobType::Http
             && !matches!(claim.task.part, Part::Item { .. })
         {
-            return Ok(http::call(self, &variables).await);
+            return http::call(self, &variables).await;
         }
         shell::run(self, variables).await
     }
