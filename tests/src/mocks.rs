@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeMap,
     io::{BufRead, BufReader, Read, Write},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
 
 use crate::relay::Listener;
@@ -98,15 +101,22 @@ impl HttpServer {
 pub struct SmtpServer {
     listener: Listener,
     mails: Arc<Mutex<Vec<String>>>,
+    is_away: Arc<AtomicBool>,
 }
 
 impl SmtpServer {
+    /// It refuses every recipient called `nobody`, and hangs up while it is away.
     pub fn start() -> Self {
+        let is_away = Arc::<AtomicBool>::default();
+        let hangs_up = is_away.clone();
         let mails = Arc::<Mutex<Vec<_>>>::default();
         let received = mails.clone();
         let listener = Listener::start(move |stream| {
             let say = |line: &str| drop(write!(&stream, "{line}\r\n"));
             let (mut transcript, mut in_data) = (String::new(), false);
+            if hangs_up.load(SeqCst) {
+                return;
+            }
             say("220 mock");
             for line in BufReader::new(&stream).lines().map_while(Result::ok) {
                 transcript = transcript + &line + "\n";
@@ -127,15 +137,24 @@ impl SmtpServer {
                     (_, "QUIT") => return say("221 bye"),
                     _ if line.starts_with("EHLO") => say("250-mock\r\n250 AUTH PLAIN"),
                     _ if line.starts_with("AUTH") => say("235 welcome"),
+                    _ if line.starts_with("RCPT TO:<nobody@") => say("550 no such user"),
                     _ => say("250 ok"),
                 }
             }
         });
-        Self { listener, mails }
+        Self {
+            listener,
+            mails,
+            is_away,
+        }
     }
 
     pub fn url(&self) -> String {
         format!("smtp://{}", self.listener.address)
+    }
+
+    pub fn set_away(&self, is_away: bool) {
+        self.is_away.store(is_away, SeqCst);
     }
 
     /// Each with the commands that led up to it.

@@ -30,7 +30,7 @@ use crate::{
         leader::{self, Proposal},
         membership, rivalry,
     },
-    exec::{Executor, Groundwork, alerts, files, scheduler},
+    exec::{Executor, Groundwork, alerts, files, runner::mail, scheduler},
     shutdown,
 };
 
@@ -196,6 +196,10 @@ fn run_jobs(tasks: &mut Tasks, exec: &Arc<Executor>) {
     });
 
     if exec.config.profile.max_running > 0 {
+        tasks.add(
+            exec,
+            |exec| async move { forever(mail::retry(&exec)).await },
+        );
         tasks.add(exec, |exec| async move {
             forever(exec.warden.supervise(exec.session.standing())).await
         });

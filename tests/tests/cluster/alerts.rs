@@ -1,6 +1,4 @@
-//! Webhooks, pings and mail, against servers that the tests start.
-
-use std::{fs, os::unix::fs::PermissionsExt};
+//! Webhooks and pings, against servers that the tests start.
 
 use onecron_tests::*;
 use serde_json::Value;
@@ -117,63 +115,4 @@ fn an_alert_is_retried_until_it_arrives_even_by_a_new_leader() {
     events_become(&server, "bad", &["failed"]);
     cluster.let_run("tick", 2);
     assert_eq!(server.requests().len(), 3);
-}
-
-#[test]
-fn mailto_sends_output_through_an_smtp_server() {
-    let server = SmtpServer::start();
-    let mut cluster = Setup::default().prepare("");
-    (1..=3).for_each(|node| cluster.set_flags(node, &format!("--smtp {}", server.url())));
-    cluster.start_all();
-    cluster.set_jobs(&format!(
-        "[muted]\n{NEVER} echo muted\nMAILTO=a@example.com, b@example.com\nMAILFROM=cron@example.com
-         [quiet]\n{NEVER} true\n[talk]\n{NEVER} printf 'hello\\n.\\nBcc: c@example.com\\n'"
-    ));
-    ["muted", "quiet", "talk"]
-        .iter()
-        .for_each(|job| drop(cluster.ok(&format!("run {job} --wait"))));
-    cluster.stop_all();
-    let [mail] = &server.mails()[..] else {
-        panic!("{:#?}", server.mails())
-    };
-
-    for words in [
-        "MAIL FROM:<cron@example.com>",
-        "RCPT TO:<a@example.com>\nRCPT TO:<b@example.com>\nDATA",
-        "Subject: Cron <",
-        "\n\nhello\n..\nBcc",
-    ] {
-        assert!(mail.contains(words), "{words} in {mail}");
-    }
-}
-
-#[test]
-fn mailto_sends_output_through_the_local_sendmail() {
-    let mut cluster = Setup::default().prepare("");
-    cluster.write("bin/sendmail", "#!/bin/sh\n{ echo \"$@\"; cat; } >> mail\n");
-    fs::set_permissions(
-        cluster.path("bin/sendmail"),
-        fs::Permissions::from_mode(0o755),
-    )
-    .unwrap();
-    cluster.start_all();
-    cluster.set_jobs(&format!("MAILTO=ops,-oQ\n[talk]\n{NEVER} echo hello"));
-    cluster.write(
-        "no-mailto",
-        &format!("# onecron: name=plain\n{NEVER} echo for the owner\n"),
-    );
-    cluster.ok("apply no-mailto --as other");
-    for (job, words) in [("talk", "\n\nhello\n"), ("plain", "\n\nfor the owner\n")] {
-        cluster.ok(&format!("run {job} --wait"));
-        wait("the mail is there", || cluster.read("mail").contains(words));
-    }
-
-    assert!(
-        cluster
-            .read("mail")
-            .lines()
-            .next()
-            .unwrap()
-            .ends_with(" -- ops -oQ")
-    );
 }

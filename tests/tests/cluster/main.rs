@@ -18,6 +18,7 @@ mod job_set;
 mod lock_command;
 mod lock_map;
 mod locks;
+mod mail;
 mod manual;
 mod members;
 mod migration;

@@ -110,6 +110,12 @@ impl Metrics {
             node.cluster.refusals.clone(),
         );
 
+        all.register(
+            "delivery_failures",
+            "Attempts at an alert or a mail that failed",
+            node.exec.undelivered.failures.clone(),
+        );
+
         let mut health = View::new(state, node.cluster.clock.now()).health();
         let roster = node.cluster.consensus.roster();
         let count = |matches: fn(&JobHealth) -> bool| {
@@ -162,6 +168,11 @@ impl Metrics {
                 "leases",
                 "Open leases of nodes and clients",
                 state.leases().len() as f64,
+            ),
+            (
+                "undeliverable",
+                "URLs and recipients that this node's alerts or mail do not reach",
+                node.exec.undelivered.problems(state).len() as f64,
             ),
             ("jobs", "Jobs in the cluster", count(|_| true)),
             (

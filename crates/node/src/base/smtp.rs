@@ -2,12 +2,42 @@
 
 use std::{str::FromStr, sync::Arc};
 
-use lettre::{AsyncSmtpTransport, Tokio1Executor};
+use dns_lookup::AddrInfoHints;
+use lettre::{AsyncSmtpTransport, Tokio1Executor, transport::smtp::extension::ClientId};
 use onecron_core::Problem;
 
 /// A mail server, from a URL such as `smtps://user:password@mail.example.com`.
 #[derive(Clone)]
-pub struct Smtp(pub(crate) Arc<AsyncSmtpTransport<Tokio1Executor>>);
+pub struct Smtp {
+    pub(crate) transport: Arc<AsyncSmtpTransport<Tokio1Executor>>,
+    /// What the node calls itself, and adds to an address that has no domain.
+    pub(crate) domain: String,
+}
+
+/// Strict servers refuse a name without a dot. As Postfix does, one that has none gets `.localdomain`.
+fn own_domain() -> String {
+    let machine = super::host::hostname();
+    let canonical = || {
+        let hints = AddrInfoHints {
+            flags: nix::libc::AI_CANONNAME,
+            ..AddrInfoHints::default()
+        };
+        dns_lookup::getaddrinfo(Some(&machine), None, Some(hints))
+            .ok()?
+            .next()?
+            .ok()?
+            .canonname
+    };
+
+    let is_qualified = |name: &String| name.contains('.');
+    let mailname = std::fs::read_to_string("/etc/mailname")
+        .ok()
+        .map(|name| name.trim().to_owned());
+    mailname
+        .filter(is_qualified)
+        .or_else(|| canonical().filter(is_qualified))
+        .unwrap_or(format!("{machine}.localdomain"))
+}
 
 impl FromStr for Smtp {
     type Err = Problem;
@@ -32,9 +62,16 @@ impl FromStr for Smtp {
             url.set_query(Some("tls=required"));
         }
 
-        let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(url.as_str());
-        Ok(Self(Arc::new(
-            transport.map_err(|error| invalid(&error))?.build(),
-        )))
+        let domain = match url.path().trim_matches('/') {
+            "" => own_domain(),
+            given => given.to_owned(),
+        };
+        let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(url.as_str())
+            .map_err(|error| invalid(&error))?;
+        let transport = transport
+            .hello_name(ClientId::Domain(domain.clone()))
+            .build()
+            .into();
+        Ok(Self { transport, domain })
     }
 }

@@ -9,6 +9,7 @@ pub mod keeper;
 pub mod output;
 pub mod runner;
 pub mod scheduler;
+pub mod undelivered;
 pub mod warden;
 mod web;
 
@@ -22,6 +23,7 @@ use onecron_schedule::Zone;
 use output::Outputs;
 use parking_lot::Mutex;
 use runner::Runner;
+use undelivered::Undelivered;
 use warden::Warden;
 use web::Web;
 
@@ -45,6 +47,7 @@ pub struct Executor {
     pub fitness: Arc<Fitness>,
     pub outputs: Arc<Outputs>,
     pub files: Mutex<FileReport>,
+    pub undelivered: Undelivered,
     web: Web,
 }
 
@@ -112,6 +115,7 @@ impl Executor {
             fitness: groundwork.fitness,
             outputs: Arc::new(groundwork.outputs),
             files: Mutex::default(),
+            undelivered: Undelivered::default(),
             web: Web::default(),
             cluster,
             config,

@@ -44,6 +44,9 @@ pub struct Report {
     problems: Vec<Problem>,
     digests: Vec<Digest>,
     founds_alone: bool,
+    /// Alerts and mail. These quote nothing of a cron file.
+    #[serde(default)]
+    undelivered: Vec<Problem>,
 }
 
 impl Report {
@@ -83,6 +86,13 @@ impl Report {
                 .collect(),
             digests: node.cluster.replica.digests.latest(),
             founds_alone: node.config.seeds.founds_alone(),
+            undelivered: node
+                .exec
+                .undelivered
+                .problems(&state)
+                .into_iter()
+                .take(10)
+                .collect(),
         }
     }
 }
@@ -260,6 +270,7 @@ fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
     let mut problems: Vec<_> = report
         .problems
         .iter()
+        .chain(&report.undelivered)
         .map(|problem| Problem::new(format!("{name}: {problem}"), &problem.hint))
         .collect();
     if let Some(handicap) = report.handicap {

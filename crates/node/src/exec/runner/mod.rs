@@ -60,6 +60,7 @@ impl Runner {
             inherit_env,
             secret,
             user,
+            data,
             ..
         }: &Config,
     ) -> Self {
@@ -76,7 +77,7 @@ impl Runner {
                 Vec::new()
             },
             upstreams: http::InUse::default(),
-            mail: mail::Outbox::default(),
+            mail: mail::Outbox::new(data),
         }
     }
 
