@@ -29,7 +29,7 @@ impl Outcome {
     }
 
     /// Completes "the run …".
-    fn in_words(self) -> &'static str {
+    pub fn in_words(self) -> &'static str {
         match self {
             Self::Running => "is running",
             Self::Succeeded => "succeeded",

@@ -31,3 +31,6 @@ pub const PROBLEMS: usize = 100;
 
 /// Files in a directory, and sections in a file.
 pub const FILES: usize = 10_000;
+
+/// URLs in `notify`, and in `ping`. Each gets an alert of its own.
+pub const TARGETS: usize = 8;

@@ -116,3 +116,94 @@ fn an_alert_is_retried_until_it_arrives_even_by_a_new_leader() {
     cluster.let_run("tick", 2);
     assert_eq!(server.requests().len(), 3);
 }
+
+#[test]
+fn each_url_gets_one_alert_that_says_what_to_do_and_then_a_digest() {
+    let servers = [(); 2].map(|()| HttpServer::start(|_| 200));
+    let mut cluster = Cluster::start(&format!(
+        "[bad timezone=Asia/Tokyo missed=latest notify={},{}]\n* * * * * * [ -e ok ] || {{ seq 20; echo '<!here>'; false; }}",
+        servers[0].url(),
+        servers[1].url()
+    ));
+    wait("it has failed often", || {
+        cluster.ok("runs bad").matches("failed").count() >= 4
+    });
+    servers
+        .iter()
+        .for_each(|server| events_become(server, "bad", &["failed"]));
+
+    let alert = &bodies(&servers[1], "bad")[0];
+    let text = |field: &str| alert[field].as_str().unwrap();
+    assert!(
+        text("scheduled_local").ends_with("+09:00")
+            && text("text").contains(text("scheduled_local"))
+    );
+    assert!(text("output").starts_with("12\n") && text("text").contains("20\n&lt;!here&gt;"));
+    assert!(
+        cluster
+            .ok(text("command").strip_prefix("onecron ").unwrap())
+            .starts_with("1\n2\n")
+    );
+
+    cluster.stop_all();
+    cluster.write("ok", "");
+    // The digest falls due while the job has not yet run again.
+    (1..=3).for_each(|node| cluster.set_flags(node, "--max-running 0"));
+    cluster.outage(301);
+    let of_kind = |event: &str| {
+        bodies(&servers[0], "bad")
+            .into_iter()
+            .find(|body| body["event"] == event)
+    };
+    assert!(until("the digest is there", || of_kind("digest"))["count"].as_u64() >= Some(4));
+
+    cluster.stop([1]);
+    cluster.set_flags(1, "");
+    cluster.up([1]);
+    until("the recovery is told", || of_kind("recovered"));
+}
+
+#[test]
+fn a_webhook_is_waited_for_and_followed_and_one_that_fails_is_shown() {
+    let busy = HttpServer::with_header(
+        "retry-after: 4",
+        |earlier| if earlier == 0 { 429 } else { 200 },
+    );
+    let moved = HttpServer::with_header(
+        "location: /new",
+        |earlier| if earlier == 0 { 301 } else { 200 },
+    );
+    let gone = HttpServer::with_header("location: http://localhost:1/", |_| 301);
+    let broken = HttpServer::start(|_| 500);
+    let urls = [&busy, &moved, &gone, &broken]
+        .map(|server| server.url() + "/key")
+        .join(",");
+    let cluster = Cluster::start(&format!("[bad notify={urls}]\n{NEVER} false"));
+    cluster.ok("run bad");
+
+    events_become(&busy, "bad", &["failed"]);
+    events_become(&moved, "bad", &["failed"]);
+    assert!(busy.requests()[1].at - busy.requests()[0].at > 3.9);
+    assert_eq!(moved.requests()[1].path, "/new");
+
+    cluster.says(
+        "status",
+        &format!(
+            "an alert of bad was dropped: {}: it answered 301",
+            gone.url()
+        ),
+    );
+    let status = cluster.says(
+        "status",
+        &format!("has not arrived: {}: it answered 500", broken.url()),
+    );
+    assert!(!status.contains("/key"));
+    let metrics = cluster
+        .api(cluster.leader(), &cluster.token("read"))
+        .get("/metrics")
+        .body;
+    assert!(metrics.contains("onecron_undeliverable 2"), "{metrics}");
+
+    cluster.set_jobs(&format!("[bad notify={}]\n{NEVER} false", busy.url()));
+    cluster.says("status", "healthy");
+}

@@ -25,6 +25,8 @@ pub enum AlertKind {
     EditNotTaken,
     /// Most nodes' stores have gone back in time.
     HistoryLost,
+    /// More trouble of a kind that has been told. Its record is the latest.
+    Digest,
 }
 
 impl AlertKind {
@@ -42,6 +44,14 @@ pub struct Alert {
     pub job: JobName,
     pub raised: Time,
     pub record: Arc<Record>,
+    /// The job's, or else the cluster's.
+    #[serde(default)]
+    pub zone: Option<Arc<str>>,
+    /// How often the job has been in trouble in its [`Episode`], and since when.
+    #[serde(default)]
+    pub troubles: Option<(u32, Time)>,
+    #[serde(default)]
+    pub held_until: Option<Time>,
 }
 
 impl Alert {
@@ -49,7 +59,7 @@ impl Alert {
     pub fn due(&self) -> Time {
         match self.kind {
             AlertKind::EditNotTaken => self.raised + Duration::from_secs(5),
-            _ => Time::MIN,
+            _ => self.held_until.unwrap_or(Time::MIN),
         }
     }
 }

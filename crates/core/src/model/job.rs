@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Token, Trigger, WorkId};
+use super::{Episode, Token, Trigger, WorkId};
 use crate::{JobName, NodeName, Time, balance::Track};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +46,9 @@ pub struct Job {
     pub stranded: Option<Arc<str>>,
     /// Trouble was reported, and recovery was not.
     pub troubled: bool,
+    /// The latest, if the job has `notify`.
+    #[serde(default)]
+    pub episode: Option<Box<Episode>>,
 }
 
 impl Job {
@@ -72,6 +75,7 @@ impl Job {
             tracks: Vec::new(),
             stranded: None,
             troubled: false,
+            episode: None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod alert;
+pub mod episode;
 mod file;
 mod history;
 mod job;
@@ -11,6 +12,7 @@ mod run;
 
 pub use access::ApiToken;
 pub use alert::{Alert, AlertKind};
+pub use episode::Episode;
 pub use file::{File, NodeCopy, Owner, Revision, Standing};
 pub use history::{History, Record};
 pub use job::{Busy, Era, Job, Pause, Spread};

@@ -31,15 +31,15 @@ impl Apply<'_> {
             }
             (Outcome::Succeeded, _) => {
                 if self.state.job(id).is_some_and(|job| job.troubled) {
-                    self.edit(id, |job| job.troubled = false);
                     self.raise(id, AlertKind::Recovered, record);
+                    self.edit(id, |job| job.troubled = false);
                 }
                 return self.raise(id, AlertKind::Ping, record);
             }
             (Outcome::Running | Outcome::Killed | Outcome::Skipped, _) => return,
         };
-        self.edit(id, |job| job.troubled = true);
         self.raise(id, kind, record);
+        self.edit(id, |job| job.troubled = true);
     }
 
     /// `fence` and `turn` show whether the job has moved since its sender looked.
@@ -56,10 +56,6 @@ impl Apply<'_> {
             .job(id)
             .is_some_and(|job| job.stranded.is_none() && (job.fence, job.turn) == (fence, turn))
         {
-            self.edit(id, |job| {
-                (job.stranded, job.troubled) = (Some(why.clone()), true)
-            });
-
             let task = Task::new(id, scheduled, Trigger::Schedule);
             let record = Record::unrun(
                 &task,
@@ -68,28 +64,73 @@ impl Apply<'_> {
                 self.now,
             );
             self.raise(id, AlertKind::NoNode, &Arc::new(record));
+            self.edit(id, |job| {
+                (job.stranded, job.troubled) = (Some(why.clone()), true)
+            });
         }
     }
 
+    /// It is called before the job is marked as troubled, or as no longer so.
     fn raise(&mut self, id: JobId, kind: AlertKind, record: &Arc<Record>) {
         let Some((job, spec)) = self.state.live(id) else {
             return;
         };
-        let url = if kind == AlertKind::Ping {
-            &spec.options().ping
-        } else {
-            &spec.options().notify
-        };
+        let urls = self.urls_of(&spec, kind);
+        if urls.is_empty() {
+            return;
+        }
 
-        if let Some(url) = url.clone() {
-            let job = job.name.clone();
-            self.queue_alert(Alert {
-                kind,
-                url,
-                job,
-                raised: self.now,
-                record: record.clone(),
-            });
+        let mut alert = self.alert_on(&spec, kind, record);
+        alert.job = job.name.clone();
+        if kind == AlertKind::Ping || self.state.is_in_format_1() {
+            self.queue_for_each(urls, &alert);
+            return;
+        }
+
+        let now = self.now;
+        let going_on = job
+            .episode
+            .clone()
+            .filter(|episode| job.troubled || !episode.is_over(now));
+        let mut episode = going_on.unwrap_or_else(|| Episode::new(now).into());
+        (alert.kind, alert.held_until) = episode.note(kind, now);
+        alert.troubles = Some((episode.troubles, episode.since));
+
+        if let Some((_, held)) = episode.held.take().filter(|(until, _)| *until > now) {
+            held.iter()
+                .for_each(|id| drop(self.state.alerts.remove(id)));
+        }
+        let queued = self.queue_for_each(urls, &alert);
+        episode.held = alert.held_until.map(|until| (until, queued));
+        self.edit(id, |job| job.episode = Some(episode));
+    }
+
+    fn urls_of(&self, spec: &JobSpec, kind: AlertKind) -> Vec<String> {
+        let options = spec.options();
+        match (kind, self.state.is_in_format_1()) {
+            (AlertKind::Ping, true) => Vec::from_iter(options.ping.clone()),
+            (_, true) => Vec::from_iter(options.notify.clone()),
+            (AlertKind::Ping, false) => options.ping_urls(),
+            (_, false) => options.notify_urls(),
+        }
+    }
+
+    /// It has no URL yet.
+    fn alert_on(&self, spec: &JobSpec, kind: AlertKind, record: &Arc<Record>) -> Alert {
+        let of_cluster = || Some(self.state.settings()?.timezone.clone());
+        Alert {
+            kind,
+            url: String::new(),
+            job: spec.name.clone(),
+            raised: self.now,
+            record: record.clone(),
+            zone: spec
+                .zone
+                .clone()
+                .or_else(of_cluster)
+                .filter(|_| !self.state.is_in_format_1()),
+            troubles: None,
+            held_until: None,
         }
     }
 
@@ -110,17 +151,10 @@ impl Apply<'_> {
 
         let mut told = BTreeSet::new();
         for spec in jobs {
-            if let Some(url) = &spec.options().notify
-                && told.len() < ANNOUNCED_URLS
-                && told.insert(url.clone())
-            {
-                self.queue_alert(Alert {
-                    kind,
-                    url: url.clone(),
-                    job: spec.name.clone(),
-                    raised: self.now,
-                    record: record.clone(),
-                });
+            let mut urls = self.urls_of(&spec, kind);
+            urls.retain(|url| told.len() < ANNOUNCED_URLS && told.insert(url.clone()));
+            if !urls.is_empty() {
+                self.queue_for_each(urls, &self.alert_on(&spec, kind, &record));
             }
         }
     }
@@ -138,20 +172,32 @@ impl Apply<'_> {
         }
     }
 
-    fn queue_alert(&mut self, alert: Alert) {
+    /// Returns the ids of the alerts.
+    fn queue_for_each(&mut self, urls: Vec<String>, alert: &Alert) -> Vec<u64> {
         // A trial must not tell a monitor that the real job has run.
         if self
             .state
             .settings()
             .is_none_or(|settings| settings.dry_run)
         {
-            return;
+            return Vec::new();
         }
 
-        let id = self.next_id();
-        self.state.alerts.insert(id, alert);
-        if self.state.alerts.len() > limits::ALERTS {
-            self.state.alerts = self.state.alerts.without_min().1;
+        let mut ids = Vec::new();
+        for url in urls {
+            let id = self.next_id();
+            ids.push(id);
+            self.state.alerts.insert(
+                id,
+                Alert {
+                    url,
+                    ..alert.clone()
+                },
+            );
+            if self.state.alerts.len() > limits::ALERTS {
+                self.state.alerts = self.state.alerts.without_min().1;
+            }
         }
+        ids
     }
 }

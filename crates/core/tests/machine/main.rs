@@ -1,5 +1,6 @@
 //! The state machine and the scheduler, with time as an argument.
 
+mod alerts;
 mod chains;
 mod history;
 mod job_set;

@@ -98,6 +98,13 @@ impl Undelivered {
         self.targets.lock().remove(&(channel, target.to_owned()));
     }
 
+    /// For when another node has taken over the attempts.
+    pub fn forget_attempts(&self, channel: Channel) {
+        self.targets
+            .lock()
+            .retain(|(own, _), entry| *own != channel || entry.failure.is_dropped);
+    }
+
     pub fn problems(&self, state: &State) -> Vec<Problem> {
         let mut targets = self.targets.lock();
         targets.retain(|_, entry| {

@@ -26,18 +26,7 @@ impl HttpCall {
             )
         })?;
 
-        // A comma also occurs inside a URL, so only one that is followed by a scheme separates two.
-        let mut texts: Vec<String> = Vec::new();
-        for piece in urls.split(',').map(str::trim) {
-            let has_scheme = piece
-                .split_once("://")
-                .is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphabetic));
-            match texts.last_mut() {
-                Some(last) if !has_scheme => *last += &format!(",{piece}"),
-                _ => texts.push(piece.to_owned()),
-            }
-        }
-
+        let texts = split_urls(urls);
         if texts.len() > limits::UPSTREAMS {
             let hint = format!("an HTTP job takes at most {}", limits::UPSTREAMS);
             return Err(Problem::new(
@@ -79,6 +68,34 @@ impl std::fmt::Display for HttpCall {
                 .join(",")
         )
     }
+}
+
+/// A comma also occurs inside a URL, so only one that is followed by a scheme separates two.
+pub(crate) fn split_urls(list: &str) -> Vec<String> {
+    let mut urls: Vec<String> = Vec::new();
+    for piece in list.split(',').map(str::trim_ascii) {
+        let has_scheme = piece
+            .split_once("://")
+            .is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()));
+        match urls.last_mut() {
+            Some(last) if !has_scheme => *last += &format!(",{piece}"),
+            _ => urls.push(piece.to_owned()),
+        }
+    }
+    urls
+}
+
+/// The value of `notify` or `ping`, with each URL in its normal form.
+pub(crate) fn parse_targets(list: &str) -> Result<String, Problem> {
+    let urls = split_urls(list);
+    if urls.len() > limits::TARGETS {
+        return Err(Problem::new(
+            "there are too many URLs",
+            format!("give at most {}", limits::TARGETS),
+        ));
+    }
+    let urls = urls.iter().map(|url| parse_url(url).map(String::from));
+    Ok(urls.collect::<Result<Vec<_>, _>>()?.join(","))
 }
 
 /// The problem does not quote the text, which may hold a password.

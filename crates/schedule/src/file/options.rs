@@ -6,7 +6,7 @@ use onecron_protocol::excerpt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    http::{parse_header, parse_url},
+    http::{parse_header, parse_targets, split_urls},
     user_column::is_user_name,
 };
 use crate::{JobName, NodeName, Problem, Zone, check_name, limits, nearest, parse_duration};
@@ -167,6 +167,14 @@ impl Options {
         self.backoff.unwrap_or(Duration::from_secs(10))
     }
 
+    pub fn notify_urls(&self) -> Vec<String> {
+        self.notify.as_deref().map(split_urls).unwrap_or_default()
+    }
+
+    pub fn ping_urls(&self) -> Vec<String> {
+        self.ping.as_deref().map(split_urls).unwrap_or_default()
+    }
+
     /// Each option that has a value, as it could be written.
     pub fn shown(&self) -> Vec<(&'static str, String)> {
         let word = |choice: &dyn fmt::Debug| Some(format!("{choice:?}").to_lowercase());
@@ -229,11 +237,7 @@ impl Options {
             )
         };
 
-        let url = || {
-            given
-                .map(|url| parse_url(url).map(String::from))
-                .transpose()
-        };
+        let url = || given.map(parse_targets).transpose();
         if value.is_empty() && first_format_with(key).is_some() {
             return Err(Problem::new(
                 format!("`{key}` has no value"),
