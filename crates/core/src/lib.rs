@@ -21,6 +21,7 @@ pub mod scheduler;
 mod state;
 pub mod stored;
 mod timeline;
+pub mod trouble;
 pub mod view;
 
 pub use onecron_protocol::{FORMAT, JobName, NodeName, Problem, Time, limits, span};

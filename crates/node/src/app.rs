@@ -91,6 +91,10 @@ async fn run(config: Arc<Config>, controls: &Arc<Controls>) -> Result<Ended, Pro
         |node| async move { forever(node.count_runs()).await },
     );
 
+    tasks.add(&node, |node| async move {
+        forever(api::trouble::watch(&node)).await
+    });
+
     let result = tokio::select! {
         failure = tasks.first_failure() => failure.map(|()| Ended::Stopped),
         stopped = shutdown::when_told(&exec) => stopped.map(|()| Ended::Stopped),

@@ -207,3 +207,43 @@ fn a_webhook_is_waited_for_and_followed_and_one_that_fails_is_shown() {
     cluster.set_jobs(&format!("[bad notify={}]\n{NEVER} false", busy.url()));
     cluster.says("status", "healthy");
 }
+
+#[test]
+fn the_clusters_own_trouble_has_a_target_even_without_a_majority() {
+    let (server, broken) = (HttpServer::start(|_| 200), HttpServer::start(|_| 404));
+    let mut cluster =
+        Setup::default().prepare(&format!("[bad notify={}]\n{NEVER} false", broken.url()));
+    (1..=3).for_each(|node| cluster.set_flags(node, &format!("--notify {}", server.url())));
+    cluster.start_all();
+    let is_told = |words: &str| {
+        wait(words, || {
+            server
+                .requests()
+                .iter()
+                .any(|request| request.body.contains(words))
+        })
+    };
+
+    let (leader, follower) = (cluster.leader(), cluster.follower());
+    cluster.kill(follower);
+    is_told(&format!("n{follower} is down"));
+    cluster.up([follower]);
+    is_told("cluster-recovered");
+    assert_eq!(server.requests().len(), 2);
+
+    cluster.ok("run bad");
+    cluster.set_clock(follower, 30);
+    cluster.write_jobs(follower, "no cron file");
+    for words in [
+        "an alert of bad was dropped",
+        "s ahead",
+        "its cron files have a problem",
+    ] {
+        is_told(words);
+    }
+
+    (1..=3)
+        .filter(|node| *node != leader)
+        .for_each(|node| cluster.kill(node));
+    is_told("no majority");
+}

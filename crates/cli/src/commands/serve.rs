@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use onecron_core::{NodeName, Problem, limits, model::Profile};
 use onecron_link::{Secret, parse_address as address};
 use onecron_node::{Config, Controls, Ended, Seeds};
-use onecron_schedule::{FileKind, Zone, check_name, parse_duration, parse_tag};
+use onecron_schedule::{FileKind, Zone, check_name, parse_duration, parse_tag, parse_targets};
 use rustix::process::Signal;
 use sd_notify::NotifyState;
 use tracing::level_filters::LevelFilter;
@@ -76,6 +76,14 @@ pub struct Args {
     /// Run jobs that name no user as this one, so that they cannot read the secret [default: the node's]
     #[arg(long, env = "ONECRON_USER")]
     user: Option<String>,
+    /// Tell these URLs when the cluster itself is in trouble. Give all voters the same
+    #[arg(
+        long,
+        env = "ONECRON_NOTIFY",
+        value_name = "URL,…",
+        hide_env_values = true
+    )]
+    notify: Option<String>,
     /// Send mail through this server, not through sendmail
     #[arg(long, env = "ONECRON_SMTP", value_name = "URL", hide_env_values = true)]
     smtp: Option<String>,
@@ -266,6 +274,13 @@ fn config(args: Args, target: &Target) -> CliResult<Config> {
         use_cgroups: !args.no_cgroup,
         user: args.user,
         inherit_env: args.shared.inherit_env,
+        notify: args
+            .notify
+            .as_deref()
+            .map(parse_targets)
+            .transpose()
+            .map_err(|problem| problem.in_file("--notify"))?
+            .unwrap_or_default(),
         smtp: args.smtp.map(|url| url.parse()).transpose()?,
         mail_owner: !args.no_owner_mail,
         clock_offset_file: args.clock_offset_file,

@@ -6,6 +6,7 @@ mod metrics;
 mod operations;
 mod server;
 mod strangers;
+pub mod trouble;
 
 use std::sync::Arc;
 

@@ -35,6 +35,8 @@ pub struct Config {
     pub inherit_env: bool,
     /// Whom jobs that name no user run as. By default the node's own user, who can read the secret.
     pub user: Option<String>,
+    /// The URLs that are told of the cluster's own trouble.
+    pub notify: Vec<String>,
     pub smtp: Option<Smtp>,
     /// Whether output goes to the job's user when there is no `MAILTO`, as under cron.
     pub mail_owner: bool,
@@ -95,6 +97,7 @@ impl Config {
             use_cgroups: false,
             inherit_env: false,
             user: None,
+            notify: Vec::new(),
             smtp: None,
             mail_owner: false,
             clock_offset_file: None,

@@ -22,6 +22,7 @@ const TARGETS: usize = 1_000;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Channel {
     JobAlert,
+    ClusterAlert,
     Mail,
 }
 

@@ -86,7 +86,7 @@ pub(crate) fn split_urls(list: &str) -> Vec<String> {
 }
 
 /// The value of `notify` or `ping`, with each URL in its normal form.
-pub(crate) fn parse_targets(list: &str) -> Result<String, Problem> {
+pub fn parse_targets(list: &str) -> Result<Vec<String>, Problem> {
     let urls = split_urls(list);
     if urls.len() > limits::TARGETS {
         return Err(Problem::new(
@@ -94,8 +94,9 @@ pub(crate) fn parse_targets(list: &str) -> Result<String, Problem> {
             format!("give at most {}", limits::TARGETS),
         ));
     }
-    let urls = urls.iter().map(|url| parse_url(url).map(String::from));
-    Ok(urls.collect::<Result<Vec<_>, _>>()?.join(","))
+    urls.iter()
+        .map(|url| parse_url(url).map(String::from))
+        .collect()
 }
 
 /// The problem does not quote the text, which may hold a password.

@@ -18,7 +18,7 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use advice::advise;
 pub use command::{Flags, Script};
 pub use env_file::parse_env_file;
-pub use http::HttpCall;
+pub use http::{HttpCall, parse_targets};
 pub use links::{check_links, check_size};
 pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, parse_tag};
 pub use parse::Parsed;

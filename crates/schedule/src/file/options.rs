@@ -237,7 +237,11 @@ impl Options {
             )
         };
 
-        let url = || given.map(parse_targets).transpose();
+        let url = || {
+            given
+                .map(|list| parse_targets(list).map(|urls| urls.join(",")))
+                .transpose()
+        };
         if value.is_empty() && first_format_with(key).is_some() {
             return Err(Problem::new(
                 format!("`{key}` has no value"),

@@ -98,17 +98,20 @@ impl Report {
 }
 
 pub async fn get_status(Asked { node, caller, .. }: Asked, _: GetStatus) -> Handled<Status> {
-    let (reports, (state, stale)) =
-        tokio::join!(gather(&node, caller.has(Scope::Admin)), best_state(&node));
+    of_cluster(&node, caller.has(Scope::Admin)).await
+}
+
+pub async fn of_cluster(node: &Node, in_full: bool) -> Handled<Status> {
+    let (reports, (state, stale)) = tokio::join!(gather(node, in_full), best_state(node));
     let is_stale = stale.is_some();
     let damage = if is_stale {
-        damaged_voters(&node, &reports).await
+        damaged_voters(node, &reports).await
     } else {
         None
     };
     let stale = damage.clone().or(stale);
-    work_on(&node, &state, stale, |view| {
-        let mut status = assemble(&node, &state, view.status(), &reports, is_stale);
+    work_on(node, &state, stale, |view| {
+        let mut status = assemble(node, &state, view.status(), &reports, is_stale);
         if let Some(damage) = damage {
             // Starting them again would not help.
             status
