@@ -74,9 +74,11 @@ fn check_explains_jobs_and_keeps_their_text_harmless() {
       next   2099-01-01T02:30:00+01:00
       runs   flock /l tar cf $(date +
       input  F)\n
+      with   overlap=skip missed=latest deadline=1h retries=0 backoff=10s on-lost=skip placement=round-robin type=shell
     echo-5913b4d4 (-:4)
       when   once on each node when its machine boots
       runs   echo \u{1b}[2J
+      with   overlap=skip missed=latest deadline=1h retries=0 backoff=10s on-lost=skip placement=round-robin type=shell
     warning: -:3: a bare % ends the command inside $( ); the rest becomes its input
     hint: write \% for a percent sign
     warning: -:3: `flock` only excludes runs on the same host
@@ -103,4 +105,29 @@ fn check_reports_every_error() {
 fn a_secret_is_new_each_time() {
     let [one, two] = [(); 2].map(|()| transcript(&["secret"], ""));
     assert!(one != two && one.lines().next().unwrap().len() == 64);
+}
+
+#[test]
+fn check_tries_what_a_run_will_need() {
+    let file = "MAILTO=ops@, $NOBODY\nMAILFROM=Backups <$USER@example.com>\nCONTENT_TYPE=text\nSHELL=/absent\nHOME=/absent\nPATH=$PATH:/x\n\
+        # onecron: env-file=/absent\n@reboot a\nMAILTO=\nCONTENT_TYPE=\nSSL_CERT_FILE=/etc/passwd\nhttp_proxy=socks5://x\n\
+        # onecron: type=http header=\"Key: ${KEY}\" body=${ONECRON_JOB}\n@reboot GET http://a.example\n";
+    let printed = transcript(&["check", "-"], file);
+    let warnings = Vec::from_iter(printed.lines().filter(|line| line.starts_with("warning")));
+    assert_snapshot!(warnings.join("\n"), @r#"
+    warning: -:8: `ops@` in MAILTO is no mail address, and is left out
+    warning: -:8: `$NOBODY` in MAILTO is no mail address, and is left out
+    warning: -:8: CONTENT_TYPE is not valid, and is not used
+    warning: -:8: env-file /absent: it cannot be read here: No such file or directory (os error 2)
+    warning: -:8: this machine has no shell `/absent`
+    warning: -:8: HOME=/absent is no directory here, so the job would run in /
+    warning: -:8: a `$` in PATH stays as it is, as under cron
+    warning: -:14: SSL_CERT_FILE /etc/passwd: it holds no certificate
+    warning: -:14: http_proxy is no HTTP proxy's URL
+    warning: -:14: `${KEY}` is not set, and would be sent as it stands
+    "#);
+    assert!(
+        printed.contains("type=http header='Key: ${KEY}'"),
+        "{printed}"
+    );
 }

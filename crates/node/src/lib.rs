@@ -28,5 +28,5 @@ pub use base::{
 };
 pub use cluster::backup;
 pub use embedded::Embedded;
-pub use exec::{files, keeper, warden};
+pub use exec::{files, keeper, runner::advice::advise, warden};
 pub use onecron_core::membership::Seeds;

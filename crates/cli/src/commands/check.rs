@@ -8,8 +8,8 @@ use std::{
 
 use clap::builder::BoolishValueParser;
 use onecron_core::{JobName, Problem, Time};
-use onecron_node::{LocalHost, files};
-use onecron_schedule::{FileKind, JobSpec, Schedule, Zone, advise, check_links};
+use onecron_node::{LocalHost, advise, files};
+use onecron_schedule::{FileKind, JobSpec, Options, Schedule, Zone, check_links};
 use serde::Serialize;
 
 use crate::{connect::explained, failure::CliResult, print};
@@ -43,10 +43,33 @@ struct Entry {
     command: String,
     stdin: Option<String>,
     user: Option<Arc<str>>,
+    /// With the defaults, ours and the file's, filled in.
+    options: Arc<Effective>,
     #[serde(flatten)]
     timing: Arc<Timing>,
     #[serde(skip)]
     place: String,
+}
+
+#[derive(Serialize)]
+struct Effective {
+    #[serde(flatten)]
+    values: BTreeMap<&'static str, String>,
+    #[serde(skip)]
+    shown: String,
+}
+
+impl Effective {
+    fn of(options: &Options) -> Self {
+        let values = options.shown();
+        let words = values
+            .iter()
+            .map(|(key, value)| format!("{key}={}", shlex::try_quote(value).unwrap_or_default()));
+        Self {
+            shown: Vec::from_iter(words).join(" "),
+            values: values.into_iter().collect(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -121,6 +144,8 @@ pub fn run(args: &Args, json: bool) -> CliResult {
     };
 
     for source in &sources {
+        // Jobs with the same options share them.
+        let mut effective = BTreeMap::new();
         for job in source.file.jobs() {
             let key = (
                 job.expression().clone(),
@@ -148,6 +173,11 @@ pub fn run(args: &Args, json: bool) -> CliResult {
                 command: script.command,
                 stdin: script.stdin,
                 user: job.user.clone(),
+                options: Arc::clone(
+                    effective
+                        .entry(std::ptr::from_ref(job.options()))
+                        .or_insert_with(|| Effective::of(job.options()).into()),
+                ),
                 timing,
                 place: format!("{}:{}", source.file.name, job.line),
             });
@@ -212,6 +242,7 @@ fn describe(job: &Entry) -> impl Iterator<Item = String> {
         job.user.as_ref().map(|user| format!("  user   {user}")),
         Some(format!("  runs   {}", job.command)),
         job.stdin.as_ref().map(|stdin| format!("  input  {stdin}")),
+        Some(format!("  with   {}", job.options.shown)),
     ];
     lines.into_iter().flatten()
 }

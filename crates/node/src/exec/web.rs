@@ -7,6 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use onecron_core::Problem;
 use reqwest::{Client, NoProxy, Proxy, Response, Url, header::RETRY_AFTER, redirect};
 use rustls::{
     ClientConfig, RootCertStore,
@@ -45,10 +46,15 @@ impl Trust {
         Self(roots.into())
     }
 
-    /// `None` if there is no certificate in it.
-    pub fn of_pem(pem: &[u8]) -> Option<Self> {
-        Some(Self::of(CertificateDer::pem_slice_iter(pem).flatten()))
-            .filter(|trust| !trust.0.is_empty())
+    pub fn of_pem(pem: &[u8]) -> Result<Self, Problem> {
+        let trust = Self::of(CertificateDer::pem_slice_iter(pem).flatten());
+        if trust.0.is_empty() {
+            return Err(Problem::new(
+                "it holds no certificate",
+                "give a file in PEM format",
+            ));
+        }
+        Ok(trust)
     }
 }
 

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use onecron_core::{
-    Problem,
     balance::{self, CallResult, Candidate, Choice},
     limits,
     model::{Handicap, Outcome, Part},
@@ -122,15 +121,8 @@ async fn route(run: &LocalRun<'_>, variables: &Variables) -> Result<Route, Endin
     let Some((name, path)) = given else {
         return Ok(Route::new(run.exec.web.system_trust(), variable));
     };
-    let no_certificate = || {
-        env::bad_file(
-            name,
-            &path,
-            Problem::new("it holds no certificate", "give a file in PEM format"),
-        )
-    };
-    let trust =
-        Trust::of_pem(&env::read_file(run, name, &path).await?).ok_or_else(no_certificate)?;
+    let trust = Trust::of_pem(&env::read_file(run, name, &path).await?)
+        .map_err(|problem| env::bad_file(name, &path, problem))?;
     Ok(Route::new(trust, variable))
 }
 

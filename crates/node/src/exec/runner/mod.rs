@@ -5,6 +5,7 @@
     reason = "an error here becomes the result of the run, which is as large"
 )]
 
+pub mod advice;
 mod env;
 mod http;
 mod items;
