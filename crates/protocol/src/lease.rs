@@ -414,6 +414,21 @@ pub enum Refusal {
     InvalidName,
 }
 
+impl Refusal {
+    pub const ALL: [Self; 10] = [
+        Self::AlreadyRan,
+        Self::Early,
+        Self::Expired,
+        Self::Outdated,
+        Self::Held,
+        Self::TooSoon,
+        Self::Full,
+        Self::NotEligible,
+        Self::Revoked,
+        Self::InvalidName,
+    ];
+}
+
 impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)

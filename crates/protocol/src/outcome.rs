@@ -23,6 +23,17 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// All that history records.
+    pub const ENDINGS: [Self; 7] = [
+        Self::Succeeded,
+        Self::Failed,
+        Self::TimedOut,
+        Self::Killed,
+        Self::Lost,
+        Self::Skipped,
+        Self::Missed,
+    ];
+
     /// Whether someone should look into it. History keeps these longest.
     pub fn is_trouble(self) -> bool {
         !matches!(self, Self::Running | Self::Succeeded | Self::Skipped)

@@ -208,3 +208,19 @@ fn an_idempotency_key_stands_for_one_request_and_one_grant() {
     send(1, &format!("DELETE /v1/leases/{}", first["lease"]), "").data();
     assert!(acquire(3)["token"].as_u64() > first["token"].as_u64());
 }
+
+#[test]
+fn counters_start_at_zero() {
+    let cluster = Cluster::start("");
+    let metrics = cluster.api(1, &cluster.token("read")).get("/metrics").body;
+    for series in [
+        r#"runs_total{outcome="lost"}"#,
+        r#"refusals_total{reason="full"}"#,
+        r#"delivery_failures_total{kind="mail"}"#,
+    ] {
+        assert!(
+            metrics.contains(&format!("onecron_{series} 0\n")),
+            "{series} in {metrics}"
+        );
+    }
+}

@@ -7,7 +7,7 @@ use std::{sync::atomic::AtomicU64, time::Duration};
 
 use onecron_core::{
     Event, State,
-    model::{Part, Record, Trigger},
+    model::{Outcome, Part, Record, Trigger},
     view::{JobHealth, View},
 };
 use prometheus_client::{
@@ -34,6 +34,12 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
+        // A series that appears at 1 has never risen, so `increase` would miss its first event.
+        let outcomes = Labelled::<Counter>::default();
+        for outcome in Outcome::ENDINGS {
+            drop(outcomes.get_or_create(&[("outcome", outcome.to_string())]));
+        }
+
         Self {
             lateness: Histogram::new([
                 0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 10.0, 60.0, 600.0,
@@ -41,7 +47,7 @@ impl Default for Metrics {
             duration: Histogram::new([
                 0.01, 0.1, 1.0, 10.0, 60.0, 300.0, 1_800.0, 3_600.0, 21_600.0,
             ]),
-            outcomes: Family::default(),
+            outcomes,
         }
     }
 }

@@ -97,6 +97,13 @@ impl Cluster {
             deadlines: Mutex::default(),
             proposals,
         };
+        for refusal in onecron_core::request::Refusal::ALL {
+            drop(
+                cluster
+                    .refusals
+                    .get_or_create(&[("reason", refusal.to_string())]),
+            );
+        }
         Ok((cluster, queue))
     }
 }
