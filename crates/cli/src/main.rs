@@ -9,6 +9,7 @@ mod dev_cluster;
 mod failure;
 mod init;
 mod logging;
+#[cfg(target_arch = "x86_64")]
 mod memory;
 mod print;
 mod signals;

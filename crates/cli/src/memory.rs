@@ -1,4 +1,7 @@
 //! The allocator. glibc's keeps the hundred megabytes that a large `apply` needs for a moment.
+//!
+//! jemalloc is built for the page size of the build machine, and aborts on larger pages. Only on x86-64 is that
+//! size the same everywhere, so other machines use the system's allocator.
 
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;

@@ -291,6 +291,7 @@ pub fn run(args: Args, target: &Target) -> CliResult {
     if std::process::id() == 1 {
         return crate::block_on(init::run());
     }
+    #[cfg(target_arch = "x86_64")]
     crate::memory::return_when_idle();
     let log = logging::start(args.log_format, args.log_level);
     let runtime = onecron_node::runtime()?;
