@@ -122,3 +122,47 @@ fn logs_are_structured_and_can_carry_the_output() {
         .collect();
     assert_eq!(told, ["run started", "a", "b \"c\"", "run ended"]);
 }
+
+#[test]
+fn a_logged_line_says_which_run_and_stream_it_is_from() {
+    let jobs = format!(
+        "[talk retries=1 backoff=1ms]\n{NEVER} echo out; echo err >&2; [ $ONECRON_ATTEMPT = 2 ]"
+    );
+    let mut cluster = Setup {
+        voters: Some(1),
+        ..Setup::flags("--log-output --log-format json")
+    }
+    .start(&jobs);
+    let printed = cluster.ok("run talk --wait");
+    assert!(printed.contains("out\n") && printed.contains("err\n"));
+    let scheduled = cluster.run_with("talk", "succeeded")["scheduled"].clone();
+    cluster.stop([1]);
+
+    let log = cluster.read("log1");
+    let events = log
+        .lines()
+        .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let lines = events
+        .filter(|event| event["message"] == "output")
+        .inspect(|event| {
+            assert!(event["job"] == "talk" && event["node"] == "n1", "{event}");
+            assert_eq!(
+                seconds(event["scheduled"].as_str().unwrap()),
+                seconds(scheduled.as_str().unwrap())
+            );
+        });
+    let mut told = Vec::from_iter(
+        lines.map(|event| format!("{} {} {}", event["attempt"], event["stream"], event["line"])),
+    );
+    told.sort();
+    assert_eq!(
+        told,
+        [
+            r#"1 "stderr" "err""#,
+            r#"1 "stdout" "out""#,
+            r#"2 "stderr" "err""#,
+            r#"2 "stdout" "out""#
+        ]
+    );
+    assert_eq!(cluster.path("data1/output").read_dir().unwrap().count(), 2);
+}

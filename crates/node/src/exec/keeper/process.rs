@@ -202,11 +202,7 @@ impl Life {
         };
         self.report(&KeeperReport::Started);
 
-        let output_file = program
-            .place
-            .as_ref()
-            .and_then(|place| place.output.clone());
-        let mut streams = Streams::new(started.output, started.items, output_file);
+        let mut streams = Streams::new(started.output, started.apart, program.place.as_ref());
         let watched = Watch::new(self, launch, started.pid, started.group).until_over(&mut streams);
         let ended = Uptime::now();
 

@@ -94,6 +94,8 @@ pub struct Place {
     pub output: Option<PathBuf>,
     /// Its standard output lists items, and is returned.
     pub lists_items: bool,
+    /// Its standard output and error are also kept apart, each in a file beside `output`.
+    pub keeps_streams: bool,
 }
 
 #[derive(Serialize, Deserialize)]

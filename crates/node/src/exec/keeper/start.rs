@@ -21,20 +21,21 @@ use crate::base::{host::Ids, trusted};
 pub struct Started {
     pub pid: Pid,
     pub group: Pid,
+    /// With its standard error, and with its standard output unless that is `apart`.
     pub output: Option<PipeReader>,
-    pub items: Option<PipeReader>,
+    pub apart: Option<PipeReader>,
 }
 
 pub fn spawn(program: &Program, user: Option<&Ids>, mark: &str) -> io::Result<Started> {
     let mut command = Command::new(&program.path);
     command.args(&program.arguments);
 
-    let (mut output, mut items) = (None, None);
+    let (mut output, mut apart) = (None, None);
     if let Some(place) = &program.place {
         command.env_clear().process_group(0);
         // Root may be unable to enter a home on a network disk. And a job can open /dev/stderr only
         // if the pipe behind it is its user's.
-        (output, items) = as_user(user, || {
+        (output, apart) = as_user(user, || {
             enter_first(&place.directories)?;
             connect_streams(&mut command, place)
         })?;
@@ -74,7 +75,7 @@ pub fn spawn(program: &Program, user: Option<&Ids>, mark: &str) -> io::Result<St
         pid,
         group,
         output,
-        items,
+        apart,
     })
 }
 
@@ -89,7 +90,7 @@ fn enter_first(directories: &[PathBuf]) -> io::Result<()> {
     entered
 }
 
-/// Returns the pipes with the output and with the items.
+/// One pipe keeps the two streams in order, so a second one is made only if they must be told apart.
 fn connect_streams(
     command: &mut Command,
     place: &Place,
@@ -101,14 +102,14 @@ fn connect_streams(
 
     let (output, printing) = io::pipe()?;
     command.stderr(printing.try_clone()?);
-    if !place.lists_items {
+    if !place.lists_items && !place.keeps_streams {
         command.stdout(printing);
         return Ok((Some(output), None));
     }
 
-    let (items, listing) = io::pipe()?;
-    command.stdout(listing);
-    Ok((Some(output), Some(items)))
+    let (apart, printing) = io::pipe()?;
+    command.stdout(printing);
+    Ok((Some(output), Some(apart)))
 }
 
 /// A file in memory, since a pipe would need feeding.

@@ -2,7 +2,6 @@
 
 use std::{
     io::{PipeReader, Read},
-    path::PathBuf,
     time::Duration,
 };
 
@@ -11,7 +10,8 @@ use nix::sys::signal::{self, SigHandler, Signal};
 use onecron_core::limits;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::exec::output::{Recorder, Recording};
+use super::Place;
+use crate::exec::output::{Recorder, Recording, Stream};
 
 /// Says for each descriptor whether it can be read. A signal ends the wait early.
 pub(super) fn wait_for(descriptors: &mut [PollFd], longest: Option<Duration>) -> Vec<bool> {
@@ -26,6 +26,8 @@ pub(super) fn wait_for(descriptors: &mut [PollFd], longest: Option<Duration>) ->
 struct Pipe {
     reader: PipeReader,
     has_items: bool,
+    /// For this stream alone.
+    recorder: Option<Recorder>,
 }
 
 #[derive(Default)]
@@ -35,27 +37,39 @@ pub(super) struct Streams {
     /// `None` once the run is over.
     recorder: Option<Recorder>,
     items: Vec<u8>,
+    /// Those of the pipes that have ended.
+    recordings: Vec<Recording>,
 }
 
 impl Streams {
     pub(super) fn new(
         output: Option<PipeReader>,
-        items: Option<PipeReader>,
-        file: Option<PathBuf>,
+        apart: Option<PipeReader>,
+        place: Option<&Place>,
     ) -> Self {
-        let output = output.map(|reader| Pipe {
+        let Some(Place {
+            output: Some(file),
+            lists_items,
+            keeps_streams,
+            ..
+        }) = place
+        else {
+            return Self::default();
+        };
+        let pipe = |reader, stream: Stream| Pipe {
             reader,
-            has_items: false,
-        });
-        let items = items.map(|reader| Pipe {
-            reader,
-            has_items: true,
-        });
-        let pipes = output.into_iter().chain(items).collect();
+            has_items: *lists_items && stream == Stream::Stdout,
+            recorder: keeps_streams.then(|| Recorder::new(stream.beside(file))),
+        };
+
+        let (stderr, stdout) = (
+            output.map(|reader| pipe(reader, Stream::Stderr)),
+            apart.map(|reader| pipe(reader, Stream::Stdout)),
+        );
         Self {
-            pipes,
-            recorder: file.map(Recorder::new),
-            items: Vec::new(),
+            pipes: stderr.into_iter().chain(stdout).collect(),
+            recorder: Some(Recorder::new(file.clone())),
+            ..Self::default()
         }
     }
 
@@ -70,7 +84,8 @@ impl Streams {
     pub(super) fn take(&mut self, ready: &[bool]) {
         for index in (0..ready.len()).rev() {
             if ready[index] && self.read(index) == 0 {
-                self.pipes.remove(index);
+                let recorder = self.pipes.remove(index).recorder;
+                self.recordings.extend(recorder.map(Recorder::finish));
             }
         }
     }
@@ -86,6 +101,9 @@ impl Streams {
 
         if let Some(recorder) = &mut self.recorder {
             recorder.push(&bytes);
+            if let Some(own) = &mut pipe.recorder {
+                own.push(&bytes);
+            }
             if pipe.has_items {
                 let room = limits::ITEMS_BYTES + 1 - self.items.len();
                 self.items
@@ -101,6 +119,15 @@ impl Streams {
         for index in 0..self.pipes.len() {
             self.read(index);
         }
+        let open = self
+            .pipes
+            .iter_mut()
+            .filter_map(|pipe| pipe.recorder.take())
+            .map(Recorder::finish);
+        for of_stream in open.chain(self.recordings.drain(..)) {
+            of_stream.wait(Recording::PATIENCE);
+        }
+
         let recording = self
             .recorder
             .take()

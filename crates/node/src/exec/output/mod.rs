@@ -95,6 +95,35 @@ impl Inventory {
     }
 }
 
+/// With `--log-output`, each has a file of its own until it has been logged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        }
+    }
+
+    pub fn beside(self, output: &Path) -> PathBuf {
+        output.with_extension(self.name())
+    }
+}
+
+/// `None` if there is no such file.
+pub async fn read_piece(path: PathBuf, offset: u64) -> Option<Piece> {
+    spawn_blocking(move || file::read(&path, offset, PIECE_BYTES).ok())
+        .await
+        .ok()?
+}
+
 pub struct Outputs {
     dir: PathBuf,
     cap: u64,
@@ -131,10 +160,7 @@ impl Outputs {
 
     /// `None` if the run printed nothing, or its output is no longer kept.
     pub async fn read(&self, token: Token, offset: u64) -> Option<Piece> {
-        let path = self.path(token);
-        spawn_blocking(move || file::read(&path, offset, PIECE_BYTES).ok())
-            .await
-            .ok()?
+        read_piece(self.path(token), offset).await
     }
 
     /// Deletes what is too old or too much, for as long as the node runs.
@@ -189,6 +215,10 @@ impl Outputs {
 
 fn list(dir: &Path) -> io::Result<Vec<Stored>> {
     let describe = |entry: std::fs::DirEntry| {
+        // The file of a stream that a process was still logging when it died.
+        if entry.path().extension().is_some() {
+            drop(std::fs::remove_file(entry.path()));
+        }
         let (token, metadata) = (
             entry.file_name().to_str()?.parse().ok()?,
             entry.metadata().ok()?,

@@ -10,6 +10,7 @@ mod env;
 mod http;
 mod items;
 mod launch;
+mod log;
 pub mod mail;
 mod shell;
 
@@ -179,7 +180,7 @@ pub fn start(exec: &Arc<Executor>, claim: Claim, guard: Guard) {
             executed
         };
 
-        let (Executed { mut ending, printed, tail }, ()) = tokio::join!(running, log_output(exec, job, token, &ended));
+        let (Executed { mut ending, printed, tail }, ()) = tokio::join!(running, log::copy_output(exec, &claim, token, &ended));
         if printed > 0 {
             exec.outputs.add(claim.task.job.0, token, printed);
         }
@@ -293,45 +294,6 @@ impl LocalRun<'_> {
                 ..ending
             },
             None => Ending { going, ..ending },
-        }
-    }
-}
-
-/// With `--log-output`, copies a run's output to the log, line by line.
-async fn log_output(exec: &Executor, job: &str, token: Token, ended: &CancellationToken) {
-    const LINE_BYTES: usize = 16 << 10;
-    let (mut offset, mut partial) = (0, Vec::new());
-    let mut more = exec.config.log_output;
-    while more {
-        let over = ended
-            .run_until_cancelled(tokio::time::sleep(Duration::from_millis(100)))
-            .await
-            .is_none();
-        let piece = exec.outputs.read(token, offset).await;
-        more = !over || piece.as_ref().is_some_and(|piece| !piece.is_last);
-        let piece = piece.unwrap_or_default();
-        if piece.dropped > 0 {
-            tracing::warn!(
-                job,
-                token = token.0,
-                bytes = piece.dropped,
-                "output came too fast to be logged"
-            );
-        }
-
-        offset += piece.dropped + piece.bytes.len() as u64;
-        partial.extend(piece.bytes);
-        let whole = partial
-            .iter()
-            .rposition(|byte| *byte == b'\n')
-            .map_or(0, |last| last + 1);
-        let rest = partial.split_off(if more && partial.len() - whole < LINE_BYTES {
-            whole
-        } else {
-            partial.len()
-        });
-        for line in String::from_utf8_lossy(&std::mem::replace(&mut partial, rest)).lines() {
-            tracing::info!(job, token = token.0, line, "output");
         }
     }
 }

@@ -117,6 +117,7 @@ fn program(
             input: to_bytes(&stdin.unwrap_or_default()).into_owned().into(),
             output: Some(exec.outputs.path(guard.token())),
             lists_items: run.lists_items(),
+            keeps_streams: exec.config.log_output,
         }),
     })
 }

@@ -100,6 +100,7 @@ async fn by_sendmail(exec: &Executor, letter: &Letter, recipients: &[Party]) -> 
             input: letter.for_sendmail().into(),
             output: None,
             lists_items: false,
+            keeps_streams: false,
         }),
     };
     let launch = Launch {
