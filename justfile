@@ -24,7 +24,7 @@ lint-scripts:
 test *args:
     cargo test {{args}}
 
-# Run the tests that need root, loop devices and libfaketime
+# Run the tests that need root, loop devices, libfaketime, Debian's cron and Exim
 test-root:
     cargo test --test root -- --ignored
 

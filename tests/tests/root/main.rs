@@ -1,7 +1,10 @@
 //! What needs root or libfaketime. `just test-root` runs these.
 
 mod containment;
+mod cron;
 mod disks;
+mod exim;
+mod names;
 mod users;
 
 use onecron_tests::*;
