@@ -357,7 +357,10 @@ impl Planner<'_> {
     fn start_after_outage(&self, at: Time, due: Time, good_until: Time) -> Time {
         let member_since = self.state.members.get(self.me).map(|member| member.since);
         let majority_since = self.state.outages.last().map(|outage| outage.to);
-        let Some(back) = member_since.max(majority_since).filter(|back| *back > due) else {
+        let Some(back) = member_since
+            .max(majority_since)
+            .filter(|back| due < *back && *back <= self.now)
+        else {
             return Time::MIN;
         };
 

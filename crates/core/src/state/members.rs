@@ -134,7 +134,9 @@ impl Apply<'_> {
         (member.profile, member.epoch, member.lease) = (profile.clone(), epoch, Some(lease));
         (member.serves, member.format) = (serves.cloned(), format);
         member.stopping &= !restarted;
-        member.since = self.now;
+        if !self.state.is_in_format_1() {
+            member.since = self.now;
+        }
         self.state.members.insert(name.clone(), member);
         self.state.format = self
             .state
