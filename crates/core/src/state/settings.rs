@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::{Apply, Deed, Event, State, job_set::start_era};
-use crate::{model::Task, request::Effect};
+use crate::{
+    model::{Era, Task},
+    request::Effect,
+};
 
 impl State {
     /// Once a dry run has ended, a node's `--dry-run` means nothing, so that nodes can keep their flags.
@@ -51,21 +54,20 @@ impl Apply<'_> {
         };
         let from = std::mem::replace(&mut settings.timezone, to.clone());
 
-        let concerned = self
-            .state
-            .jobs
-            .iter()
-            .filter(|(_, job)| job.eras.iter().any(|era| era.zone.is_none()));
+        let is_timed = |era: &Era| !matches!(&*era.expression, "@after" | "@reboot");
+        let concerned = self.state.jobs.iter().filter(|(_, job)| {
+            job.eras
+                .iter()
+                .any(|era| era.zone.is_none() && is_timed(era))
+        });
         let (now, mut moved) = (self.now, 0);
         for id in Vec::from_iter(concerned.map(|(id, _)| *id)) {
-            let spec = self
-                .state
-                .live(id)
-                .map(|(_, spec)| spec)
-                .filter(|spec| spec.zone.is_none());
+            let spec = self.state.live(id).map(|(_, spec)| spec).filter(|spec| {
+                spec.zone.is_none() && spec.options().after.is_none() && !spec.is_reboot()
+            });
             moved += u32::from(spec.is_some());
             self.edit(id, |job| {
-                for era in &mut job.eras {
+                for era in job.eras.iter_mut().filter(|era| is_timed(era)) {
                     era.zone.get_or_insert_with(|| from.clone());
                 }
                 let Some(spec) = spec else { return };
