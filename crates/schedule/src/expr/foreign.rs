@@ -14,7 +14,7 @@ pub(super) fn refuse_ambiguous_weekdays(expression: &str) -> Result<(), Problem>
         return Ok(());
     };
     let in_spring = by_name(weekdays, 0);
-    if in_spring == weekdays {
+    if in_spring == weekdays || weekdays.starts_with("*/") {
         return Ok(());
     }
 
@@ -107,6 +107,13 @@ pub(crate) fn advise(expression: &str) -> Vec<Problem> {
                 format!("for an even period, write `@every {step}{letter}`"),
             ));
         }
+    }
+
+    if has_seconds && day == "?" && weekday.starts_with("*/") {
+        advice.push(Problem::new(
+            format!("`{weekday}` counts from Monday, as in Spring; Quartz counts from Sunday"),
+            "name the days, as in MON,WED,FRI",
+        ));
     }
 
     let is_restricted = |field: &str| !field.starts_with(['*', '?']);

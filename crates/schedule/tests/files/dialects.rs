@@ -58,7 +58,6 @@ fn a_numeric_weekday_beside_a_question_mark_is_refused_with_both_readings() {
         ("2-6", "write TUE-SAT or MON-FRI"),
         ("6L", "write SATL or FRIL"),
         ("1,6#3", "write MON,SAT#3 or SUN,FRI#3"),
-        ("*/2", "write MON-SUN/2 or SUN-SAT/2"),
     ] {
         assert_refused(&format!("0 0 6 ? * {days} a"), hint);
     }
@@ -155,6 +154,7 @@ fn lines_that_crons_read_differently_get_a_warning_with_the_other_spelling() {
             .contains("as in Spring; robfig's cron takes either / to fire on either")
     );
     assert!(advice(r"@daily find /x -exec echo {} \\;").contains("Debian's cron passes one"));
+    assert!(advice("0 0 9 ? * */2 a").contains("Quartz counts from Sunday"));
     assert!(advice("*/90 * * * * a").contains("write `@every 90m`"));
     assert!(advice("0 0 */36 * * * a").contains("write `@every 36h`"));
     assert!(advice("# onecron: zone=Japan\n@daily a").contains("write timezone="));
