@@ -4,6 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use crate::model::episode::{AT_ONCE, FIRST_DIGEST, NEXT_DIGEST};
 
+/// Problems that a node remembers having told.
+const REMEMBERED: usize = 10_000;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tidings {
     /// There is a problem that has not been told.
@@ -56,7 +59,13 @@ impl Watch {
     pub fn told(&mut self, now: Duration) {
         let was_quiet = now.saturating_sub(self.last_told) >= NEXT_DIGEST;
         self.recent = if was_quiet { 1 } else { self.recent + 1 };
-        (self.told, self.last_told) = (self.last_seen.clone(), now);
+        self.last_told = now;
+
+        // What was told stays so until all is well, or two problems that take turns would each be news.
+        if self.last_seen.is_empty() || self.told.len() > REMEMBERED {
+            self.told.clear();
+        }
+        self.told.extend(self.last_seen.iter().cloned());
     }
 
     /// For when the node no longer looks.
@@ -114,6 +123,21 @@ mod tests {
                 (3_710, Recovered)
             ]
         );
+    }
+
+    #[test]
+    fn two_problems_that_take_turns_are_each_told_once() {
+        let looks = (0..100).map(|look| {
+            (
+                look * 5,
+                if look % 4 < 2 {
+                    &["a failed"][..]
+                } else {
+                    &["b failed"]
+                },
+            )
+        });
+        assert_eq!(told(looks), [(5, Trouble), (15, Trouble)]);
     }
 
     #[test]

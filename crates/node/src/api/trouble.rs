@@ -21,6 +21,8 @@ use crate::exec::{
 
 const PAUSE: Duration = Duration::from_secs(5);
 
+const OWN_ALERT: &str = "an alert on the cluster";
+
 /// Problems that the text lists.
 const LISTED: usize = 10;
 
@@ -40,10 +42,16 @@ pub async fn watch(node: &Node) {
             targets
                 .iter_mut()
                 .for_each(|(_, watch, _)| watch.look_away());
+            node.exec.undelivered.forget_attempts(Channel::ClusterAlert);
             continue;
         }
 
-        let problems = problems(node).await;
+        let mut problems = problems(node).await;
+        // A URL that can be told is not told that it could not be.
+        problems.retain(|notice| !notice.message.contains(OWN_ALERT));
+        if problems.is_empty() && !targets.iter().any(|(_, watch, _)| watch.owes_recovery()) {
+            node.exec.undelivered.forget_attempts(Channel::ClusterAlert);
+        }
         join_all(
             targets.iter_mut().map(|(url, watch, not_before)| {
                 tell(node, url, watch, not_before, &problems, speaks)
@@ -88,7 +96,7 @@ async fn tell(
         Ok(()) => undelivered.arrived(Channel::ClusterAlert, url),
         Err(unanswered) => {
             // It is tried for as long as there is something to tell, whatever the answer was.
-            let problem = unanswered.problem("an alert on the cluster", url, false);
+            let problem = unanswered.problem(OWN_ALERT, url, false);
             let failure = Failure {
                 problem,
                 job: None,
