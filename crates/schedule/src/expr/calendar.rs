@@ -1,6 +1,6 @@
 //! An expression of five, six or seven fields, and its firings in a zone.
 
-use std::{str::FromStr, sync::OnceLock};
+use std::{str::FromStr, sync::OnceLock, time::Duration};
 
 use chrono::{DateTime, Days as DayCount, NaiveDate, NaiveTime};
 
@@ -64,6 +64,26 @@ impl Calendar {
             ));
         }
         Ok(calendar)
+    }
+
+    /// The finest field that has several values decides it.
+    pub(crate) fn shortest_gap(&self) -> Duration {
+        let fields = [
+            (&self.seconds, 60, 1),
+            (&self.minutes, 60, 60),
+            (&self.hours, 24, 3_600),
+        ];
+        let Some((values, size, seconds)) =
+            fields.into_iter().find(|(values, ..)| values.len() > 1)
+        else {
+            return Duration::from_hours(24);
+        };
+        let around = values[0] + size - values[values.len() - 1];
+        let steps = values
+            .array_windows()
+            .map(|[one, next]| next - one)
+            .fold(around, u32::min);
+        Duration::from_secs(u64::from(steps) * seconds)
     }
 
     fn has_a_date(&self) -> bool {

@@ -7,7 +7,7 @@ pub(crate) mod foreign;
 pub(crate) mod tilde;
 mod words;
 
-use std::str::FromStr;
+use std::{str::FromStr, time::Duration};
 
 use calendar::Calendar;
 use onecron_protocol::excerpt;
@@ -144,6 +144,15 @@ impl Schedule {
         std::iter::successors(self.next(zone, after), move |last| self.next(zone, last.at))
     }
 
+    /// No two firings are closer than this, daylight saving aside. `None` if the clock does not start the job.
+    pub(crate) fn shortest_gap(&self) -> Option<Duration> {
+        match &self.0 {
+            Kind::Calendar(calendar) => Some(calendar.shortest_gap()),
+            Kind::Every { seconds } => Some(Duration::from_secs(*seconds as u64)),
+            Kind::Reboot | Kind::After => None,
+        }
+    }
+
     /// Whether the clock starts the job, and not a boot or another job.
     pub fn is_timed(&self) -> bool {
         !matches!(self.0, Kind::Reboot | Kind::After)
@@ -156,7 +165,7 @@ impl Schedule {
             Kind::Every { seconds } => {
                 format!(
                     "every {}",
-                    humantime::format_duration(std::time::Duration::from_secs(*seconds as u64))
+                    humantime::format_duration(Duration::from_secs(*seconds as u64))
                 )
             }
             Kind::Reboot => "once on each node when its machine boots".into(),

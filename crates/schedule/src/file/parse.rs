@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use super::{
@@ -82,6 +83,8 @@ struct Parser<'a> {
     defaults: Options,
     /// The defaults name an overlap policy.
     has_default_overlap: bool,
+    has_default_jitter: bool,
+    random_delay: Option<Duration>,
     pending: Option<Pending>,
     zone: Option<Arc<str>>,
     /// The hash and size of each variable now set, and their sums.
@@ -103,6 +106,8 @@ impl<'a> Parser<'a> {
             problems: Vec::new(),
             defaults: Options::default(),
             has_default_overlap: false,
+            has_default_jitter: false,
+            random_delay: None,
             pending: None,
             zone: None,
             env: BTreeMap::new(),
@@ -247,6 +252,7 @@ impl<'a> Parser<'a> {
             self.zone = time_zone(&value)?;
         }
         self.has_default_overlap |= key == "overlap";
+        self.has_default_jitter |= key == "jitter";
         self.defaults.set(&key, &value)
     }
 
@@ -286,7 +292,7 @@ impl<'a> Parser<'a> {
         }
 
         if name == "RANDOM_DELAY" {
-            self.defaults.jitter = random_delay(value)?;
+            self.random_delay = random_delay(value)?;
         }
 
         let (hash, size) = (digest((name, value)), name.len() + value.len() + 2);
@@ -369,6 +375,15 @@ impl<'a> Parser<'a> {
         // A follower has no later firing that would make up for one that is skipped.
         if options.after.is_some() && !given("overlap") && !self.has_default_overlap {
             options.overlap = Overlap::Queue;
+        }
+        // cronie runs every firing. With a jitter longer than the time between two, one would overtake the other.
+        if let Some(delay) = self
+            .random_delay
+            .filter(|_| !given("jitter") && !self.has_default_jitter)
+        {
+            options.jitter = Schedule::of_stored(&schedule)?
+                .shortest_gap()
+                .map(|gap| delay.min(gap));
         }
         if given("user") && column.is_some_and(|column| options.user.as_deref() != Some(column)) {
             return Err(Problem::new(

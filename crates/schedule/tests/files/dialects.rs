@@ -109,13 +109,18 @@ fn jenkins_h_is_a_tilde() {
 
 #[test]
 fn other_crons_macros_and_delays_are_honoured() {
-    let jobs = jobs("@minutely a\nRANDOM_DELAY=10\n@daily b\n# onecron: jitter=none\n@daily c");
+    let jobs = jobs(
+        "@minutely a\nRANDOM_DELAY=10\n@daily b\n# onecron: jitter=none\n@daily c\n1,30,58 * * * * d\n# onecron defaults: jitter=1s\nRANDOM_DELAY=5\n@daily e",
+    );
     assert_eq!(
         jobs[0].schedule.parse::<Schedule>().unwrap().in_words(),
         "every minute"
     );
     let jitters = Vec::from_iter(jobs.iter().map(|job| job.options().jitter));
-    assert_eq!(jitters, [None, Some(Duration::from_secs(600)), None]);
+    assert_eq!(
+        jitters,
+        [None, Some(600), None, Some(180), Some(1)].map(|seconds| seconds.map(Duration::from_secs))
+    );
     assert_refused("RANDOM_DELAY=10m", "from 0 to 1440");
 }
 
