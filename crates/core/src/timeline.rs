@@ -129,12 +129,13 @@ impl Timeline {
     }
 
     /// The last firing of the present schedule, if it has had none since it became the job's.
-    pub(crate) fn last_before_its_era(&self) -> Option<Time> {
+    pub(crate) fn last_before_its_era(&self) -> Option<NextFiring> {
         let (calendar, from, _) = self.0.last()?;
         if calendar.next(from.secs()).is_some() {
             return None;
         }
-        Self(vec![(calendar.clone(), Time::default(), Time::MAX)]).last(Time::default(), *from)
+        let always = Self(vec![(calendar.clone(), Time::default(), Time::MAX)]);
+        always.next(always.last(Time::default(), *from)?.just_before())
     }
 
     pub(crate) fn next_at(&self, after: Time) -> Option<Time> {

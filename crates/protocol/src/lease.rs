@@ -199,6 +199,7 @@ pub enum Command {
         job: JobId,
         version: u32,
         scheduled: Time,
+        wall: Option<i64>,
     },
 }
 

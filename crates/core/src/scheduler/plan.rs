@@ -325,13 +325,14 @@ impl Planner<'_> {
     ) -> Step {
         let is_noted = job.eras.last().is_none_or(|era| era.is_noted_as_past);
         match timeline.last_before_its_era() {
-            Some(scheduled) if !is_noted => bookkeeping(
-                Occasion::Pass(scheduled),
+            Some(last) if !is_noted => bookkeeping(
+                Occasion::Pass(last.at),
                 self.state.clerk_place(job, spec, self.me),
                 Command::AlreadyPast {
                     job: *id,
                     version: job.version,
-                    scheduled,
+                    scheduled: last.at,
+                    wall: last.wall,
                 },
             ),
             _ => IDLE,

@@ -162,7 +162,13 @@ impl Apply<'_> {
     }
 
     /// Records a firing that its job came too late for. It never runs, since it may have run under another name.
-    pub(super) fn note_as_past(&mut self, id: JobId, version: u32, scheduled: Time) {
+    pub(super) fn note_as_past(
+        &mut self,
+        id: JobId,
+        version: u32,
+        scheduled: Time,
+        wall: Option<i64>,
+    ) {
         let Some((job, _)) = self
             .state
             .live(id)
@@ -177,6 +183,7 @@ impl Apply<'_> {
         {
             return;
         }
+        // The wall fence shows a firing that ran in the cluster's earlier zone.
         let has_verdict = job.last_exec >= Some(scheduled)
             || self
                 .state
@@ -187,7 +194,7 @@ impl Apply<'_> {
                 .state
                 .queue_of(id, job)
                 .any(|(_, work)| work.task.scheduled == scheduled)
-            || job.fence < scheduled;
+            || (wall.is_some() && wall <= job.wall_fence);
 
         self.edit(id, |job| {
             job.eras.last_mut().map(|era| era.is_noted_as_past = true)

@@ -314,7 +314,8 @@ impl Apply<'_> {
                 job,
                 version,
                 scheduled,
-            } => self.note_as_past(*job, *version, *scheduled),
+                wall,
+            } => self.note_as_past(*job, *version, *scheduled, *wall),
             Command::Booted(boot) => self.boot(node, boot),
             Command::Stopping => {
                 self.edit_member(node, |member| member.stopping = true);

@@ -273,3 +273,15 @@ fn a_job_with_a_backlog_does_not_keep_its_group_to_itself() {
     let place = starts.iter().position(|(task, ..)| task.job == rig.id("b"));
     assert!(starts.len() == 6 && place <= Some(2), "{starts:#?}");
 }
+
+#[test]
+fn a_one_off_that_is_moved_into_the_past_is_missed() {
+    // The rig starts at 08:00 on this day.
+    let one_off = |hour| format!("# onecron: name=a\n0 0 {hour} 15 1 ? 2027 true\n");
+    let mut rig = Rig::new(&one_off(12));
+    rig.now = at(3_601);
+    rig.set_jobs(&one_off(9));
+
+    assert!(run(&mut rig, at(5 * 3_600), Duration::ZERO).is_empty());
+    assert_eq!(rig.outcomes("a"), [Outcome::Missed]);
+}
