@@ -102,7 +102,11 @@ impl Apply<'_> {
         }
         let queued = self.queue_for_each(urls, &alert);
         episode.held = alert.held_until.map(|until| (until, queued));
-        self.edit(id, |job| job.episode = Some(episode));
+        self.edit(id, |job| {
+            job.episode = Some(episode);
+            // A skip alone is no failure. But a digest says that there is trouble, so a recovery must follow it.
+            job.troubled |= alert.kind == AlertKind::Digest;
+        });
     }
 
     fn urls_of(&self, spec: &JobSpec, kind: AlertKind) -> Vec<String> {
