@@ -42,7 +42,9 @@ fn mailto_sends_output_through_the_local_sendmail() {
     )
     .unwrap();
     cluster.start_all();
-    cluster.set_jobs(&format!("MAILTO=ops,-oQ\n[talk]\n{NEVER} echo hello"));
+    cluster.set_jobs(&format!(
+        "MAILTO=ops,-oQ, \"A, B\" <a@example.com>\n[talk]\n{NEVER} echo hello"
+    ));
     cluster.write(
         "no-mailto",
         &format!("# onecron: name=plain\n{NEVER} echo for the owner\n"),
@@ -59,7 +61,7 @@ fn mailto_sends_output_through_the_local_sendmail() {
             .lines()
             .next()
             .unwrap()
-            .eq("-i -- ops -oQ")
+            .eq("-i -- ops -oQ a@example.com")
     );
 }
 
@@ -85,7 +87,7 @@ fn mail_is_what_a_strict_server_wants_and_one_bad_recipient_costs_no_other() {
     cluster.cli("run talk --wait").expect(1, "");
     cluster.says(
         "status",
-        "the mail of talk was dropped: permanent error (550)",
+        "the mail of talk was dropped: the server answered 550",
     );
 
     let mail = until("the mail is there", || server.mails().pop());

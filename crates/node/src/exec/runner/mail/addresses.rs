@@ -103,7 +103,12 @@ impl Mailing {
         }
 
         let mut parties = Vec::new();
-        for item in list.split([',', ';']) {
+        let mut is_quoted = false;
+        let ends_item = |c: char| {
+            is_quoted ^= c == '"';
+            !is_quoted && matches!(c, ',' | ';')
+        };
+        for item in list.split(ends_item) {
             let words = if item.contains('<') {
                 vec![item.trim()]
             } else {

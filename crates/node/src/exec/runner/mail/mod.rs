@@ -28,6 +28,9 @@ use crate::{
     },
 };
 
+/// A node that stops waits this long for a mailer, and then leaves the mail for its next start.
+const PATIENCE_OF_A_STOP: Duration = Duration::from_secs(10);
+
 pub struct Outbox {
     /// Bounds the runs that wait for their first attempt, and the mails being sent.
     waiting: Semaphore,
@@ -56,12 +59,24 @@ pub(super) async fn send_output(exec: &Executor, claim: &Claim, token: Token, ou
         return report(exec, &letter, &letter.to, "too much mail is waiting", true);
     };
 
-    let _turn = outbox.sending.acquire().await;
-    letter.body = output_of(exec, token).await;
-    exec.runner
-        .abort
-        .run_until_cancelled(attempt(exec, &mut letter))
+    // Those that wait for their turn hold no output in memory, unless the node stops and they must be spooled.
+    let _turn = exec
+        .runner
+        .stopping
+        .run_until_cancelled(outbox.sending.acquire())
         .await;
+    letter.body = output_of(exec, token).await;
+    let must_leave = async {
+        exec.runner.stopping.cancelled().await;
+        exec.runner
+            .abort
+            .run_until_cancelled(tokio::time::sleep(PATIENCE_OF_A_STOP))
+            .await;
+    };
+    tokio::select! {
+        _ = attempt(exec, &mut letter) => {}
+        () = must_leave => {}
+    }
     if letter.waiting.is_empty() {
         return;
     }

@@ -15,7 +15,10 @@ use crate::{
     },
 };
 
-const SEND_TIME: Duration = Duration::from_secs(30);
+const SENDMAIL_TIME: Duration = Duration::from_secs(30);
+
+/// RFC 5321 gives a server this long to take a mail. To give up sooner and try again would double it.
+const SMTP_TIME: Duration = Duration::from_mins(10);
 
 /// The exit codes of sysexits.h for wrong usage, bad data, an unknown user and an unknown host.
 const FINAL_CODES: [i32; 4] = [64, 65, 67, 68];
@@ -48,16 +51,23 @@ async fn by_smtp(
     let envelope = envelope.map_err(|error| Unsent::Never(error.to_string()))?;
 
     match timeout(
-        SEND_TIME,
+        SMTP_TIME,
         transport.send_raw(&envelope, &letter.for_smtp(domain)),
     )
     .await
     {
         Ok(Ok(_)) => Ok(()),
-        Ok(Err(error)) if error.is_permanent() => Err(Unsent::Never(error.to_string())),
-        Ok(Err(error)) if error.is_transient() || error.is_client() => {
-            Err(Unsent::NotNow(error.to_string()))
+        // The server's words may quote the recipient, which `status` must not show.
+        Ok(Err(error)) if let Some(code) = error.status() => {
+            tracing::warn!(job = %letter.job, "the mail server says: {error}");
+            let answer = format!("the server answered {code}");
+            Err(if error.is_permanent() {
+                Unsent::Never(answer)
+            } else {
+                Unsent::NotNow(answer)
+            })
         }
+        Ok(Err(error)) if error.is_client() => Err(Unsent::NotNow(error.to_string())),
         Ok(Err(error)) => Err(Unsent::Away(error.to_string())),
         Err(_) => Err(Unsent::Away("the server did not answer in time".into())),
     }
@@ -106,7 +116,7 @@ async fn by_sendmail(exec: &Executor, letter: &Letter, recipients: &[Party]) -> 
     let launch = Launch {
         task: Task::Run(program),
         user: owner.switch.clone(),
-        timeout_at: Uptime::now() + SEND_TIME,
+        timeout_at: Uptime::now() + SENDMAIL_TIME,
         // Mail needs no lock.
         lease: Uptime::NEVER,
         stop_by: Uptime::NEVER,
