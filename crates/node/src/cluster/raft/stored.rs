@@ -129,7 +129,7 @@ impl Stored {
 
     /// Makes an empty store that of a new cluster's only voter, with this state.
     pub fn seed(self, state: &State) -> io::Result<()> {
-        let dry_run = state.settings().is_some_and(|settings| settings.dry_run);
+        let dry_run = state.accepts_mode(true);
         let identity = Identity {
             cluster: Some(fastrand::u64(..)),
             restored: true,
