@@ -445,7 +445,11 @@ fn zone_of_nodes(value: &str) -> Result<String, Problem> {
         "us",
     ];
     let is_time_zone = match value.split_once('/') {
-        Some((area, _)) => AREAS.contains(&area.to_lowercase().as_str()),
+        Some((area, place)) => {
+            Zone::named(value).is_ok()
+                || (AREAS.contains(&area.to_lowercase().as_str())
+                    && place.starts_with(char::is_uppercase))
+        }
         None => {
             value.len() > 2 && !value.contains(char::is_lowercase) && Zone::named(value).is_ok()
         }

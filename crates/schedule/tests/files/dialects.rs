@@ -32,7 +32,7 @@ fn a_variable_does_not_swallow_a_job() {
 
 #[test]
 fn timezone_is_for_the_schedule_and_zone_is_not() {
-    let text = "# onecron defaults: timezone=Asia/Tokyo\n@daily a\n# onecron: timezone=utc zone=eu-1\n@daily b\n# onecron: timezone=none\n@daily c";
+    let text = "# onecron defaults: timezone=Asia/Tokyo\n@daily a\n# onecron: timezone=utc zone=us/east\n@daily b\n# onecron: timezone=none\n@daily c";
     let zones = Vec::from_iter(
         jobs(text)
             .iter()
@@ -40,7 +40,7 @@ fn timezone_is_for_the_schedule_and_zone_is_not() {
     );
     assert_eq!(zones, [Some("Asia/Tokyo".into()), Some("UTC".into()), None]);
 
-    for zone in ["America/New_York", "europe/berln", "UTC"] {
+    for zone in ["America/New_York", "europe/berlin", "Europe/Berln", "UTC"] {
         assert_refused(
             &format!("# onecron: zone={zone}\n@daily a"),
             "write timezone=",
