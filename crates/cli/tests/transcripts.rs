@@ -111,7 +111,7 @@ fn a_secret_is_new_each_time() {
 fn check_tries_what_a_run_will_need() {
     let file = "MAILTO=ops@, $NOBODY\nMAILFROM=Backups <$USER@example.com>\nCONTENT_TYPE=text\nSHELL=/absent\nHOME=/absent\nPATH=$PATH:/x\n\
         # onecron: env-file=/absent\n@reboot a\nMAILTO=\nCONTENT_TYPE=\nSSL_CERT_FILE=/etc/passwd\nhttp_proxy=socks5://x\n\
-        # onecron: type=http header=\"Key: ${KEY}\" body=${ONECRON_JOB}\n@reboot GET http://a.example\n";
+        # onecron: type=http header=\"Key: ${KEY}\" body=${ONECRON_JOB} notify=https://h.example/key\n@reboot GET http://a.example\n";
     let printed = transcript(&["check", "-"], file);
     let warnings = Vec::from_iter(printed.lines().filter(|line| line.starts_with("warning")));
     assert_snapshot!(warnings.join("\n"), @r#"
@@ -127,7 +127,7 @@ fn check_tries_what_a_run_will_need() {
     warning: -:14: `${KEY}` is not set, and would be sent as it stands
     "#);
     assert!(
-        printed.contains("type=http header='Key: ${KEY}'"),
+        printed.contains("type=http header='Key: …' body='…' notify='https://h.example/…'"),
         "{printed}"
     );
 }

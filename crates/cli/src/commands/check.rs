@@ -61,7 +61,7 @@ struct Effective {
 
 impl Effective {
     fn of(options: &Options) -> Self {
-        let values = options.shown();
+        let values = options.shown_without_secrets();
         let words = values
             .iter()
             .map(|(key, value)| format!("{key}={}", shlex::try_quote(value).unwrap_or_default()));

@@ -48,26 +48,23 @@ impl HttpCall {
 /// Shows only the origin of each URL.
 impl std::fmt::Display for HttpCall {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let shown = |url: &Url| {
-            let has_more = url.path() != "/" || url.query().is_some();
-            format!(
-                "{}{}",
-                url.origin().ascii_serialization(),
-                if has_more { "/…" } else { "" }
-            )
-        };
-
         write!(
             f,
             "{} {}",
             self.method,
             self.upstreams
                 .iter()
-                .map(shown)
+                .map(origin_of)
                 .collect::<Vec<_>>()
                 .join(",")
         )
     }
+}
+
+/// The rest of a URL may hold a key.
+pub(crate) fn origin_of(url: &Url) -> String {
+    let has_more = url.path() != "/" || url.query().is_some();
+    url.origin().ascii_serialization() + if has_more { "/…" } else { "" }
 }
 
 /// A comma also occurs inside a URL, so only one that is followed by a scheme separates two.

@@ -6,7 +6,7 @@ use onecron_protocol::excerpt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    http::{parse_header, parse_targets, split_urls},
+    http::{origin_of, parse_header, parse_targets, parse_url, split_urls},
     user_column::is_user_name,
 };
 use crate::{JobName, NodeName, Problem, Zone, check_name, limits, nearest, parse_duration};
@@ -223,6 +223,30 @@ impl Options {
         all.into_iter()
             .filter_map(|(key, value)| Some((key, value?)))
             .collect()
+    }
+
+    /// The same, with only the names of headers and the origins of URLs.
+    pub fn shown_without_secrets(&self) -> Vec<(&'static str, String)> {
+        let origins = |list: &Option<String>| {
+            let urls = split_urls(list.as_deref()?)
+                .into_iter()
+                .filter_map(|url| parse_url(&url).ok());
+            Some(Vec::from_iter(urls.map(|url| origin_of(&url))).join(","))
+        };
+        let headers = self
+            .headers
+            .iter()
+            .map(|(name, _)| (name.clone(), "…".into()))
+            .collect();
+        let body = self.body.as_ref().map(|_| "…".into());
+        Self {
+            headers,
+            body,
+            notify: origins(&self.notify),
+            ping: origins(&self.ping),
+            ..self.clone()
+        }
+        .shown()
     }
 
     pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), Problem> {
