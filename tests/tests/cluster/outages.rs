@@ -97,7 +97,14 @@ fn a_years_outage_of_an_every_second_job_is_handled_at_once() {
         (55..75).contains(&(back - resumed[0].scheduled)),
         "the last minute is just late, and runs"
     );
-    assert!(assert_each_once(&resumed).is_empty());
+    // The oldest are just under a minute late, and one may pass that while the one before it runs.
+    for (_, second) in assert_each_once(&resumed) {
+        let next = resumed.iter().find(|mark| mark.scheduled > second).unwrap();
+        assert!(
+            next.at + YEAR as f64 > (second + 60) as f64,
+            "{second} did not run"
+        );
+    }
 
     let limit = cluster.run_with("all", "missed");
     assert!(
