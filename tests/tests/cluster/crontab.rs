@@ -284,7 +284,7 @@ fn a_dry_run_goes_live_by_one_command_and_executes_only_later_firings() {
 }
 
 #[test]
-fn a_job_has_crons_umask_and_runs_without_its_home() {
+fn a_job_has_its_nodes_umask_and_runs_without_its_home() {
     let mut cluster = Setup {
         wrapper: Some(|_| "sh strict".into()),
         ..Setup::default()
@@ -293,5 +293,5 @@ fn a_job_has_crons_umask_and_runs_without_its_home() {
     cluster.write("strict", "umask 077; exec \"$@\"");
     cluster.start_all();
     cluster.says("jobs", "where");
-    assert_eq!(cluster.ok("run where --wait"), "0022\n/\n");
+    assert_eq!(cluster.ok("run where --wait"), "0077\n/\n");
 }

@@ -17,7 +17,7 @@ mount -t tmpfs none /run
 mount -t tmpfs none /var/spool/cron
 mount --bind "of-$1" seen
 shift
-umask 077
+umask 027
 exec "$@"
 "#;
 

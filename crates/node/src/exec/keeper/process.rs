@@ -107,8 +107,6 @@ impl Life {
             Role::Command => process::setpgid(None, None)?,
             Role::Jobs { open_files, .. } => {
                 process::setsid()?;
-                // As under cron, whatever the node was started with.
-                process::umask(rustix::fs::Mode::from_raw_mode(0o022));
                 // SAFETY: all that owns these descriptors is on the owner's stack, to which `main` never returns.
                 unsafe { close_fds::close_open_fds(3, &[owner.as_raw_fd()]) };
                 let limit = Rlimit {
