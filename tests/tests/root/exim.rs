@@ -39,7 +39,7 @@ begin transports
 box:
   driver = appendfile
   file = {dir}/box/mail
-  user = nobody
+  user = Debian-exim
   envelope_to_add
   return_path_add
 "#;
