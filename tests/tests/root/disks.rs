@@ -259,12 +259,15 @@ fn a_cluster_forms_and_fails_over_on_disks_that_take_a_second_to_sync() {
         wrapper: Some(slow_syncs),
         ..Setup::flags("--lease 30s")
     };
-    let mut cluster = setup.prepare("[slow]\n@every 5s {mark}");
+    // The leader may die with the lock, which its long lease would then keep.
+    let mut cluster = setup.prepare("[slow overlap=allow]\n@every 5s {mark}");
     (1..=3).for_each(|node| cluster.spawn(node, cluster.serve(node)));
     (1..=3).for_each(|node| cluster.logs(node, "members changed"));
     cluster.marked("slow", 1);
 
     cluster.kill(cluster.leader());
     cluster.let_run("slow", 2);
-    assert_each_once(&cluster.marks());
+    let mut firings = Vec::from_iter(cluster.marks().iter().map(|mark| mark.scheduled));
+    firings.sort();
+    assert!(firings.is_sorted_by(|one, next| one < next), "{firings:?}");
 }
