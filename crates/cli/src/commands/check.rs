@@ -146,6 +146,7 @@ pub fn run(args: &Args, json: bool) -> CliResult {
     for source in &sources {
         // Jobs with the same options share them.
         let mut effective = BTreeMap::new();
+        let mut warnings = advise(&source.file, &host);
         for job in source.file.jobs() {
             let key = (
                 job.expression().clone(),
@@ -159,12 +160,7 @@ pub fn run(args: &Args, json: bool) -> CliResult {
             let over = timing.is_over.then(|| {
                 Problem::new("the job will never fire again", "its years are past").at(job.line)
             });
-            report.warnings.extend(
-                advise(&job, &host)
-                    .into_iter()
-                    .chain(over)
-                    .map(|warning| warning.in_file(source.path.display())),
-            );
+            warnings.extend(over);
             let script = job.script();
             report.jobs.push(Entry {
                 name: job.name.clone(),
@@ -175,13 +171,20 @@ pub fn run(args: &Args, json: bool) -> CliResult {
                 user: job.user.clone(),
                 options: Arc::clone(
                     effective
-                        .entry(std::ptr::from_ref(job.options()))
+                        .entry(job.surroundings().1)
                         .or_insert_with(|| Effective::of(job.options()).into()),
                 ),
                 timing,
                 place: format!("{}:{}", source.file.name, job.line),
             });
         }
+
+        warnings.sort_by_key(|warning| warning.line);
+        report.warnings.extend(
+            warnings
+                .into_iter()
+                .map(|warning| warning.in_file(source.path.display())),
+        );
     }
 
     if json {

@@ -128,6 +128,11 @@ impl JobSpec {
         &self.file.options[self.options as usize]
     }
 
+    /// The same for the jobs of a file that have the same variables and options.
+    pub fn surroundings(&self) -> (u32, u32) {
+        (self.assignments, self.options)
+    }
+
     /// The expression that decides when the job fires.
     pub fn expression(&self) -> &Arc<str> {
         self.pinned.as_ref().unwrap_or(&self.schedule)

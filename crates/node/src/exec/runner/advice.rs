@@ -1,9 +1,13 @@
 //! What a job's runs will need from a machine, checked beforehand on this one.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+};
 
 use onecron_core::Problem;
-use onecron_schedule::{Host, JobSpec, JobType, limits, parse_env_file};
+use onecron_schedule::{CronFile, Host, JobSpec, JobType, limits, parse_env_file};
 use reqwest::Proxy;
 
 use super::mail::Mailing;
@@ -14,9 +18,38 @@ use crate::{
 
 const ELSEWHERE: &str = "that does not matter if the job's nodes have it";
 
-/// Warnings about one job. Files are read with the caller's own rights.
-pub fn advise(job: &JobSpec, machine: &LocalHost) -> Vec<Problem> {
-    let mut advice = Mailing::of(job, job.user.as_deref().unwrap_or("user")).problems;
+/// Warnings about a file's jobs. The files that they name are read with the caller's own rights.
+pub fn advise(file: &Arc<CronFile>, machine: &LocalHost) -> Vec<Problem> {
+    let (mut advice, mut seen) = (Vec::new(), BTreeSet::new());
+    for job in file.jobs() {
+        advice.extend(onecron_schedule::advise(&job, machine));
+        if job.options().kind == JobType::Http && job.command.contains("${") {
+            advice.push(
+                Problem::new(
+                    "a `${…}` in a URL is sent as it stands",
+                    "put the value in a header or the body",
+                )
+                .at(job.line),
+            );
+        }
+
+        // What many jobs share is said once, at the first of them.
+        if seen.insert(job.surroundings()) {
+            let shared = on_surroundings(&job, machine).into_iter();
+            advice.extend(shared.map(|problem| {
+                Problem {
+                    line: None,
+                    ..problem
+                }
+                .at(job.line)
+            }));
+        }
+    }
+    advice
+}
+
+fn on_surroundings(job: &JobSpec, machine: &LocalHost) -> Vec<Problem> {
+    let mut advice = Mailing::of(job, "user").problems;
     let mut variables = BTreeMap::from_iter(
         job.env()
             .into_iter()
@@ -42,17 +75,7 @@ pub fn advise(job: &JobSpec, machine: &LocalHost) -> Vec<Problem> {
         advice.extend(on_placeholders(job, &variables));
     }
 
-    let own = advice.into_iter().map(|problem| {
-        Problem {
-            line: None,
-            ..problem
-        }
-        .at(job.line)
-    });
-    onecron_schedule::advise(job, machine)
-        .into_iter()
-        .chain(own)
-        .collect()
+    advice
 }
 
 fn read(path: &str) -> Result<Vec<u8>, Problem> {
@@ -127,17 +150,11 @@ fn on_placeholders(job: &JobSpec, variables: &BTreeMap<String, String>) -> Vec<P
 
     let unset =
         names.filter(|name| !variables.contains_key(*name) && !name.starts_with("ONECRON_"));
-    let mut advice = Vec::from_iter(unset.map(|name| {
+    let warn = |name| {
         Problem::new(
             format!("`${{{name}}}` is not set, and would be sent as it stands"),
             "set it above the job, or in its env-file",
         )
-    }));
-    if job.command.contains("${") {
-        advice.push(Problem::new(
-            "a `${…}` in a URL is sent as it stands",
-            "put the value in a header or the body",
-        ));
-    }
-    advice
+    };
+    unset.map(warn).collect()
 }
