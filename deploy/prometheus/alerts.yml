@@ -38,3 +38,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The clock of {{ $labels.instance }} is off; check NTP there"
+      - alert: OnecronUndeliverable
+        expr: onecron_undeliverable > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Alerts or mail from {{ $labels.instance }} do not arrive; `onecron status` says why"
