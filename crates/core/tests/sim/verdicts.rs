@@ -41,7 +41,11 @@ impl Judge {
             // One whole firing of a job in a group with a backlog may take longer than the calm lasts.
             let waits_in_group = |id: JobId| {
                 state.live(id).is_some_and(|(job, spec)| {
-                    spec.options().group.is_some() && (job.is_locked() || !job.queue.is_empty())
+                    let is_between_two = job
+                        .last_grant
+                        .is_some_and(|at| now.since(at) < Duration::from_secs(2));
+                    spec.options().group.is_some()
+                        && (job.is_locked() || !job.queue.is_empty() || is_between_two)
                 })
             };
             let numbers = Vec::from_iter(std::iter::successors(Some(number), |later| {
