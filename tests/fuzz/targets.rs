@@ -99,7 +99,7 @@ fn expression(input: &[u8]) -> bool {
 }
 
 const CRON_FILES: [&str; 4] = [
-    "CRON_TZ=Europe/Berlin\nA = \"b c\"\n# onecron defaults: timeout=1h\n# onecron: name=a retries=2 tags=role=db group=g:2\n0~9 2 * * * a \\%F % b\n",
+    "# onecron calendar: c 2027-01-15..2027-01-18\n# onecron: holidays=c on-holiday=after\n0 9 15,LW * * h\nCRON_TZ=Europe/Berlin\nA = \"b c\"\n# onecron defaults: timeout=1h\n# onecron: name=a retries=2 tags=role=db group=g:2\n0~9 2 * * * a \\%F % b\n",
     "# onecron file: system\n# onecron: each=\"x \\\"$Y\\\"\" placement=prefer:n1,n2 jitter=5s\n0 10 14 * * ? root ls\n@reboot root x",
     "# onecron: name=a type=http header=\"A: $B\" body={} ping=https://c.example\n@daily POST http://a.example/x,http://b.example\n# onecron: after=a shards=3\n@after b\n",
     "export A='b'\nC=\"d\"\n",
@@ -125,7 +125,10 @@ fn cron_file(input: &[u8]) -> bool {
                 job.options().shown(),
                 advise(&job, &NoHost),
             ));
-            Schedule::of_stored(job.expression()).unwrap();
+            Schedule::of_stored(job.expression())
+                .unwrap()
+                .firings(&Zone::utc(), NOW.secs())
+                .next();
         }
         assert_eq!(
             codec::decode::<CronFile>(&codec::encode(file)).unwrap(),

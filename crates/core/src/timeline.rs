@@ -108,6 +108,8 @@ impl Calendars {
 pub(crate) struct NextFiring {
     pub(crate) at: Time,
     pub(crate) wall: Option<i64>,
+    /// The end of the holiday that it is on.
+    pub(crate) holiday_until: Option<Time>,
 }
 
 /// Each calendar, with the instants after which and up to which it held.
@@ -123,6 +125,9 @@ impl Timeline {
                 Some(NextFiring {
                     at: Time::from_secs(firing.at),
                     wall: firing.wall,
+                    holiday_until: firing
+                        .holiday_until
+                        .map(|end| Time::from_secs(end).min(until.just_after())),
                 })
                 .filter(|firing| firing.at <= *until)
             })
@@ -140,6 +145,15 @@ impl Timeline {
 
     pub(crate) fn next_at(&self, after: Time) -> Option<Time> {
         self.next(after).map(|firing| firing.at)
+    }
+
+    /// The next firing that is not on a holiday.
+    pub(crate) fn next_to_run(&self, after: Time) -> Option<Time> {
+        let mut next = self.next(after)?;
+        while let Some(end) = next.holiday_until {
+            next = self.next(next.at.max(end.just_before()))?;
+        }
+        Some(next.at)
     }
 
     pub(crate) fn after(&self, after: Time) -> impl Iterator<Item = Time> {

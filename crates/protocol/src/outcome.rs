@@ -146,6 +146,7 @@ pub enum Reason {
     },
     /// The job was given its schedule after that schedule's last firing.
     AlreadyPast,
+    Holiday,
 }
 
 impl Reason {
@@ -209,7 +210,8 @@ impl fmt::Display for Reason {
             Self::AlreadyPast => {
                 f.write_str("its time had passed when the schedule reached the cluster")
             }
-            Self::MinInterval => f.write_str("the last run started less than min-interval before"),
+            Self::Holiday => f.write_str("it is on a holiday of the job's calendar"),
+ Self::MinInterval => f.write_str("the last run started less than min-interval before"),
             Self::SameWallTime => {
                 f.write_str("this wall-clock time had already run: the cluster's zone was changed, or the nodes' tz data differ")
             }

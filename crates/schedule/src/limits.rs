@@ -34,3 +34,12 @@ pub const FILES: usize = 10_000;
 
 /// URLs in `notify`, and in `ping`. Each gets an alert of its own.
 pub const TARGETS: usize = 8;
+
+/// Days in one calendar: fifty holidays a year for twenty years. Each job that uses it keeps a copy.
+pub const HOLIDAYS: usize = 1_000;
+
+/// Calendars in one file.
+pub const CALENDARS: usize = 100;
+
+/// A calendar whose last date is nearer than this is about to run out.
+pub const CALENDAR_NOTICE_DAYS: i64 = 60;

@@ -4,6 +4,7 @@ mod access;
 mod alerts;
 mod api;
 mod backup;
+mod calendars;
 mod clocks;
 mod containment;
 mod crontab;

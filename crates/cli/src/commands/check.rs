@@ -1,7 +1,7 @@
 //! `onecron check`
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -146,6 +146,7 @@ pub fn run(args: &Args, json: bool) -> CliResult {
     for source in &sources {
         // Jobs with the same options share them.
         let mut effective = BTreeMap::new();
+        let mut calendars = BTreeSet::new();
         let mut warnings = advise(&source.file, &host);
         for job in source.file.jobs() {
             let key = (
@@ -161,6 +162,12 @@ pub fn run(args: &Args, json: bool) -> CliResult {
                 Problem::new("the job will never fire again", "its years are past").at(job.line)
             });
             warnings.extend(over);
+            if calendars.insert(job.options().holidays.clone()) {
+                warnings.extend(
+                    job.calendar_running_out(super::wall_clock().secs())
+                        .map(|warning| warning.at(job.line)),
+                );
+            }
             let script = job.script();
             report.jobs.push(Entry {
                 name: job.name.clone(),

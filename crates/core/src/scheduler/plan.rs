@@ -184,6 +184,9 @@ impl Planner<'_> {
         if let Some(loss) = self.state.loss_at(next.at) {
             return pass(loss.to, Outcome::Lost, loss.reason.clone(), clerk);
         }
+        if let Some(end) = next.holiday_until {
+            return pass(end.just_before(), Outcome::Skipped, Reason::Holiday, clerk);
+        }
         if let Some(pause) = self.state.pause_at(job, next.at) {
             return pass(
                 pause.until.just_before(),
@@ -376,7 +379,7 @@ impl Planner<'_> {
         } = subject;
         let superseded = || {
             let next_due = timeline
-                .next_at(at)
+                .next_to_run(at)
                 .map_or(Time::MAX, |next| timeline::due(*id, spec, next));
             next_due.max(due + limits::JUST_LATE)
         };

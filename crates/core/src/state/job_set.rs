@@ -289,7 +289,9 @@ impl Apply<'_> {
                 job.formerly = Some(std::mem::replace(&mut job.name, name));
             }
             // Compared as written: a `~` keeps its value when a new command changes a derived name.
-            if (&before.schedule, &before.zone) != (&spec.schedule, &spec.zone) {
+            if (&before.schedule, &before.zone, before.holidays())
+                != (&spec.schedule, &spec.zone, spec.holidays())
+            {
                 // Cluster time may have stepped back. What is behind the fence was fired by the old schedule.
                 start_era(
                     job,

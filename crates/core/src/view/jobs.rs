@@ -84,7 +84,7 @@ impl View<'_> {
         self.calendars
             .timeline(self.state, job)
             .ok()?
-            .next_at(self.now.max(job.fence))
+            .next_to_run(self.now.max(job.fence))
     }
 
     /// One file as it was written, or all of them, each under a heading that `apply` reads back.
@@ -154,9 +154,10 @@ impl View<'_> {
             return Ok(Vec::new());
         };
         let timeline = self.calendars.extended(self.state, job)?;
-        let firings = timeline
-            .after(from.just_before())
-            .take_while(|at| *at <= to.min(self.now));
+        let firings = std::iter::successors(timeline.next_to_run(from.just_before()), |last| {
+            timeline.next_to_run(*last)
+        })
+        .take_while(|at| *at <= to.min(self.now));
         let firings: Vec<_> = firings.take(limits::QUEUE + 1).collect();
         if firings.len() > limits::QUEUE {
             let hint = format!("backfill at most {} at a time", limits::QUEUE);

@@ -45,11 +45,18 @@ impl View<'_> {
                         (old.name != job.name).then(|| format!("name was {}", old.name)),
                         (old_spec.command != spec.command).then(|| "command".into()),
                         (old_spec.zone != spec.zone).then(|| "time zone".into()),
+                        (old_spec.holidays() != spec.holidays()).then(|| "holidays".into()),
+                        (old_spec.flags != spec.flags).then(|| "flags".into()),
                         (old_spec.user != spec.user).then(|| "user".into()),
                         (old_spec.options() != spec.options()).then(|| "options".into()),
                         (old_spec.env() != spec.env()).then(|| "variables".into()),
                     ];
-                    let differences = differences.into_iter().flatten().collect();
+                    let differences = Vec::from_iter(differences.into_iter().flatten());
+                    // A release that knows more options gives the same line another digest.
+                    if differences.is_empty() {
+                        preview.unchanged += 1;
+                        continue;
+                    }
                     let values = differing_values((old, &old_spec), (job, &spec));
                     preview.changed.push(JobChange {
                         values,

@@ -1,5 +1,7 @@
 //! `onecron status` and `onecron nodes`, as far as the replicated state knows. A node adds the rest.
 
+use std::collections::BTreeSet;
+
 use super::{NEWS, NodeView, Notice, ProgramView, Status, View};
 use crate::{NodeName, Problem, limits, model::Member};
 
@@ -48,6 +50,8 @@ impl View<'_> {
         let state = self.state;
         let (mut jobs, mut paused) = (0, 0);
         let (mut unplaced, mut fenced) = (Vec::new(), Vec::new());
+        let mut notes = self.recent_removals();
+        let mut calendars = BTreeSet::new();
         for (_, job, spec) in state.jobs() {
             jobs += 1;
             paused += usize::from(state.pause_at(job, self.now).is_some());
@@ -72,6 +76,15 @@ impl View<'_> {
                     format!("job {} has no eligible node: {why}", job.name),
                     hint,
                 ));
+            }
+
+            if let Some(name) = &spec.options().holidays
+                && calendars.insert((job.source.map(|(file, _)| file), name.clone()))
+                && let Some(warning) = spec
+                    .calendar_running_out(self.now.secs())
+                    .filter(|_| notes.len() < 10 * NAMED)
+            {
+                notes.push(warning.in_file(&spec.file().name).into());
             }
 
             if fenced.len() <= NAMED && job.fence > self.now + limits::CLOCK_TOLERANCE * 4 {
@@ -130,7 +143,7 @@ impl View<'_> {
             nodes: Vec::new(),
             programs: programs.collect(),
             format: state.format(),
-            notes: self.recent_removals(),
+            notes,
             problems,
         }
     }

@@ -29,7 +29,7 @@ impl View<'_> {
         let zone = self
             .calendars
             .zone(state, job.eras.last().and_then(|era| era.zone.as_ref()))?;
-        let next = timeline.next_at(self.now.max(job.fence));
+        let next = timeline.next_to_run(self.now.max(job.fence));
 
         // Times are printed to the second, so the one asked for stands for its whole second.
         let until = asked.map_or(self.now, |at| Time::from_secs(at.secs() + 1).just_before());

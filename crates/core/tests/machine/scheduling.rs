@@ -285,3 +285,31 @@ fn a_one_off_that_is_moved_into_the_past_is_missed() {
     assert!(run(&mut rig, at(5 * 3_600), Duration::ZERO).is_empty());
     assert_eq!(rig.outcomes("a"), [Outcome::Missed]);
 }
+
+#[test]
+fn a_holiday_that_is_added_or_removed_counts_from_then_on() {
+    // The rig starts on 2027-01-15.
+    let jobs = |holiday| {
+        format!("# onecron calendar: c {holiday}\n# onecron: name=a holidays=c\n* * * * * * true\n")
+    };
+    let mut rig = Rig::new(&jobs("2027-01-16"));
+    let mut runs = run(&mut rig, at(10), Duration::ZERO).len();
+    rig.set_jobs(&jobs("2027-01-15"));
+    runs += run(&mut rig, at(100), Duration::ZERO).len();
+    rig.set_jobs(&jobs("2027-01-16"));
+    runs += run(&mut rig, at(110), Duration::ZERO).len();
+
+    assert_eq!(runs, 19);
+    assert_eq!(
+        rig.outcomes("a")
+            .iter()
+            .filter(|outcome| **outcome == Outcome::Skipped)
+            .count(),
+        1
+    );
+    assert!(
+        View::new(&rig.state, rig.now)
+            .audit(Duration::from_hours(1))
+            .ok
+    );
+}

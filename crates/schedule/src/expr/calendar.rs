@@ -1,13 +1,14 @@
 //! An expression of five, six or seven fields, and its firings in a zone.
 
-use std::{str::FromStr, sync::OnceLock, time::Duration};
+use std::{collections::BTreeSet, str::FromStr, sync::OnceLock, time::Duration};
 
-use chrono::{DateTime, Days as DayCount, NaiveDate, NaiveTime};
+use chrono::{DateTime, Datelike, Days as DayCount, NaiveDate, NaiveTime};
 
 use super::{
     Firing,
     days::Days,
     field::{Dialect, Field, Unit},
+    holidays::Holidays,
 };
 use crate::{Problem, Zone};
 
@@ -21,6 +22,9 @@ pub(crate) struct Calendar {
     pub(crate) years: Option<Vec<u32>>,
     /// Neither minute nor hour is a wildcard, so the job keeps to the wall clock across DST.
     fixed_time: bool,
+    pub(crate) holidays: Holidays,
+    /// The days that firings on holidays have moved to.
+    substitutes: BTreeSet<NaiveDate>,
     /// Built on first use: checking a large file needs none.
     walker: OnceLock<Option<cron::Schedule>>,
 }
@@ -54,6 +58,8 @@ impl Calendar {
                 .transpose()?,
             fixed_time: !is_wild(minute, Unit::Minute, dialect)
                 && !is_wild(hour, Unit::Hour, dialect),
+            holidays: Holidays::default(),
+            substitutes: BTreeSet::new(),
             walker: OnceLock::new(),
         };
 
@@ -64,6 +70,24 @@ impl Calendar {
             ));
         }
         Ok(calendar)
+    }
+
+    pub(crate) fn observe(&mut self, holidays: Holidays) {
+        let is_firing_day = |date: &&NaiveDate| {
+            let is_in_year = self
+                .years
+                .as_ref()
+                .is_none_or(|years| years.contains(&(date.year() as u32)));
+            is_in_year
+                && self.months.contains(&date.month())
+                && self.days.include(**date, &holidays)
+        };
+        let moved = holidays
+            .dates
+            .iter()
+            .filter(is_firing_day)
+            .filter_map(|date| holidays.substitute_for(*date));
+        (self.substitutes, self.holidays) = (moved.collect(), holidays);
     }
 
     /// The finest field that has several values decides it.
@@ -91,7 +115,7 @@ impl Calendar {
             self.months.iter().any(|&month| {
                 (1..=31)
                     .filter_map(|day| NaiveDate::from_ymd_opt(year as i32, month, day))
-                    .any(|date| self.days.include(date))
+                    .any(|date| self.days.include(date, &self.holidays))
             })
         };
         match &self.years {
@@ -133,20 +157,66 @@ impl Calendar {
     }
 
     /// The first matching wall-clock time after `wall`.
-    fn next_wall(&self, mut wall: i64) -> Option<i64> {
+    fn next_wall(&self, wall: i64) -> Option<i64> {
+        self.next_regular(wall)
+            .into_iter()
+            .chain(self.next_substitute(wall))
+            .min()
+    }
+
+    fn next_substitute(&self, wall: i64) -> Option<i64> {
+        let from = DateTime::from_timestamp(wall, 0)?.date_naive();
+        self.substitutes.range(from..).find_map(|date| {
+            let midnight = date.and_time(NaiveTime::MIN).and_utc().timestamp();
+            let hours = self
+                .hours
+                .iter()
+                .map(|hour| midnight + i64::from(hour * 3_600))
+                .filter(|hour| hour + 3_600 > wall);
+            let minutes = hours.flat_map(|hour| {
+                self.minutes
+                    .iter()
+                    .map(move |minute| hour + i64::from(minute * 60))
+            });
+            let minutes = minutes.filter(|minute| minute + 60 > wall);
+            minutes
+                .flat_map(|minute| {
+                    self.seconds
+                        .iter()
+                        .map(move |second| minute + i64::from(*second))
+                })
+                .find(|time| *time > wall)
+        })
+    }
+
+    /// If the wall-clock time is on a holiday, the instant at which that day ends.
+    fn end_of_holiday(&self, zone: &Zone, wall: i64) -> Option<i64> {
+        let date = DateTime::from_timestamp(wall, 0)?.date_naive();
+        let midnight = date
+            .succ_opt()?
+            .and_time(NaiveTime::MIN)
+            .and_utc()
+            .timestamp();
+        self.holidays
+            .dates
+            .contains(&date)
+            .then(|| zone.first_instant(midnight))
+    }
+
+    fn next_regular(&self, mut wall: i64) -> Option<i64> {
         loop {
             let found = self
                 .walker()?
                 .after(&DateTime::from_timestamp(wall.max(0), 0)?)
                 .next()?;
-            if self.days.include(found.date_naive()) {
+            if self.days.include(found.date_naive(), &self.holidays) {
                 return Some(found.timestamp());
             }
             let tomorrow = found.date_naive().checked_add_days(DayCount::new(1))?;
             let date = tomorrow
                 .iter_days()
                 .take(366)
-                .find(|date| self.days.include(*date))
+                .find(|date| self.days.include(*date, &self.holidays))
                 .unwrap_or(tomorrow);
             wall = date.and_time(NaiveTime::MIN).and_utc().timestamp() - 1;
         }
@@ -170,6 +240,7 @@ impl Calendar {
                 return Some(Firing {
                     at,
                     wall: Some(wall),
+                    holiday_until: self.end_of_holiday(zone, wall),
                 });
             }
         }
@@ -183,7 +254,13 @@ impl Calendar {
             let at = self.next_wall(from + offset - 1)? - offset;
             match zone.next_change(from) {
                 Some(change) if change <= at => from = change,
-                _ => return Some(Firing { at, wall: None }),
+                _ => {
+                    return Some(Firing {
+                        at,
+                        wall: None,
+                        holiday_until: self.end_of_holiday(zone, at + offset),
+                    });
+                }
             }
         }
     }

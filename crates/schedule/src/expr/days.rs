@@ -5,7 +5,10 @@
 
 use chrono::{Datelike, NaiveDate};
 
-use super::field::{Dialect, Field, Unit, number};
+use super::{
+    field::{Dialect, Field, Unit, number},
+    holidays::Holidays,
+};
 use crate::Problem;
 
 /// One item of the day-of-month field.
@@ -66,26 +69,17 @@ impl Days {
         })
     }
 
-    pub(crate) fn include(&self, date: NaiveDate) -> bool {
+    pub(crate) fn include(&self, date: NaiveDate, holidays: &Holidays) -> bool {
         let (day, weekday) = (date.day(), date.weekday().num_days_from_sunday());
         let last = u32::from(date.num_days_in_month());
-        // The Monday to Friday closest to `target` that is in the same month.
-        let nearest_workday = |target: u32| match (weekday + 35 + target - day) % 7 {
-            6 if target == 1 => 3,
-            6 => target - 1,
-            0 if target == last => target - 2,
-            0 => target + 1,
-            _ => target,
-        };
+        let is_nearest_to = |target: u32| holidays.business_day_nearest(date, target) == Some(date);
 
         let by_month = self.of_month.as_ref().is_none_or(|items| {
             items.iter().any(|item| match *item {
                 MonthDay::On(wanted) => day == wanted,
                 MonthDay::BeforeLast(before) => day + before == last,
-                MonthDay::LastWorkday => day == nearest_workday(last),
-                MonthDay::WorkdayNearest(target) => {
-                    target <= last && day == nearest_workday(target)
-                }
+                MonthDay::LastWorkday => is_nearest_to(last),
+                MonthDay::WorkdayNearest(target) => target <= last && is_nearest_to(target),
             })
         });
 

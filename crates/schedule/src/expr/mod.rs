@@ -4,12 +4,14 @@ mod calendar;
 mod days;
 pub(crate) mod field;
 pub(crate) mod foreign;
+pub(crate) mod holidays;
 pub(crate) mod tilde;
 mod words;
 
 use std::{str::FromStr, time::Duration};
 
 use calendar::Calendar;
+use holidays::Holidays;
 use onecron_protocol::excerpt;
 
 use crate::{Problem, Zone, nearest, parse_duration};
@@ -22,6 +24,8 @@ pub struct Firing {
     /// For a fixed-time job, the wall-clock time that it stands for. Nodes whose zone data differ
     /// would disagree about `at`, but not about this.
     pub wall: Option<i64>,
+    /// It is on a holiday, which ends at this instant. So it gets a verdict, and does not run.
+    pub holiday_until: Option<i64>,
 }
 
 /// A parsed cron expression or macro.
@@ -55,8 +59,8 @@ impl FromStr for Schedule {
 
     /// Reads what a user has written, and refuses what other schedulers read in another way.
     fn from_str(text: &str) -> Result<Self, Problem> {
-        let schedule =
-            Self::of_stored(text).map_err(|problem| foreign::explain(text).unwrap_or(problem))?;
+        let schedule = Self::without_holidays(text)
+            .map_err(|problem| foreign::explain(text).unwrap_or(problem))?;
         foreign::refuse_ambiguous_weekdays(text)?;
         Ok(schedule)
     }
@@ -64,9 +68,19 @@ impl FromStr for Schedule {
 
 impl Schedule {
     /// Reads the expression of a job that was accepted, perhaps by a release that refused less.
-    ///
-    /// A `~` range takes its value from the expression's own text, since there is no job to name.
     pub fn of_stored(text: &str) -> Result<Self, Problem> {
+        let Some((expression, holidays)) = text.split_once(holidays::MARK) else {
+            return Self::without_holidays(text);
+        };
+        let mut schedule = Self::without_holidays(expression)?;
+        if let Kind::Calendar(calendar) = &mut schedule.0 {
+            calendar.observe(Holidays::parse(holidays)?);
+        }
+        Ok(schedule)
+    }
+
+    /// A `~` range takes its value from the expression's own text, since there is no job to name.
+    fn without_holidays(text: &str) -> Result<Self, Problem> {
         let pinned = tilde::pin(text, text)?;
         let fields: Vec<&str> = pinned.split_whitespace().collect();
         let Some((word, rest)) = fields
@@ -134,14 +148,23 @@ impl Schedule {
             Kind::Every { seconds } => Some(Firing {
                 at: (after.div_euclid(*seconds) + 1) * seconds,
                 wall: None,
+                holiday_until: None,
             }),
             Kind::Reboot | Kind::After => None,
         }
     }
 
-    /// Every firing strictly after an instant, in order.
+    /// Every firing strictly after an instant that is to run, in order.
     pub fn firings<'a>(&'a self, zone: &'a Zone, after: i64) -> impl Iterator<Item = Firing> + 'a {
-        std::iter::successors(self.next(zone, after), move |last| self.next(zone, last.at))
+        let following = move |last: &Firing| {
+            self.next(
+                zone,
+                last.holiday_until
+                    .map_or(last.at, |end| last.at.max(end - 1)),
+            )
+        };
+        std::iter::successors(self.next(zone, after), following)
+            .filter(|firing| firing.holiday_until.is_none())
     }
 
     /// No two firings are closer than this, daylight saving aside. `None` if the clock does not start the job.

@@ -4,6 +4,7 @@ use super::{
     calendar::Calendar,
     days::{Days, MonthDay, WeekDay},
     field::{MONTHS, Unit, WEEKDAYS},
+    holidays::OnHoliday,
 };
 
 pub(crate) fn describe(calendar: &Calendar) -> String {
@@ -21,6 +22,14 @@ pub(crate) fn describe(calendar: &Calendar) -> String {
     }
     if let Some(years) = &calendar.years {
         text += &format!(" in {}", numbers(years));
+    }
+
+    if !calendar.holidays.dates.is_empty() {
+        text += match calendar.holidays.rule {
+            OnHoliday::Skip => ", never on a holiday",
+            OnHoliday::Before => ", and for a holiday on the business day before",
+            OnHoliday::After => ", and for a holiday on the business day after",
+        };
     }
     text
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{CronFile, JobSpec};
+use super::{CronFile, JobLine, JobSpec};
 use crate::{Problem, limits, nearest};
 
 /// Checks names, `after` chains, groups and size across the files of a job set.
@@ -113,7 +113,13 @@ pub fn check_size<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Res
     let (mut jobs, mut bytes) = (0, 0);
     for file in files {
         jobs += file.lines().len();
-        bytes += file.text.len();
+        bytes += file.text.len()
+            + file
+                .lines()
+                .iter()
+                .filter_map(JobLine::holidays)
+                .map(str::len)
+                .sum::<usize>();
     }
     if jobs > limits::JOBS || bytes > limits::FILE_BYTES {
         let hint = format!(

@@ -1,6 +1,7 @@
 //! Cron files: crontab(5), with options in comments.
 
 mod advice;
+mod calendars;
 mod command;
 mod env_file;
 mod http;
@@ -28,7 +29,7 @@ use serde::{Deserialize, Serialize};
 pub use text::{Section, decode, sections};
 pub use user_column::{Host, NoHost, unknown_first_word};
 
-use crate::JobName;
+use crate::{JobName, Problem, expr::holidays, limits};
 
 /// Whether a file has the user column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,7 +67,7 @@ pub struct JobLine {
     pub line: u32,
     /// As written, with single spaces, and a macro in lower case.
     pub schedule: Arc<str>,
-    /// The schedule with its `~` ranges decided, if it has any.
+    /// The schedule with its `~` ranges decided and its holidays behind it, if it has any.
     pinned: Option<Arc<str>>,
     /// From `timezone=` or `CRON_TZ`. Without one the job follows the cluster's zone.
     pub zone: Option<Arc<str>>,
@@ -81,6 +82,13 @@ pub struct JobLine {
     options: u32,
     #[serde(default)]
     pub flags: Flags,
+}
+
+impl JobLine {
+    /// Its rule for holidays, and their dates.
+    pub fn holidays(&self) -> Option<&str> {
+        Some(self.pinned.as_ref()?.split_once(holidays::MARK)?.1)
+    }
 }
 
 impl CronFile {
@@ -136,6 +144,18 @@ impl JobSpec {
     /// The expression that decides when the job fires.
     pub fn expression(&self) -> &Arc<str> {
         self.pinned.as_ref().unwrap_or(&self.schedule)
+    }
+
+    /// A warning, if its calendar has no date from 60 days after this Unix time on.
+    pub fn calendar_running_out(&self, now: i64) -> Option<Problem> {
+        let (name, last) = (
+            self.options().holidays.as_ref()?,
+            holidays::last_in(self.expression())?,
+        );
+        let days_left = i64::from(last.to_epoch_days()) - now.div_euclid(86_400);
+        let hint = "add the coming holidays; after its last date every weekday is a business day";
+        (days_left < limits::CALENDAR_NOTICE_DAYS)
+            .then(|| Problem::new(format!("the calendar `{name}` ends on {last}"), hint))
     }
 
     pub fn is_in_process(&self) -> bool {

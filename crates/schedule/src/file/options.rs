@@ -9,7 +9,10 @@ use super::{
     http::{origin_of, parse_header, parse_targets, parse_url, split_urls},
     user_column::is_user_name,
 };
-use crate::{JobName, NodeName, Problem, Zone, check_name, limits, nearest, parse_duration};
+use crate::{
+    JobName, NodeName, Problem, Zone, check_name, expr::holidays::OnHoliday, limits, nearest,
+    parse_duration,
+};
 
 /// What happens to a firing while an earlier run is still going.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +96,11 @@ pub struct Options {
     pub env_file: Option<String>,
     pub notify: Option<String>,
     pub ping: Option<String>,
+    /// The name of its calendar.
+    #[serde(default)]
+    pub holidays: Option<String>,
+    #[serde(default)]
+    pub(crate) on_holiday: OnHoliday,
 }
 
 /// Each option, with the first format that has it. A file that uses one waits until all nodes read that.
@@ -123,6 +131,8 @@ const KEYS: &[(&str, u8)] = &[
     ("notify", 1),
     ("ping", 1),
     ("timezone", 2),
+    ("holidays", 2),
+    ("on-holiday", 2),
 ];
 
 /// `None` if there is no such option.
@@ -219,6 +229,13 @@ impl Options {
             ("env-file", self.env_file.clone()),
             ("notify", self.notify.clone()),
             ("ping", self.ping.clone()),
+            ("holidays", self.holidays.clone()),
+            (
+                "on-holiday",
+                self.holidays
+                    .as_ref()
+                    .map(|_| self.on_holiday.word().into()),
+            ),
         ];
         all.into_iter()
             .filter_map(|(key, value)| Some((key, value?)))
@@ -358,6 +375,8 @@ impl Options {
             }
             "notify" => self.notify = url()?,
             "ping" => self.ping = url()?,
+            "holidays" => self.holidays = given.map(str::to_lowercase),
+            "on-holiday" => self.on_holiday = one_of(key, value, OnHoliday::WORDS)?,
             _ => {
                 let known: Vec<_> = KEYS.iter().map(|(known, _)| *known).collect();
                 return Err(unknown(&format!("option `{}`", excerpt(key)), key, &known));

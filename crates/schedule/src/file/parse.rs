@@ -9,6 +9,7 @@ use std::{
 
 use super::{
     CronFile, FileKind, Flags, Host, HttpCall, JobLine, JobType, Options, Overlap, Section,
+    calendars::Calendars,
     command::main_program,
     line::{
         after_marker, any_directive, assignment, assignment_before_job, is_zone_variable,
@@ -86,6 +87,7 @@ struct Parser<'a> {
     has_default_jitter: bool,
     random_delay: Option<Duration>,
     pending: Option<Pending>,
+    calendars: Calendars,
     zone: Option<Arc<str>>,
     /// The hash and size of each variable now set, and their sums.
     env: BTreeMap<String, (u64, usize)>,
@@ -109,6 +111,7 @@ impl<'a> Parser<'a> {
             has_default_jitter: false,
             random_delay: None,
             pending: None,
+            calendars: Calendars::default(),
             zone: None,
             env: BTreeMap::new(),
             env_sum: (0, 0),
@@ -213,8 +216,13 @@ impl<'a> Parser<'a> {
     }
 
     fn directive(&mut self, kind: &str, text: &str, number: u32) -> Result<(), Problem> {
+        if kind == "calendar" {
+            return self.calendars.add(text);
+        }
         if !matches!(kind, "" | "defaults") {
-            return match nearest(kind, ["defaults", "file"]).filter(|near| *near != kind) {
+            return match nearest(kind, ["defaults", "file", "calendar"])
+                .filter(|near| *near != kind)
+            {
                 Some(near) => Err(Problem::new(
                     format!("unknown `# onecron {kind}:`"),
                     format!("did you mean `{near}`?"),
@@ -417,6 +425,15 @@ impl<'a> Parser<'a> {
             Cow::Borrowed(_) => None,
             Cow::Owned(pinned) => Some(Schedule::of_stored(&pinned).map(|_| pinned.into())?),
         };
+        let with_holidays = self.calendars.observe(
+            pinned.as_ref().unwrap_or(&schedule),
+            &mut options,
+            given,
+            number,
+        )?;
+        let holidays_digest = with_holidays.as_ref().map_or(0, digest);
+        let pinned = with_holidays.or(pinned);
+
         let options_digest = digest(&options);
         let flags_digest = u64::from(flags.mails_only_failures) + 2 * u64::from(flags.is_quiet);
         let next_index = self.file.options.len() as u32;
@@ -432,7 +449,8 @@ impl<'a> Parser<'a> {
                 command,
                 options_digest,
                 self.env_sum.0,
-            )) ^ flags_digest,
+            )) ^ flags_digest
+                ^ holidays_digest,
             name,
             named,
             line: number,

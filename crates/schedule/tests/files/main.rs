@@ -1,6 +1,7 @@
 //! Cron files mean what crontab(5) says, however they were saved.
 
 mod dialects;
+mod holidays;
 
 use std::{sync::Arc, time::Duration};
 
