@@ -10,6 +10,7 @@ mod containment;
 mod crontab;
 mod dev;
 mod examples;
+mod expectations;
 mod fan_out;
 mod faults;
 mod fitness;

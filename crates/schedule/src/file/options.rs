@@ -101,6 +101,9 @@ pub struct Options {
     pub holidays: Option<String>,
     #[serde(default)]
     pub(crate) on_holiday: OnHoliday,
+    /// Empty if only 0 is success.
+    #[serde(default)]
+    ok_exit: Vec<i32>,
 }
 
 /// Each option, with the first format that has it. A file that uses one waits until all nodes read that.
@@ -133,6 +136,7 @@ const KEYS: &[(&str, u8)] = &[
     ("timezone", 2),
     ("holidays", 2),
     ("on-holiday", 2),
+    ("ok-exit", 2),
 ];
 
 /// `None` if there is no such option.
@@ -175,6 +179,10 @@ impl Options {
     /// The wait before the first retry.
     pub fn backoff(&self) -> Duration {
         self.backoff.unwrap_or(Duration::from_secs(10))
+    }
+
+    pub fn is_success(&self, exit_code: i32) -> bool {
+        exit_code == 0 || self.ok_exit.contains(&exit_code)
     }
 
     pub fn notify_urls(&self) -> Vec<String> {
@@ -229,6 +237,11 @@ impl Options {
             ("env-file", self.env_file.clone()),
             ("notify", self.notify.clone()),
             ("ping", self.ping.clone()),
+            (
+                "ok-exit",
+                (!self.ok_exit.is_empty())
+                    .then(|| Vec::from_iter(self.ok_exit.iter().map(i32::to_string)).join(",")),
+            ),
             ("holidays", self.holidays.clone()),
             (
                 "on-holiday",
@@ -375,6 +388,18 @@ impl Options {
             }
             "notify" => self.notify = url()?,
             "ping" => self.ping = url()?,
+            "ok-exit" => {
+                let codes = given.iter().flat_map(|codes| codes.split(','));
+                self.ok_exit = codes
+                    .map(|code| Ok(count(key, code.trim(), 0, 255)? as i32))
+                    .collect::<Result<_, Problem>>()?;
+                if !self.ok_exit.is_empty() && !self.ok_exit.contains(&0) {
+                    return Err(Problem::new(
+                        "`ok-exit` leaves out 0",
+                        format!("write ok-exit=0,{}", excerpt(value)),
+                    ));
+                }
+            }
             "holidays" => self.holidays = given.map(str::to_lowercase),
             "on-holiday" => self.on_holiday = one_of(key, value, OnHoliday::WORDS)?,
             _ => {

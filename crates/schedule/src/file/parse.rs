@@ -400,6 +400,14 @@ impl<'a> Parser<'a> {
             ));
         }
 
+        if given("ok-exit")
+            && (in_process || (options.kind == JobType::Http && options.each.is_none()))
+        {
+            return Err(Problem::new(
+                "`ok-exit` is for commands that a shell runs",
+                "remove it",
+            ));
+        }
         match options.kind {
             JobType::Http => drop(HttpCall::parse(command)?),
             JobType::Shell if given("header") || given("body") => {

@@ -201,6 +201,12 @@ fn contradictions_and_slips_in_options_are_refused() {
         "already used by the job on line 2",
     );
     assert_refused("# onecron: timeout=5\n@daily x", "not a duration");
+    assert_refused("# onecron: ok-exit=3\n@daily x", "write ok-exit=0,3");
+    assert_refused("# onecron: ok-exit=0,256\n@daily x", "from 0 to 255");
+    assert_refused(
+        "# onecron: ok-exit=0,3 type=http\n@daily GET http://a.example",
+        "that a shell runs",
+    );
     assert_refused("# onecron timeout=5s\n@daily x", "lack their colon");
     assert_refused(
         "# onecron default: timeout=5s\n@daily x",

@@ -37,7 +37,7 @@ pub(super) async fn run(run: &LocalRun<'_>, variables: Variables) -> Result<Exec
     let ending = run
         .interruption(&exit)
         .unwrap_or_else(|| match &exit.status {
-            Status::Code(0) => Ending::new(Outcome::Succeeded, None),
+            Status::Code(code) if spec.options().is_success(*code) => Ending::new(Outcome::Succeeded, None),
             Status::Code(NOT_FOUND) => {
                 let as_user = |word| Reason::error(format!("`{word}` was not found; if it is a user, write `# onecron file: system` in the file"));
                 Ending::new(Outcome::Failed, unknown_first_word(spec, &run.exec.runner.host).map(as_user))
