@@ -201,6 +201,18 @@ pub enum Command {
         scheduled: Time,
         wall: Option<i64>,
     },
+    /// The run has been going for longer than its job's `warn-after`.
+    Slow {
+        job: JobId,
+        token: Token,
+    },
+    /// Neither the firing at `scheduled` nor a later one has succeeded, and the job expected that `by` then.
+    Late {
+        job: JobId,
+        version: u32,
+        scheduled: Time,
+        by: Time,
+    },
 }
 
 impl Command {
@@ -214,6 +226,8 @@ impl Command {
             | Self::Discard { job, .. }
             | Self::Stranded { job, .. }
             | Self::AlreadyPast { job, .. }
+            | Self::Slow { job, .. }
+            | Self::Late { job, .. }
             | Self::Finish { job, .. } => Some(*job),
             _ => None,
         }
@@ -249,6 +263,8 @@ impl Command {
             Self::Booted(boot) => boot.len(),
             Self::Replace { .. }
             | Self::AlreadyPast { .. }
+            | Self::Slow { .. }
+            | Self::Late { .. }
             | Self::Withdraw(_)
             | Self::Release(_)
             | Self::Stopping => 0,
@@ -484,11 +500,14 @@ pub enum Key {
     Queue(JobId),
     /// A shard or item.
     Part(JobId, WorkId),
+    /// A job's `warn-after` and `expect-by`.
+    Expectations(JobId),
 }
 
 impl Key {
     pub fn job(self) -> JobId {
-        let (Self::Fence(job) | Self::Queue(job) | Self::Part(job, _)) = self;
+        let (Self::Fence(job) | Self::Queue(job) | Self::Part(job, _) | Self::Expectations(job)) =
+            self;
         job
     }
 }

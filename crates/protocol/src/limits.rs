@@ -21,6 +21,9 @@ pub const BURST_PATIENCE: Duration = Duration::from_secs(3);
 /// A firing that is less late than this is not subject to its job's `missed` policy.
 pub const JUST_LATE: Duration = Duration::from_secs(60);
 
+/// The times at which a job was not ready as expected that are remembered, for `why` and `audit`.
+pub const LATE_DAYS: usize = 31;
+
 /// A one-off job that comes later than this after its time is an old line, and worth no alert.
 pub const RECENTLY_PAST: Duration = Duration::from_hours(24);
 

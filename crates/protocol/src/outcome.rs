@@ -147,6 +147,8 @@ pub enum Reason {
     /// The job was given its schedule after that schedule's last firing.
     AlreadyPast,
     Holiday,
+    /// Only in an alert: the firing is still waiting.
+    NotStarted,
 }
 
 impl Reason {
@@ -211,6 +213,7 @@ impl fmt::Display for Reason {
                 f.write_str("its time had passed when the schedule reached the cluster")
             }
             Self::Holiday => f.write_str("it is on a holiday of the job's calendar"),
+ Self::NotStarted => f.write_str("it has not started"),
  Self::MinInterval => f.write_str("the last run started less than min-interval before"),
             Self::SameWallTime => {
                 f.write_str("this wall-clock time had already run: the cluster's zone was changed, or the nodes' tz data differ")

@@ -27,6 +27,10 @@ pub enum AlertKind {
     HistoryLost,
     /// More trouble of a kind that has been told. Its record is the latest.
     Digest,
+    /// The run has passed its `warn-after`.
+    Slow,
+    /// Nothing has succeeded by the job's `expect-by`.
+    Late,
 }
 
 impl AlertKind {

@@ -49,6 +49,9 @@ pub struct Job {
     /// The latest, if the job has `notify`.
     #[serde(default)]
     pub episode: Option<Box<Episode>>,
+    /// Only a job with `warn-after` or `expect-by` comes to have one.
+    #[serde(default)]
+    pub expected: Option<Box<Expected>>,
 }
 
 impl Job {
@@ -76,6 +79,7 @@ impl Job {
             stranded: None,
             troubled: false,
             episode: None,
+            expected: None,
         }
     }
 
@@ -88,9 +92,34 @@ impl Job {
         self.pause.as_deref().filter(|pause| at < pause.until)
     }
 
+    /// The latest firing that has succeeded. Before the job had `expect-by`, only the time of a success was kept.
+    pub(crate) fn newest_success(&self) -> Option<Time> {
+        self.expected
+            .as_ref()
+            .and_then(|expected| expected.newest_success)
+            .or(self.last_success)
+    }
+
     pub fn spread(&self, id: Option<u64>) -> Option<&Spread> {
         self.spreads.iter().find(|spread| Some(spread.id) == id)
     }
+}
+
+/// How a job has met its `warn-after` and `expect-by`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Expected {
+    /// The last run that was reported as slow.
+    pub slow: Token,
+    pub(crate) newest_success: Option<Time>,
+    /// Oldest first.
+    pub late: Vec<Lateness>,
+}
+
+/// A day's first firing, and the time by which neither it nor a later one had succeeded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lateness {
+    pub scheduled: Time,
+    pub by: Time,
 }
 
 /// A schedule, and the time for which it held: after `from`, up to and including `until`.

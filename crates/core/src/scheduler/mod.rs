@@ -4,12 +4,13 @@
 //! It does no I/O: [`Scheduler::poll`] returns the commands to send. Safety never rests on it, since
 //! the state machine checks every claim.
 
+mod expectations;
 mod plan;
 mod rivals;
 mod timers;
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -369,9 +370,16 @@ impl Scheduler {
             parked: &self.lines,
             called: &self.called,
             rivals: &self.rivals,
+            has_expectations: Cell::new(false),
         };
 
-        match planner.plan(key, &mut self.calendars) {
+        let step = planner.plan(key, &mut self.calendars);
+        // Whatever may change what a job expects has its fence planned.
+        if planner.has_expectations.get() && matches!(key, Key::Fence(_)) {
+            self.dirty.insert(Key::Expectations(key.job()));
+        }
+
+        match step {
             Step::Act(act) => return self.act(key, *act, pass),
             Step::Foreign => {
                 self.foreign.insert(key.job());

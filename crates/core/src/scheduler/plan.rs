@@ -1,10 +1,14 @@
 //! What one node should do next about one job or row. Decisions only: nothing here is remembered.
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    time::Duration,
+};
 
 use onecron_schedule::{self as schedule, Group, Missed, Overlap};
 
-use super::{Claim, Host, Key, Rivals};
+use super::{Claim, Host, Key, Rivals, expectations};
 use crate::{
     NodeName, State, Time, limits,
     model::{Job, JobId, Outcome, Part, Pick, Reason, Task, Token, Trigger, Work, WorkId, splits},
@@ -47,6 +51,8 @@ pub(super) enum Occasion {
     Take(WorkId),
     /// Nobody claims the firing of this instant.
     Stranded(Time),
+    /// What the job expected by this time has not happened.
+    Unmet(Time),
 }
 
 /// A row's place among those that wait for one resource. The lowest goes first.
@@ -71,6 +77,8 @@ pub(super) struct Act {
     pub(super) first: Option<NodeName>,
 }
 
+const LOOK_AGAIN: Duration = Duration::from_mins(5);
+
 const IDLE: Step = Step::Later(Time::MAX);
 
 pub(super) struct Planner<'a> {
@@ -87,6 +95,8 @@ pub(super) struct Planner<'a> {
     /// The rows whose turn in a group has come, each with the group.
     pub(super) called: &'a BTreeMap<Key, String>,
     pub(super) rivals: &'a RefCell<Rivals>,
+    /// Set if the job that is planned has any.
+    pub(super) has_expectations: Cell<bool>,
 }
 
 /// A job being planned.
@@ -113,6 +123,7 @@ impl Planner<'_> {
             };
         }
 
+        self.has_expectations.set(expectations::has_any(&spec));
         if matches!(key, Key::Queue(_)) && job.queue.is_empty() {
             return IDLE;
         }
@@ -131,6 +142,20 @@ impl Planner<'_> {
         match key {
             Key::Fence(_) => self.fence(&subject),
             Key::Queue(_) => self.queue(&subject),
+            Key::Expectations(_) if !self.has_expectations.get() => IDLE,
+            Key::Expectations(_) => match expectations::next(self.state, id, self.now, calendars) {
+                Some((at, command)) if at <= self.now => bookkeeping(
+                    Occasion::Unmet(at),
+                    self.state.clerk_place(job, &subject.spec, self.me),
+                    command,
+                ),
+                // A change of the job that starts its chain is no event of a follower's.
+                later => Step::Later(
+                    later
+                        .map_or(Time::MAX, |(at, _)| at)
+                        .min(self.now + LOOK_AGAIN),
+                ),
+            },
             Key::Part(_, row) => self
                 .state
                 .work

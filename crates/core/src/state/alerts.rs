@@ -71,7 +71,7 @@ impl Apply<'_> {
     }
 
     /// It is called before the job is marked as troubled, or as no longer so.
-    fn raise(&mut self, id: JobId, kind: AlertKind, record: &Arc<Record>) {
+    pub(super) fn raise(&mut self, id: JobId, kind: AlertKind, record: &Arc<Record>) {
         let Some((job, spec)) = self.state.live(id) else {
             return;
         };

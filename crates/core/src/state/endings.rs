@@ -223,6 +223,7 @@ impl Apply<'_> {
             return self.hold_up_followers(task.job, &verdict, None);
         }
 
+        self.note_success(task);
         let succeed = |job: &mut Job| {
             job.last_success = Some(verdict.ended);
             job.name.clone()

@@ -316,6 +316,20 @@ impl Apply<'_> {
                 scheduled,
                 wall,
             } => self.note_as_past(*job, *version, *scheduled, *wall),
+            Command::Slow { job, token } => self.note_as_slow(*job, *token),
+            Command::Late {
+                job,
+                version,
+                scheduled,
+                by,
+            } => self.note_as_late(
+                *job,
+                *version,
+                Lateness {
+                    scheduled: *scheduled,
+                    by: *by,
+                },
+            ),
             Command::Booted(boot) => self.boot(node, boot),
             Command::Stopping => {
                 self.edit_member(node, |member| member.stopping = true);

@@ -9,6 +9,7 @@ mod chains;
 mod claims;
 pub(crate) mod copies;
 mod endings;
+mod expectations;
 pub(crate) mod format1;
 mod job_set;
 mod leases;

@@ -75,6 +75,20 @@ impl View<'_> {
             let records: Vec<_> = stored.chain(&open).collect();
             count(&mut audit, job, &records);
             find_doubles(&mut audit, job, &records);
+            for late in job
+                .expected
+                .iter()
+                .flat_map(|expected| &expected.late)
+                .filter(|late| late.by >= since)
+            {
+                note(
+                    &mut audit.explained,
+                    job,
+                    late.scheduled,
+                    late.scheduled,
+                    format!("late: nothing had succeeded by {}", late.by),
+                );
+            }
             match self.calendars.timeline(state, job) {
                 Ok(timeline) => self.find_gaps(&mut audit, *id, job, &timeline, &records),
                 Err(problem) => note(&mut audit.unchecked, job, since, self.now, problem.message),

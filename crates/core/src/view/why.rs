@@ -252,6 +252,19 @@ impl Story<'_> {
             _ => {}
         }
 
+        let lateness = self
+            .job
+            .expected
+            .iter()
+            .flat_map(|expected| &expected.late)
+            .find(|late| (late.scheduled..late.by).contains(&at));
+        if let Some(late) = lateness {
+            self.say(format!(
+                "The job had not succeeded by {}, as its expect-by asks.",
+                self.time(late.by)
+            ));
+        }
+
         let settled = records
             .first()
             .map_or(now, |record| record.started.unwrap_or(record.ended));
@@ -398,6 +411,19 @@ impl Story<'_> {
                 "It may still be going, so it keeps the lock until {}. If {node} is dead, `onecron locks release --force {}` frees it.",
                 self.time(run.stop_by),
                 self.job.name
+            ));
+        }
+
+        let warn_after = self
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.options().warn_after);
+        if let Some(longest) = warn_after.filter(|longest| {
+            record.outcome != Outcome::Lost && record.ended.since(started) > *longest
+        }) {
+            self.say(format!(
+                "That is longer than its warn-after of {}.",
+                span(longest)
             ));
         }
 

@@ -94,7 +94,13 @@ pub fn random_jobs(random: &mut fastrand::Rng) -> Vec<UserJob> {
                 "deadline=3s",
             ]),
             pick(&["", "", "", "shards=2", "each=x"]),
-            pick(&["", "", "placement=least-busy", "missed=all"]),
+            pick(&[
+                "",
+                "",
+                "placement=least-busy",
+                "missed=all",
+                "warn-after=1s expect-by=08:00:20",
+            ]),
             if home == Home::Program {
                 ""
             } else {

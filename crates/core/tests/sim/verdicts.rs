@@ -73,6 +73,12 @@ impl Judge {
                 "false view: job{number} is listed as paused"
             );
 
+            for late in job.expected.iter().flat_map(|expected| &expected.late) {
+                assert!(
+                    self.jobs[number].has("expect-by") && late.scheduled < late.by,
+                    "false view: {late:?}"
+                );
+            }
             let runs = view.runs(Some(id), usize::MAX);
             self.check_runs(number, &runs);
             for (index, firing) in self.firings_of(number, healed).into_iter().enumerate() {

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use chrono::{NaiveTime, Timelike};
 use onecron_protocol::excerpt;
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +105,11 @@ pub struct Options {
     /// Empty if only 0 is success.
     #[serde(default)]
     ok_exit: Vec<i32>,
+    #[serde(default)]
+    pub warn_after: Option<Duration>,
+    /// Seconds after midnight, in the job's zone.
+    #[serde(default)]
+    pub expect_by: Option<u32>,
 }
 
 /// Each option, with the first format that has it. A file that uses one waits until all nodes read that.
@@ -137,6 +143,8 @@ const KEYS: &[(&str, u8)] = &[
     ("holidays", 2),
     ("on-holiday", 2),
     ("ok-exit", 2),
+    ("warn-after", 2),
+    ("expect-by", 2),
 ];
 
 /// `None` if there is no such option.
@@ -241,6 +249,13 @@ impl Options {
                 "ok-exit",
                 (!self.ok_exit.is_empty())
                     .then(|| Vec::from_iter(self.ok_exit.iter().map(i32::to_string)).join(",")),
+            ),
+            ("warn-after", period(self.warn_after)),
+            (
+                "expect-by",
+                self.expect_by
+                    .and_then(|seconds| NaiveTime::from_num_seconds_from_midnight_opt(seconds, 0))
+                    .map(|time| time.to_string()),
             ),
             ("holidays", self.holidays.clone()),
             (
@@ -400,6 +415,8 @@ impl Options {
                     ));
                 }
             }
+            "warn-after" => self.warn_after = period()?,
+            "expect-by" => self.expect_by = given.map(time_of_day).transpose()?,
             "holidays" => self.holidays = given.map(str::to_lowercase),
             "on-holiday" => self.on_holiday = one_of(key, value, OnHoliday::WORDS)?,
             _ => {
@@ -426,6 +443,15 @@ impl Options {
             (
                 "@after does not say after what",
                 "write `# onecron: after=JOB` above the line",
+            )
+        } else if self
+            .warn_after
+            .zip(self.timeout)
+            .is_some_and(|(warning, timeout)| warning >= timeout)
+        {
+            (
+                "`timeout` would end the run before `warn-after` warns of it",
+                "make warn-after shorter, or write warn-after=none",
             )
         } else if fan_outs > 1 {
             (
@@ -484,6 +510,19 @@ pub(crate) fn time_zone(name: &str) -> Result<Option<Arc<str>>, Problem> {
         return Ok(None);
     }
     Ok(Some(Zone::named(name)?.name().into()))
+}
+
+fn time_of_day(value: &str) -> Result<u32, Problem> {
+    let time = ["%H:%M", "%H:%M:%S"]
+        .iter()
+        .find_map(|form| NaiveTime::parse_from_str(value, form).ok());
+    time.map(|time| time.num_seconds_from_midnight())
+        .ok_or_else(|| {
+            Problem::new(
+                format!("`{}` is not a time of day", excerpt(value)),
+                "write it like 06:00 or 18:30, in the job's zone",
+            )
+        })
 }
 
 /// cronie's jitter: minutes, up to a day.

@@ -400,6 +400,12 @@ impl<'a> Parser<'a> {
             ));
         }
 
+        if given("expect-by") && options.expect_by.is_some() && &*schedule == "@reboot" {
+            return Err(Problem::new(
+                "@reboot has no day on which to expect it",
+                "use warn-after",
+            ));
+        }
         if given("ok-exit")
             && (in_process || (options.kind == JobType::Http && options.each.is_none()))
         {

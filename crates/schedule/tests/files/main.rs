@@ -201,6 +201,11 @@ fn contradictions_and_slips_in_options_are_refused() {
         "already used by the job on line 2",
     );
     assert_refused("# onecron: timeout=5\n@daily x", "not a duration");
+    assert_refused("# onecron: expect-by=6am\n@daily x", "not a time of day");
+    assert_refused(
+        "# onecron: warn-after=1h timeout=1h\n@daily x",
+        "make warn-after shorter",
+    );
     assert_refused("# onecron: ok-exit=3\n@daily x", "write ok-exit=0,3");
     assert_refused("# onecron: ok-exit=0,256\n@daily x", "from 0 to 255");
     assert_refused(

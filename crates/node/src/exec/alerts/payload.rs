@@ -2,7 +2,7 @@
 
 use onecron_core::{
     Time,
-    model::{Alert, AlertKind, Outcome, Part, Record},
+    model::{Alert, AlertKind, Outcome, Part, Reason, Record},
     view::in_zone,
 };
 use onecron_schedule::Zone;
@@ -57,7 +57,7 @@ pub fn of_job(alert: &Alert) -> Value {
         "text": as_slack_text(&text),
         "event": kind,
         "job": job,
-        "outcome": kind.is_about_a_firing().then_some(record.outcome),
+        "outcome": (kind.is_about_a_firing() && record.reason != Some(Reason::NotStarted)).then_some(record.outcome),
         "scheduled": record.scheduled,
         "scheduled_local": local(record.scheduled),
         "timezone": zone.name(),
@@ -89,6 +89,16 @@ fn what_happened(alert: &Alert) -> String {
                 alert.record.outcome.in_words()
             );
         }
+        AlertKind::Late if alert.record.reason == Some(Reason::NotStarted) => {
+            "has not succeeded by its expect-by"
+        }
+        AlertKind::Late => {
+            return format!(
+                "has not succeeded by its expect-by, and {}",
+                alert.record.outcome.in_words()
+            );
+        }
+        AlertKind::Slow => "has been running for longer than its warn-after",
         AlertKind::Failed => "failed",
         AlertKind::TimedOut => "timed out",
         AlertKind::Unreachable => "is unreachable",
@@ -125,7 +135,8 @@ fn command(
         kind, job, record, ..
     }: &Alert,
 ) -> String {
-    let is_backfillable = record.outcome == Outcome::Missed
+    let is_backfillable = *kind == AlertKind::Missed
+        && record.outcome == Outcome::Missed
         && record.trigger.is_scheduled()
         && record.part == Part::Whole;
     match (kind, record.token) {
