@@ -164,3 +164,18 @@ fn with_most_stores_damaged_status_says_so_and_names_restore() {
         assert!(!ran.stdout.contains("start it again"), "{ran:?}");
     }
 }
+
+#[test]
+fn a_node_that_was_killed_while_it_opened_its_store_keeps_it() {
+    let mut cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .start(&format!("[a]\n{NEVER} true"));
+    cluster.ok("run a --wait");
+    cluster.kill(1);
+    cluster.write("data1/store/snap.00000000FFFFFFFF.generating", "");
+
+    cluster.up([1]);
+    cluster.run_with("a", "succeeded");
+}

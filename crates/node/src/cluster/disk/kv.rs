@@ -85,8 +85,24 @@ impl Batch {
     }
 }
 
+/// sled writes a snapshot each time that it opens. If it is killed meanwhile, it takes the unfinished file for
+/// the newest snapshot, and the store for corrupt. The one before is still there, and with the log holds all.
+fn remove_unfinished_snapshots(dir: &Path) -> io::Result<()> {
+    for entry in dir.read_dir()? {
+        let path = entry?.path();
+        if path
+            .extension()
+            .is_some_and(|extension| extension == "generating")
+        {
+            std::fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}
+
 impl Kv {
     pub fn open(dir: &Path) -> io::Result<Self> {
+        remove_unfinished_snapshots(dir)?;
         let config = sled::Config::new()
             .path(dir)
             .segment_size(SEGMENT_BYTES)

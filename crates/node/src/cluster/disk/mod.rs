@@ -8,6 +8,7 @@
 //! store/     sled: the Raft log and vote, and who this node is; and the journal of its newest entries
 //! snapshot   the state at some log index
 //! keepers/   how to find the processes of the runs that are going
+//! mail/      mail that waits for another attempt
 //! output/    what runs printed
 //! ```
 
