@@ -289,19 +289,21 @@ impl Apply<'_> {
                 job.formerly = Some(std::mem::replace(&mut job.name, name));
             }
             // Compared as written: a `~` keeps its value when a new command changes a derived name.
-            if (&before.schedule, &before.zone, before.holidays())
-                != (&spec.schedule, &spec.zone, spec.holidays())
-            {
-                // Cluster time may have stepped back. What is behind the fence was fired by the old schedule.
-                start_era(
-                    job,
-                    spec,
-                    if is_in_format_1 {
-                        now
-                    } else {
-                        now.max(job.fence)
-                    },
-                );
+            let is_same_line = (&before.schedule, &before.zone) == (&spec.schedule, &spec.zone);
+            if is_same_line && before.holidays() == spec.holidays() {
+                return;
+            }
+
+            // Cluster time may have stepped back. What is behind the fence was fired by the old schedule.
+            let from = if is_in_format_1 {
+                now
+            } else {
+                now.max(job.fence)
+            };
+            if is_same_line {
+                renew_era(job, spec, from)
+            } else {
+                start_era(job, spec, from)
             }
         });
 
@@ -356,7 +358,19 @@ impl Apply<'_> {
     }
 }
 
-pub(super) fn start_era(job: &mut Job, spec: &schedule::JobSpec, now: Time) {
+/// Starts an era with other holidays or another zone, in which each `~` has the value that it had.
+pub(super) fn renew_era(job: &mut Job, spec: &schedule::JobSpec, now: Time) {
+    let expression = job
+        .eras
+        .last()
+        .map(|last| spec.with_own_holidays(&last.expression));
+    start_era(job, spec, now);
+    if let Some((era, expression)) = job.eras.last_mut().zip(expression) {
+        era.expression = expression;
+    }
+}
+
+fn start_era(job: &mut Job, spec: &schedule::JobSpec, now: Time) {
     if job.eras.last().is_some_and(|last| last.zone != spec.zone) {
         job.wall_fence = None;
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Apply, Deed, Event, State, job_set::start_era};
+use super::{Apply, Deed, Event, State, job_set::renew_era};
 use crate::{
     model::{Era, Task},
     request::Effect,
@@ -74,7 +74,7 @@ impl Apply<'_> {
 
                 // After a move to the west, a daily job must not run a second time for one date.
                 let wall_fence = job.wall_fence;
-                start_era(job, &spec, now.max(job.fence));
+                renew_era(job, &spec, now.max(job.fence));
                 job.wall_fence = wall_fence;
                 job.version += 1;
             });

@@ -313,3 +313,18 @@ fn a_holiday_that_is_added_or_removed_counts_from_then_on() {
             .ok
     );
 }
+
+#[test]
+fn a_change_of_holidays_or_of_the_clusters_zone_keeps_the_time_that_a_tilde_has() {
+    let jobs = |holiday, command| {
+        format!("# onecron calendar: c {holiday}\n# onecron: holidays=c\n~ ~ * * * {command}\n")
+    };
+    let next = |rig: &Rig| View::new(&rig.state, rig.now).jobs()[0].next;
+    let mut rig = Rig::new(&jobs("2027-06-01", "one"));
+    let before = next(&rig);
+
+    rig.set_jobs(&jobs("2027-06-01", "another"));
+    rig.set_jobs(&jobs("2027-06-02", "another"));
+    rig.act(Action::SetTimezone("Etc/GMT".into())).unwrap();
+    assert_eq!(next(&rig), before);
+}

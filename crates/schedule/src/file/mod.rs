@@ -85,6 +85,18 @@ pub struct JobLine {
 }
 
 impl JobLine {
+    /// An expression that the job has had, with the holidays that it has now.
+    pub fn with_own_holidays(&self, earlier: &Arc<str>) -> Arc<str> {
+        let bare = earlier.split_once(holidays::MARK).map(|(bare, _)| bare);
+        match (bare, self.holidays()) {
+            (None, None) => earlier.clone(),
+            (Some(bare), None) => bare.into(),
+            (bare, Some(own)) => [bare.unwrap_or(earlier), holidays::MARK, own]
+                .concat()
+                .into(),
+        }
+    }
+
     /// Its rule for holidays, and their dates.
     pub fn holidays(&self) -> Option<&str> {
         Some(self.pinned.as_ref()?.split_once(holidays::MARK)?.1)
