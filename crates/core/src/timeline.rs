@@ -162,14 +162,25 @@ impl Timeline {
 
     /// The last firing after `after` and not after `until`. A year of seconds takes 25 steps.
     pub(crate) fn last(&self, after: Time, until: Time) -> Option<Time> {
-        let mut found = self.next_at(after).filter(|at| *at <= until)?;
+        self.last_by(Self::next_at, after, until)
+    }
+
+    /// The same, of those that are not on a holiday.
+    pub(crate) fn last_to_run(&self, after: Time, until: Time) -> Option<Time> {
+        self.last_by(Self::next_to_run, after, until)
+    }
+
+    fn last_by(
+        &self,
+        next: fn(&Self, Time) -> Option<Time>,
+        after: Time,
+        until: Time,
+    ) -> Option<Time> {
+        let mut found = next(self, after).filter(|at| *at <= until)?;
         let mut limit = until.secs();
         while found.secs() < limit {
             let middle = found.secs().midpoint(limit).min(limit - 1);
-            match self
-                .next_at(Time::from_secs(middle))
-                .filter(|at| *at <= until)
-            {
+            match next(self, Time::from_secs(middle)).filter(|at| *at <= until) {
                 Some(later) => found = later,
                 None => limit = middle,
             }

@@ -458,7 +458,7 @@ impl Planner<'_> {
         let late = (now - limits::JUST_LATE).just_before();
         match reason {
             Reason::Superseded => timeline
-                .last(job.fence, now)
+                .last_to_run(job.fence, now)
                 .map_or(late, |latest| late.min(latest.just_before())),
             Reason::TooLate => late,
             _ => (now - spec.options().deadline().unwrap_or_default()).just_before(),

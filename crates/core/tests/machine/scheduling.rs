@@ -328,3 +328,16 @@ fn a_change_of_holidays_or_of_the_clusters_zone_keeps_the_time_that_a_tilde_has(
     rig.act(Action::SetTimezone("Etc/GMT".into())).unwrap();
     assert_eq!(next(&rig), before);
 }
+
+#[test]
+fn a_firing_on_a_holiday_supersedes_none_after_an_outage() {
+    let mut rig = Rig::new(
+        "# onecron calendar: c 2027-01-17\n# onecron: name=a holidays=c deadline=7d\n0 9 * * * true\n",
+    );
+    rig.now = at(52 * 3_600);
+    run(&mut rig, at(53 * 3_600), Duration::ZERO);
+    assert_eq!(
+        rig.outcomes("a"),
+        [Outcome::Missed, Outcome::Succeeded, Outcome::Skipped]
+    );
+}
