@@ -100,6 +100,15 @@ impl Job {
             .or(self.last_success)
     }
 
+    /// Whether a success of this firing leaves it late, as that of an earlier day does.
+    pub(crate) fn is_still_late_after(&self, succeeded: Time) -> bool {
+        let last = self
+            .expected
+            .as_ref()
+            .and_then(|expected| expected.late.last());
+        last.is_some_and(|late| self.newest_success().max(Some(succeeded)) < Some(late.scheduled))
+    }
+
     pub fn spread(&self, id: Option<u64>) -> Option<&Spread> {
         self.spreads.iter().find(|spread| Some(spread.id) == id)
     }

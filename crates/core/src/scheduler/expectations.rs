@@ -64,7 +64,12 @@ fn late_day(
     let timeline = calendars
         .timeline(state, head.map_or(Some(job), |head| state.job(head))?)
         .ok()?;
-    let added = job.eras.first()?.from;
+    let added = if head.is_some() {
+        job.eras.last()
+    } else {
+        job.eras.first()
+    }?
+    .from;
     let reported = job
         .expected
         .as_ref()

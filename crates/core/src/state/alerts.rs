@@ -13,31 +13,34 @@ const ANNOUNCED_URLS: usize = limits::ALERTS / 10;
 impl Apply<'_> {
     /// Raises whatever alert a verdict calls for.
     pub(super) fn report(&mut self, id: JobId, record: &Arc<Record>) {
-        let kind = match (record.outcome, &record.reason) {
-            // Every job would report the same loss.
-            (Outcome::Lost, Some(reason)) if reason.is_unknown() => return,
-            (_, Some(Reason::DryRun)) if !self.state.is_in_format_1() => {
-                return self
-                    .edit(id, |job| job.troubled = false)
-                    .unwrap_or_default();
-            }
-            (Outcome::Failed, _) => AlertKind::Failed,
-            (Outcome::TimedOut, _) => AlertKind::TimedOut,
-            (Outcome::Unreachable, _) => AlertKind::Unreachable,
-            (Outcome::Lost, _) => AlertKind::Lost,
-            (Outcome::Missed, _) => AlertKind::Missed,
-            (Outcome::Skipped, Some(Reason::Overlap { .. })) => {
-                return self.raise(id, AlertKind::Skipped, record);
-            }
-            (Outcome::Succeeded, _) => {
-                if self.state.job(id).is_some_and(|job| job.troubled) {
-                    self.raise(id, AlertKind::Recovered, record);
-                    self.edit(id, |job| job.troubled = false);
+        let kind =
+            match (record.outcome, &record.reason) {
+                // Every job would report the same loss.
+                (Outcome::Lost, Some(reason)) if reason.is_unknown() => return,
+                (_, Some(Reason::DryRun)) if !self.state.is_in_format_1() => {
+                    return self
+                        .edit(id, |job| job.troubled = false)
+                        .unwrap_or_default();
                 }
-                return self.raise(id, AlertKind::Ping, record);
-            }
-            (Outcome::Running | Outcome::Killed | Outcome::Skipped, _) => return,
-        };
+                (Outcome::Failed, _) => AlertKind::Failed,
+                (Outcome::TimedOut, _) => AlertKind::TimedOut,
+                (Outcome::Unreachable, _) => AlertKind::Unreachable,
+                (Outcome::Lost, _) => AlertKind::Lost,
+                (Outcome::Missed, _) => AlertKind::Missed,
+                (Outcome::Skipped, Some(Reason::Overlap { .. })) => {
+                    return self.raise(id, AlertKind::Skipped, record);
+                }
+                (Outcome::Succeeded, _) => {
+                    if self.state.job(id).is_some_and(|job| {
+                        job.troubled && !job.is_still_late_after(record.scheduled)
+                    }) {
+                        self.raise(id, AlertKind::Recovered, record);
+                        self.edit(id, |job| job.troubled = false);
+                    }
+                    return self.raise(id, AlertKind::Ping, record);
+                }
+                (Outcome::Running | Outcome::Killed | Outcome::Skipped, _) => return,
+            };
         self.raise(id, kind, record);
         self.edit(id, |job| job.troubled = true);
     }

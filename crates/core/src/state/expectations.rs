@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use super::Apply;
-use crate::{Time, limits, model::*};
+use super::{Apply, claims::Claimed};
+use crate::{
+    Time, limits,
+    model::*,
+    request::{Refusal, Reply},
+};
 
 impl Apply<'_> {
-    pub(super) fn note_as_slow(&mut self, id: JobId, token: Token) {
+    pub(super) fn note_as_slow(&mut self, id: JobId, token: Token) -> Claimed {
         let Some(((job, spec), run)) = self.state.live(id).zip(self.state.runs.get(&token)) else {
-            return;
+            return Err(Refusal::Outdated);
         };
         let is_slow = spec
             .options()
@@ -18,30 +22,37 @@ impl Apply<'_> {
             .expected
             .as_ref()
             .is_some_and(|expected| token <= expected.slow);
-        if run.task.job != id || !is_slow || is_known {
-            return;
+        if run.task.job != id || is_known {
+            return Err(Refusal::Outdated);
+        }
+        if !is_slow {
+            return Err(Refusal::Early);
         }
 
         let record = Arc::new(Record::of_run(token, run, self.now));
         self.edit(id, |job| job.expected.get_or_insert_default().slow = token);
         self.raise(id, AlertKind::Slow, &record);
+        Ok(Reply::Done)
     }
 
-    pub(super) fn note_as_late(&mut self, id: JobId, version: u32, lateness: Lateness) {
+    pub(super) fn note_as_late(&mut self, id: JobId, version: u32, lateness: Lateness) -> Claimed {
         let Some((job, _)) = self
             .state
             .live(id)
             .filter(|(job, _)| job.version == version)
         else {
-            return;
+            return Err(Refusal::Outdated);
         };
         let last = job
             .expected
             .as_ref()
             .and_then(|expected| expected.late.last());
         let is_known = last.is_some_and(|last| lateness.scheduled < last.by);
-        if lateness.by > self.now || is_known || job.newest_success() >= Some(lateness.scheduled) {
-            return;
+        if is_known || job.newest_success() >= Some(lateness.scheduled) {
+            return Err(Refusal::Outdated);
+        }
+        if lateness.by > self.now {
+            return Err(Refusal::Early);
         }
 
         let cause = self.latest_since(id, job, lateness.scheduled);
@@ -52,6 +63,7 @@ impl Apply<'_> {
             late.drain(..(late.len() + 1).saturating_sub(limits::LATE_DAYS));
             late.push(lateness);
         });
+        Ok(Reply::Done)
     }
 
     /// A run that is going, or else the last verdict since a firing, or else that firing as it waits.
@@ -59,12 +71,13 @@ impl Apply<'_> {
         if let Some((token, run)) = self.state.runs_of(job).next() {
             return Record::of_run(token, run, self.now).into();
         }
+        // The verdict on a firing with parts is not in history, and its last part may well have succeeded.
         let recorded = self
             .state
             .history
             .newest(id, Time::MAX)
-            .next()
-            .filter(|record| record.through >= scheduled);
+            .take_while(|record| record.through >= scheduled)
+            .find(|record| record.outcome != Outcome::Succeeded);
         let waiting = || {
             let task = Task::new(id, scheduled, Trigger::Schedule);
             Record::unrun(
@@ -90,8 +103,8 @@ impl Apply<'_> {
             .is_some_and(|(job, spec)| spec.options().expect_by.is_some() || job.expected.is_some())
         {
             self.edit(task.job, |job| {
-                let newest = &mut job.expected.get_or_insert_default().newest_success;
-                *newest = (*newest).max(Some(task.scheduled));
+                let newest = job.newest_success().max(Some(task.scheduled));
+                job.expected.get_or_insert_default().newest_success = newest;
             });
         }
     }

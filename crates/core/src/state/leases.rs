@@ -316,20 +316,22 @@ impl Apply<'_> {
                 scheduled,
                 wall,
             } => self.note_as_past(*job, *version, *scheduled, *wall),
-            Command::Slow { job, token } => self.note_as_slow(*job, *token),
+            Command::Slow { job, token } => return self.note_as_slow(*job, *token),
             Command::Late {
                 job,
                 version,
                 scheduled,
                 by,
-            } => self.note_as_late(
-                *job,
-                *version,
-                Lateness {
-                    scheduled: *scheduled,
-                    by: *by,
-                },
-            ),
+            } => {
+                return self.note_as_late(
+                    *job,
+                    *version,
+                    Lateness {
+                        scheduled: *scheduled,
+                        by: *by,
+                    },
+                );
+            }
             Command::Booted(boot) => self.boot(node, boot),
             Command::Stopping => {
                 self.edit_member(node, |member| member.stopping = true);

@@ -139,7 +139,20 @@ fn a_backfill_of_another_day_does_not_meet_todays_expectation() {
         force: false,
     })
     .unwrap();
-    assert_eq!(raised(&mut rig, Late, 20, Duration::ZERO).len(), 1);
+    assert_eq!(raised(&mut rig, Late, 6, Duration::ZERO).len(), 1);
+
+    for (hour, recoveries) in [(-47, 0), (1, 1)] {
+        rig.act(Action::Backfill {
+            job,
+            firings: vec![at(hour * 3_600)],
+            force: false,
+        })
+        .unwrap();
+        assert_eq!(
+            raised(&mut rig, Recovered, 7 + recoveries as i64, Duration::ZERO).len(),
+            recoveries
+        );
+    }
 }
 
 #[test]
@@ -153,4 +166,22 @@ fn each_slow_run_is_told_of_once() {
         raised(&mut Rig::new(jobs), Slow, 40, Duration::from_mins(59)),
         []
     );
+}
+
+#[test]
+fn a_job_is_not_late_for_a_day_on_which_it_succeeded_or_was_not_there() {
+    let head = "# onecron defaults: notify=http://a.example\n# onecron: name=a\n0 9 * * * true\n";
+    let mut rig = Rig::new(&format!("{head}# onecron: name=b\n@yearly true\n"));
+    run(&mut rig, at(5 * 3_600), Duration::ZERO);
+
+    rig.set_jobs(&format!(
+        "# onecron defaults: expect-by=12:00\n{head}# onecron: name=b after=a\n@after true\n"
+    ));
+    rig.act(Action::Backfill {
+        job: rig.id("a"),
+        firings: vec![at(-23 * 3_600)],
+        force: false,
+    })
+    .unwrap();
+    assert_eq!(raised(&mut rig, Late, 20, Duration::ZERO), []);
 }
