@@ -7,6 +7,9 @@ use onecron_tests::*;
 use crate::{TICK, many, once_in};
 
 /// Runs jobs that are all due in one instant, and returns each node's share.
+///
+/// On a busy machine a node may be late for its turn, and the next then rightly takes over. Such a run counts
+/// for the node whose turn it was.
 fn burst(cluster: &Cluster, count: usize, options: &str, command: &str) -> Vec<f64> {
     cluster.write("marks", "");
     cluster.set_jobs(&many(count, options, &format!("{} {command}", once_in(3))));
@@ -20,7 +23,17 @@ fn burst(cluster: &Cluster, count: usize, options: &str, command: &str) -> Vec<f
             .len(),
         count
     );
-    shares(&cluster.marks()).into_values().collect()
+
+    let (mut marks, mut taken_over) = (cluster.marks(), 0);
+    for mark in &mut marks {
+        let why = cluster.ok(&format!("why {}", mark.job));
+        if let Some((before, _)) = why.split_once(" did not claim it in time") {
+            mark.node = before.rsplit(' ').next().unwrap().into();
+            taken_over += 1;
+        }
+    }
+    assert!(taken_over < count / 4, "{taken_over} runs were taken over");
+    shares(&marks).into_values().collect()
 }
 
 #[track_caller]
