@@ -14,6 +14,17 @@ use crate::{
 };
 
 impl Judge {
+    fn has_gone_on(&self, job: usize, healed: Time) -> bool {
+        let well_after = healed + Duration::from_secs(10);
+        self.started
+            .values()
+            .any(|run| run.job == job && run.at > well_after)
+    }
+
+    pub fn have_all_gone_on(&self, healed: Time) -> bool {
+        (0..self.jobs.len()).all(|job| self.has_gone_on(job, healed))
+    }
+
     pub fn conclude(&self, state: &State, healed: Time, now: Time) {
         let mut view = View::new(state, now);
         let audit = view.audit(Duration::from_secs(3_600));
@@ -58,9 +69,7 @@ impl Judge {
                     .map(|(id, ..)| id),
             );
 
-            let has_gone_on = ran
-                .iter()
-                .any(|run| run.at > healed + Duration::from_secs(10));
+            let has_gone_on = self.has_gone_on(number, healed);
             let follows_one_that_waits = chain
                 .iter()
                 .any(|earlier| *earlier != id && waits_in_group(*earlier));

@@ -74,6 +74,10 @@ pub fn simulate(seed: u64, narrate: bool) -> usize {
 
     let healed = world.env.now;
     (0..CALM).for_each(|tick| world.step(tick));
+    // A group's line is served in order, and the faults may have left it long.
+    if !world.env.judge.have_all_gone_on(healed) {
+        (CALM..2 * CALM).for_each(|tick| world.step(tick));
+    }
     world.check_files_are_in_force();
     let cluster = &world.clusters[world.machines[0].disk.cluster.unwrap()];
     world
