@@ -159,14 +159,18 @@ fn named_account(name: &str) -> Option<Account> {
     })
 }
 
+pub fn cores() -> usize {
+    static CORES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
+        std::thread::available_parallelism().map_or(1, |cores| cores.get())
+    });
+    *CORES
+}
+
 /// The one-minute load average per core, in hundredths.
 pub fn load() -> u16 {
-    static CORES: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| {
-        std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64)
-    });
     // The kernel gives it in units of 1/65536.
     let load = u128::from(rustix::system::sysinfo().loads[0]) * 100 / 65_536;
-    (load / u128::from(*CORES)).try_into().unwrap_or(u16::MAX)
+    (load / cores() as u128).try_into().unwrap_or(u16::MAX)
 }
 
 pub fn boot_id() -> String {

@@ -84,6 +84,9 @@ const SNAPSHOT_BYTES: usize = 64 << 20;
 /// A leader that has heard from no majority for this long takes no writes: they would only pile up.
 const QUORUM_SILENCE: Duration = Duration::from_secs(1);
 
+/// How long a node calls no election after its own commands have kept it off the processors.
+const PATIENCE: Duration = Duration::from_secs(2);
+
 #[derive(Clone)]
 struct Disowned {
     why: &'static str,
@@ -109,6 +112,8 @@ pub struct Consensus {
     /// Set when the node must not go on with this store.
     disowned: watch::Sender<Option<Disowned>>,
     peers: Arc<Peers>,
+    /// Until then the node calls no election.
+    patient_until: Mutex<Option<std::time::Instant>>,
 }
 
 impl Consensus {
@@ -163,6 +168,7 @@ impl Consensus {
             incoming: Mutex::default(),
             disowned: watch::Sender::default(),
             peers,
+            patient_until: Mutex::default(),
         };
         consensus.refresh_roster();
         Ok(consensus)
@@ -219,6 +225,7 @@ impl Consensus {
         let mut metrics = self.raft.server_metrics();
         loop {
             self.refresh_roster();
+            self.end_patience_when_due();
             if self.log.has_grown_by(SNAPSHOT_BYTES) {
                 drop(self.raft.trigger().snapshot().await);
             }
@@ -230,6 +237,24 @@ impl Consensus {
                 Ok(()) if closed => return "Raft has stopped".into(),
                 Ok(()) => {}
             }
+        }
+    }
+
+    /// The node's own burst has held it up, so the leader's silence proves nothing. If the leader has really
+    /// died, nothing more is granted and the burst ends.
+    pub fn be_patient(&self) {
+        let mut until = self.patient_until.lock();
+        if until.is_none() {
+            self.raft.runtime_config().elect(false);
+        }
+        *until = Some(std::time::Instant::now() + PATIENCE);
+    }
+
+    fn end_patience_when_due(&self) {
+        let mut until = self.patient_until.lock();
+        if until.is_some_and(|until| until <= std::time::Instant::now()) {
+            *until = None;
+            self.raft.runtime_config().elect(true);
         }
     }
 

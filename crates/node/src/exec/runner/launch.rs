@@ -19,6 +19,15 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 impl LocalRun<'_> {
     /// An error is the result of a run that had to end before the task could start.
     pub(super) async fn launch(&self, task: Task, user: Option<Ids>) -> Result<Exit, Ending> {
+        let place = self.exec.runner.throttle.admit().await;
+        tokio::select! {
+            biased;
+            never = place.free_in_time(&self.exec.cluster) => match never {},
+            exit = self.launch_under_lease(task, user) => exit,
+        }
+    }
+
+    async fn launch_under_lease(&self, task: Task, user: Option<Ids>) -> Result<Exit, Ending> {
         loop {
             self.wait_for_lease().await?;
             let launch = Launch {

@@ -13,6 +13,7 @@ mod launch;
 mod log;
 pub mod mail;
 mod shell;
+mod throttle;
 
 use std::{collections::BTreeMap, ffi::OsString, sync::Arc, time::Duration};
 
@@ -54,6 +55,7 @@ pub struct Runner {
     inherited: Vec<(OsString, OsString)>,
     upstreams: http::InUse,
     mail: mail::Outbox,
+    throttle: throttle::Throttle,
 }
 
 impl Runner {
@@ -80,6 +82,7 @@ impl Runner {
             },
             upstreams: http::InUse::default(),
             mail: mail::Outbox::new(data),
+            throttle: throttle::Throttle::new(),
         }
     }
 
