@@ -151,6 +151,23 @@ fn a_stale_slow_or_new_node_never_rolls_jobs_back() {
 }
 
 #[test]
+fn a_refused_edit_can_be_mended_while_the_job_set_changes() {
+    let cluster = Cluster::start(&idle("a"));
+    cluster.write_jobs(1, &idle("b"));
+    becomes(&cluster, "b");
+    cluster.write_jobs(3, &idle("c"));
+    cluster.logs(3, "the change is not taken");
+
+    let mut editor = fs::File::create(cluster.path("etc3/jobs.cron")).unwrap();
+    std::io::Write::write_all(&mut editor, cluster.cron_text(&idle("b")).as_bytes()).unwrap();
+    cluster.write_jobs(2, &idle("b"));
+    // The node looks at the job set once a second, and must do so before the file is closed.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    drop(editor);
+    cluster.says("status", "healthy");
+}
+
+#[test]
 fn the_same_file_under_another_name_does_not_double_its_jobs() {
     let mut cluster = Cluster::start(&format!("{NEVER} true"));
     fs::copy(cluster.path("etc1/jobs.cron"), cluster.path("copy.cron")).unwrap();

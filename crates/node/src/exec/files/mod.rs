@@ -104,13 +104,15 @@ struct OwnFiles<'a> {
 impl OwnFiles<'_> {
     async fn follow(&mut self) {
         loop {
+            // Reconsidering what is no longer on the disk would end at once, and never let the new files settle.
+            let is_current = !self.watch.has_moved_on();
             tokio::select! {
-            () = self.watch.changed() => {
-                                self.is_starting = false;
+                () = self.watch.changed() => {
+                    self.is_starting = false;
                                 self.read_and_propose().await;
                             }
             () = self.exec.controls.reload.notified() => self.watch.forget(),
-            () = job_set_changes_under_problems(self.exec) => self.propose().await,
+            () = job_set_changes_under_problems(self.exec), if is_current => self.propose().await,
             }
         }
     }
