@@ -70,8 +70,9 @@ fn latest_runs_once_all_runs_in_order_and_skip_runs_nothing() {
 #[test]
 fn a_years_outage_of_an_every_second_job_is_handled_at_once() {
     const YEAR: i64 = 365 * 86_400;
-    let mut cluster =
-        Cluster::start("[tick]\n* * * * * * {mark}\n[all missed=all]\n* * * * * * {mark}");
+    let mut cluster = Setup::default()
+        .alone()
+        .start("[tick]\n* * * * * * {mark}\n[all missed=all]\n* * * * * * {mark}");
     cluster.marked("tick", 1);
     cluster.outage(YEAR);
     let back = now() as i64 + YEAR;
