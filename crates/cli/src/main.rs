@@ -83,10 +83,10 @@ enum Command {
     Run(run::Args),
     /// Stop a job's runs, and drop those that are waiting
     Kill(kill::Args),
-    /// Skip a job's firings until it is resumed
+    /// Skip the firings of a job, a file or all jobs, now or later
     Pause(pause::PauseArgs),
     /// End a pause, without catching up
-    Resume(pause::Which),
+    Resume(pause::ResumeArgs),
     /// Run the firings of a period that did not run
     Backfill(backfill::Args),
     /// Change the time zone of the jobs that name none

@@ -135,3 +135,9 @@ pub const API_TOKENS: usize = 10_000;
 
 /// Bytes of a reason, or of the label that a client gives itself. Both are kept in the state.
 pub const TEXT_BYTES: usize = 4 << 10;
+
+/// Freezes of one job, file or team that have not ended. Every claim looks at those of its job.
+pub const FREEZES: usize = 32;
+
+/// Bytes of the reason for a pause. Each record of a firing that it skips has a copy.
+pub const PAUSE_REASON_BYTES: usize = 256;

@@ -74,6 +74,9 @@ impl fmt::Display for Outcome {
 pub enum Reason {
     Paused {
         by: Arc<str>,
+        /// The operator's own words.
+        #[serde(default)]
+        why: Option<Arc<str>>,
     },
     Overlap {
         token: Token,
@@ -165,8 +168,8 @@ impl Reason {
 
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Paused { by: text }
-            | Self::Killed { by: text }
+            Self::Paused { by, why } => by.len() + why.as_ref().map_or(0, |why| why.len()),
+            Self::Killed { by: text }
             | Self::Forced { by: text }
             | Self::NoNode(text)
             | Self::Error(text) => text.len(),
@@ -183,7 +186,8 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Paused { by } => write!(f, "paused by {by}"),
+            Self::Paused { by, why: None } => write!(f, "paused by {by}"),
+Self::Paused { by, why: Some(why) } => write!(f, "paused by {by}: {why}"),
             Self::Overlap { token, node } => {
                 write!(f, "overlap: run {token} on {node} still held the lock")
             }

@@ -41,3 +41,38 @@ fn billing_on_the_last_business_day_runs_before_a_holiday() {
     assert_eq!(cluster.marks().len(), 3);
     cluster.ok("audit --since 7d");
 }
+
+#[test]
+fn a_freeze_is_planned_by_dates_and_names_its_reason() {
+    let mut cluster = Setup {
+        voters: Some(1),
+        ..Setup::default()
+    }
+    .prepare("[daily]\n0 18 * * * {mark}");
+    at(&mut cluster, "2027-12-23T19:00:00Z");
+    cluster.says("jobs", "daily");
+    cluster.ok("pause --file jobs.cron --from 2027-12-24 --until 2027-12-26 --reason audit");
+    cluster
+        .cli("pause daily --from tomorrow --until yesterday")
+        .expect(1, "end before it starts");
+    assert!(
+        cluster
+            .ok("status")
+            .contains("from 2027-12-24T00:00:00Z, until 2027-12-27T00:00:00Z: audit")
+    );
+    assert_eq!(cluster.rows("jobs")[0]["next"], "2027-12-27T18:00:00Z");
+
+    at(&mut cluster, "2027-12-26T18:00:00Z");
+    assert!(
+        cluster.run_with("daily", "skipped")["reason"]
+            .as_str()
+            .unwrap()
+            .ends_with(": audit")
+    );
+    at(&mut cluster, "2027-12-27T18:00:00Z");
+    assert_eq!(
+        cluster.marked("daily", 1)[0].scheduled,
+        seconds("2027-12-27T18:00:00Z")
+    );
+    cluster.ok("audit --since 7d");
+}

@@ -75,6 +75,8 @@ const ROUTES: &[(&str, Allowed)] = &[
     ("POST /v1/pause", ADMIN),
     ("POST /v1/resume", ADMIN),
     ("POST /v1/go-live", ADMIN),
+    ("POST /v1/freeze", ADMIN),
+    ("POST /v1/thaw", ADMIN),
     ("POST /v1/timezone", ADMIN),
     ("POST /v1/jobs/{x}/run", ADMIN),
     ("POST /v1/jobs/{x}/kill", ADMIN),

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use onecron_core::span;
-use onecron_protocol::operation::{GetStatus, PauseAll, PauseJob, Period, ResumeAll, ResumeJob};
+use onecron_protocol::operation::{
+    Freeze, GetStatus, PauseAll, PauseJob, Period, ResumeAll, ResumeJob, Thaw,
+};
 use onecron_schedule::parse_duration;
 
 use crate::{
@@ -12,85 +14,136 @@ use crate::{
     print,
 };
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[group(required = true, multiple = false)]
-pub struct Which {
+struct Which {
     /// The job's exact name
     job: Option<String>,
+    /// Every job of this cron file
+    #[arg(long, value_name = "FILE")]
+    file: Option<String>,
     /// Every job. One that was paused by name stays paused until it is resumed by name
     #[arg(long)]
     all: bool,
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  onecron pause --all --for 30m")]
+#[command(
+    after_help = "Examples:\n  onecron pause --all --for 30m\n  onecron pause --file billing.cron --from 2027-12-24 --until 2027-12-26 --reason 'year-end freeze'"
+)]
 pub struct PauseArgs {
     #[command(flatten)]
     which: Which,
     /// Resume by itself after this long
-    #[arg(long = "for", value_name = "DURATION", value_parser = explained(parse_duration))]
+    #[arg(long = "for", value_name = "DURATION", value_parser = explained(parse_duration), conflicts_with = "until")]
     period: Option<Duration>,
+    /// Start then. Without an offset it is in the job's zone, or else the cluster's [default: now]
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// Resume by itself then. A date is included
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    /// Why, for `why`, `status` and the history
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
 }
 
-pub async fn pause(PauseArgs { which, period }: PauseArgs, target: &Target) -> CliResult {
-    let (job, _) = match which.job {
-        Some(job) => {
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    #[command(flatten)]
+    which: Which,
+    /// Cancel the pauses that lie ahead, and leave those that are in force
+    #[arg(long)]
+    planned: bool,
+}
+
+pub async fn pause(args: PauseArgs, target: &Target) -> CliResult {
+    let PauseArgs {
+        which,
+        period,
+        from,
+        until,
+        reason,
+    } = args;
+    let span_words = [
+        from.as_ref().map(|from| format!(" from {from}")),
+        period.map(|period| format!(" for {}", span(period))),
+        until.as_ref().map(|until| format!(" until {until}")),
+    ];
+    let is_plain = from.is_none() && until.is_none() && reason.is_none();
+    let (Which { job, file, all }, period) = (which, period.map(Period));
+
+    let (name, count) = match job {
+        Some(job) if is_plain => target.change(PauseJob { job, period }).await?,
+        None if is_plain && all => target.change(PauseAll { period }).await?,
+        _ => {
             target
-                .change(PauseJob {
+                .change(Freeze {
                     job,
-                    period: period.map(Period),
-                })
-                .await?
-        }
-        None => {
-            target
-                .change(PauseAll {
-                    period: period.map(Period),
+                    file,
+                    all,
+                    from,
+                    until,
+                    period,
+                    reason,
                 })
                 .await?
         }
     };
-
-    let period = period
-        .map(|period| format!(" for {}", span(period)))
-        .unwrap_or_default();
-    let subject = if which.all {
-        "all jobs are".into()
-    } else {
-        format!("{job} is")
+    let subject = match count {
+        _ if all => "all jobs are".into(),
+        _ if !name.is_empty() => format!("{name} is"),
+        1 => "1 job is".into(),
+        _ => format!("{count} jobs are"),
     };
-
+    let when = String::from_iter(span_words.into_iter().flatten());
     print::note(format_args!(
-        "{subject} paused{period}; runs that are going will finish"
+        "{subject} paused{when}; runs that are going will finish"
     ));
     Ok(())
 }
 
-pub async fn resume(which: Which, target: &Target) -> CliResult {
-    let (job, count) = match which.job {
-        Some(job) => target.change(ResumeJob { job }).await?,
-        None => target.change(ResumeAll {}).await?,
+pub async fn resume(ResumeArgs { which, planned }: ResumeArgs, target: &Target) -> CliResult {
+    let Which { job, file, all } = which;
+    let (name, count) = match job {
+        Some(job) if !planned => target.change(ResumeJob { job }).await?,
+        None if !planned && all => target.change(ResumeAll {}).await?,
+        _ => {
+            target
+                .change(Thaw {
+                    job,
+                    file,
+                    all,
+                    planned,
+                })
+                .await?
+        }
     };
-    if !which.all {
+
+    if planned {
         print::note(format_args!(
-            "{job} {}",
-            if count > 0 {
-                "is no longer paused by name"
-            } else {
-                "was not paused by name"
-            }
+            "cancelled {}",
+            print::count(count, "planned pause")
         ));
-        return Ok(());
+    } else if name.is_empty() {
+        print::note(format_args!("resumed {}", print::count(count, "job")));
+    } else if count > 0 {
+        print::note(format_args!("{name} is no longer paused by name"));
+    } else {
+        print::note(format_args!("{name} was not paused by name"));
     }
 
-    print::note(format_args!("resumed {}", print::count(count, "job")));
-    let paused = target.ask(GetStatus {}).await?.data.paused;
-    if paused > 0 {
-        print::problem(
-            "warning",
-            &format!("still paused by name: {}", print::count(paused, "job")),
-            "`onecron jobs` shows which",
+    // A token that may resume need not be one that may look.
+    if all
+        && !planned
+        && let Ok(status) = target.ask(GetStatus {}).await
+        && status.data.paused > 0
+    {
+        let message = format!(
+            "still paused by name: {}",
+            print::count(status.data.paused, "job")
         );
+        print::problem("warning", &message, "`onecron jobs` shows which");
     }
     Ok(())
 }

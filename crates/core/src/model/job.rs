@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Episode, Token, Trigger, WorkId};
+use super::{Episode, JobId, Reason, Token, Trigger, WorkId};
 use crate::{JobName, NodeName, Time, balance::Track};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,6 +152,34 @@ pub struct Pause {
     pub until: Time,
     /// It came from `pause --all`.
     pub all: bool,
+    /// Only a freeze has this. It skips no firing before then.
+    #[serde(default)]
+    pub from: Option<Time>,
+    #[serde(default)]
+    pub why: Option<Arc<str>>,
+}
+
+impl Pause {
+    pub fn covers(&self, at: Time) -> bool {
+        self.from.is_none_or(|from| from <= at) && at < self.until
+    }
+
+    /// What the firings that it skips are recorded with.
+    pub fn reason(&self) -> Reason {
+        Reason::Paused {
+            by: self.by.clone(),
+            why: self.why.clone(),
+        }
+    }
+}
+
+/// The jobs that a freeze is for.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Frozen {
+    All,
+    Job(JobId),
+    /// By the digest of its name. It takes in the jobs that the file comes to have.
+    File(u64),
 }
 
 /// A firing that runs in shards or items. It holds the lock until all have ended.

@@ -15,7 +15,7 @@ pub use alert::{Alert, AlertKind};
 pub use episode::Episode;
 pub use file::{File, NodeCopy, Owner, Revision, Standing};
 pub use history::{History, Record};
-pub use job::{Busy, Era, Expected, Job, Lateness, Pause, Spread};
+pub use job::{Busy, Era, Expected, Frozen, Job, Lateness, Pause, Spread};
 pub use lock::{NamedLock, Waiter};
 pub use member::{Holder, Lease, Member};
 pub use onecron_protocol::{

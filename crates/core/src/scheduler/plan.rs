@@ -212,13 +212,11 @@ impl Planner<'_> {
         if let Some(end) = next.holiday_until {
             return pass(end.just_before(), Outcome::Skipped, Reason::Holiday, clerk);
         }
-        if let Some(pause) = self.state.pause_at(job, next.at) {
+        if let Some(pause) = self.state.pause_over(job, next.at, self.now) {
             return pass(
                 pause.until.just_before(),
                 Outcome::Skipped,
-                Reason::Paused {
-                    by: pause.by.clone(),
-                },
+                pause.reason(),
                 clerk,
             );
         }
@@ -518,12 +516,7 @@ impl Planner<'_> {
         };
 
         if let Some(pause) = self.state.pause_for(job, task, self.now) {
-            return discard(
-                Outcome::Skipped,
-                Reason::Paused {
-                    by: pause.by.clone(),
-                },
-            );
+            return discard(Outcome::Skipped, pause.reason());
         }
 
         let good_until = match work.due(spec).zip(options.deadline()) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Apply, Event, remember, revisions::Author};
 use crate::{
     JobName, NodeName, Problem, Time,
-    model::{JobId, Reason, Scope, TokenDigest},
+    model::{Frozen, JobId, Pause, Reason, Scope, TokenDigest},
     request::{Denial, DiskReport, Effect, FileChange, RequestKey, SignedAction},
     span,
 };
@@ -68,6 +68,17 @@ pub enum Action {
     SetTimezone(Arc<str>),
     /// Ends a dry run.
     GoLive,
+    Freeze {
+        target: Frozen,
+        from: Option<Time>,
+        until: Time,
+        why: Option<Arc<str>>,
+    },
+    /// Ends the freezes that are in force, or with `planned` cancels those that lie ahead.
+    Thaw {
+        target: Frozen,
+        planned: bool,
+    },
 }
 
 impl Action {
@@ -83,7 +94,9 @@ impl Action {
             Self::CreateToken { .. }
             | Self::WithdrawCopies(_)
             | Self::SetTimezone(_)
-            | Self::GoLive => 2,
+            | Self::GoLive
+            | Self::Freeze { .. }
+            | Self::Thaw { .. } => 2,
             Self::Run(_)
             | Self::Backfill { .. }
             | Self::Kill(_)
@@ -117,6 +130,14 @@ impl Action {
             Self::Run(job) | Self::Kill(job) | Self::Reset(job) => Some(*job),
             Self::Backfill { job, .. } | Self::Release { job, .. } => Some(*job),
             Self::Pause { job, .. } | Self::Resume { job } => *job,
+            Self::Freeze {
+                target: Frozen::Job(job),
+                ..
+            }
+            | Self::Thaw {
+                target: Frozen::Job(job),
+                ..
+            } => Some(*job),
             _ => None,
         }
     }
@@ -158,13 +179,26 @@ pub enum Deed {
     AppliedFile(String),
     AppliedFiles(usize),
     StartedRun,
-    Backfilled { firings: u32, force: bool },
+    Backfilled {
+        firings: u32,
+        force: bool,
+    },
     Killed,
-    Paused { all: bool, period: Option<Duration> },
-    Resumed { all: bool },
-    Released { force: bool },
+    Paused {
+        all: bool,
+        period: Option<Duration>,
+    },
+    Resumed {
+        all: bool,
+    },
+    Released {
+        force: bool,
+    },
     ResetFence,
-    ReleasedNamed { name: Arc<str>, force: bool },
+    ReleasedNamed {
+        name: Arc<str>,
+        force: bool,
+    },
     ResetNamed(Arc<str>),
     Drained(NodeName),
     ResumedNode(NodeName),
@@ -173,14 +207,34 @@ pub enum Deed {
     RevokedToken(String),
     Restored(Time),
     RemovedFile(String),
-    SetTimezone { from: Arc<str>, to: Arc<str> },
+    SetTimezone {
+        from: Arc<str>,
+        to: Arc<str>,
+    },
     WentLive,
+    Froze {
+        /// What the jobs belong to, unless it is one job.
+        owner: Option<String>,
+        from: Time,
+        until: Time,
+        why: Option<Arc<str>>,
+    },
+    Thawed {
+        owner: Option<String>,
+        planned: bool,
+    },
 }
 
 impl fmt::Display for Deed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let by_force = |force: &bool| if *force { " by force" } else { "" };
         let all_jobs = |all: &bool| if *all { " all jobs" } else { "" };
+        let jobs_of = |owner: &Option<String>| {
+            owner
+                .as_ref()
+                .map(|owner| format!(" the jobs of {owner}"))
+                .unwrap_or_default()
+        };
 
         match self {
             Self::AppliedFile(name) => write!(f, "applied {name}"),
@@ -204,6 +258,26 @@ impl fmt::Display for Deed {
             }
             Self::Resumed { all } => write!(f, "resumed{}", all_jobs(all)),
             Self::Released { force } => write!(f, "released the lock{}", by_force(force)),
+            Self::Froze {
+                owner,
+                from,
+                until,
+                why,
+            } => {
+                write!(f, "paused{} from {from}", jobs_of(owner))?;
+                if *until != Time::MAX {
+                    write!(f, " until {until}")?;
+                }
+                why.iter().try_for_each(|why| write!(f, ": {why}"))
+            }
+            Self::Thawed {
+                owner,
+                planned: false,
+            } => write!(f, "resumed{}", jobs_of(owner)),
+            Self::Thawed {
+                owner,
+                planned: true,
+            } => write!(f, "cancelled what was planned to pause{}", jobs_of(owner)),
             Self::ResetFence => f.write_str("reset the fence"),
             Self::ReleasedNamed { name, force } => {
                 write!(f, "released the lock {name}{}", by_force(force))
@@ -375,9 +449,49 @@ impl Apply<'_> {
                 },
             ),
             Action::Resume { job: Some(job) } => {
-                (self.resume_job(*job), Deed::Resumed { all: false })
+                let count = self.resume_job(*job).max(self.thaw(&Frozen::Job(*job)));
+                (count, Deed::Resumed { all: false })
             }
-            Action::Resume { job: None } => (self.resume_all(), Deed::Resumed { all: true }),
+            Action::Resume { job: None } => {
+                let count = self.resume_all().max(self.thaw(&Frozen::All));
+                (count, Deed::Resumed { all: true })
+            }
+            Action::Freeze {
+                target,
+                from,
+                until,
+                why,
+            } => {
+                let freeze = Pause {
+                    by: by.clone(),
+                    since: self.now,
+                    until: *until,
+                    all: false,
+                    from: *from,
+                    why: why.clone(),
+                };
+                let deed = Deed::Froze {
+                    owner: self.state.owner_of_jobs(target),
+                    from: from.map_or(self.now, |from| from.max(self.now)),
+                    until: *until,
+                    why: why.clone(),
+                };
+                (self.freeze(target, freeze)?, deed)
+            }
+            Action::Thaw { target, planned } => {
+                let count = if *planned {
+                    self.cancel_freezes(target)
+                } else {
+                    self.thaw(target)
+                };
+                (
+                    count,
+                    Deed::Thawed {
+                        owner: self.state.owner_of_jobs(target),
+                        planned: *planned,
+                    },
+                )
+            }
             Action::Release { job, force } => (
                 self.release_job(by, *job, *force),
                 Deed::Released { force: *force },

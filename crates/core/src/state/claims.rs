@@ -57,7 +57,8 @@ impl Apply<'_> {
     ) -> Claimed {
         let (job, spec) = self.at_fence(firing, due)?;
         let options = spec.options();
-        if self.state.pause_at(job, firing.at).is_some() || self.state.loss_at(firing.at).is_some()
+        if self.state.pause_over(job, firing.at, self.now).is_some()
+            || self.state.loss_at(firing.at).is_some()
         {
             return Err(Refusal::Outdated);
         }

@@ -353,6 +353,7 @@ impl Apply<'_> {
                 }
                 self.state.jobs.remove(&id);
                 self.state.history.forget(id);
+                self.state.freezes.remove(&Frozen::Job(id));
             }
         }
     }

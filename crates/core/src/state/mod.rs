@@ -11,6 +11,7 @@ pub(crate) mod copies;
 mod endings;
 mod expectations;
 pub(crate) mod format1;
+mod freezes;
 mod job_set;
 mod leases;
 mod lineage;
@@ -148,6 +149,9 @@ pub struct State {
     /// The leases that were opened with one, by its id.
     #[serde(default, deserialize_with = "collected")]
     keyed_leases: OrdMap<u64, LeaseId>,
+    /// The pauses that have a start, a reason or a whole file.
+    #[serde(default, deserialize_with = "collected")]
+    pub(crate) freezes: OrdMap<Frozen, Vec<Pause>>,
 }
 
 /// What a request changed, for those who act on the state.
@@ -165,7 +169,7 @@ pub enum Event {
     /// There is news for a client.
     News(LeaseId),
     Members,
-    /// All jobs were paused.
+    /// The pause of many jobs has changed.
     Paused,
     Files,
     /// A revision of the file with this name removed so many jobs.

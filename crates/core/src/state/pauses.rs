@@ -18,13 +18,20 @@ impl State {
             .filter(|pause| at < pause.until && !self.is_in_format_1())
     }
 
-    /// The pause that covers an instant of a job. Of two, it is the one that lasts longer.
+    /// The pause that covers an instant of a job. Of several, it is the one that lasts longest.
     pub fn pause_at<'a>(&'a self, job: &'a Job, at: Time) -> Option<&'a Pause> {
-        let both = self
+        let plain = self
             .cluster_pause_at(at)
             .into_iter()
             .chain(job.own_pause_at(at));
-        both.max_by_key(|pause| pause.until)
+        let freezes = self.freezes_of(job).filter(|freeze| freeze.covers(at));
+        plain.chain(freezes).max_by_key(|pause| pause.until)
+    }
+
+    /// The pause for which a firing is skipped. One that comes late does not run in a freeze either.
+    pub(crate) fn pause_over<'a>(&'a self, job: &'a Job, at: Time, now: Time) -> Option<&'a Pause> {
+        self.pause_at(job, at)
+            .or_else(|| self.pause_at(job, now.max(at)))
     }
 
     /// The pause that holds back a waiting task. What an operator asked for, and the parts of a firing
@@ -59,6 +66,8 @@ impl Apply<'_> {
             since: self.now,
             until: period.map_or(Time::MAX, |period| self.now + period),
             all: job.is_none(),
+            from: None,
+            why: None,
         });
         if let Some(id) = job {
             return self
@@ -100,7 +109,9 @@ impl Apply<'_> {
         }
 
         end(&mut self.state.pause_all, now);
-        let is_free = |job: &&Arc<Job>| job.source.is_some() && job.own_pause_at(now).is_none();
+        self.events.push(Event::Paused);
+        let is_free =
+            |job: &&Arc<Job>| job.source.is_some() && self.state.pause_at(job, now).is_none();
         self.state.jobs.values().filter(is_free).count() as u32
     }
 }

@@ -68,6 +68,9 @@ impl View<'_> {
             paused_until: pause
                 .map(|pause| pause.until)
                 .filter(|until| *until != Time::MAX),
+            paused_for: pause
+                .and_then(|pause| pause.why.as_deref())
+                .map(str::to_owned),
             next: self.next_firing(job),
             running: job.runs.len() as u32,
             last_scheduled: last.map(|record| record.through),
@@ -80,11 +83,19 @@ impl View<'_> {
         }
     }
 
+    /// It leaves out the firings in freezes that have an end.
     pub(super) fn next_firing(&mut self, job: &Job) -> Option<Time> {
-        self.calendars
-            .timeline(self.state, job)
-            .ok()?
-            .next_to_run(self.now.max(job.fence))
+        let timeline = self.calendars.timeline(self.state, job).ok()?;
+        let mut next = timeline.next_to_run(self.now.max(job.fence))?;
+        let ends_after = |at: Time| {
+            self.state
+                .freezes_of(job)
+                .find(|freeze| freeze.covers(at) && freeze.until != Time::MAX)
+        };
+        while let Some(freeze) = ends_after(next) {
+            next = timeline.next_to_run(freeze.until.just_before())?;
+        }
+        Some(next)
     }
 
     /// One file as it was written, or all of them, each under a heading that `apply` reads back.
@@ -122,6 +133,16 @@ impl View<'_> {
             ),
             "they are left out; --force runs them",
         ))
+    }
+
+    /// Reads a moment in the cluster's zone.
+    pub fn moment_of_cluster(&mut self, text: &str, edge: Edge) -> Result<Time, Problem> {
+        parse_moment(
+            text,
+            &self.calendars.zone(self.state, None)?,
+            self.now,
+            edge,
+        )
     }
 
     /// Reads a moment in a job's zone.

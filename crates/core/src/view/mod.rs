@@ -6,6 +6,7 @@ mod health;
 mod jobs;
 mod locks;
 mod moment;
+mod pauses;
 mod preview;
 mod revisions;
 mod runs;

@@ -5,11 +5,15 @@ use onecron_schedule::{Zone, parse_duration};
 
 use crate::{Problem, Time};
 
-/// Which end of a day a date without a time stands for.
+/// What a moment that is not exact stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Edge {
+    /// The start of a date, and the last time that the clock showed a time of day.
     Start,
+    /// The same, with the end of a date.
     End,
+    /// The start of a date, the next time that the clock shows a time of day, and a duration from now.
+    Ahead,
 }
 
 /// Reads `2027-01-02T02:30:00Z`, `2027-01-02 02:30`, `2027-01-02`, `yesterday 02:30`, `02:30` (the
@@ -25,6 +29,11 @@ pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Ti
     if lower == "now" {
         return Ok(now);
     }
+    if edge == Edge::Ahead
+        && let Ok(wait) = parse_duration(lower.trim_start_matches("in ").trim_start_matches('+'))
+    {
+        return Ok(now + wait);
+    }
     if let Ok(ago) = parse_duration(lower.trim_end_matches("ago")) {
         return Ok(now - ago);
     }
@@ -32,6 +41,7 @@ pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Ti
     let today = local(now, zone).date_naive();
     let date = |word: &str| match word {
         "today" => Some(today),
+        "tomorrow" => today.succ_opt(),
         "yesterday" => today.checked_sub_days(Days::new(1)),
         _ if word.find('-') == Some(4) => NaiveDate::parse_from_str(word, "%Y-%m-%d").ok(),
         _ => None,
@@ -47,27 +57,27 @@ pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Ti
     };
 
     let whole_day = |date: NaiveDate| match edge {
-        Edge::Start => Some(at(date, NaiveTime::MIN)),
+        Edge::Start | Edge::Ahead => Some(at(date, NaiveTime::MIN)),
         Edge::End => Some(at(date.succ_opt()?, NaiveTime::MIN).just_before()),
     };
-    let most_recent = |time| {
-        Some(at(today, time))
-            .filter(|at| *at <= now)
-            .or_else(|| Some(at(today.pred_opt()?, time)))
+    let nearest = |time| match (edge, at(today, time)) {
+        (Edge::Ahead, passed) if passed <= now => Some(at(today.succ_opt()?, time)),
+        (Edge::Start | Edge::End, coming) if coming > now => Some(at(today.pred_opt()?, time)),
+        (_, on_this_day) => Some(on_this_day),
     };
 
     let dated = || {
-        let (day, time) = lower.split_once(' ').or_else(|| lower.split_once('t'))?;
+        let (day, time) = lower.split_once(' ').or_else(|| lower.rsplit_once('t'))?;
         Some(at(date(day)?, clock(time)?))
     };
     date(&lower)
         .and_then(whole_day)
-        .or_else(|| clock(&lower).and_then(most_recent))
+        .or_else(|| clock(&lower).and_then(nearest))
         .or_else(dated)
         .ok_or_else(|| {
             Problem::new(
                 format!("`{text}` is not a time"),
-                "write 02:30, \"yesterday 02:30\", \"2027-01-02 02:30\", 2027-01-02T02:30:00Z or \"10m ago\"",
+                if edge == Edge::Ahead { "write 02:30, \"tomorrow 02:30\", \"2027-01-02 02:30\", 2027-01-02T02:30:00Z or \"in 10m\"" } else { "write 02:30, \"yesterday 02:30\", \"2027-01-02 02:30\", 2027-01-02T02:30:00Z or \"10m ago\"" },
             )
         })
 }

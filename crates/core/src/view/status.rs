@@ -46,11 +46,12 @@ pub fn node_view(name: NodeName, member: Option<&Member>, up: bool) -> NodeView 
 const NAMED: usize = 10;
 
 impl View<'_> {
-    pub fn status(&self) -> Status {
+    pub fn status(&mut self) -> Status {
         let state = self.state;
         let (mut jobs, mut paused) = (0, 0);
         let (mut unplaced, mut fenced) = (Vec::new(), Vec::new());
         let mut notes = self.recent_removals();
+        notes.extend(self.freezes());
         let mut calendars = BTreeSet::new();
         for (_, job, spec) in state.jobs() {
             jobs += 1;

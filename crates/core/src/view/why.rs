@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use onecron_schedule::{self as schedule, Missed, Zone};
 
-use super::{Edge, View, Why};
+use super::{Edge, View, Why, pauses::pause_in_words};
 use crate::{
     Problem, Time, limits,
-    model::{Job, JobId, Outcome, Part, PickRule, Reason, Record, Run, Task, Token, Trigger, Wait},
+    model::{Job, JobId, Outcome, Part, PickRule, Record, Run, Task, Token, Trigger, Wait},
     span,
     timeline::{self, Timeline},
 };
@@ -29,7 +29,7 @@ impl View<'_> {
         let zone = self
             .calendars
             .zone(state, job.eras.last().and_then(|era| era.zone.as_ref()))?;
-        let next = timeline.next_to_run(self.now.max(job.fence));
+        let next = self.next_firing(job);
 
         // Times are printed to the second, so the one asked for stands for its whole second.
         let until = asked.map_or(self.now, |at| Time::from_secs(at.secs() + 1).just_before());
@@ -544,12 +544,7 @@ impl Story<'_> {
             .next_at(job.fence)
             .filter(|first| *first < task.scheduled && task.scheduled > job.fence);
         let line = if let Some(pause) = state.pause_for(job, task, self.view.now) {
-            format!(
-                "It is being skipped: {}.",
-                Reason::Paused {
-                    by: pause.by.clone()
-                }
-            )
+            format!("It is being skipped: {}.", pause.reason())
         } else if let Some((token, run)) = holder {
             format!(
                 "It waits because the lock is held by {}.",
@@ -621,21 +616,27 @@ impl Story<'_> {
         }
 
         if let Some(pause) = self.view.state.pause_at(self.job, self.view.now) {
-            let until = if pause.until == Time::MAX {
-                "it is resumed".into()
-            } else {
-                self.time(pause.until)
-            };
             self.say(format!(
-                "The job was paused by {} at {}, until {until}.",
-                pause.by,
-                self.time(pause.since)
+                "The job was paused {}.",
+                pause_in_words(pause, &self.zone)
             ));
         } else if let Some(next) = next {
             self.say(format!(
                 "The next firing is at {}, in {}.",
                 self.time(next),
                 span(next.since(self.view.now))
+            ));
+        }
+
+        let planned = self
+            .view
+            .state
+            .freezes_of(self.job)
+            .filter(|freeze| freeze.from > Some(self.view.now));
+        if let Some(freeze) = planned.min_by_key(|freeze| freeze.from) {
+            self.say(format!(
+                "The job will be paused {}.",
+                pause_in_words(freeze, &self.zone)
             ));
         }
     }

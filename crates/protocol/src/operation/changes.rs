@@ -46,6 +46,33 @@ routes! {
     /// End the pause of all jobs
     "POST /v1/resume" ResumeAll {} -> Changed, needs ADMIN;
 
+    /// Pause a job, a file's jobs or all jobs, now or later and with a reason
+    "POST /v1/freeze" Freeze {
+        job: Option<String>,
+        file: Option<String>,
+        #[serde(default)]
+        all: bool,
+        /// By default now. Without an offset, a time is in the job's zone, or else the cluster's.
+        from: Option<String>,
+        /// A date is included. By default it lasts until it is ended.
+        until: Option<String>,
+        /// In place of `until`.
+        #[serde(rename = "for")]
+        period: Option<Period>,
+        reason: Option<String>,
+    } -> Changed, needs ADMIN;
+
+    /// End the freezes of a job, a file or all jobs
+    "POST /v1/thaw" Thaw {
+        job: Option<String>,
+        file: Option<String>,
+        #[serde(default)]
+        all: bool,
+        /// Cancel those that lie ahead, and leave those that are in force.
+        #[serde(default)]
+        planned: bool,
+    } -> Changed, needs ADMIN;
+
     /// Change the time zone of the jobs that name none
     "POST /v1/timezone" SetTimezone { timezone: String } -> Changed, needs ADMIN, takes BULK_TIME;
 

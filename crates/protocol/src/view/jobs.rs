@@ -25,6 +25,9 @@ pub struct JobView {
     /// Those of its `running` runs whose node has not been heard from.
     #[serde(default)]
     pub unreachable: u32,
+    /// The reason that its pause was given.
+    #[serde(default)]
+    pub paused_for: Option<String>,
 }
 
 /// A job with its last records. In JSON it is one object.

@@ -32,7 +32,7 @@ pub fn add(table: &mut impl Table) {
 }
 
 /// Commits the action that `decide` makes of the current state. It also says which job was meant.
-async fn change(
+pub(super) async fn change(
     asked: &Asked,
     decide: impl FnOnce(&State) -> Result<(Option<JobId>, Action), Error>,
 ) -> Handled<Changed> {
@@ -82,20 +82,26 @@ async fn resume_job(asked: Asked, request: ResumeJob) -> Handled<Changed> {
     })
     .await?;
 
-    let cluster = &asked.node.cluster;
-    if let Some(pause) = cluster
-        .replica
-        .state()
-        .cluster_pause_at(cluster.clock.now())
-    {
+    let (state, now) = (
+        asked.node.cluster.replica.state(),
+        asked.node.cluster.clock.now(),
+    );
+    let job = seen
+        .data
+        .job
+        .as_ref()
+        .and_then(|name| state.job(state.find_job(name).ok()?));
+    if let Some(pause) = job.and_then(|job| state.pause_at(job, now)) {
+        let (whom, hint) = if pause.all {
+            ("all jobs", "`onecron resume --all` ends that pause")
+        } else {
+            ("it with others", "`onecron status` shows that pause")
+        };
         let message = format!(
-            "{} still does not fire, because {} paused all jobs",
+            "{} still does not fire, because {} paused {whom}",
             request.job, pause.by
         );
-        seen.warning = Some(Problem::new(
-            message,
-            "`onecron resume --all` ends that pause",
-        ));
+        seen.warning = Some(Problem::new(message, hint));
     }
     Ok(seen)
 }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod files;
+mod freezes;
 pub mod leases;
 pub mod locks;
 mod look;
@@ -90,5 +91,6 @@ pub fn add_all(table: &mut impl Table) {
     output::add(table);
     changes::add(table);
     files::add(table);
+    freezes::add(table);
     revisions::add(table);
 }
