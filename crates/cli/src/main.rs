@@ -79,7 +79,7 @@ enum Command {
     Rollback(rollback::Args),
     /// Print the job set
     Export(export::Args),
-    /// Start a job now
+    /// Start a job, now or later
     Run(run::Args),
     /// Stop a job's runs, and drop those that are waiting
     Kill(kill::Args),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
-pub use crate::state::{Action, LostHistory};
+pub use crate::state::{Action, LostHistory, Wish};
 use crate::{NodeName, Time, model::LeaseId};
 pub use onecron_protocol::lease::{
     Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, LeaseRequest, Open, Refusal,
@@ -52,6 +52,10 @@ impl Request {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Batch(batch) => batch.bytes(),
+            Self::Operate(SignedAction {
+                action: Action::Book { runs, .. },
+                ..
+            }) => runs.iter().map(|run| 32 + run.input.bytes()).sum(),
             Self::Operate(signed) => {
                 128 + signed
                     .action

@@ -57,17 +57,26 @@ impl Calendars {
             .eras
             .iter()
             .map(|era| Ok((self.calendar(state, era)?, era.from, era.until)));
-        eras.collect::<Result<_, _>>().map(Timeline)
+        let eras: Vec<_> = eras.collect::<Result<_, Problem>>()?;
+        let delay = eras
+            .last()
+            .filter(|(.., until)| *until == Time::MAX)
+            .and_then(|(calendar, ..)| calendar.schedule.delay());
+        Ok(Timeline {
+            delayed: delay.and_then(|delay| job.delayed_firing(delay)),
+            eras,
+        })
     }
 
     /// The job's present schedule, as if it had always had it.
     pub(crate) fn extended(&mut self, state: &State, job: &Job) -> Result<Timeline, Problem> {
-        let last = self.timeline(state, job)?.0.pop();
-        Ok(Timeline(
-            last.map(|(calendar, ..)| (calendar, Time::default(), Time::MAX))
-                .into_iter()
-                .collect(),
-        ))
+        let last = self.timeline(state, job)?.eras.pop();
+        let eras =
+            Vec::from_iter(last.map(|(calendar, ..)| (calendar, Time::default(), Time::MAX)));
+        Ok(Timeline {
+            eras,
+            delayed: None,
+        })
     }
 
     fn calendar(&mut self, state: &State, era: &Era) -> Result<Arc<Calendar>, Problem> {
@@ -112,12 +121,24 @@ pub(crate) struct NextFiring {
     pub(crate) holiday_until: Option<Time>,
 }
 
-/// Each calendar, with the instants after which and up to which it held.
-pub(crate) struct Timeline(Vec<(Arc<Calendar>, Time, Time)>);
+pub(crate) struct Timeline {
+    /// Each calendar, with the instants after which and up to which it held.
+    eras: Vec<(Arc<Calendar>, Time, Time)>,
+    /// The one firing that an `@delay` job has ahead.
+    delayed: Option<Time>,
+}
 
 impl Timeline {
     pub(crate) fn next(&self, after: Time) -> Option<NextFiring> {
-        self.0
+        let delayed = || {
+            let at = self.delayed.filter(|at| *at > after)?;
+            Some(NextFiring {
+                at,
+                wall: None,
+                holiday_until: None,
+            })
+        };
+        self.eras
             .iter()
             .filter(|(.., until)| *until > after)
             .find_map(|(calendar, from, until)| {
@@ -131,15 +152,19 @@ impl Timeline {
                 })
                 .filter(|firing| firing.at <= *until)
             })
+            .or_else(delayed)
     }
 
     /// The last firing of the present schedule, if it has had none since it became the job's.
     pub(crate) fn last_before_its_era(&self) -> Option<NextFiring> {
-        let (calendar, from, _) = self.0.last()?;
+        let (calendar, from, _) = self.eras.last()?;
         if calendar.next(from.secs()).is_some() {
             return None;
         }
-        let always = Self(vec![(calendar.clone(), Time::default(), Time::MAX)]);
+        let always = Self {
+            eras: vec![(calendar.clone(), Time::default(), Time::MAX)],
+            delayed: None,
+        };
         always.next(always.last(Time::default(), *from)?.just_before())
     }
 

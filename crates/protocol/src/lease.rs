@@ -213,6 +213,10 @@ pub enum Command {
         scheduled: Time,
         by: Time,
     },
+    /// Some of the job's booked runs are due, and may join its queue.
+    CallBookings {
+        job: JobId,
+    },
 }
 
 impl Command {
@@ -228,6 +232,7 @@ impl Command {
             | Self::AlreadyPast { job, .. }
             | Self::Slow { job, .. }
             | Self::Late { job, .. }
+            | Self::CallBookings { job }
             | Self::Finish { job, .. } => Some(*job),
             _ => None,
         }
@@ -265,6 +270,7 @@ impl Command {
             | Self::AlreadyPast { .. }
             | Self::Slow { .. }
             | Self::Late { .. }
+            | Self::CallBookings { .. }
             | Self::Withdraw(_)
             | Self::Release(_)
             | Self::Stopping => 0,
@@ -460,6 +466,8 @@ pub enum Effect {
     Started(Time),
     /// The files that were not taken, because their sender is behind.
     Files { drifted: Vec<String> },
+    /// How many runs are new, and the instant by which the first that was asked for is known.
+    Booked { new: u32, first: Time },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -502,12 +510,17 @@ pub enum Key {
     Part(JobId, WorkId),
     /// A job's `warn-after` and `expect-by`.
     Expectations(JobId),
+    /// The earliest of a job's booked runs.
+    Bookings(JobId),
 }
 
 impl Key {
     pub fn job(self) -> JobId {
-        let (Self::Fence(job) | Self::Queue(job) | Self::Part(job, _) | Self::Expectations(job)) =
-            self;
+        let (Self::Fence(job)
+        | Self::Queue(job)
+        | Self::Part(job, _)
+        | Self::Expectations(job)
+        | Self::Bookings(job)) = self;
         job
     }
 }

@@ -28,7 +28,7 @@ pub use member::{Epoch, Profile, Serves, Settings};
 pub use name::{JobName, NodeName, check_name};
 pub use outcome::{Outcome, Reason};
 pub use problem::{Problem, excerpt, parse_duration};
-pub use task::{Part, Pick, PickRule, Task, Trigger, Wait};
+pub use task::{Input, Param, Part, Pick, PickRule, Task, Trigger, Wait};
 pub use time::{Time, span};
 
 /// The newest format that this release reads. It rises with each release that stores something new.

@@ -141,3 +141,17 @@ pub const FREEZES: usize = 32;
 
 /// Bytes of the reason for a pause. Each record of a firing that it skips has a copy.
 pub const PAUSE_REASON_BYTES: usize = 256;
+
+/// Runs that are booked for later, by one team or by the jobs of no team. A run with long parameters counts as
+/// one more for each 256 bytes.
+pub const BOOKINGS: u64 = 2_000_000;
+
+/// A key is remembered for this long after its run was due. Past so many keys for one team, a job forgets its
+/// oldest sooner, and always keeps the last few.
+pub const KEY_AGE: Duration = Duration::from_hours(30 * 24);
+pub const KEYS: u64 = 1_000_000;
+pub const KEYS_ALWAYS_KEPT: usize = 1_000;
+
+/// Bytes of a key, and of a run's parameters together. Each record of the run has them.
+pub const KEY_BYTES: usize = 256;
+pub const PARAM_BYTES: usize = 32 << 10;

@@ -152,6 +152,10 @@ pub enum Reason {
     Holiday,
     /// Only in an alert: the firing is still waiting.
     NotStarted,
+    BookingsDropped {
+        by: Arc<str>,
+        count: u32,
+    },
 }
 
 impl Reason {
@@ -171,6 +175,7 @@ impl Reason {
             Self::Paused { by, why } => by.len() + why.as_ref().map_or(0, |why| why.len()),
             Self::Killed { by: text }
             | Self::Forced { by: text }
+            | Self::BookingsDropped { by: text, .. }
             | Self::NoNode(text)
             | Self::Error(text) => text.len(),
             Self::Overlap { node, .. } | Self::StillHeld { node, .. } => node.len(),
@@ -216,7 +221,8 @@ Self::Paused { by, why: Some(why) } => write!(f, "paused by {by}: {why}"),
             Self::AlreadyPast => {
                 f.write_str("its time had passed when the schedule reached the cluster")
             }
-            Self::Holiday => f.write_str("it is on a holiday of the job's calendar"),
+            Self::BookingsDropped { by, count } => write!(f, "{by} dropped all {count} runs that were booked"),
+Self::Holiday => f.write_str("it is on a holiday of the job's calendar"),
  Self::NotStarted => f.write_str("it has not started"),
  Self::MinInterval => f.write_str("the last run started less than min-interval before"),
             Self::SameWallTime => {

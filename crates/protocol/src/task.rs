@@ -87,6 +87,39 @@ impl fmt::Display for Part {
     }
 }
 
+/// A variable that a job lets a run on demand set.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Param {
+    pub name: String,
+    pub default: Option<String>,
+}
+
+/// What a run on demand was given.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    /// A job runs once for each key.
+    pub key: Option<Arc<str>>,
+    pub params: Box<[(Box<str>, Box<str>)]>,
+}
+
+impl Input {
+    pub fn param(&self, name: &str) -> Option<&str> {
+        self.params
+            .iter()
+            .find(|(own, _)| **own == *name)
+            .map(|(_, value)| &**value)
+    }
+
+    pub fn bytes(&self) -> usize {
+        let params: usize = self
+            .params
+            .iter()
+            .map(|(name, value)| name.len() + value.len())
+            .sum();
+        params + self.key.as_ref().map_or(0, |key| key.len())
+    }
+}
+
 /// One attempt at one part of one firing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
@@ -106,6 +139,8 @@ pub struct Task {
     /// The [number](Self::request_number) of an earlier attempt whose outcome is unknown.
     #[serde(default)]
     pub unsettled: Option<u64>,
+    #[serde(default)]
+    pub input: Option<Arc<Input>>,
 }
 
 impl Task {
@@ -120,6 +155,7 @@ impl Task {
             spread: None,
             after_backfill: false,
             unsettled: None,
+            input: None,
         }
     }
 
@@ -128,6 +164,18 @@ impl Task {
     pub fn request_number(&self, token: Token) -> u64 {
         let is_first = self.attempt == 1 && !self.is_backfill();
         self.unsettled.unwrap_or(if is_first { 0 } else { token.0 })
+    }
+
+    pub fn key(&self) -> Option<&str> {
+        self.input.as_ref()?.key.as_deref()
+    }
+
+    /// What it was given for a parameter, or else the default.
+    pub fn param<'a>(&'a self, Param { name, default }: &'a Param) -> Option<&'a str> {
+        self.input
+            .as_ref()
+            .and_then(|input| input.param(name))
+            .or(default.as_deref())
     }
 
     /// Such tasks run one at a time and in order, whatever the job's overlap policy.

@@ -72,18 +72,15 @@ impl Sub<Duration> for Time {
     }
 }
 
-/// RFC 3339 in UTC, to the second. `{:#}` adds milliseconds where there are any.
+/// RFC 3339 in UTC, to the second. `{:#}` adds the fraction, if there is one.
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let exact = f.alternate() && self.0 % 1_000_000 != 0;
-        f.write_str(&self.utc().to_rfc3339_opts(
-            if exact {
-                SecondsFormat::Millis
-            } else {
-                SecondsFormat::Secs
-            },
-            true,
-        ))
+        let precision = if f.alternate() {
+            SecondsFormat::AutoSi
+        } else {
+            SecondsFormat::Secs
+        };
+        f.write_str(&self.utc().to_rfc3339_opts(precision, true))
     }
 }
 

@@ -43,3 +43,6 @@ pub const CALENDARS: usize = 100;
 
 /// A calendar whose last date is nearer than this is about to run out.
 pub const CALENDAR_NOTICE_DAYS: i64 = 60;
+
+/// Parameters that one job declares.
+pub const PARAMS: usize = 64;

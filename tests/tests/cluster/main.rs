@@ -25,6 +25,7 @@ mod manual;
 mod members;
 mod migration;
 mod names;
+mod on_demand;
 mod operating;
 mod outages;
 mod output;

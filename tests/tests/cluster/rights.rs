@@ -245,8 +245,23 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         (Call::of(&ExportJobs { file: None }), ADMIN),
         (Call::of(&ListTokens {}), ADMIN),
         (Call::of(&GetBackup {}), ADMIN),
-        (Call::of(&RunJob { job: x() }), ADMIN),
-        (Call::of(&KillJob { job: x() }), ADMIN),
+        (
+            Call::of(&RunJob {
+                job: x(),
+                params: [].into(),
+                at: None,
+                key: None,
+            }),
+            ADMIN,
+        ),
+        (
+            Call::of(&KillJob {
+                job: x(),
+                key: None,
+                booked: false,
+            }),
+            ADMIN,
+        ),
         (
             Call::of(&PauseJob {
                 job: x(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use onecron_core::{JobName, Time, model::Outcome as RunOutcome, view::RunView};
+use onecron_core::{JobName, Problem, Time, model::Outcome as RunOutcome, view::RunView};
 use onecron_link::Remote;
 use onecron_protocol::{
     Error,
@@ -11,7 +11,7 @@ use onecron_protocol::{
 
 use super::logs;
 use crate::{
-    connect::Target,
+    connect::{Target, explained},
     failure::{CliResult, Failure},
     print,
 };
@@ -20,36 +20,76 @@ use crate::{
 const PATIENCE: u32 = 10;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  onecron run backup --wait")]
+#[command(
+    after_help = "Examples:\n  onecron run backup --wait\n  onecron run remind --param CUSTOMER=17 --at 'tomorrow 09:00' --key remind-17"
+)]
 pub struct Args {
     /// The job's exact name
     job: String,
     /// Print its output, and exit with its exit code
     #[arg(long, short)]
     wait: bool,
+    /// Set one of the job's `params`
+    #[arg(long = "param", short, value_name = "NAME=VALUE", value_parser = explained(name_and_value))]
+    params: Vec<(String, String)>,
+    /// Start then. Without an offset it is in the job's zone [default: now]
+    #[arg(long, value_name = "TIME")]
+    at: Option<String>,
+    /// The job runs once for each key, and `onecron kill --key` cancels that run
+    #[arg(long)]
+    key: Option<String>,
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), Problem> {
+    let (name, value) = text
+        .split_once('=')
+        .ok_or_else(|| Problem::new("the parameter has no value", "write --param NAME=VALUE"))?;
+    Ok((name.into(), value.into()))
 }
 
 pub async fn run(args: Args, target: &Target) -> CliResult {
     let client = target.client()?;
+    let is_later = args.at.is_some();
+    let request = RunJob {
+        job: args.job,
+        params: args.params.into_iter().collect(),
+        at: args.at,
+        key: args.key,
+    };
     let Changed {
         job: Some(job),
         scheduled: Some(scheduled),
-        ..
-    } = client.ask(RunJob { job: args.job }).await?.data
+        count,
+    } = target.ask(request).await?.data
     else {
         return Err(Error::unavailable("the node did not say which run it started").into());
     };
 
+    if count == 0 {
+        print::note(format_args!(
+            "that key was used before, for the run of {job} at {}",
+            print::time(scheduled)
+        ));
+    }
     if args.wait {
         return verdict(&follow(&client, &job, scheduled).await?);
     }
     if target.json {
-        return print::json(&serde_json::json!({ "job": job, "scheduled": scheduled }));
+        return print::json(
+            &serde_json::json!({ "job": job, "scheduled": scheduled, "count": count }),
+        );
     }
 
-    print::note(format_args!(
-        "{job} is starting; `onecron logs {job} --follow` shows its output"
-    ));
+    if count > 0 && is_later {
+        print::note(format_args!(
+            "{job} is booked for {}",
+            print::time(scheduled)
+        ));
+    } else if count > 0 {
+        print::note(format_args!(
+            "{job} is starting; `onecron logs {job} --follow` shows its output"
+        ));
+    }
     Ok(())
 }
 
@@ -117,6 +157,13 @@ fn verdict(runs: &[RunView]) -> CliResult {
             .any(|later| later.attempt > run.attempt)
     };
 
+    if runs.is_empty() {
+        return Err(Problem::new(
+            "the run is not on record",
+            "it was cancelled, or is older than the history that is kept",
+        )
+        .into());
+    }
     let Some(run) = runs
         .iter()
         .find(|run| run.outcome != RunOutcome::Succeeded && !retried(run))

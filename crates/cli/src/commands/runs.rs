@@ -60,6 +60,9 @@ fn row(run: &RunView) -> [String; 7] {
         run.through
             .map(|through| format!("through {}", print::time(through))),
         (run.trigger != "schedule").then(|| run.trigger.clone()),
+        run.key
+            .as_ref()
+            .map(|key| format!("key {}", print::shortened(key, 40))),
         run.shard.map(|shard| format!("shard {shard}")),
         run.item
             .as_ref()

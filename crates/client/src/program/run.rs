@@ -29,10 +29,19 @@ pub struct Run {
     pub shard: Option<(u32, u32)>,
     /// With `each=`: the item, or `None` in the run that lists them.
     pub item: Option<Arc<str>>,
+    params: Vec<(String, String)>,
     listed: Option<Items>,
 }
 
 impl Run {
+    /// One of the job's `params=`: what the run was given, or else the default.
+    pub fn param(&self, name: &str) -> Option<&str> {
+        self.params
+            .iter()
+            .find(|(own, _)| own == name)
+            .map(|(_, value)| value.as_str())
+    }
+
     /// In the run that lists the items of a job with `each=`, adds one. If that run succeeds, the job's
     /// code is called for each of them, spread over the program's processes.
     pub fn dispatch(&self, item: &str) -> Result<(), JobError> {
@@ -84,6 +93,11 @@ async fn attempt(
 
     let from = clock.now();
     let listed = (plan.lists_items && task.part == Part::Whole).then(Items::default);
+    let params = plan
+        .params
+        .iter()
+        .filter_map(|param| Some((param.name.clone(), task.param(param)?.to_owned())));
+    let params = params.collect();
     let (shard, item) = match task.part {
         Part::Shard { index, of } => (Some((index, of)), None),
         Part::Item { text, .. } => (None, Some(text)),
@@ -97,6 +111,7 @@ async fn attempt(
         attempt: task.attempt,
         shard,
         item,
+        params,
         listed: listed.clone(),
     };
 

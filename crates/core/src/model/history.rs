@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-use super::{JobId, Outcome, Part, Pick, Reason, Run, Task, Token, Trigger, collected};
+use super::{Input, JobId, Outcome, Part, Pick, Reason, Run, Task, Token, Trigger, collected};
 use crate::{NodeName, Time, limits};
 
 /// What became of one attempt, or of a stretch of firings that did not run for one reason.
@@ -28,6 +28,8 @@ pub struct Record {
     pub ended: Time,
     /// The end of a failed run's output.
     pub tail: Option<Arc<str>>,
+    #[serde(default)]
+    pub input: Option<Arc<Input>>,
 }
 
 impl Record {
@@ -48,6 +50,7 @@ impl Record {
             started: None,
             ended: now,
             tail: None,
+            input: task.input.clone(),
         }
     }
 
@@ -83,7 +86,8 @@ impl Record {
             0
         };
         let texts = self.tail.as_ref().map_or(0, |tail| tail.len())
-            + self.reason.as_ref().map_or(0, Reason::bytes);
+            + self.reason.as_ref().map_or(0, Reason::bytes)
+            + self.input.as_ref().map_or(0, |input| input.bytes());
         limits::RECORD_BYTES + (item + texts) as u64
     }
 }

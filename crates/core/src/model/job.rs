@@ -1,10 +1,10 @@
 //! A job: its lock, its fence and what is open under it.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Episode, JobId, Reason, Token, Trigger, WorkId};
+use super::{Episode, Input, JobId, Reason, Token, Trigger, WorkId};
 use crate::{JobName, NodeName, Time, balance::Track};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +52,9 @@ pub struct Job {
     /// Only a job with `warn-after` or `expect-by` comes to have one.
     #[serde(default)]
     pub expected: Option<Box<Expected>>,
+    /// For an `@delay` job: when it last had a verdict.
+    #[serde(default)]
+    pub rested_since: Option<Time>,
 }
 
 impl Job {
@@ -80,11 +83,22 @@ impl Job {
             troubled: false,
             episode: None,
             expected: None,
+            rested_since: None,
         }
     }
 
     pub fn is_locked(&self) -> bool {
         !self.runs.is_empty() || !self.spreads.is_empty()
+    }
+
+    /// The next firing of an `@delay` job. It has none while a run of it is going or waiting.
+    pub(crate) fn delayed_firing(&self, delay: Duration) -> Option<Time> {
+        if self.is_locked() || !self.queue.is_empty() {
+            return None;
+        }
+        let rested = self.rested_since.map_or(Time::MIN, |since| since + delay);
+        let earliest = rested.max(self.fence.max(self.eras.last()?.from).just_after());
+        Some(Time::from_secs(earliest.just_before().secs() + 1))
     }
 
     /// Its own pause, if that covers an instant. It may also be under the cluster's.
@@ -194,6 +208,8 @@ pub struct Spread {
     pub parts: u32,
     pub succeeded: u32,
     pub failed: u32,
+    #[serde(default)]
+    pub input: Option<Arc<Input>>,
 }
 
 /// A time in which a finished run was really going, by its holder's word.

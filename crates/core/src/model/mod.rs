@@ -2,6 +2,7 @@
 
 mod access;
 mod alert;
+mod book;
 pub mod episode;
 mod file;
 mod history;
@@ -12,6 +13,7 @@ mod run;
 
 pub use access::ApiToken;
 pub use alert::{Alert, AlertKind};
+pub use book::{Book, Booking, Usage};
 pub use episode::Episode;
 pub use file::{File, NodeCopy, Owner, Revision, Standing};
 pub use history::{History, Record};
@@ -19,8 +21,8 @@ pub use job::{Busy, Era, Expected, Frozen, Job, Lateness, Pause, Spread};
 pub use lock::{NamedLock, Waiter};
 pub use member::{Holder, Lease, Member};
 pub use onecron_protocol::{
-    Epoch, Handicap, JobId, LeaseId, Outcome, Part, Pick, PickRule, Profile, Reason, Scope, Serves,
-    Settings, Task, Token, TokenDigest, Trigger, Wait, WorkId, lease::News, view::Outage,
+    Epoch, Handicap, Input, JobId, LeaseId, Outcome, Part, Pick, PickRule, Profile, Reason, Scope,
+    Serves, Settings, Task, Token, TokenDigest, Trigger, Wait, WorkId, lease::News, view::Outage,
 };
 pub(crate) use run::splits;
 pub use run::{Run, Work};

@@ -158,6 +158,9 @@ impl Scheduler {
             Event::Job(id) if self.foreign.contains(id) => {}
             Event::Job(id) => {
                 self.dirty.insert(Key::Fence(*id));
+                if state.books.contains_key(id) {
+                    self.dirty.insert(Key::Bookings(*id));
+                }
                 let has_queue = !state.work.is_empty()
                     && state.job(*id).is_some_and(|job| !job.queue.is_empty());
                 if has_queue || self.stuck.contains(&Key::Queue(*id)) {

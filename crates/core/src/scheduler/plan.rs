@@ -53,6 +53,7 @@ pub(super) enum Occasion {
     Stranded(Time),
     /// What the job expected by this time has not happened.
     Unmet(Time),
+    CallBookings(Time),
 }
 
 /// A row's place among those that wait for one resource. The lowest goes first.
@@ -142,6 +143,7 @@ impl Planner<'_> {
         match key {
             Key::Fence(_) => self.fence(&subject),
             Key::Queue(_) => self.queue(&subject),
+            Key::Bookings(_) => self.bookings(&subject),
             Key::Expectations(_) if !self.has_expectations.get() => IDLE,
             Key::Expectations(_) => match expectations::next(self.state, id, self.now, calendars) {
                 Some((at, command)) if at <= self.now => bookkeeping(
@@ -463,6 +465,32 @@ impl Planner<'_> {
         }
     }
 
+    /// A pause holds booked runs back, and drops none.
+    fn bookings(&self, Subject { id, job, spec, .. }: &Subject) -> Step {
+        let Some(&(first, _)) = self
+            .state
+            .book_of(*id)
+            .and_then(|book| book.waiting.get_min())
+        else {
+            return IDLE;
+        };
+        if first > self.horizon {
+            return Step::Later(first);
+        }
+        if let Some(pause) = self.state.pause_at(job, self.now) {
+            return Step::Stuck(pause.until.min(self.now + LOOK_AGAIN));
+        }
+        if self.state.room_for_bookings(*id, job, spec, self.now) == 0 {
+            // Other jobs' rows may be what fills the work table, and their end is no event of this one.
+            return Step::Later(self.now + limits::JUST_LATE);
+        }
+        bookkeeping(
+            Occasion::CallBookings(first),
+            self.state.clerk_place(job, spec, self.me),
+            Command::CallBookings { job: *id },
+        )
+    }
+
     /// Plans the oldest row of the job's queue that is ready and may run here.
     fn queue(&self, subject: &Subject) -> Step {
         let may_pass_backfills = subject.spec.options().overlap == Overlap::Allow
@@ -639,10 +667,21 @@ impl Planner<'_> {
             .rivals
             .borrow_mut()
             .next(self.state, task.job, spec, self.now);
-        timeline
-            .next_at(self.now.max(job.fence))
+        let booked = self
+            .state
+            .book_of(task.job)
+            .and_then(|book| book.waiting.get_min())
+            .map(|(at, _)| *at.max(&self.now));
+        // The next run of an `@manual` job may be asked for at any moment.
+        let unscheduled = if spec.is_manual() {
+            Some(self.now)
+        } else {
+            spec.delay().map(|delay| self.now + delay)
+        };
+        let scheduled = timeline.next_at(self.now.max(job.fence));
+        [scheduled, unscheduled, booked, of_others]
             .into_iter()
-            .chain(of_others)
+            .flatten()
             .min()
     }
 

@@ -47,10 +47,11 @@ impl Rivals {
         }
 
         let next_firing = |id| {
-            self.calendars
-                .timeline(state, state.job(id)?)
-                .ok()?
-                .next_at(now)
+            let (job, spec) = state.live(id)?;
+            if let Some(delay) = spec.delay() {
+                return Some(now + delay);
+            }
+            self.calendars.timeline(state, job).ok()?.next_at(now)
         };
         heads.into_iter().filter_map(next_firing).min()
     }

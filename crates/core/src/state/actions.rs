@@ -6,7 +6,7 @@ use onecron_protocol::Fingerprint;
 use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, Event, remember, revisions::Author};
+use super::{Apply, Event, Wish, remember, revisions::Author};
 use crate::{
     JobName, NodeName, Problem, Time,
     model::{Frozen, JobId, Pause, Reason, Scope, TokenDigest},
@@ -79,6 +79,16 @@ pub enum Action {
         target: Frozen,
         planned: bool,
     },
+    /// Runs on demand with parameters, times or keys.
+    Book {
+        job: JobId,
+        runs: Vec<Wish>,
+    },
+    /// Drops or stops the run with a key. Without one it is `Kill`, and also drops all that are booked.
+    Cancel {
+        job: JobId,
+        key: Option<Arc<str>>,
+    },
 }
 
 impl Action {
@@ -96,7 +106,9 @@ impl Action {
             | Self::SetTimezone(_)
             | Self::GoLive
             | Self::Freeze { .. }
-            | Self::Thaw { .. } => 2,
+            | Self::Thaw { .. }
+            | Self::Book { .. }
+            | Self::Cancel { .. } => 2,
             Self::Run(_)
             | Self::Backfill { .. }
             | Self::Kill(_)
@@ -128,7 +140,10 @@ impl Action {
     fn job(&self) -> Option<JobId> {
         match self {
             Self::Run(job) | Self::Kill(job) | Self::Reset(job) => Some(*job),
-            Self::Backfill { job, .. } | Self::Release { job, .. } => Some(*job),
+            Self::Backfill { job, .. }
+            | Self::Release { job, .. }
+            | Self::Book { job, .. }
+            | Self::Cancel { job, .. } => Some(*job),
             Self::Pause { job, .. } | Self::Resume { job } => *job,
             Self::Freeze {
                 target: Frozen::Job(job),
@@ -415,7 +430,7 @@ impl Apply<'_> {
             Action::SetTimezone(zone) => return Ok(self.set_timezone(zone)),
             Action::Run(job) => {
                 return Ok((
-                    Effect::Started(self.run_now(by, *job)?),
+                    Effect::Started(self.run_now(by, *job, None)?),
                     Some(Deed::StartedRun),
                 ));
             }
@@ -434,12 +449,23 @@ impl Apply<'_> {
                     },
                 )
             }
-            Action::Kill(job) => {
-                let reason = Reason::Killed { by: by.clone() };
-                (
-                    self.stop_job(*job, &reason) + self.discard_all(*job, &reason, |_| true),
-                    Deed::Killed,
-                )
+            Action::Kill(job) => (self.kill(by, *job), Deed::Killed),
+            Action::Cancel { job, key: None } => (
+                self.kill(by, *job) + self.cancel_bookings(by, *job),
+                Deed::Killed,
+            ),
+            // Programs book and cancel by the thousand, and the runs' records say who did it.
+            Action::Cancel {
+                job,
+                key: Some(key),
+            } => {
+                let count = self.cancel_booking(*job, key, &Reason::Killed { by: by.clone() });
+                return Ok((Effect::Count(count), None));
+            }
+            Action::Book { job, runs } => {
+                let effect = self.book(by, *job, runs)?;
+                let deed = matches!(effect, Effect::Started(_)).then_some(Deed::StartedRun);
+                return Ok((effect, deed));
             }
             Action::Pause { job, period } => (
                 self.pause(by, *job, *period),

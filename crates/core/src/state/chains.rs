@@ -36,6 +36,7 @@ impl Apply<'_> {
                     &spec,
                     Task {
                         after_backfill,
+                        input: succeeded.input.clone(),
                         ..task
                     },
                 );

@@ -63,6 +63,13 @@ impl Apply<'_> {
             return Err(Refusal::Outdated);
         }
 
+        // A run by hand may have come in between.
+        if spec
+            .delay()
+            .is_some_and(|delay| job.delayed_firing(delay) != Some(firing.at))
+        {
+            return Err(Refusal::Outdated);
+        }
         if self.now > terms.good_until {
             return Err(Refusal::Expired);
         }
@@ -148,6 +155,7 @@ impl Apply<'_> {
         });
 
         self.record_unrun(firing.job, firing.follows, &record);
+        self.rest(firing.job);
         self.hold_up_followers(firing.job, &record, Some(firing.follows));
         Ok(Reply::Done)
     }

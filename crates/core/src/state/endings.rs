@@ -39,7 +39,10 @@ impl Apply<'_> {
         }
 
         // Parts start without a look at the lock, so they must not open while another firing has it.
-        let task = Task::new(id, record.scheduled, record.trigger.clone());
+        let task = Task {
+            input: record.input.clone(),
+            ..Task::new(id, record.scheduled, record.trigger.clone())
+        };
         let is_overtaken = self.state.is_blocked(job, &spec, &task) && !self.state.is_in_format_1();
         if is_overtaken && !ending.items.is_empty() {
             return self.give_up(&task, Outcome::Missed, Reason::ListedTooLate);
@@ -219,6 +222,7 @@ impl Apply<'_> {
         };
         let Some(verdict) = verdict else { return };
         self.report(task.job, &verdict);
+        self.rest(task.job);
         if verdict.outcome != Outcome::Succeeded {
             return self.hold_up_followers(task.job, &verdict, None);
         }
@@ -230,6 +234,18 @@ impl Apply<'_> {
         };
         if let Some(name) = self.edit(task.job, succeed) {
             self.start_followers(&name, task);
+        }
+    }
+
+    /// Starts the delay of an `@delay` job.
+    pub(super) fn rest(&mut self, id: JobId) {
+        if self
+            .state
+            .live(id)
+            .is_some_and(|(_, spec)| spec.delay().is_some())
+        {
+            let now = self.now;
+            self.edit(id, |job| job.rested_since = Some(now));
         }
     }
 
@@ -260,7 +276,10 @@ impl Apply<'_> {
         };
 
         Some(Arc::new(Record::unrun(
-            &Task::new(task.job, spread.scheduled, spread.trigger),
+            &Task {
+                input: spread.input,
+                ..Task::new(task.job, spread.scheduled, spread.trigger)
+            },
             outcome,
             reason,
             self.now,

@@ -351,6 +351,7 @@ impl Apply<'_> {
                 if self.state.names.get(&job.name) == Some(&id) {
                     self.state.names.remove(&job.name);
                 }
+                self.forget_book(id);
                 self.state.jobs.remove(&id);
                 self.state.history.forget(id);
                 self.state.freezes.remove(&Frozen::Job(id));

@@ -332,6 +332,7 @@ impl Apply<'_> {
                     },
                 );
             }
+            Command::CallBookings { job } => return self.call_bookings(*job),
             Command::Booted(boot) => self.boot(node, boot),
             Command::Stopping => {
                 self.edit_member(node, |member| member.stopping = true);

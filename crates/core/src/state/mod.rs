@@ -5,6 +5,7 @@
 mod access;
 mod actions;
 mod alerts;
+mod bookings;
 mod chains;
 mod claims;
 pub(crate) mod copies;
@@ -39,6 +40,7 @@ use crate::{
     request::{Denial, Effect, Request, RequestKey, Response},
 };
 pub use actions::{Action, ChangeRecord, Deed};
+pub use bookings::Wish;
 pub use lineage::{Lineage, LostHistory};
 
 /// Everything that the nodes agree on.
@@ -152,6 +154,11 @@ pub struct State {
     /// The pauses that have a start, a reason or a whole file.
     #[serde(default, deserialize_with = "collected")]
     pub(crate) freezes: OrdMap<Frozen, Vec<Pause>>,
+    /// A removed job keeps its book, in case it comes back.
+    #[serde(default, deserialize_with = "collected")]
+    pub(crate) books: OrdMap<JobId, Book>,
+    #[serde(default)]
+    usage: Usage,
 }
 
 /// What a request changed, for those who act on the state.

@@ -8,14 +8,14 @@ use super::Apply;
 use crate::{NodeName, Problem, Time, limits, model::*, request::Denial};
 
 impl Apply<'_> {
-    fn existing(&self, id: JobId) -> Result<(&Job, schedule::JobSpec), Problem> {
+    pub(super) fn existing(&self, id: JobId) -> Result<(&Job, schedule::JobSpec), Problem> {
         self.state.live(id).ok_or_else(|| {
             Problem::new("the job has been removed", "`onecron jobs` lists the jobs")
         })
     }
 
     fn room_for(&self, job: JobId, count: usize) -> Result<(), Problem> {
-        if self.has_work_room(job, count as u64, count as u64) {
+        if self.state.has_work_room(job, count as u64, count as u64) {
             return Ok(());
         }
         let hint = format!(
@@ -26,7 +26,12 @@ impl Apply<'_> {
     }
 
     /// A manual run stays clear of the fence.
-    pub(super) fn run_now(&mut self, by: &Arc<str>, id: JobId) -> Result<Time, Denial> {
+    pub(super) fn run_now(
+        &mut self,
+        by: &Arc<str>,
+        id: JobId,
+        input: Option<Arc<Input>>,
+    ) -> Result<Time, Denial> {
         let (job, spec) = self.existing(id)?;
         self.room_for(id, 1)?;
         // Whole milliseconds survive being printed, and an odd one is never an instant of a schedule.
@@ -42,7 +47,10 @@ impl Apply<'_> {
             at = taken + Duration::from_millis(2);
         }
 
-        let task = Task::new(id, at, Trigger::Manual { by: by.clone() });
+        let task = Task {
+            input,
+            ..Task::new(id, at, Trigger::Manual { by: by.clone() })
+        };
         let blocked = self.state.is_blocked(job, &spec, &task);
         let asked_already = self.state.queue_of(id, job).any(|(_, work)| {
             matches!(work.task.trigger, Trigger::Manual { .. })
@@ -97,6 +105,11 @@ impl Apply<'_> {
             );
         }
         Ok(wanted.len() as u32)
+    }
+
+    pub(super) fn kill(&mut self, by: &Arc<str>, id: JobId) -> u32 {
+        let reason = Reason::Killed { by: by.clone() };
+        self.stop_job(id, &reason) + self.discard_all(id, &reason, |_| true)
     }
 
     pub(super) fn release_job(&mut self, by: &Arc<str>, id: JobId, force: bool) -> u32 {

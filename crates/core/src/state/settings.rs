@@ -54,7 +54,7 @@ impl Apply<'_> {
         };
         let from = std::mem::replace(&mut settings.timezone, to.clone());
 
-        let is_timed = |era: &Era| !matches!(&*era.expression, "@after" | "@reboot");
+        let is_timed = |era: &Era| !matches!(&*era.expression, "@after" | "@reboot" | "@manual");
         let concerned = self.state.jobs.iter().filter(|(_, job)| {
             job.eras
                 .iter()
@@ -63,7 +63,10 @@ impl Apply<'_> {
         let (now, mut moved) = (self.now, 0);
         for id in Vec::from_iter(concerned.map(|(id, _)| *id)) {
             let spec = self.state.live(id).map(|(_, spec)| spec).filter(|spec| {
-                spec.zone.is_none() && spec.options().after.is_none() && !spec.is_reboot()
+                spec.zone.is_none()
+                    && spec.options().after.is_none()
+                    && !spec.is_reboot()
+                    && !spec.is_manual()
             });
             moved += u32::from(spec.is_some());
             self.edit(id, |job| {

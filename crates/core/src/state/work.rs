@@ -4,8 +4,15 @@ use std::sync::Arc;
 
 use onecron_schedule::{self as schedule, Overlap};
 
-use super::{Apply, Event};
+use super::{Apply, Event, State};
 use crate::{NodeName, Time, limits, model::*};
+
+impl State {
+    pub(super) fn has_work_room(&self, job: JobId, queued: u64, weight: u64) -> bool {
+        let waiting = self.job(job).map_or(0, |job| job.queue.len() as u64);
+        waiting + queued <= limits::QUEUE as u64 && self.work_weight + weight <= limits::WORK
+    }
+}
 
 impl Apply<'_> {
     /// Adds a row, or records the task as missed if there is no room for one.
@@ -17,7 +24,10 @@ impl Apply<'_> {
             avoid,
         };
 
-        if !self.has_work_room(job, u64::from(!in_spread), work.weight()) {
+        if !self
+            .state
+            .has_work_room(job, u64::from(!in_spread), work.weight())
+        {
             return self.give_up(&work.task, Outcome::Missed, Reason::WorkTableFull);
         }
         let id = WorkId(self.next_id());
@@ -28,11 +38,6 @@ impl Apply<'_> {
         } else {
             self.edit(job, |job| job.queue.push_back(id));
         }
-    }
-
-    pub(super) fn has_work_room(&self, job: JobId, queued: u64, weight: u64) -> bool {
-        let waiting = self.state.job(job).map_or(0, |job| job.queue.len() as u64);
-        waiting + queued <= limits::QUEUE as u64 && self.state.work_weight + weight <= limits::WORK
     }
 
     pub(super) fn dequeue(&mut self, job: JobId, id: WorkId) -> Option<Work> {
@@ -96,6 +101,7 @@ impl Apply<'_> {
                 parts: count,
                 succeeded: 0,
                 failed: 0,
+                input: task.input.clone(),
             });
         });
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{Audit, Change, Finding, LossView, View};
 use crate::{
     Time, limits,
-    model::{Job, JobId, Outcome, Record, Trigger},
+    model::{Book, Job, JobId, Outcome, Record, Trigger},
     span,
     state::ChangeRecord,
     timeline::{self, Timeline},
@@ -52,11 +52,13 @@ impl View<'_> {
             ..Audit::default()
         };
 
-        for (id, job) in state
-            .jobs
-            .iter()
-            .filter(|(_, job)| job.source.is_some() || job.fence >= since)
-        {
+        for (id, job) in state.jobs.iter().filter(|(id, job)| {
+            job.source.is_some()
+                || job.fence >= since
+                || state
+                    .book_of(**id)
+                    .is_some_and(|book| !book.waiting.is_empty())
+        }) {
             audit.jobs += 1;
             let open = state
                 .runs_of(job)
@@ -75,6 +77,7 @@ impl View<'_> {
             let records: Vec<_> = stored.chain(&open).collect();
             count(&mut audit, job, &records);
             find_doubles(&mut audit, job, &records);
+            self.check_book(&mut audit, *id, job);
             for late in job
                 .expected
                 .iter()
@@ -106,6 +109,46 @@ impl View<'_> {
             && audit.gaps.is_empty()
             && audit.losses.iter().all(|loss| loss.restored);
         audit
+    }
+
+    fn check_book(&self, audit: &mut Audit, id: JobId, job: &Job) {
+        let Some(waiting) = self.state.book_of(id).map(|book| &book.waiting) else {
+            return;
+        };
+        let mut overdue = waiting
+            .range(..self.now - limits::JUST_LATE)
+            .map(|(at, _)| *at);
+        let Some(first) = overdue.next() else { return };
+        let last = overdue.next_back().unwrap_or(first);
+
+        let obstacle = if job.source.is_none() {
+            Some("the job has been removed")
+        } else if self.state.pause_at(job, self.now).is_some() {
+            Some("the job is paused")
+        } else if job.is_locked()
+            || !job.queue.is_empty()
+            || job.last_grant > Some(self.now - limits::JUST_LATE)
+        {
+            Some("earlier runs go first")
+        } else {
+            None
+        };
+        match obstacle {
+            Some(why) => note(
+                &mut audit.explained,
+                job,
+                first,
+                last,
+                format!("booked, and waiting: {why}"),
+            ),
+            None => note(
+                &mut audit.gaps,
+                job,
+                first,
+                last,
+                "booked, overdue, and not claimed".into(),
+            ),
+        }
     }
 
     fn find_gaps(
@@ -233,10 +276,13 @@ fn count(audit: &mut Audit, job: &Job, records: &[&Record]) {
 
 fn find_doubles(audit: &mut Audit, job: &Job, records: &[&Record]) {
     let counts = |record: &&&Record| {
-        matches!(
-            record.trigger,
-            Trigger::Schedule | Trigger::Backfill { forced: false, .. }
-        ) && record.outcome.ran()
+        let is_once_only = match record.trigger {
+            Trigger::Schedule | Trigger::Backfill { forced: false, .. } => true,
+            Trigger::Manual { .. } => Book::is_booked_instant(record.scheduled),
+            _ => false,
+        };
+        is_once_only
+            && record.outcome.ran()
             && job
                 .reset_through
                 .is_none_or(|reset| record.scheduled > reset)

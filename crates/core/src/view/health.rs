@@ -29,7 +29,11 @@ impl View<'_> {
                     .next_at(job.fence)?;
                 Some(timeline::due(id, &spec, next))
             };
-            let due = queued.or_else(behind_fence);
+            let booked = state
+                .book_of(id)
+                .and_then(|book| Some(book.waiting.get_min()?.0))
+                .filter(|_| state.pause_at(job, self.now).is_none());
+            let due = queued.or_else(behind_fence).into_iter().chain(booked).min();
 
             JobHealth {
                 name: job.name.clone(),

@@ -51,6 +51,7 @@ impl View<'_> {
     fn job(&mut self, id: JobId, job: &Job, spec: &schedule::JobSpec) -> JobView {
         let pause = self.state.pause_at(job, self.now);
         let last = self.state.history.newest(id, Time::MAX).next();
+        let booked = self.state.book_of(id).map(|book| &book.waiting);
         let cluster_zone = self
             .state
             .settings()
@@ -71,7 +72,12 @@ impl View<'_> {
             paused_for: pause
                 .and_then(|pause| pause.why.as_deref())
                 .map(str::to_owned),
-            next: self.next_firing(job),
+            next: self
+                .next_firing(job)
+                .into_iter()
+                .chain(booked.and_then(|all| Some(all.get_min()?.0)))
+                .min(),
+            booked: booked.map_or(0, |all| all.len()),
             running: job.runs.len() as u32,
             last_scheduled: last.map(|record| record.through),
             last_outcome: last.map(|record| record.outcome),

@@ -15,7 +15,7 @@ mod why;
 
 pub use find::{LockTarget, Search};
 pub use health::JobHealth;
-pub use moment::{Edge, in_zone, parse_moment};
+pub use moment::{Edge, date_in, in_zone, parse_moment};
 pub use onecron_protocol::view::*;
 pub use runs::{Cursor, Which};
 pub use status::node_view;

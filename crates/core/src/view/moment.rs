@@ -38,7 +38,7 @@ pub fn parse_moment(text: &str, zone: &Zone, now: Time, edge: Edge) -> Result<Ti
         return Ok(now - ago);
     }
 
-    let today = local(now, zone).date_naive();
+    let today = date_in(now, zone);
     let date = |word: &str| match word {
         "today" => Some(today),
         "tomorrow" => today.succ_opt(),
@@ -87,6 +87,10 @@ fn local(time: Time, zone: &Zone) -> DateTime<FixedOffset> {
     offset.map_or(time.utc().fixed_offset(), |offset| {
         time.utc().with_timezone(&offset)
     })
+}
+
+pub fn date_in(time: Time, zone: &Zone) -> NaiveDate {
+    local(time, zone).date_naive()
 }
 
 /// RFC 3339 with the zone's offset, to the second. Any command takes it back as one argument.

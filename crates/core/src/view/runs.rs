@@ -141,7 +141,11 @@ impl View<'_> {
             .state
             .work_of(id)
             .any(|(_, work)| work.task.scheduled == scheduled);
-        let open = waiting || runs.iter().any(|run| run.outcome.is_open());
+        let is_booked = self
+            .state
+            .book_of(id)
+            .is_some_and(|book| book.waiting.contains_key(&scheduled));
+        let open = waiting || is_booked || runs.iter().any(|run| run.outcome.is_open());
         (runs, open)
     }
 
@@ -189,6 +193,13 @@ impl View<'_> {
             },
             started: record.started,
             ended: record.known_end(),
+            key: record.input.as_ref().and_then(|input| input.key.clone()),
+            params: record
+                .input
+                .iter()
+                .flat_map(|input| &input.params)
+                .map(|(name, value)| (name.to_string(), value.to_string()))
+                .collect(),
             progress: spread.map(|spread| Progress {
                 parts: spread.parts,
                 succeeded: spread.succeeded,

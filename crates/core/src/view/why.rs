@@ -7,7 +7,10 @@ use onecron_schedule::{self as schedule, Missed, Zone};
 use super::{Edge, View, Why, pauses::pause_in_words};
 use crate::{
     Problem, Time, limits,
-    model::{Job, JobId, Outcome, Part, PickRule, Record, Run, Task, Token, Trigger, Wait},
+    model::{
+        Booking, Input, Job, JobId, Outcome, Part, PickRule, Record, Run, Task, Token, Trigger,
+        Wait,
+    },
     span,
     timeline::{self, Timeline},
 };
@@ -51,10 +54,15 @@ impl View<'_> {
             .newest(id, until)
             .next()
             .map(|record| record.scheduled);
+        let booked = state
+            .book_of(id)
+            .and_then(|book| book.waiting.range(..=until).next_back())
+            .map(|(at, _)| *at);
         let latest = open
             .map(|task| task.scheduled)
             .filter(|at| *at <= until)
             .chain(stored)
+            .chain(booked)
             .chain(by_schedule)
             .max();
         // History may know of a firing of a schedule that the job has had too long ago to remember.
@@ -165,6 +173,12 @@ impl Story<'_> {
     fn firing(&mut self, at: Time) -> (String, Vec<Arc<Record>>) {
         let (state, now) = (self.view.state, self.view.now);
         let mut records = self.view.records_of(self.id, at);
+        if let Some(booking) = state
+            .book_of(self.id)
+            .and_then(|book| book.waiting.get(&at))
+        {
+            return (self.booking(at, booking), Vec::new());
+        }
         let stretch = state.history.stretch_over(self.id, at);
         records.splice(0..0, stretch.cloned());
         let waiting: Vec<_> = state
@@ -206,7 +220,16 @@ impl Story<'_> {
             .map(|record| &record.trigger)
             .or(waiting.first().map(|work| &work.task.trigger))
         {
-            Some(Trigger::Manual { by }) => self.say(format!("{by} started it by hand.")),
+            Some(Trigger::Manual { by }) => {
+                let input = records
+                    .first()
+                    .map(|record| &record.input)
+                    .or(waiting.first().map(|work| &work.task.input));
+                self.say(format!(
+                    "{by} started it by hand{}.",
+                    input_in_words(input.and_then(Option::as_deref))
+                ))
+            }
             Some(Trigger::After(_))
                 if records.iter().all(|record| record.token.is_none()) && waiting.is_empty() => {}
             Some(Trigger::After(first)) => self.say(format!("It followed the success of {first}.")),
@@ -289,6 +312,30 @@ impl Story<'_> {
             self.say(format!("Before it, {}", self.unrun(before)));
         }
         (verdict, records)
+    }
+
+    fn booking(&mut self, at: Time, booking: &Booking) -> String {
+        let verdict = if at > self.view.now {
+            "upcoming"
+        } else {
+            "waiting"
+        };
+        self.say(format!("{} at {}: {verdict}", self.job.name, self.time(at)));
+        self.say(format!(
+            "{} booked it{}.",
+            booking.by,
+            input_in_words(booking.input.as_deref())
+        ));
+        if at > self.view.now {
+            return verdict.into();
+        }
+
+        if self.view.state.pause_at(self.job, self.view.now).is_some() {
+            self.say("It waits for the job's pause to end.".into());
+        } else {
+            self.obstacle(&booking.task(self.id, at));
+        }
+        verdict.into()
     }
 
     /// The job earlier in the chain that has not finished with a firing.
@@ -628,6 +675,16 @@ impl Story<'_> {
             ));
         }
 
+        if let Some(book) = self.view.state.book_of(self.id)
+            && let Some((first, _)) = book.waiting.get_min()
+        {
+            self.say(format!(
+                "Runs that are booked: {}. The first is for {}.",
+                book.waiting.len(),
+                self.time(*first)
+            ));
+        }
+
         let planned = self
             .view
             .state
@@ -648,4 +705,22 @@ fn capitalised(text: &str) -> String {
         .next()
         .map(|first| first.to_uppercase().chain(chars).collect())
         .unwrap_or_default()
+}
+
+/// Completes "it was started …".
+fn input_in_words(input: Option<&Input>) -> String {
+    let Some(Input { key, params }) = input else {
+        return String::new();
+    };
+    let mut words = Vec::from_iter(key.iter().map(|key| format!("the key {key}")));
+    words.extend(
+        params
+            .iter()
+            .map(|(name, value)| format!("{name}={}", onecron_protocol::excerpt(value))),
+    );
+    if words.is_empty() {
+        String::new()
+    } else {
+        format!(", with {}", words.join(", "))
+    }
 }

@@ -1,6 +1,6 @@
 //! The operations with which an administrator changes something.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,11 +8,27 @@ use super::{Period, routes};
 use crate::{JobName, Scope, Time, view::Preview};
 
 routes! {
-    /// Start a job now
-    "POST /v1/jobs/{job}/run" RunJob { job: String } -> Changed, needs ADMIN;
+    /// Start a job, now or later
+    "POST /v1/jobs/{job}/run" RunJob {
+        job: String,
+        /// For those that the job declares.
+        #[serde(default)]
+        params: BTreeMap<String, String>,
+        /// Without an offset it is in the job's zone. By default now.
+        at: Option<String>,
+        /// The job runs once for each key. The reply's `count` is 0 if it was used before.
+        key: Option<String>,
+    } -> Changed, needs ADMIN;
 
     /// Stop a job's runs, and drop those that wait
-    "POST /v1/jobs/{job}/kill" KillJob { job: String } -> Changed, needs ADMIN;
+    "POST /v1/jobs/{job}/kill" KillJob {
+        job: String,
+        /// Only the run with this key, also if it is booked for later.
+        key: Option<String>,
+        /// Also drop all runs that are booked for later.
+        #[serde(default)]
+        booked: bool,
+    } -> Changed, needs ADMIN;
 
     /// Skip a job's firings
     "POST /v1/jobs/{job}/pause" PauseJob {

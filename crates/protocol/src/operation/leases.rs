@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Period, calls, routes};
 use crate::{
-    JobName, LeaseId, Task, Time, Token,
+    JobName, LeaseId, Param, Task, Time, Token,
     lease::{Command, Key, LeaseRequest, News, Response},
 };
 
@@ -89,6 +89,8 @@ pub struct JobPlan {
     pub timeout: Option<Duration>,
     /// Its first run lists the items for the others.
     pub lists_items: bool,
+    #[serde(default)]
+    pub params: Vec<Param>,
 }
 
 /// What a program's process should do now, as a node's replica shows it.

@@ -26,6 +26,11 @@ pub struct RunView {
     pub ended: Option<Time>,
     /// Of the firing that it is a part of, while that is open.
     pub progress: Option<Progress>,
+    /// What `run` gave it.
+    #[serde(default)]
+    pub key: Option<Arc<str>>,
+    #[serde(default)]
+    pub params: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

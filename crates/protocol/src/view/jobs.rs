@@ -28,6 +28,9 @@ pub struct JobView {
     /// The reason that its pause was given.
     #[serde(default)]
     pub paused_for: Option<String>,
+    /// Its runs that are booked for later.
+    #[serde(default)]
+    pub booked: usize,
 }
 
 /// A job with its last records. In JSON it is one object.

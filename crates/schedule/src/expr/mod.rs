@@ -11,6 +11,7 @@ mod words;
 use std::{str::FromStr, time::Duration};
 
 use calendar::Calendar;
+use chrono::{DateTime, Datelike, NaiveDateTime, Timelike};
 use holidays::Holidays;
 use onecron_protocol::excerpt;
 
@@ -35,9 +36,15 @@ pub struct Schedule(Kind);
 #[derive(Debug, Clone)]
 enum Kind {
     Calendar(Box<Calendar>),
-    Every { seconds: i64 },
+    Every {
+        seconds: i64,
+    },
     Reboot,
     After,
+    Manual,
+    /// Unix seconds.
+    Once(i64),
+    Delay(Duration),
 }
 
 const MACROS: [(&str, &str); 11] = [
@@ -93,6 +100,9 @@ impl Schedule {
         let word = word.to_lowercase();
         let schedule = match word.as_str() {
             "@every" => return every(&rest.join(" ")),
+            "@delay" => return Ok(Self(Kind::Delay(whole_seconds("@delay", &rest.join(" "))?))),
+            "@at" => return once(&rest.join(" ")),
+            "@manual" => Self(Kind::Manual),
             "@reboot" => Self(Kind::Reboot),
             "@after" => Self(Kind::After),
             _ => MACROS
@@ -114,16 +124,50 @@ impl Schedule {
 }
 
 fn every(period: &str) -> Result<Schedule, Problem> {
+    let seconds = whole_seconds("@every", period)?.as_secs() as i64;
+    Ok(Schedule(Kind::Every { seconds }))
+}
+
+fn whole_seconds(word: &str, period: &str) -> Result<Duration, Problem> {
     let duration = parse_duration(period)?;
     if duration.is_zero() || duration.subsec_nanos() != 0 {
         return Err(Problem::new(
-            format!("`@every {period}` is not a whole number of seconds"),
+            format!("`{word} {period}` is not a whole number of seconds"),
             "the shortest period is 1s",
         ));
     }
-    Ok(Schedule(Kind::Every {
-        seconds: duration.as_secs() as i64,
-    }))
+    Ok(duration)
+}
+
+/// Without an offset it is a time in the job's zone, and so an expression with seven fields.
+fn once(moment: &str) -> Result<Schedule, Problem> {
+    let text = moment.to_uppercase().replacen(' ', "T", 1);
+    let forms = ["%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S"];
+    if let Some(exact) = forms
+        .iter()
+        .find_map(|form| DateTime::parse_from_str(&text, &format!("{form}%#z")).ok())
+    {
+        return Ok(Schedule(Kind::Once(exact.timestamp())));
+    }
+
+    let wall = forms
+        .iter()
+        .find_map(|form| NaiveDateTime::parse_from_str(&text, form).ok());
+    let wall = wall.ok_or_else(|| {
+        Problem::new(
+            format!("`{}` is not a date and a time", excerpt(moment)),
+            "write @at 2027-03-01T03:00, in the job's zone or with an offset",
+        )
+    })?;
+    let fields = [
+        wall.second(),
+        wall.minute(),
+        wall.hour(),
+        wall.day(),
+        wall.month(),
+    ]
+    .map(|field| field.to_string());
+    Schedule::without_holidays(&format!("{} ? {}", fields.join(" "), wall.year()))
 }
 
 fn unknown_macro(word: &str) -> Problem {
@@ -131,7 +175,7 @@ fn unknown_macro(word: &str) -> Problem {
         MACROS
             .iter()
             .map(|(name, _)| *name)
-            .chain(["@every", "@reboot", "@after"])
+            .chain(["@every", "@reboot", "@after", "@manual", "@at", "@delay"])
     };
     let hint = match nearest(word, known()) {
         Some(near) => format!("did you mean {near}?"),
@@ -150,7 +194,12 @@ impl Schedule {
                 wall: None,
                 holiday_until: None,
             }),
-            Kind::Reboot | Kind::After => None,
+            Kind::Once(at) => (*at > after).then_some(Firing {
+                at: *at,
+                wall: None,
+                holiday_until: None,
+            }),
+            Kind::Reboot | Kind::After | Kind::Manual | Kind::Delay(_) => None,
         }
     }
 
@@ -172,13 +221,26 @@ impl Schedule {
         match &self.0 {
             Kind::Calendar(calendar) => Some(calendar.shortest_gap()),
             Kind::Every { seconds } => Some(Duration::from_secs(*seconds as u64)),
-            Kind::Reboot | Kind::After => None,
+            Kind::Once(_) => Some(Duration::from_hours(24)),
+            Kind::Delay(delay) => Some(*delay),
+            Kind::Reboot | Kind::After | Kind::Manual => None,
         }
     }
 
-    /// Whether the clock starts the job, and not a boot or another job.
+    pub fn delay(&self) -> Option<Duration> {
+        if let Kind::Delay(delay) = self.0 {
+            Some(delay)
+        } else {
+            None
+        }
+    }
+
+    /// Whether the clock alone says when the job fires.
     pub fn is_timed(&self) -> bool {
-        !matches!(self.0, Kind::Reboot | Kind::After)
+        matches!(
+            self.0,
+            Kind::Calendar(_) | Kind::Every { .. } | Kind::Once(_)
+        )
     }
 
     /// The schedule in plain English.
@@ -193,6 +255,12 @@ impl Schedule {
             }
             Kind::Reboot => "once on each node when its machine boots".into(),
             Kind::After => "when another job succeeds".into(),
+            Kind::Manual => "only when it is started with `onecron run`".into(),
+            Kind::Once(at) => format!("once, at {}", onecron_protocol::Time::from_secs(*at)),
+            Kind::Delay(delay) => format!(
+                "at once, and then {} after each run has ended",
+                humantime::format_duration(*delay)
+            ),
         }
     }
 }

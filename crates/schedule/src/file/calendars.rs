@@ -60,8 +60,12 @@ impl Calendars {
         is_given: impl Fn(&str) -> bool,
         line: u32,
     ) -> Result<Option<Arc<str>>, Problem> {
-        // A follower is held up with the job that it follows.
-        if matches!(&**expression, "@after" | "@reboot") && !is_given("holidays") {
+        // A follower is held up with the job that it follows, and the others have no days to choose from.
+        if ["@after", "@reboot", "@manual", "@at ", "@delay "]
+            .iter()
+            .any(|start| expression.starts_with(start))
+            && !is_given("holidays")
+        {
             options.holidays = None;
         }
         let Some(name) = &options.holidays else {
@@ -75,7 +79,7 @@ impl Calendars {
                 Ok(None)
             };
         };
-        if ["@after", "@reboot", "@every "]
+        if ["@after", "@reboot", "@manual", "@at ", "@delay ", "@every "]
             .iter()
             .any(|start| expression.starts_with(start))
         {

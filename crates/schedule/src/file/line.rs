@@ -144,7 +144,20 @@ pub(crate) fn split_schedule(line: &str) -> Result<(String, &str), Problem> {
 fn split_macro(line: &str) -> (String, &str) {
     let (word, mut rest) = split_word(line);
     let mut schedule = word.to_lowercase();
-    if schedule == "@every" {
+    if schedule == "@at" {
+        let moment;
+        (moment, rest) = split_word(rest);
+        schedule = format!("@at {}", moment.to_uppercase());
+        // A space may stand for the T.
+        let (time, after) = split_word(rest);
+        if !moment.contains(':')
+            && time.contains(':')
+            && time.starts_with(|c: char| c.is_ascii_digit())
+        {
+            (schedule, rest) = (format!("{schedule}T{}", time.to_uppercase()), after);
+        }
+    }
+    if schedule == "@every" || schedule == "@delay" {
         // The period may be several words, as in `1h 30m`.
         loop {
             let (period, after) = split_word(rest);

@@ -8,6 +8,7 @@ mod http;
 mod line;
 mod links;
 mod options;
+mod params;
 mod parse;
 mod program;
 mod raw_bytes;
@@ -176,6 +177,15 @@ impl JobSpec {
 
     pub fn is_reboot(&self) -> bool {
         &*self.schedule == "@reboot"
+    }
+
+    pub fn is_manual(&self) -> bool {
+        &*self.schedule == "@manual"
+    }
+
+    /// For an `@delay` job, the time from the end of one run to the next.
+    pub fn delay(&self) -> Option<std::time::Duration> {
+        crate::parse_duration(self.schedule.strip_prefix("@delay ")?).ok()
     }
 
     /// Whether each node runs its own copy of a firing.

@@ -3,11 +3,12 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use chrono::{NaiveTime, Timelike};
-use onecron_protocol::excerpt;
+use onecron_protocol::{Param, excerpt};
 use serde::{Deserialize, Serialize};
 
 use super::{
     http::{origin_of, parse_header, parse_targets, parse_url, split_urls},
+    params,
     user_column::is_user_name,
 };
 use crate::{
@@ -110,6 +111,8 @@ pub struct Options {
     /// Seconds after midnight, in the job's zone.
     #[serde(default)]
     pub expect_by: Option<u32>,
+    #[serde(default)]
+    pub params: Vec<Param>,
 }
 
 /// Each option, with the first format that has it. A file that uses one waits until all nodes read that.
@@ -145,6 +148,7 @@ const KEYS: &[(&str, u8)] = &[
     ("ok-exit", 2),
     ("warn-after", 2),
     ("expect-by", 2),
+    ("params", 2),
 ];
 
 /// `None` if there is no such option.
@@ -182,6 +186,11 @@ impl Options {
     pub fn deadline(&self) -> Option<Duration> {
         self.deadline
             .unwrap_or((self.missed != Missed::All).then_some(Duration::from_secs(3600)))
+    }
+
+    /// For a job whose next firing would not come sooner for one that is missed.
+    pub(crate) fn waive_default_deadline(&mut self) {
+        self.deadline.get_or_insert(None);
     }
 
     /// The wait before the first retry.
@@ -257,6 +266,7 @@ impl Options {
                     .and_then(|seconds| NaiveTime::from_num_seconds_from_midnight_opt(seconds, 0))
                     .map(|time| time.to_string()),
             ),
+            ("params", params::shown(&self.params)),
             ("holidays", self.holidays.clone()),
             (
                 "on-holiday",
@@ -416,6 +426,7 @@ impl Options {
                 }
             }
             "warn-after" => self.warn_after = period()?,
+            "params" => self.params = given.map(params::parse).transpose()?.unwrap_or_default(),
             "expect-by" => self.expect_by = given.map(time_of_day).transpose()?,
             "holidays" => self.holidays = given.map(str::to_lowercase),
             "on-holiday" => self.on_holiday = one_of(key, value, OnHoliday::WORDS)?,
@@ -452,6 +463,18 @@ impl Options {
             (
                 "`timeout` would end the run before `warn-after` warns of it",
                 "make warn-after shorter, or write warn-after=none",
+            )
+        } else if everywhere && schedule.starts_with("@delay ") {
+            (
+                "`@delay` counts from one run's end, and `on=every-node` makes many",
+                "use @every",
+            )
+        } else if !matches!(schedule, "@manual" | "@after")
+            && self.params.iter().any(|param| param.default.is_none())
+        {
+            (
+                "the schedule starts the job without parameters, and one of its `params` has no default",
+                "write params=NAME=value, or @manual in place of the schedule",
             )
         } else if fan_outs > 1 {
             (

@@ -380,9 +380,15 @@ impl<'a> Parser<'a> {
         };
 
         let given = |wanted: &str| settings.iter().any(|(key, _)| key == wanted);
-        // A follower has no later firing that would make up for one that is skipped.
-        if options.after.is_some() && !given("overlap") && !self.has_default_overlap {
+        // These have no later firing that would make up for one that is skipped.
+        if matches!(&*schedule, "@after" | "@manual")
+            && !given("overlap")
+            && !self.has_default_overlap
+        {
             options.overlap = Overlap::Queue;
+        }
+        if schedule.starts_with("@delay ") {
+            options.waive_default_deadline();
         }
         // cronie runs every firing. With a jitter longer than the time between two, one would overtake the other.
         if let Some(delay) = self
@@ -400,9 +406,12 @@ impl<'a> Parser<'a> {
             ));
         }
 
-        if given("expect-by") && options.expect_by.is_some() && &*schedule == "@reboot" {
+        if given("expect-by")
+            && options.expect_by.is_some()
+            && matches!(&*schedule, "@reboot" | "@manual")
+        {
             return Err(Problem::new(
-                "@reboot has no day on which to expect it",
+                format!("{schedule} has no day on which to expect it"),
                 "use warn-after",
             ));
         }

@@ -12,8 +12,6 @@ use super::{Asked, Handled, Table};
 use crate::cluster::leader::LeaderCall;
 
 pub fn add(table: &mut impl Table) {
-    table.route(run_job);
-    table.route(kill_job);
     table.route(pause_job);
     table.route(resume_job);
     table.route(backfill_job);
@@ -46,6 +44,7 @@ pub(super) async fn change(
     let (count, scheduled) = match cluster.operate_signed(asked.sign(action)).await? {
         Effect::Count(count) => (count, None),
         Effect::Started(at) => (1, Some(at)),
+        Effect::Booked { new, first } => (new, Some(first)),
         Effect::Files { .. } => (1, None),
     };
 
@@ -66,14 +65,6 @@ async fn change_job(
         Ok((Some(job), action(job)))
     };
     change(asked, decide).await
-}
-
-async fn run_job(asked: Asked, request: RunJob) -> Handled<Changed> {
-    change_job(&asked, &request.job, Action::Run).await
-}
-
-async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
-    change_job(&asked, &request.job, Action::Kill).await
 }
 
 async fn resume_job(asked: Asked, request: ResumeJob) -> Handled<Changed> {

@@ -37,6 +37,7 @@ async fn plan_program(
         name: job.name.clone(),
         timeout: job.options().timeout,
         lists_items: job.options().each.is_some(),
+        params: job.options().params.clone(),
     });
     Ok(Seen::of(ProgramPlan {
         file: file.name.clone(),

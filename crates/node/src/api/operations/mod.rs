@@ -9,6 +9,7 @@ mod look;
 pub mod output;
 mod reads;
 mod revisions;
+mod runs;
 pub mod status;
 
 use std::sync::Arc;
@@ -93,4 +94,5 @@ pub fn add_all(table: &mut impl Table) {
     files::add(table);
     freezes::add(table);
     revisions::add(table);
+    runs::add(table);
 }

@@ -148,8 +148,11 @@ fn on_placeholders(job: &JobSpec, variables: &BTreeMap<String, String>) -> Vec<P
         .flat_map(|template| template.split("${").skip(1))
         .filter_map(|piece| Some(piece.split_once('}')?.0));
 
-    let unset =
-        names.filter(|name| !variables.contains_key(*name) && !name.starts_with("ONECRON_"));
+    let unset = names.filter(|name| {
+        !variables.contains_key(*name)
+            && !name.starts_with("ONECRON_")
+            && options.params.iter().all(|param| param.name != *name)
+    });
     let warn = |name| {
         Problem::new(
             format!("`${{{name}}}` is not set, and would be sent as it stands"),

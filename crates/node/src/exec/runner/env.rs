@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt};
 
 use bytes::Bytes;
-use onecron_core::{Problem, model::Part, request::Ending};
+use onecron_core::{Calendars, Problem, model::Part, request::Ending, view::date_in};
 use onecron_link::Secret;
 use onecron_schedule::{limits, parse_env_file, to_bytes};
 
@@ -29,7 +29,7 @@ pub fn inheritable(secret: &Secret) -> Vec<(OsString, OsString)> {
         .collect()
 }
 
-/// The assignments above the job's line, then its `env-file`, then `ONECRON_*`. Later ones win.
+/// The assignments above the job's line, then its `env-file`, its parameters and `ONECRON_*`. Later ones win.
 pub(super) async fn variables(run: &LocalRun<'_>) -> Result<Variables, Ending> {
     let LocalRun {
         exec, claim, guard, ..
@@ -44,9 +44,17 @@ pub(super) async fn variables(run: &LocalRun<'_>) -> Result<Variables, Ending> {
         all.extend(read_env_file(run, path).await?);
     }
 
+    for param in &claim.spec.options().params {
+        let value = claim.task.param(param).ok_or_else(|| {
+            Ending::error(format!("it was not given the parameter {}", param.name))
+        })?;
+        all.insert(param.name.clone(), value.to_owned());
+    }
+
     let mut set = |name: &str, value: String| drop(all.insert(format!("ONECRON_{name}"), value));
     set("JOB", claim.name.to_string());
     set("SCHEDULED", format!("{:#}", claim.task.scheduled));
+    set("DATE", date_of(run)?);
     set("FENCE", guard.token().to_string());
     set("NODE", exec.config.name.to_string());
     set("ATTEMPT", claim.task.attempt.to_string());
@@ -59,6 +67,12 @@ pub(super) async fn variables(run: &LocalRun<'_>) -> Result<Variables, Ending> {
         Part::Whole | Part::Node(_) => {}
     }
     Ok(all)
+}
+
+/// The firing's date in the job's zone.
+fn date_of(LocalRun { exec, claim, .. }: &LocalRun<'_>) -> Result<String, Ending> {
+    let zone = Calendars::default().zone(&exec.cluster.replica.state(), claim.spec.zone.as_ref());
+    Ok(date_in(claim.task.scheduled, &zone.map_err(Ending::error)?).to_string())
 }
 
 async fn read_env_file(run: &LocalRun<'_>, path: &str) -> Result<Vec<(String, String)>, Ending> {

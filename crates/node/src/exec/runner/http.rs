@@ -326,7 +326,7 @@ impl Exchange<'_> {
                 if is_json && !is_given("content-type") {
                     request = request.header("Content-Type", "application/json");
                 }
-                request.body(expand(body, self.variables))
+                request.body(expand(body, &self.variables_for_body(is_json)))
             }
             // Some servers refuse a POST that does not give its length.
             None if claim.spec.command.to_uppercase().starts_with('P') => {
@@ -334,6 +334,30 @@ impl Exchange<'_> {
             }
             None => request,
         }
+    }
+
+    /// A parameter comes from whoever starts the run, so it must stay one value of the JSON or the form.
+    fn variables_for_body(&self, is_json: bool) -> Variables {
+        let options = self.run.claim.spec.options();
+        let is_form = options.headers.iter().any(|(_, value)| {
+            value
+                .to_lowercase()
+                .starts_with("application/x-www-form-urlencoded")
+        });
+
+        let mut variables = self.variables.clone();
+        for param in &options.params {
+            let Some(value) = variables.get_mut(&param.name) else {
+                continue;
+            };
+            if is_form {
+                *value = form_urlencoded::byte_serialize(value.as_bytes()).collect();
+            } else if is_json {
+                let quoted = serde_json::Value::from(value.as_str()).to_string();
+                *value = quoted[1..quoted.len() - 1].to_owned();
+            }
+        }
+        variables
     }
 
     /// A quoted string of ASCII, as the IETF's draft has it.

@@ -1,0 +1,91 @@
+//! A job's runs that are booked for later, and the keys that make them once only.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Input, JobId, Task, Trigger, collected};
+use crate::Time;
+
+/// It is kept apart from the work table, since a million may wait and nothing may have to look at them all.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Book {
+    /// By the instant at which each is due, and by which it is known.
+    #[serde(deserialize_with = "collected")]
+    pub waiting: OrdMap<Time, Booking>,
+    #[serde(deserialize_with = "collected")]
+    pub(crate) waiting_keys: OrdMap<Arc<str>, Time>,
+    /// The keys of the runs that have been called, both ways round.
+    #[serde(deserialize_with = "collected")]
+    pub(crate) used_keys: OrdMap<Arc<str>, Time>,
+    #[serde(deserialize_with = "collected")]
+    pub(crate) used_order: OrdMap<Time, Arc<str>>,
+    /// Of all that wait.
+    pub(crate) weight: u64,
+    pub(crate) last_called: Time,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Booking {
+    pub by: Arc<str>,
+    pub input: Option<Arc<Input>>,
+}
+
+/// What counts towards the limits on booking.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub(crate) booked: u64,
+    pub(crate) keys: u64,
+}
+
+impl Book {
+    pub fn is_booked_instant(at: Time) -> bool {
+        at.micros() % 2 == 1
+    }
+
+    pub fn instant_of(&self, key: &str) -> Option<Time> {
+        self.waiting_keys
+            .get(key)
+            .or_else(|| self.used_keys.get(key))
+            .copied()
+    }
+
+    /// An instant that no other firing of the job has. Only those of bookings are an odd number of microseconds.
+    /// Those for one time follow each other in the order of booking.
+    pub(crate) fn free_instant(&self, wanted: Time) -> Time {
+        let mut instant = Time::from_micros(wanted.max(self.last_called.just_after()).micros() | 1);
+        // With over half a million for one second, they run on into the next.
+        while let Some((taken, _)) = self
+            .waiting
+            .range(instant..Time::from_secs(instant.secs() + 1))
+            .next_back()
+        {
+            instant = Time::from_micros(taken.micros() + 2);
+        }
+        instant
+    }
+}
+
+impl Booking {
+    pub(crate) fn key(&self) -> Option<&Arc<str>> {
+        self.input.as_ref()?.key.as_ref()
+    }
+
+    pub(crate) fn weight(&self) -> u64 {
+        1 + self
+            .input
+            .as_ref()
+            .map_or(0, |input| input.bytes() as u64 / 256)
+    }
+
+    pub fn task(&self, job: JobId, scheduled: Time) -> Task {
+        let trigger = Trigger::Manual {
+            by: self.by.clone(),
+        };
+        Task {
+            input: self.input.clone(),
+            ..Task::new(job, scheduled, trigger)
+        }
+    }
+}

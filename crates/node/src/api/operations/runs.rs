@@ -1,0 +1,121 @@
+//! Starting and stopping runs on demand.
+
+use onecron_core::{
+    State, limits,
+    model::Input,
+    request::{Action, Wish},
+    view::{Edge, View},
+};
+use onecron_protocol::{
+    Error, Problem,
+    operation::{Changed, KillJob, RunJob},
+};
+
+use super::{Asked, Handled, Table, changes::change};
+
+pub fn add(table: &mut impl Table) {
+    table.route(run_job);
+    table.route(kill_job);
+}
+
+fn check_key(key: &str) -> Result<(), Problem> {
+    if key.is_empty() || key.len() > limits::KEY_BYTES || key.contains(char::is_control) {
+        let hint = format!("use 1 to {} bytes of text on one line", limits::KEY_BYTES);
+        return Err(Problem::new("the key is not valid", hint));
+    }
+    Ok(())
+}
+
+async fn run_job(asked: Asked, request: RunJob) -> Handled<Changed> {
+    request.key.as_deref().map(check_key).transpose()?;
+    let now = asked.node.cluster.clock.now();
+    let mut warning = None;
+
+    let decide = |state: &State| {
+        let id = state.find_job(&request.job).map_err(Error::NotFound)?;
+        let Some((job, spec)) = state.live(id) else {
+            return Ok((Some(id), Action::Run(id)));
+        };
+        spec.check_params(&request.params)?;
+        let at = request
+            .at
+            .as_deref()
+            .map(|text| View::new(state, now).moment(id, text, Edge::Ahead))
+            .transpose()?;
+        if at > Some(now + limits::DURATION) {
+            return Err(Problem::new(
+                "the time is too far ahead",
+                "a run is booked for at most ten years",
+            )
+            .into());
+        }
+
+        let params = request
+            .params
+            .iter()
+            .map(|(name, value)| (name.as_str().into(), value.as_str().into()));
+        let input = Input {
+            key: request.key.as_deref().map(Into::into),
+            params: params.collect(),
+        };
+        if at.is_none() && input == Input::default() {
+            return Ok((Some(id), Action::Run(id)));
+        }
+
+        let is_booked = at.is_some() || input.key.is_some();
+        if is_booked
+            && state
+                .pause_at(job, at.map_or(now, |at| at.max(now)))
+                .is_some()
+        {
+            warning = Some(Problem::new(
+                format!("{} is paused at that time", job.name),
+                "the run waits until the pause ends",
+            ));
+        } else if let Some(past) = at.filter(|at| *at + limits::JUST_LATE < now) {
+            warning = Some(Problem::new(
+                format!("{past} is in the past, so the run starts now"),
+                "",
+            ));
+        }
+        Ok((
+            Some(id),
+            Action::Book {
+                job: id,
+                runs: vec![Wish { at, input }],
+            },
+        ))
+    };
+    let mut seen = change(&asked, decide).await?;
+    seen.warning = warning;
+    Ok(seen)
+}
+
+async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
+    request.key.as_deref().map(check_key).transpose()?;
+    let mut warning = None;
+
+    let decide = |state: &State| {
+        let job = state.find_job(&request.job).map_err(Error::NotFound)?;
+        if request.key.is_some() || request.booked {
+            return Ok((
+                Some(job),
+                Action::Cancel {
+                    job,
+                    key: request.key.as_deref().map(Into::into),
+                },
+            ));
+        }
+        if let Some(book) = state.book_of(job).filter(|book| !book.waiting.is_empty()) {
+            let message = format!("the runs that are booked stay: {}", book.waiting.len());
+            warning = Some(Problem::new(
+                message,
+                "--key drops one of them, and --booked all",
+            ));
+        }
+        Ok((Some(job), Action::Kill(job)))
+    };
+    let mut seen = change(&asked, decide).await?;
+    seen.warning = warning;
+    Ok(seen)
+}
