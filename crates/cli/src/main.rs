@@ -61,6 +61,8 @@ enum Command {
     Locks(locks::Args),
     /// List the jobs with their next firing and last result
     Jobs(jobs::Args),
+    /// Show a job's options, its chain, its next firings and its last runs
+    Show(show::Args),
     /// Show the history, newest first
     Runs(runs::Args),
     /// Print a run's output
@@ -81,6 +83,8 @@ enum Command {
     Export(export::Args),
     /// Start a job, now or later
     Run(run::Args),
+    /// Run one firing again, and then the jobs that follow it
+    Rerun(rerun::Args),
     /// Stop a job's runs, and drop those that are waiting
     Kill(kill::Args),
     /// Skip the firings of a job, a file or all jobs, now or later
@@ -161,6 +165,8 @@ fn dispatch(command: Command, target: &Target) -> CliResult {
         Command::Run(args) => block_on(run::run(args, target)),
         Command::Timezone(args) => block_on(timezone::run(args, target)),
         Command::GoLive => block_on(go_live::run(target)),
+        Command::Rerun(args) => block_on(rerun::run(args, target)),
+        Command::Show(args) => block_on(show::run(args, target)),
         Command::Kill(args) => block_on(kill::run(args, target)),
         Command::Pause(args) => block_on(pause::pause(args, target)),
         Command::Resume(args) => block_on(pause::resume(args, target)),

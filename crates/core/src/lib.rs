@@ -8,6 +8,7 @@
 //! allows. The state holds no sentences and uses no Unicode tables, since those differ between builds.
 
 pub mod balance;
+mod chain;
 pub mod clock;
 pub mod deadlines;
 pub mod files;

@@ -168,6 +168,12 @@ impl Timeline {
         always.next(always.last(Time::default(), *from)?.just_before())
     }
 
+    pub(crate) fn fires_at_most_daily(&self) -> bool {
+        self.eras
+            .last()
+            .is_some_and(|(calendar, ..)| calendar.schedule.fires_at_most_daily())
+    }
+
     pub(crate) fn next_at(&self, after: Time) -> Option<Time> {
         self.next(after).map(|firing| firing.at)
     }

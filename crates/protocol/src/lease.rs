@@ -217,6 +217,14 @@ pub enum Command {
     CallBookings {
         job: JobId,
     },
+    /// All the jobs that this one follows have ended with the firing for which an arrival stands.
+    Join {
+        job: JobId,
+        version: u32,
+        arrival: u64,
+        /// Their instants, in the order of `after`. It is empty if the arrival is from none of them.
+        instants: Vec<Option<Time>>,
+    },
 }
 
 impl Command {
@@ -233,6 +241,7 @@ impl Command {
             | Self::Slow { job, .. }
             | Self::Late { job, .. }
             | Self::CallBookings { job }
+            | Self::Join { job, .. }
             | Self::Finish { job, .. } => Some(*job),
             _ => None,
         }
@@ -266,6 +275,7 @@ impl Command {
             Self::Stranded { why: text, .. } | Self::Acquire { name: text, .. } => text.len(),
             Self::Finish { ending, .. } => ending.reason.as_ref().map_or(0, Reason::bytes),
             Self::Booted(boot) => boot.len(),
+            Self::Join { instants, .. } => 10 * instants.len(),
             Self::Replace { .. }
             | Self::AlreadyPast { .. }
             | Self::Slow { .. }

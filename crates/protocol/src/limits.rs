@@ -155,3 +155,6 @@ pub const KEYS_ALWAYS_KEPT: usize = 1_000;
 /// Bytes of a key, and of a run's parameters together. Each record of the run has them.
 pub const KEY_BYTES: usize = 256;
 pub const PARAM_BYTES: usize = 32 << 10;
+
+/// Firings for which one job waits until the other jobs that it follows have ended. Its planner looks at them all.
+pub const ARRIVALS: usize = 1_000;

@@ -156,6 +156,10 @@ pub enum Reason {
         by: Arc<str>,
         count: u32,
     },
+    /// It follows several jobs, and this one has nothing on record for the firing.
+    NoPartner(JobName),
+    MayHaveRun,
+    NoLongerFollows,
 }
 
 impl Reason {
@@ -179,7 +183,7 @@ impl Reason {
             | Self::NoNode(text)
             | Self::Error(text) => text.len(),
             Self::Overlap { node, .. } | Self::StillHeld { node, .. } => node.len(),
-            Self::ChainBroken { job, .. } => job.len(),
+            Self::ChainBroken { job, .. } | Self::NoPartner(job) => job.len(),
             Self::HistoryLost { witness, .. } => witness.len(),
             Self::NotTaken { file, node } => file.len() + node.len(),
             Self::Revised { file, by, .. } => file.len() + by.len(),
@@ -196,7 +200,11 @@ Self::Paused { by, why: Some(why) } => write!(f, "paused by {by}: {why}"),
             Self::Overlap { token, node } => {
                 write!(f, "overlap: run {token} on {node} still held the lock")
             }
-            Self::ChainBroken { job, outcome } => {
+            Self::NoPartner(job) => write!(f, "it also follows {job}, which has no firing on record for that time"),
+Self::MayHaveRun => f.write_str("history no longer shows whether it has run for that time"),
+Self::NoLongerFollows => f.write_str("its `after` was changed while it waited for another job"),
+Self::ChainBroken { job, outcome: Outcome::Succeeded } => write!(f, "it is only for a failure of {job}, which succeeded"),
+Self::ChainBroken { job, outcome } => {
                 write!(f, "it follows {job}, which {}", outcome.in_words())
             }
             Self::Revised {

@@ -10,10 +10,21 @@ use crate::{JobId, JobName, NodeName, Time, Token};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Trigger {
     Schedule,
-    Manual { by: Arc<str> },
-    Backfill { by: Arc<str>, forced: bool },
+    Manual {
+        by: Arc<str>,
+    },
+    Backfill {
+        by: Arc<str>,
+        forced: bool,
+    },
     After(JobName),
     Reboot,
+    /// It follows several jobs, or has `when=`. Only an operator makes it run twice for one instant.
+    Chain,
+    Rerun {
+        by: Arc<str>,
+        asked: Time,
+    },
 }
 
 impl Trigger {
@@ -22,18 +33,33 @@ impl Trigger {
             Self::Schedule => "schedule",
             Self::Manual { .. } => "manual",
             Self::Backfill { .. } => "backfill",
-            Self::After(_) => "after",
+            Self::After(_) | Self::Chain => "after",
+            Self::Rerun { .. } => "rerun",
             Self::Reboot => "reboot",
         }
     }
 
     /// An operator asked for it, so a pause does not hold it back.
     pub fn by_operator(&self) -> bool {
-        matches!(self, Self::Manual { .. } | Self::Backfill { .. })
+        matches!(self, Self::Manual { .. }) || self.is_backfill()
     }
 
+    /// An operator asked for a firing of the past.
     pub fn is_backfill(&self) -> bool {
-        matches!(self, Self::Backfill { .. })
+        matches!(self, Self::Backfill { .. } | Self::Rerun { .. })
+    }
+
+    /// It tells one rerun of a firing from the next.
+    pub fn rerun_asked(&self) -> Option<Time> {
+        if let Self::Rerun { asked, .. } = self {
+            Some(*asked)
+        } else {
+            None
+        }
+    }
+
+    pub fn is_following(&self) -> bool {
+        matches!(self, Self::After(_) | Self::Chain)
     }
 
     /// It stands for an instant of the job's schedule.
@@ -133,7 +159,7 @@ pub struct Task {
     pub losses: u32,
     /// The spread that a shard or item belongs to.
     pub spread: Option<u64>,
-    /// It follows, in a chain, a firing that was backfilled.
+    /// It follows, in a chain, a firing that was backfilled or rerun.
     #[serde(default)]
     pub after_backfill: bool,
     /// The [number](Self::request_number) of an earlier attempt whose outcome is unknown.

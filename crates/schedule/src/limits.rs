@@ -46,3 +46,9 @@ pub const CALENDAR_NOTICE_DAYS: i64 = 60;
 
 /// Parameters that one job declares.
 pub const PARAMS: usize = 64;
+
+/// Jobs in one `after=`; jobs that have several there; and `after` links that lead to one of those. Each of its
+/// firings looks at all that lies before it.
+pub const PREDECESSORS: usize = 64;
+pub const JOINS: usize = 10_000;
+pub const LINKS_BEFORE_A_JOIN: usize = 1_000;

@@ -29,6 +29,7 @@ mod on_demand;
 mod operating;
 mod outages;
 mod output;
+mod pipelines;
 mod placement;
 mod policies;
 mod programs;

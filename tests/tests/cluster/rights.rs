@@ -75,6 +75,8 @@ const ROUTES: &[(&str, Allowed)] = &[
     ("POST /v1/pause", ADMIN),
     ("POST /v1/resume", ADMIN),
     ("POST /v1/go-live", ADMIN),
+    ("POST /v1/jobs/{x}/rerun", ADMIN),
+    ("GET /v1/jobs/{x}", READ),
     ("POST /v1/freeze", ADMIN),
     ("POST /v1/thaw", ADMIN),
     ("POST /v1/timezone", ADMIN),
@@ -179,6 +181,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
             Call::of(&GetFiring {
                 job: x(),
                 scheduled: Time::default(),
+                only_last_rerun: false,
             }),
             READ,
         ),

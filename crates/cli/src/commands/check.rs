@@ -152,7 +152,9 @@ pub fn run(args: &Args, json: bool) -> CliResult {
             let key = (
                 job.expression().clone(),
                 job.zone.clone(),
-                job.options().after.clone(),
+                job.options()
+                    .is_follower()
+                    .then(|| (job.options().followed(","), job.options().when.word())),
             );
             let timing = timings
                 .entry(key)
@@ -221,10 +223,11 @@ fn timing(job: &JobSpec, default_zone: &Zone) -> Result<Timing, Problem> {
         .collect();
     Ok(Timing {
         timezone: zone.name().to_owned(),
-        description: job.options().after.as_ref().map_or_else(
-            || schedule.in_words(),
-            |first| format!("when {first} succeeds"),
-        ),
+        description: if job.options().is_follower() {
+            job.in_words()?
+        } else {
+            schedule.in_words()
+        },
         shown: next
             .iter()
             .map(|at| onecron_core::view::in_zone(*at, &zone))

@@ -48,7 +48,6 @@ fn name_and_value(text: &str) -> Result<(String, String), Problem> {
 }
 
 pub async fn run(args: Args, target: &Target) -> CliResult {
-    let client = target.client()?;
     let is_later = args.at.is_some();
     let request = RunJob {
         job: args.job,
@@ -56,14 +55,8 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         at: args.at,
         key: args.key,
     };
-    let Changed {
-        job: Some(job),
-        scheduled: Some(scheduled),
-        count,
-    } = target.ask(request).await?.data
-    else {
-        return Err(Error::unavailable("the node did not say which run it started").into());
-    };
+    let changed = target.ask(request).await?.data;
+    let ((job, scheduled), count) = (started(&changed)?, changed.count);
 
     if count == 0 {
         print::note(format_args!(
@@ -72,7 +65,7 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         ));
     }
     if args.wait {
-        return verdict(&follow(&client, &job, scheduled).await?);
+        return wait_for(target, &job, scheduled, false).await;
     }
     if target.json {
         return print::json(
@@ -93,14 +86,36 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
     Ok(())
 }
 
+/// The job, and the instant by which its run is known.
+pub fn started(changed: &Changed) -> Result<(JobName, Time), Error> {
+    let known = changed.job.clone().zip(changed.scheduled);
+    known.ok_or_else(|| Error::unavailable("the node did not say which run it started"))
+}
+
+/// Prints a firing's output, and ends as it does. Of a rerun, the runs that came before it are left out.
+pub async fn wait_for(
+    target: &Target,
+    job: &JobName,
+    scheduled: Time,
+    is_rerun: bool,
+) -> CliResult {
+    verdict(&follow(&target.client()?, job, scheduled, is_rerun).await?)
+}
+
 /// Prints the output of each run of a firing, and returns them all once it has ended.
-async fn follow(client: &Remote, job: &JobName, scheduled: Time) -> CliResult<Vec<RunView>> {
+async fn follow(
+    client: &Remote,
+    job: &JobName,
+    scheduled: Time,
+    is_rerun: bool,
+) -> CliResult<Vec<RunView>> {
     let (mut shown, mut failures, mut rounds) = (BTreeSet::new(), 0, 0);
     loop {
         let firing = match client
             .ask(GetFiring {
                 job: job.to_string(),
                 scheduled,
+                only_last_rerun: is_rerun,
             })
             .await
         {

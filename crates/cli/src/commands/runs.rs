@@ -26,18 +26,7 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         })
         .await?;
     print::answer(&seen, target.json, |runs| {
-        print::table(
-            [
-                "JOB",
-                "SCHEDULED",
-                "NODE",
-                "TOKEN",
-                "OUTCOME",
-                "TOOK",
-                "DETAIL",
-            ],
-            runs.iter().map(row),
-        )?;
+        table(runs)?;
         let mut open: Vec<_> = runs
             .iter()
             .filter_map(|run| Some((&run.job, run.scheduled, run.progress?)))
@@ -53,6 +42,21 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
             )
         }))
     })
+}
+
+pub fn table(runs: &[RunView]) -> CliResult {
+    print::table(
+        [
+            "JOB",
+            "SCHEDULED",
+            "NODE",
+            "TOKEN",
+            "OUTCOME",
+            "TOOK",
+            "DETAIL",
+        ],
+        runs.iter().map(row),
+    )
 }
 
 fn row(run: &RunView) -> [String; 7] {

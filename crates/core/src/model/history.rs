@@ -1,6 +1,6 @@
 //! The verdict on every firing, within a cap.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,8 @@ pub struct Record {
     pub tail: Option<Arc<str>>,
     #[serde(default)]
     pub input: Option<Arc<Input>>,
+    #[serde(default)]
+    pub after_backfill: bool,
 }
 
 impl Record {
@@ -51,6 +53,7 @@ impl Record {
             ended: now,
             tail: None,
             input: task.input.clone(),
+            after_backfill: task.after_backfill,
         }
     }
 
@@ -67,6 +70,49 @@ impl Record {
             started: Some(run.granted),
             ..Self::unrun(&run.task, outcome, reason, now)
         }
+    }
+
+    /// The task that it is the record of, as far as the jobs that follow it are concerned.
+    pub(crate) fn firing(&self, job: JobId) -> Task {
+        Task {
+            input: self.input.clone(),
+            after_backfill: self.after_backfill,
+            ..Task::new(job, self.scheduled, self.trigger.clone())
+        }
+    }
+
+    /// The last attempt at each part, of one firing's records in their order. Items that an earlier run listed do not count.
+    pub(crate) fn last_of_each_part(records: &[Arc<Self>]) -> BTreeMap<&Part, Outcome> {
+        let start = records
+            .iter()
+            .rposition(|record| record.part == Part::Whole)
+            .unwrap_or(0);
+        let mut last = BTreeMap::from_iter(
+            records[start..]
+                .iter()
+                .map(|record| (&record.part, record.outcome)),
+        );
+        // Shards that have run since take the place of a verdict that kept the firing from being split.
+        if last.len() > 1
+            && last
+                .get(&Part::Whole)
+                .is_some_and(|outcome| *outcome != Outcome::Succeeded)
+        {
+            last.remove(&Part::Whole);
+        }
+        last
+    }
+
+    /// The verdict on a firing that has these records.
+    pub(crate) fn verdict(records: &[Arc<Self>]) -> Option<Outcome> {
+        let outcomes = Self::last_of_each_part(records).into_values();
+        outcomes.max_by_key(|outcome| {
+            (
+                outcome.is_open(),
+                outcome.is_trouble(),
+                *outcome != Outcome::Succeeded,
+            )
+        })
     }
 
     /// When its command ended, if it had one and that is known. A run whose node has not been heard from may
@@ -91,6 +137,9 @@ impl Record {
         limits::RECORD_BYTES + (item + texts) as u64
     }
 }
+
+/// Stretches that are looked through for one that takes in an instant.
+const OVERLAPPING_STRETCHES: usize = 64;
 
 /// Job, whether it is trouble, scheduled instant, and a serial number.
 type RecordKey = (JobId, bool, Time, u64);
@@ -173,11 +222,25 @@ impl History {
             .find(|record| record.trigger == Trigger::Schedule)
     }
 
-    /// The stretch of firings that began before an instant and takes it in.
+    /// The stretch of firings that began before an instant and takes it in. Those of a job that follows several may overlap.
     pub(crate) fn stretch_over(&self, job: JobId, at: Time) -> Option<&Arc<Record>> {
         let is_stretch = |record: &&Arc<Record>| record.scheduled < record.through;
-        let last = self.newest(job, at.just_before()).find(is_stretch)?;
-        (at <= last.through).then_some(last)
+        let mut latest = self
+            .newest(job, at.just_before())
+            .filter(is_stretch)
+            .take(OVERLAPPING_STRETCHES);
+        latest.find(|record| at <= record.through)
+    }
+
+    /// All that is on record of a firing, oldest first.
+    pub(crate) fn of_firing(&self, job: JobId, at: Time) -> Vec<Arc<Record>> {
+        let own = self.between(job, at..=at);
+        let stretch = if own.is_empty() {
+            self.stretch_over(job, at)
+        } else {
+            None
+        };
+        own.into_iter().chain(stretch).cloned().collect()
     }
 
     pub fn forgotten(&self, job: JobId) -> Option<Time> {
@@ -315,7 +378,9 @@ impl History {
     /// Returns the weights that its shelf is left with. The caller brings the shelf's rank up to date.
     fn evict(&mut self, key: RecordKey) -> [u64; 2] {
         let (record, shelf) = self.take(key);
-        if let Some(record) = record.filter(|record| record.trigger.is_scheduled()) {
+        if let Some(record) = record
+            .filter(|record| record.trigger.is_scheduled() || record.trigger == Trigger::Chain)
+        {
             shelf.forgotten = shelf.forgotten.max(Some(record.through));
         }
         shelf.weights

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Episode, Input, JobId, Reason, Token, Trigger, WorkId};
+use super::{Episode, Input, JobId, Outcome, Reason, Token, Trigger, WorkId};
 use crate::{JobName, NodeName, Time, balance::Track};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +55,9 @@ pub struct Job {
     /// For an `@delay` job: when it last had a verdict.
     #[serde(default)]
     pub rested_since: Option<Time>,
+    /// For a job that follows several: those of them that have ended while others have not. Oldest first.
+    #[serde(default)]
+    pub arrivals: Vec<Arrival>,
 }
 
 impl Job {
@@ -84,6 +87,7 @@ impl Job {
             episode: None,
             expected: None,
             rested_since: None,
+            arrivals: Vec::new(),
         }
     }
 
@@ -126,6 +130,18 @@ impl Job {
     pub fn spread(&self, id: Option<u64>) -> Option<&Spread> {
         self.spreads.iter().find(|spread| Some(spread.id) == id)
     }
+}
+
+/// The verdict on a firing, for a job that also follows others.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Arrival {
+    pub id: u64,
+    pub from: JobId,
+    pub scheduled: Time,
+    pub outcome: Outcome,
+    /// An operator asked for that firing, by a backfill or a rerun.
+    pub is_backfill: bool,
+    pub input: Option<Arc<Input>>,
 }
 
 /// How a job has met its `warn-after` and `expect-by`.
@@ -210,6 +226,8 @@ pub struct Spread {
     pub failed: u32,
     #[serde(default)]
     pub input: Option<Arc<Input>>,
+    #[serde(default)]
+    pub after_backfill: bool,
 }
 
 /// A time in which a finished run was really going, by its holder's word.

@@ -17,7 +17,7 @@ pub use book::{Book, Booking, Usage};
 pub use episode::Episode;
 pub use file::{File, NodeCopy, Owner, Revision, Standing};
 pub use history::{History, Record};
-pub use job::{Busy, Era, Expected, Frozen, Job, Lateness, Pause, Spread};
+pub use job::{Arrival, Busy, Era, Expected, Frozen, Job, Lateness, Pause, Spread};
 pub use lock::{NamedLock, Waiter};
 pub use member::{Holder, Lease, Member};
 pub use onecron_protocol::{

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{LeaseId, Part, Pick, Reason, Task, Trigger};
+use super::{LeaseId, Part, Pick, Reason, Task};
 use crate::{NodeName, Time, timeline};
 
 /// A row of the work table: the one path for everything that runs later or in parts.
@@ -22,7 +22,7 @@ impl Work {
             return Some(timeline::due(task.job, spec, task.scheduled));
         }
 
-        let is_following = matches!(task.trigger, Trigger::After(_)) && !task.after_backfill;
+        let is_following = task.trigger.is_following() && !task.after_backfill;
         (is_following && task.attempt == 1 && task.spread.is_none()).then_some(self.not_before)
     }
 

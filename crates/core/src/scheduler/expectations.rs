@@ -59,12 +59,14 @@ fn late_day(
     let zone = calendars.zone(state, spec.zone.as_ref()).ok()?;
     let end_of_day = |at| next_time_of_day(&zone, time_of_day, at);
 
-    // A follower has the firings of the job that starts its chain, since it was added.
-    let head = state.predecessors(id).last();
-    let timeline = calendars
-        .timeline(state, head.map_or(Some(job), |head| state.job(head))?)
-        .ok()?;
-    let added = if head.is_some() {
+    // A follower has the firings of the jobs that start its chain, since it was added.
+    let timeline_of = |head| calendars.timeline(state, state.job(head)?).ok();
+    let timelines: Vec<_> = state
+        .heads_of(id)
+        .into_iter()
+        .map(timeline_of)
+        .collect::<Option<_>>()?;
+    let added = if spec.options().is_follower() {
         job.eras.last()
     } else {
         job.eras.first()
@@ -79,7 +81,10 @@ fn late_day(
     // Of the days that are over, only the last is looked at.
     let mut start = end_of_day(now - 2 * DAY).max(reported);
     loop {
-        let scheduled = timeline.next_to_run(start.just_before().max(added))?;
+        let firings = timelines
+            .iter()
+            .map(|timeline| timeline.next_to_run(start.just_before().max(added)));
+        let scheduled = firings.max().flatten()?;
         let by = end_of_day(scheduled);
         if job.newest_success() < Some(scheduled) {
             return Some((

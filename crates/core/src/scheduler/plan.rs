@@ -10,7 +10,9 @@ use onecron_schedule::{self as schedule, Group, Missed, Overlap};
 
 use super::{Claim, Host, Key, Rivals, expectations};
 use crate::{
-    NodeName, State, Time, limits,
+    NodeName, State, Time,
+    chain::Chain,
+    limits,
     model::{Job, JobId, Outcome, Part, Pick, Reason, Task, Token, Trigger, Work, WorkId, splits},
     placement::Tally,
     request::{AtFence, Command, Terms},
@@ -54,6 +56,7 @@ pub(super) enum Occasion {
     /// What the job expected by this time has not happened.
     Unmet(Time),
     CallBookings(Time),
+    Join(u64),
 }
 
 /// A row's place among those that wait for one resource. The lowest goes first.
@@ -80,6 +83,7 @@ pub(super) struct Act {
 
 const LOOK_AGAIN: Duration = Duration::from_mins(5);
 
+const JOIN_PATIENCE: Duration = Duration::from_secs(5);
 const IDLE: Step = Step::Later(Time::MAX);
 
 pub(super) struct Planner<'a> {
@@ -141,6 +145,7 @@ impl Planner<'_> {
         };
 
         match key {
+            Key::Fence(_) if !job.arrivals.is_empty() => self.join(&subject, calendars),
             Key::Fence(_) => self.fence(&subject),
             Key::Queue(_) => self.queue(&subject),
             Key::Bookings(_) => self.bookings(&subject),
@@ -463,6 +468,38 @@ impl Planner<'_> {
             Reason::TooLate => late,
             _ => (now - spec.options().deadline().unwrap_or_default()).just_before(),
         }
+    }
+
+    /// Plans the oldest arrival for which nothing earlier in the chain has yet to end.
+    fn join(&self, Subject { id, job, spec, .. }: &Subject, calendars: &mut Calendars) -> Step {
+        let Ok(chain) = Chain::up_to(&[*id], self.state, calendars) else {
+            return Step::Later(self.now + limits::JUST_LATE);
+        };
+        let followed = self.state.predecessors(*id);
+
+        for arrival in &job.arrivals {
+            let firing = chain.firing_with(arrival.from, arrival.scheduled);
+            if followed.contains(&arrival.from) && chain.awaited(&firing).is_some() {
+                continue;
+            }
+            let instants = followed
+                .iter()
+                .map(|earlier| firing.get(earlier).copied())
+                .collect();
+            let command = Command::Join {
+                job: *id,
+                version: job.version,
+                arrival: arrival.id,
+                instants,
+            };
+            return bookkeeping(
+                Occasion::Join(arrival.id),
+                self.state.clerk_place(job, spec, self.me),
+                command,
+            );
+        }
+        // The next arrival is an event of this job, and so is a change of files. Not all that ends a wait is.
+        Step::Stuck(self.now + JOIN_PATIENCE)
     }
 
     /// A pause holds booked runs back, and drops none.

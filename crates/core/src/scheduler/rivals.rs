@@ -15,8 +15,8 @@ const SCHEDULES: usize = 64;
 #[derive(Default)]
 pub(super) struct Rivals {
     calendars: Calendars,
-    /// For a follower, the job whose schedule starts its chain.
-    heads: FxHashMap<JobId, JobId>,
+    /// For a follower, the job where its chain begins or last forks.
+    roots: FxHashMap<JobId, JobId>,
     groups: Option<BTreeMap<String, Competitors>>,
 }
 
@@ -36,8 +36,8 @@ impl Rivals {
         now: Time,
     ) -> Option<Time> {
         let mut heads = Vec::new();
-        if spec.options().after.is_some() {
-            heads.push(self.head_of(state, id));
+        if spec.options().is_follower() {
+            heads.extend(self.heads_of(state, id));
         }
         if let Some(group) = &spec.options().group {
             heads.extend(self.competing_for(state, group));
@@ -56,18 +56,19 @@ impl Rivals {
         heads.into_iter().filter_map(next_firing).min()
     }
 
-    fn head_of(&mut self, state: &State, id: JobId) -> JobId {
-        let (mut path, mut head) = (Vec::new(), id);
-        while !self.heads.contains_key(&head)
-            && let Some(earlier) = state.predecessor(head)
+    /// The way along single links is remembered, since a chain may be as long as the job set.
+    fn heads_of(&mut self, state: &State, id: JobId) -> Vec<JobId> {
+        let (mut path, mut root) = (Vec::new(), id);
+        while !self.roots.contains_key(&root)
+            && let [earlier] = state.predecessors(root)[..]
         {
-            path.push(head);
-            head = earlier;
+            path.push(root);
+            root = earlier;
         }
-        let head = self.heads.get(&head).copied().unwrap_or(head);
-        self.heads
-            .extend(path.into_iter().map(|follower| (follower, head)));
-        head
+        let root = self.roots.get(&root).copied().unwrap_or(root);
+        self.roots
+            .extend(path.into_iter().map(|follower| (follower, root)));
+        state.heads_of(root)
     }
 
     /// None if the group has a slot for each of its jobs.
@@ -104,13 +105,14 @@ impl Rivals {
             let Competitors { jobs, heads } = groups.entry(group.name.clone()).or_default();
             *jobs += 1;
 
-            let head = self.head_of(state, id);
-            if heads.len() <= SCHEDULES
-                && heads
-                    .iter()
-                    .all(|known| schedule_of(*known) != schedule_of(head))
-            {
-                heads.push(head);
+            for head in self.heads_of(state, id) {
+                if heads.len() <= SCHEDULES
+                    && heads
+                        .iter()
+                        .all(|known| schedule_of(*known) != schedule_of(head))
+                {
+                    heads.push(head);
+                }
             }
         }
         groups

@@ -89,6 +89,10 @@ pub enum Action {
         job: JobId,
         key: Option<Arc<str>>,
     },
+    Rerun {
+        job: JobId,
+        scheduled: Time,
+    },
 }
 
 impl Action {
@@ -108,7 +112,8 @@ impl Action {
             | Self::Freeze { .. }
             | Self::Thaw { .. }
             | Self::Book { .. }
-            | Self::Cancel { .. } => 2,
+            | Self::Cancel { .. }
+            | Self::Rerun { .. } => 2,
             Self::Run(_)
             | Self::Backfill { .. }
             | Self::Kill(_)
@@ -143,7 +148,8 @@ impl Action {
             Self::Backfill { job, .. }
             | Self::Release { job, .. }
             | Self::Book { job, .. }
-            | Self::Cancel { job, .. } => Some(*job),
+            | Self::Cancel { job, .. }
+            | Self::Rerun { job, .. } => Some(*job),
             Self::Pause { job, .. } | Self::Resume { job } => *job,
             Self::Freeze {
                 target: Frozen::Job(job),
@@ -238,6 +244,7 @@ pub enum Deed {
         owner: Option<String>,
         planned: bool,
     },
+    Reran(Time),
 }
 
 impl fmt::Display for Deed {
@@ -263,6 +270,7 @@ impl fmt::Display for Deed {
             Self::Backfilled { firings, force } => {
                 write!(f, "backfilled {firings} firings{}", by_force(force))
             }
+            Self::Reran(at) => write!(f, "reran the firing of {at}"),
             Self::Killed => f.write_str("killed its runs"),
             Self::Paused { all, period: None } => write!(f, "paused{}", all_jobs(all)),
             Self::Paused {
@@ -448,6 +456,10 @@ impl Apply<'_> {
                         force: *force,
                     },
                 )
+            }
+            Action::Rerun { job, scheduled } => {
+                self.rerun(by, *job, *scheduled)?;
+                return Ok((Effect::Started(*scheduled), Some(Deed::Reran(*scheduled))));
             }
             Action::Kill(job) => (self.kill(by, *job), Deed::Killed),
             Action::Cancel { job, key: None } => (

@@ -156,7 +156,7 @@ impl Apply<'_> {
 
         self.record_unrun(firing.job, firing.follows, &record);
         self.rest(firing.job);
-        self.hold_up_followers(firing.job, &record, Some(firing.follows));
+        self.pass_on(firing.job, &record, firing.follows);
         Ok(Reply::Done)
     }
 

@@ -6,7 +6,7 @@ use onecron_protocol::http_status::{Fate, Setback};
 use onecron_schedule::{JobType, OnLost, Placement};
 
 use super::{Apply, Event};
-use crate::{NodeName, balance, limits, model::*, request::Ending};
+use crate::{NodeName, Time, balance, limits, model::*, request::Ending};
 
 impl Apply<'_> {
     /// A holder's report. It counts under any lease of the run's node.
@@ -39,10 +39,7 @@ impl Apply<'_> {
         }
 
         // Parts start without a look at the lock, so they must not open while another firing has it.
-        let task = Task {
-            input: record.input.clone(),
-            ..Task::new(id, record.scheduled, record.trigger.clone())
-        };
+        let task = record.firing(id);
         let is_overtaken = self.state.is_blocked(job, &spec, &task) && !self.state.is_in_format_1();
         if is_overtaken && !ending.items.is_empty() {
             return self.give_up(&task, Outcome::Missed, Reason::ListedTooLate);
@@ -223,18 +220,11 @@ impl Apply<'_> {
         let Some(verdict) = verdict else { return };
         self.report(task.job, &verdict);
         self.rest(task.job);
-        if verdict.outcome != Outcome::Succeeded {
-            return self.hold_up_followers(task.job, &verdict, None);
+        if verdict.outcome == Outcome::Succeeded {
+            self.note_success(task);
+            self.edit(task.job, |job| job.last_success = Some(verdict.ended));
         }
-
-        self.note_success(task);
-        let succeed = |job: &mut Job| {
-            job.last_success = Some(verdict.ended);
-            job.name.clone()
-        };
-        if let Some(name) = self.edit(task.job, succeed) {
-            self.start_followers(&name, task);
-        }
+        self.pass_on(task.job, &verdict, Time::MIN);
     }
 
     /// Starts the delay of an `@delay` job.
@@ -278,6 +268,7 @@ impl Apply<'_> {
         Some(Arc::new(Record::unrun(
             &Task {
                 input: spread.input,
+                after_backfill: spread.after_backfill,
                 ..Task::new(task.job, spread.scheduled, spread.trigger)
             },
             outcome,

@@ -166,7 +166,7 @@ impl Apply<'_> {
         let pairs = matching::pair(old, new, !self.state.is_in_format_1());
         let continued: BTreeSet<_> = pairs.iter().flatten().collect();
         for (index, (id, spec)) in old.iter().enumerate() {
-            if let Some(after) = &spec.options().after {
+            for after in spec.options().after() {
                 self.state.followers.remove(&(after.clone(), *id));
             }
             if !continued.contains(&index) {
@@ -211,7 +211,7 @@ impl Apply<'_> {
             };
             self.state
                 .followers
-                .extend(spec.options().after.clone().map(|after| (after, id)));
+                .extend(spec.options().after().map(|after| (after.clone(), id)));
             ids[index] = id;
         }
         ids
@@ -329,6 +329,7 @@ impl Apply<'_> {
                 .for_each(|era| era.until = era.until.min(last));
         });
         self.discard_all(id, &Reason::JobRemoved, |_| true);
+        self.drop_arrivals(id, &Reason::JobRemoved, |_| true);
         self.state.removed.insert((now, id));
     }
 

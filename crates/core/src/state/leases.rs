@@ -333,6 +333,12 @@ impl Apply<'_> {
                 );
             }
             Command::CallBookings { job } => return self.call_bookings(*job),
+            Command::Join {
+                job,
+                version,
+                arrival,
+                instants,
+            } => return self.join(*job, *version, *arrival, instants),
             Command::Booted(boot) => self.boot(node, boot),
             Command::Stopping => {
                 self.edit_member(node, |member| member.stopping = true);

@@ -14,6 +14,7 @@ mod expectations;
 pub(crate) mod format1;
 mod freezes;
 mod job_set;
+mod joins;
 mod leases;
 mod lineage;
 mod matching;
@@ -392,6 +393,24 @@ impl State {
             Part::Node(_) => self.holder(job, &task.part).is_some(),
             _ => job.is_locked(),
         }
+    }
+
+    /// The firings of a job that are going or waiting to start.
+    pub(crate) fn open_instants<'a>(
+        &'a self,
+        id: JobId,
+        job: &'a Job,
+    ) -> impl Iterator<Item = Time> + 'a {
+        let going = self.runs_of(job).map(|(_, run)| run.task.scheduled);
+        let waiting = self.queue_of(id, job).map(|(_, work)| work.task.scheduled);
+        going
+            .chain(waiting)
+            .chain(job.spreads.iter().map(|spread| spread.scheduled))
+    }
+
+    pub(crate) fn is_open(&self, id: JobId, at: Time) -> bool {
+        self.job(id)
+            .is_some_and(|job| self.open_instants(id, job).any(|open| open == at))
     }
 
     /// A job's rows, oldest first.

@@ -107,6 +107,41 @@ impl Apply<'_> {
         Ok(wanted.len() as u32)
     }
 
+    /// A firing that is open is refused, so that two operators cannot both rerun it.
+    pub(super) fn rerun(&mut self, by: &Arc<str>, id: JobId, at: Time) -> Result<(), Denial> {
+        let (job, _) = self.existing(id)?;
+        self.room_for(id, 1)?;
+        if self.state.is_open(id, at) {
+            return Err(Denial::Held(Problem::new(
+                format!("the firing of {} at {at} has not ended", job.name),
+                format!("wait for it, or stop it with `onecron kill {}`", job.name),
+            )));
+        }
+
+        let input = self
+            .state
+            .history
+            .between(id, at..=at)
+            .iter()
+            .find_map(|record| record.input.clone());
+        self.enqueue(
+            Task {
+                input,
+                ..Task::new(
+                    id,
+                    at,
+                    Trigger::Rerun {
+                        by: by.clone(),
+                        asked: self.now,
+                    },
+                )
+            },
+            self.now,
+            None,
+        );
+        Ok(())
+    }
+
     pub(super) fn kill(&mut self, by: &Arc<str>, id: JobId) -> u32 {
         let reason = Reason::Killed { by: by.clone() };
         self.stop_job(id, &reason) + self.discard_all(id, &reason, |_| true)
@@ -202,11 +237,7 @@ impl super::State {
         let Some(job) = self.job(id) else {
             return Vec::new();
         };
-        let open = self
-            .work_of(id)
-            .map(|(_, work)| &work.task)
-            .chain(self.runs_of(job).map(|(_, run)| &run.task));
-        let open: std::collections::BTreeSet<_> = open.map(|task| task.scheduled).collect();
+        let open = std::collections::BTreeSet::from_iter(self.open_instants(id, job));
         let may_have_run = |at: Time| {
             // A job that was added in a time that is lost has no record of it at all.
             self.losses

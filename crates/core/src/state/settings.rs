@@ -64,7 +64,7 @@ impl Apply<'_> {
         for id in Vec::from_iter(concerned.map(|(id, _)| *id)) {
             let spec = self.state.live(id).map(|(_, spec)| spec).filter(|spec| {
                 spec.zone.is_none()
-                    && spec.options().after.is_none()
+                    && !spec.options().is_follower()
                     && !spec.is_reboot()
                     && !spec.is_manual()
             });

@@ -102,6 +102,7 @@ impl Apply<'_> {
                 succeeded: 0,
                 failed: 0,
                 input: task.input.clone(),
+                after_backfill: task.after_backfill,
             });
         });
 

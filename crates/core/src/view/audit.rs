@@ -76,7 +76,8 @@ impl View<'_> {
                 .map(|record| &**record);
             let records: Vec<_> = stored.chain(&open).collect();
             count(&mut audit, job, &records);
-            find_doubles(&mut audit, job, &records);
+            find_doubles(&mut audit, job, &records, state.founded());
+            self.check_arrivals(&mut audit, *id, job);
             self.check_book(&mut audit, *id, job);
             for late in job
                 .expected
@@ -109,6 +110,41 @@ impl View<'_> {
             && audit.gaps.is_empty()
             && audit.losses.iter().all(|loss| loss.restored);
         audit
+    }
+
+    /// A job that follows several has a gap if they have all ended and it has no verdict.
+    fn check_arrivals(&mut self, audit: &mut Audit, id: JobId, job: &Job) {
+        let Some(Ok(chain)) = (!job.arrivals.is_empty()).then(|| self.chain_up_to(id)) else {
+            return;
+        };
+        for arrival in &job.arrivals {
+            let firing = chain.firing_with(arrival.from, arrival.scheduled);
+            let at = firing.get(&id).copied().unwrap_or(arrival.scheduled);
+            let is_recent = |(job, at): (&JobId, &Time)| {
+                self.state
+                    .history
+                    .of_firing(*job, *at)
+                    .iter()
+                    .any(|record| self.now.since(record.ended) < limits::JUST_LATE)
+            };
+            match chain.awaited(&firing) {
+                Some(step) if at + limits::JUST_LATE < self.now => note(
+                    &mut audit.explained,
+                    job,
+                    at,
+                    at,
+                    format!("waiting: {} has not ended", step.job.name),
+                ),
+                None if !firing.iter().any(is_recent) => note(
+                    &mut audit.gaps,
+                    job,
+                    at,
+                    at,
+                    "the jobs that it follows have ended, and it has no verdict".into(),
+                ),
+                _ => {}
+            }
+        }
     }
 
     fn check_book(&self, audit: &mut Audit, id: JobId, job: &Job) {
@@ -274,10 +310,13 @@ fn count(audit: &mut Audit, job: &Job, records: &[&Record]) {
     }
 }
 
-fn find_doubles(audit: &mut Audit, job: &Job, records: &[&Record]) {
+fn find_doubles(audit: &mut Audit, job: &Job, records: &[&Record], founded: Option<Time>) {
     let counts = |record: &&&Record| {
         let is_once_only = match record.trigger {
             Trigger::Schedule | Trigger::Backfill { forced: false, .. } => true,
+            Trigger::Chain => !record.after_backfill,
+            // 0.1.0 did not note that a follower came after a backfill.
+            Trigger::After(_) => !record.after_backfill && record.started > founded,
             Trigger::Manual { .. } => Book::is_booked_instant(record.scheduled),
             _ => false,
         };

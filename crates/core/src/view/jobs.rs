@@ -48,7 +48,7 @@ impl View<'_> {
         records.take(count).map(recent).collect()
     }
 
-    fn job(&mut self, id: JobId, job: &Job, spec: &schedule::JobSpec) -> JobView {
+    pub(super) fn job(&mut self, id: JobId, job: &Job, spec: &schedule::JobSpec) -> JobView {
         let pause = self.state.pause_at(job, self.now);
         let last = self.state.history.newest(id, Time::MAX).next();
         let booked = self.state.book_of(id).map(|book| &book.waiting);
@@ -89,10 +89,14 @@ impl View<'_> {
         }
     }
 
-    /// It leaves out the firings in freezes that have an end.
     pub(super) fn next_firing(&mut self, job: &Job) -> Option<Time> {
+        self.next_firing_after(job, self.now)
+    }
+
+    /// It leaves out the firings in freezes that have an end.
+    pub(super) fn next_firing_after(&mut self, job: &Job, after: Time) -> Option<Time> {
         let timeline = self.calendars.timeline(self.state, job).ok()?;
-        let mut next = timeline.next_to_run(self.now.max(job.fence))?;
+        let mut next = timeline.next_to_run(after.max(job.fence))?;
         let ends_after = |at: Time| {
             self.state
                 .freezes_of(job)
@@ -126,8 +130,22 @@ impl View<'_> {
             })
     }
 
-    /// Says so if a backfill leaves firings out only because history no longer shows whether they ran.
-    pub fn warn_of_forgotten(&self, id: JobId, firings: &[Time], force: bool) -> Option<Problem> {
+    /// Says so if a backfill leaves out what its caller may expect it to run.
+    pub fn warn_of_backfill(&self, id: JobId, firings: &[Time], force: bool) -> Option<Problem> {
+        if !self.state.predecessors(id).is_empty() {
+            let heads = Vec::from_iter(
+                self.state
+                    .heads_of(id)
+                    .into_iter()
+                    .map(|head| &*self.state.jobs[&head].name),
+            );
+            let hint = format!(
+                "backfill {}, and it follows by itself; `onecron rerun` runs one step",
+                heads.join(" and ")
+            );
+            return Some(Problem::new("the job has no schedule of its own", hint));
+        }
+
         let forgotten = self.state.history.forgotten(id)?;
         let count = firings.iter().filter(|at| **at <= forgotten).count();
         if force || count == 0 {

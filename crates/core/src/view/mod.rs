@@ -1,6 +1,7 @@
 //! Making the views that people and scripts read from the state.
 
 mod audit;
+mod chains;
 mod find;
 mod health;
 mod jobs;
@@ -10,6 +11,7 @@ mod pauses;
 mod preview;
 mod revisions;
 mod runs;
+mod show;
 mod status;
 mod why;
 

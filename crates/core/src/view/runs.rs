@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 use super::{Progress, RunView, View};
 use crate::{
     Time, balance,
-    model::{JobId, Part, Record, Token},
+    model::{JobId, Part, Record, Token, Trigger},
 };
 
 /// A record's place in the history: its last firing, its token, its job, and what tells parts apart.
@@ -130,6 +130,15 @@ impl View<'_> {
         all
     }
 
+    /// The same, after the stretch that takes the firing in.
+    pub(super) fn all_records_of(&self, id: JobId, scheduled: Time) -> Vec<Arc<Record>> {
+        let stretch = self.state.history.stretch_over(id, scheduled).cloned();
+        stretch
+            .into_iter()
+            .chain(self.records_of(id, scheduled))
+            .collect()
+    }
+
     /// The runs of one firing, and whether more may follow.
     pub fn firing(&self, id: JobId, scheduled: Time) -> (Vec<RunView>, bool) {
         let runs: Vec<_> = self
@@ -147,6 +156,28 @@ impl View<'_> {
             .is_some_and(|book| book.waiting.contains_key(&scheduled));
         let open = waiting || is_booked || runs.iter().any(|run| run.outcome.is_open());
         (runs, open)
+    }
+
+    /// The runs of a firing since an operator last asked for it again.
+    pub fn last_rerun(&self, id: JobId, scheduled: Time) -> Vec<RunView> {
+        let records = self.records_of(id, scheduled);
+        let waiting = self
+            .state
+            .work_of(id)
+            .map(|(_, work)| &work.task)
+            .filter(|task| task.scheduled == scheduled);
+        let triggers = records
+            .iter()
+            .map(|record| &record.trigger)
+            .chain(waiting.map(|task| &task.trigger));
+        let asked = triggers.filter_map(Trigger::rerun_asked).max();
+        let is_new =
+            |record: &&Arc<Record>| asked.is_some() && record.trigger.rerun_asked() == asked;
+        records
+            .iter()
+            .filter(is_new)
+            .filter_map(|record| self.run(id, record))
+            .collect()
     }
 
     /// The record of a job's run with a token, or without one of its latest run.

@@ -4,9 +4,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use onecron_schedule::{self as schedule, Missed, Zone};
 
-use super::{Edge, View, Why, pauses::pause_in_words};
+use super::{ChainStep, Edge, View, Why, pauses::pause_in_words};
 use crate::{
-    Problem, Time, limits,
+    Problem, Time,
+    chain::Chain,
+    limits,
     model::{
         Booking, Input, Job, JobId, Outcome, Part, PickRule, Record, Run, Task, Token, Trigger,
         Wait,
@@ -36,15 +38,27 @@ impl View<'_> {
 
         // Times are printed to the second, so the one asked for stands for its whole second.
         let until = asked.map_or(self.now, |at| Time::from_secs(at.secs() + 1).just_before());
-        let by_schedule = match state.predecessors(id).last() {
-            None => timeline.last(Time::MIN, until),
-            Some(head) => {
-                let added = job.eras.last().map_or(Time::MIN, |era| era.from);
-                self.calendars
-                    .timeline(state, &state.jobs[&head])?
-                    .last(added, until)
-            }
-        };
+        let chain = self.chain_up_to(id)?;
+        let added = job
+            .eras
+            .last()
+            .filter(|_| chain.steps.len() > 1)
+            .map_or(Time::MIN, |era| era.from);
+        let by_schedule = chain.last_instant(id, until).filter(|at| *at > added);
+        // A firing for which it waits may have its own instant only later in the day.
+        let awaited = job
+            .arrivals
+            .iter()
+            .filter(|arrival| arrival.scheduled <= until);
+        let awaited = awaited
+            .filter_map(|arrival| {
+                chain
+                    .firing_with(arrival.from, arrival.scheduled)
+                    .get(&id)
+                    .copied()
+            })
+            .filter(|at| asked.is_none() || *at <= until)
+            .max();
         let open = state
             .runs_of(job)
             .map(|(_, run)| &run.task)
@@ -63,6 +77,7 @@ impl View<'_> {
             .filter(|at| *at <= until)
             .chain(stored)
             .chain(booked)
+            .chain(awaited)
             .chain(by_schedule)
             .max();
         // History may know of a firing of a schedule that the job has had too long ago to remember.
@@ -78,11 +93,13 @@ impl View<'_> {
             .or(latest);
 
         let spec = state.live(id).map(|(_, spec)| spec);
+        let steps = self.chain_steps(id, scheduled)?;
         let mut story = Story {
             view: self,
             id,
             job,
             spec,
+            chain,
             timeline,
             zone,
             lines: Vec::new(),
@@ -104,6 +121,15 @@ impl View<'_> {
             None => (story.nothing_yet(), Vec::new()),
         };
         story.standing(next);
+        if !steps.is_empty() {
+            story.say("Its chain:".into());
+            story.lines.extend(
+                ChainStep::draw(&steps)
+                    .iter()
+                    .map(|line| format!("  {line}")),
+            );
+        }
+
         let explanation = story.lines;
         let runs = records
             .iter()
@@ -117,6 +143,7 @@ impl View<'_> {
             explanation,
             runs,
             next,
+            chain: steps,
         })
     }
 }
@@ -127,6 +154,7 @@ struct Story<'a> {
     job: &'a Job,
     /// `None` for a removed job.
     spec: Option<schedule::JobSpec>,
+    chain: Chain<'a>,
     timeline: Timeline,
     zone: Zone,
     lines: Vec<String>,
@@ -158,13 +186,14 @@ impl Story<'_> {
             self.job.name,
             since.unwrap_or_default()
         ));
-        if let Some(after) = self
+        if let Some(spec) = self
             .spec
-            .as_ref()
-            .and_then(|spec| spec.options().after.clone())
+            .clone()
+            .filter(|spec| spec.options().is_follower())
         {
             self.say(format!(
-                "It starts when {after} succeeds: see `onecron why {after}`."
+                "It starts {}.",
+                spec.in_words().unwrap_or_default()
             ));
         }
         "none".into()
@@ -172,43 +201,36 @@ impl Story<'_> {
 
     fn firing(&mut self, at: Time) -> (String, Vec<Arc<Record>>) {
         let (state, now) = (self.view.state, self.view.now);
-        let mut records = self.view.records_of(self.id, at);
+
         if let Some(booking) = state
             .book_of(self.id)
             .and_then(|book| book.waiting.get(&at))
         {
             return (self.booking(at, booking), Vec::new());
         }
-        let stretch = state.history.stretch_over(self.id, at);
-        records.splice(0..0, stretch.cloned());
+        let records = self.view.all_records_of(self.id, at);
         let waiting: Vec<_> = state
             .work_of(self.id)
             .map(|(_, work)| work)
             .filter(|work| work.task.scheduled == at)
             .collect();
 
-        // The last attempt at each part decides.
-        let last: BTreeMap<_, _> = records
+        let (last, worst) = (
+            Record::last_of_each_part(&records),
+            Record::verdict(&records),
+        );
+        let firing = self.chain.firing_with(self.id, at);
+        let awaited = self.chain.awaited(&firing).map(|step| step.id);
+        let is_joining = self
+            .job
+            .arrivals
             .iter()
-            .map(|record| (&record.part, record.outcome))
-            .collect();
-        let worst = last.values().copied().max_by_key(|outcome| {
-            (
-                outcome.is_open(),
-                outcome.is_trouble(),
-                *outcome != Outcome::Succeeded,
-            )
-        });
-
-        let awaited = if worst.is_none() && waiting.is_empty() {
-            self.awaited_predecessor(at)
-        } else {
-            None
-        };
+            .any(|arrival| firing.get(&arrival.from) == Some(&arrival.scheduled));
         let verdict = match worst {
-            Some(outcome) if outcome.is_open() || waiting.is_empty() => outcome.to_string(),
-            _ if !waiting.is_empty() || awaited.is_some() => "waiting".into(),
-            _ if state.predecessor(self.id).is_some() => "forgotten".into(),
+            Some(outcome) if outcome.is_open() => outcome.to_string(),
+            _ if !waiting.is_empty() || awaited.is_some() || is_joining => "waiting".into(),
+            Some(outcome) => outcome.to_string(),
+            _ if self.chain.steps.len() > 1 => "forgotten".into(),
             _ if self.due(at) > now => "upcoming".into(),
             _ if at > self.job.fence => "waiting".into(),
             _ => "forgotten".into(),
@@ -230,9 +252,13 @@ impl Story<'_> {
                     input_in_words(input.and_then(Option::as_deref))
                 ))
             }
-            Some(Trigger::After(_))
+            Some(Trigger::After(_) | Trigger::Chain)
                 if records.iter().all(|record| record.token.is_none()) && waiting.is_empty() => {}
             Some(Trigger::After(first)) => self.say(format!("It followed the success of {first}.")),
+            Some(Trigger::Chain) if let Some(spec) = &self.spec => self.say(format!(
+                "It starts {}.",
+                spec.in_words().unwrap_or_default()
+            )),
             Some(Trigger::Reboot) => {
                 self.say("It was started because the node's machine had booted.".into())
             }
@@ -269,6 +295,9 @@ impl Story<'_> {
                 self.say(format!(
                     "It waits for {name}, earlier in its chain: see `onecron why {name}`."
                 ));
+            }
+            (None, "waiting") if is_joining => {
+                self.say("The jobs that it follows have just ended.".into())
             }
             (None, "waiting") => self.obstacle(&Task::new(self.id, at, Trigger::Schedule)),
             (None, "forgotten") => self.say("It is older than the history that is kept.".into()),
@@ -338,16 +367,6 @@ impl Story<'_> {
         verdict.into()
     }
 
-    /// The job earlier in the chain that has not finished with a firing.
-    fn awaited_predecessor(&self, at: Time) -> Option<JobId> {
-        let state = self.view.state;
-        let is_behind_fence =
-            |id: JobId| state.predecessor(id).is_none() && state.jobs[&id].fence < at;
-        state
-            .predecessors(self.id)
-            .find(|id| is_behind_fence(*id) || self.view.firing(*id, at).1)
-    }
-
     fn parts(&mut self, at: Time, last: &BTreeMap<&Part, Outcome>, waiting: usize) {
         let mut counts: BTreeMap<String, usize> = BTreeMap::new();
         for (_, outcome) in last.iter().filter(|(part, _)| ***part != Part::Whole) {
@@ -407,6 +426,9 @@ impl Story<'_> {
 
         if let Trigger::Backfill { by, .. } = &record.trigger {
             subject = format!("{subject}, in a backfill by {by},");
+        }
+        if let Trigger::Rerun { by, .. } = &record.trigger {
+            subject = format!("{subject}, in a rerun by {by},");
         }
         let (Some(node), Some(token), Some(started)) = (&record.node, record.token, record.started)
         else {

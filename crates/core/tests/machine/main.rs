@@ -5,6 +5,7 @@ mod bookings;
 mod chains;
 mod history;
 mod job_set;
+mod joins;
 mod lock_map;
 mod pauses;
 mod programs;

@@ -76,7 +76,7 @@ plant "unnamed jobs that become new ones in an edit" 'together|paused|silent' co
 plant "a pause of all jobs that replaces their own" paused core/src/state/pauses.rs \
     's/self.events.push(Event::Paused);/if BUG { self.copy_pause_into_jobs(\&pause); } &/'
 plant "a follower that a dead node blocks for a day" stuck core/src/scheduler/rivals.rs \
-    's/if spec.options().after.is_some()/& \&\& !BUG/'
+    's/if spec.options().is_follower()/& \&\& !BUG/'
 plant "a follower without a verdict" silent core/src/state/chains.rs \
     's/if self.state.followers.is_empty()/& || BUG/'
 plant "late items that open beside a newer firing" together core/src/state/endings.rs \

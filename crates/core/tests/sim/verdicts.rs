@@ -103,7 +103,7 @@ impl Judge {
                 let is_behind_earlier = |id: &JobId| {
                     let is_head = state
                         .live(*id)
-                        .is_some_and(|(_, spec)| spec.options().after.is_none());
+                        .is_some_and(|(_, spec)| !spec.options().is_follower());
                     is_head
                         && waits_in_group(*id)
                         && state.job(*id).is_some_and(|job| firing > job.fence)

@@ -52,6 +52,16 @@ routes! {
         force: bool,
     } -> Changed, needs ADMIN;
 
+    /// Run one firing again, and then the jobs that follow it
+    "POST /v1/jobs/{job}/rerun" RerunJob {
+        job: String,
+        /// The firing's time, or its date if it is the only one then. Without an offset it is in the job's zone.
+        time: String,
+        /// Even if a job that it follows has not succeeded.
+        #[serde(default)]
+        force: bool,
+    } -> Changed, needs ADMIN;
+
     /// Skip the firings of all jobs
     "POST /v1/pause" PauseAll {
         /// They resume by themselves after this long.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Period, calls, routes};
 use crate::{
     JobName, NodeName, Scope, Time, Token,
-    view::{Audit, JobRow, LockView, RevisionView, RunView, Status, TokenView, Why},
+    view::{Audit, JobDetail, JobRow, LockView, RevisionView, RunView, Status, TokenView, Why},
 };
 
 /// The most rows on a page.
@@ -28,6 +28,9 @@ routes! {
         /// How many records come with each job: 10 by default, and at most.
         recent: Option<usize>,
     } -> Vec<JobRow>, needs READ;
+
+    /// One job, with its options, its chain, its next firings and its last runs
+    "GET /v1/jobs/{job}" GetJob { job: String } -> JobDetail, needs READ;
 
     /// The history, newest first
     "GET /v1/runs" ListRuns {
@@ -135,7 +138,7 @@ calls! {
     /// Newest first. Runs that are going are never the ones that the limit leaves out.
     LatestRuns { job: Option<String>, limit: u32 } -> Vec<RunView>, needs READ;
 
-    GetFiring { job: String, scheduled: Time } -> FiringRuns, needs READ;
+    GetFiring { job: String, scheduled: Time, only_last_rerun: bool } -> FiringRuns, needs READ;
 
     /// Without a token, the latest.
     FindRun { job: String, token: Option<Token> } -> Option<FoundRun>, needs READ;

@@ -51,6 +51,59 @@ pub struct Why {
     pub explanation: Vec<String>,
     pub runs: Vec<RunView>,
     pub next: Option<Time>,
+    /// It is empty for a job that is in no chain.
+    #[serde(default)]
+    pub chain: Vec<ChainStep>,
+}
+
+/// How one job of a chain stands with a firing. Each comes after those that it follows.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct ChainStep {
+    pub job: JobName,
+    pub after: Vec<JobName>,
+    /// `success`, `failure` or `always`.
+    pub when: String,
+    /// How many jobs lie before it on the longest way.
+    pub depth: usize,
+    pub scheduled: Option<Time>,
+    /// An outcome, or `waiting`, `upcoming` or `none`.
+    pub verdict: String,
+    /// It has not ended or not succeeded, later steps depend on it, and no earlier step is the cause.
+    pub holds_up: bool,
+}
+
+impl ChainStep {
+    /// A line for each step.
+    pub fn draw(steps: &[Self]) -> Vec<String> {
+        let label = |step: &Self| match step.depth.min(8) {
+            0 => step.job.to_string(),
+            depth => format!("{}└ {}", "  ".repeat(depth - 1), step.job),
+        };
+        let width = steps
+            .iter()
+            .map(|step| label(step).chars().count())
+            .max()
+            .unwrap_or(0);
+
+        let line = |step: &Self| {
+            let mut line = format!("{:width$}  {:11}", label(step), step.verdict);
+            if !step.after.is_empty() {
+                line += &format!(
+                    "  after {}",
+                    Vec::from_iter(step.after.iter().map(|name| &**name)).join(", ")
+                );
+            }
+            if step.when != "success" {
+                line += &format!(" (when={})", step.when);
+            }
+            if step.holds_up {
+                line += "  ← holds up the chain";
+            }
+            line.trim_end().to_owned()
+        };
+        steps.iter().map(line).collect()
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

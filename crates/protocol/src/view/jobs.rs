@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::Notice;
+use super::{ChainStep, Notice, RunView};
 use crate::{JobName, Outcome, Time, Token};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,4 +139,30 @@ pub struct RevisionView {
     /// It removed the file.
     pub deleted: bool,
     pub removed_jobs: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct JobDetail {
+    pub job: JobView,
+    /// Its schedule in words.
+    pub description: String,
+    /// Of URLs only the origins, and of headers only the names.
+    pub options: Vec<OptionView>,
+    /// With its latest firing. It is empty for a job that is in no chain.
+    pub chain: Vec<ChainStep>,
+    pub next: Vec<Time>,
+    /// Newest first.
+    pub runs: Vec<RunView>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct OptionView {
+    pub key: String,
+    pub value: String,
+    /// `job`, `file` for the file's defaults, `team`, or `default`.
+    pub source: String,
+    /// The line of the file that sets it.
+    pub line: Option<u32>,
 }

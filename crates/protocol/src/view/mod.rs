@@ -6,6 +6,9 @@ mod jobs;
 mod status;
 
 pub use access::TokenView;
-pub use history::{Audit, Change, Finding, LossView, Outage, Progress, RunView, Why};
-pub use jobs::{Difference, JobChange, JobRow, JobView, LockView, Preview, Recent, RevisionView};
+pub use history::{Audit, ChainStep, Change, Finding, LossView, Outage, Progress, RunView, Why};
+pub use jobs::{
+    Difference, JobChange, JobDetail, JobRow, JobView, LockView, OptionView, Preview, Recent,
+    RevisionView,
+};
 pub use status::{Containment, NodeView, Notice, ProgramView, Status};

@@ -227,6 +227,13 @@ impl Schedule {
         }
     }
 
+    pub fn fires_at_most_daily(&self) -> bool {
+        match &self.0 {
+            Kind::Every { seconds } => *seconds >= 86_400,
+            _ => self.is_timed() && self.shortest_gap() >= Some(Duration::from_hours(24)),
+        }
+    }
+
     pub fn delay(&self) -> Option<Duration> {
         if let Kind::Delay(delay) = self.0 {
             Some(delay)

@@ -67,6 +67,12 @@ pub(crate) fn assignment_before_job(line: &str) -> Option<(&str, &str, &str)> {
     (is_job || (is_zone_variable(name) && !value.is_empty())).then_some((name, value, job))
 }
 
+/// Whether a comment is a job that has been commented out.
+pub(crate) fn is_disabled_job(comment: &str) -> bool {
+    let job = split_schedule(comment.trim_start_matches('#').trim_start());
+    job.is_ok_and(|(schedule, _)| Schedule::of_stored(&schedule).is_ok())
+}
+
 pub(crate) fn is_zone_variable(name: &str) -> bool {
     matches!(name, "TZ" | "CRON_TZ")
 }

@@ -1,12 +1,9 @@
 //! What jobs say about each other, checked over a whole job set.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::{CronFile, JobLine, JobSpec};
-use crate::{Problem, limits, nearest};
+use super::{CronFile, JobLine, JobSpec, chains};
+use crate::{Problem, limits};
 
 /// Checks names, `after` chains, groups and size across the files of a job set.
 pub fn check_links<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Vec<Problem> {
@@ -25,10 +22,10 @@ pub fn check_links<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Ve
     };
     let place = |job: &JobSpec| format!("{}:{}", job.file().name, job.line);
 
-    let mut by_name: BTreeMap<&str, &JobSpec> = BTreeMap::new();
+    let mut by_name: BTreeMap<&str, usize> = BTreeMap::new();
     let mut groups = BTreeMap::new();
-    for job in &jobs {
-        if let Some(other) = by_name.insert(&job.name, job)
+    for (index, job) in jobs.iter().enumerate() {
+        if let Some(other) = by_name.insert(&job.name, index).map(|other| &jobs[other])
             && (other.named || job.named)
         {
             let message = || {
@@ -59,52 +56,7 @@ pub fn check_links<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Ve
         }
     }
 
-    let named = Vec::from_iter(
-        jobs.iter()
-            .filter(|job| job.named)
-            .take(1_000)
-            .map(|job| &*job.name),
-    );
-    let mut visited = BTreeSet::new();
-    for job in &jobs {
-        let Some(after) = &job.options().after else {
-            continue;
-        };
-        match by_name.get(&**after) {
-            None => report(job, &|| no_such_job(after, &named)),
-            Some(first) if first.runs_everywhere() => {
-                let message =
-                    || format!("`{after}` runs on every node, so it has no single success");
-                report(job, &|| Problem::new(message(), "follow another job"));
-            }
-            Some(_) => {}
-        }
-
-        // Each job is walked once, so a long chain costs no more than its length.
-        let mut path: Vec<&str> = Vec::new();
-        let mut at = Some(job);
-        while let Some(step) = at.filter(|step| visited.insert(&*step.name)) {
-            path.push(&step.name);
-            at = step
-                .options()
-                .after
-                .as_ref()
-                .and_then(|next| by_name.get(&**next).copied());
-        }
-        if let Some(start) = at.and_then(|again| path.iter().position(|name| *name == &*again.name))
-        {
-            let message = || {
-                format!(
-                    "`after` forms a cycle: {} after {}",
-                    path[start..].join(" after "),
-                    path[start]
-                )
-            };
-            report(job, &|| {
-                Problem::new(message(), "give one of these jobs a schedule")
-            });
-        }
-    }
+    chains::check(&jobs, &by_name, &mut report);
     problems
 }
 
@@ -130,12 +82,4 @@ pub fn check_size<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Res
         return Err(Problem::new("the job set is too large", hint));
     }
     Ok(())
-}
-
-fn no_such_job(name: &str, named: &[&str]) -> Problem {
-    let hint = match nearest(name, named.iter().copied()) {
-        Some(near) => format!("did you mean `{near}`?"),
-        None => "name the job with `name=`; if it is in another file, check the directory".into(),
-    };
-    Problem::new(format!("`after={name}` names no job"), hint)
 }

@@ -2,6 +2,7 @@
 
 mod advice;
 mod calendars;
+mod chains;
 mod command;
 mod env_file;
 mod http;
@@ -12,6 +13,7 @@ mod params;
 mod parse;
 mod program;
 mod raw_bytes;
+mod setters;
 mod text;
 mod user_column;
 
@@ -22,11 +24,12 @@ pub use command::{Flags, Script};
 pub use env_file::parse_env_file;
 pub use http::{HttpCall, parse_targets};
 pub use links::{check_links, check_size};
-pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, parse_tag};
+pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, When, parse_tag};
 pub use parse::Parsed;
 pub use program::PROGRAM_PREFIX;
 pub use raw_bytes::{raw_byte, to_bytes};
 use serde::{Deserialize, Serialize};
+pub use setters::Setter;
 pub use text::{Section, decode, sections};
 pub use user_column::{Host, NoHost, unknown_first_word};
 
@@ -57,6 +60,9 @@ pub struct CronFile {
     /// The first format that has all the options that it uses.
     #[serde(default)]
     pub needs_format: u8,
+    /// Lines that stood before its text, where it came as one section of several.
+    #[serde(default)]
+    skipped_lines: u32,
 }
 
 /// What one job line says.
@@ -177,6 +183,22 @@ impl JobSpec {
 
     pub fn is_reboot(&self) -> bool {
         &*self.schedule == "@reboot"
+    }
+
+    /// When it fires, in plain English.
+    pub fn in_words(&self) -> Result<String, Problem> {
+        let options = self.options();
+        let (all, any) = (options.followed(" and "), options.followed(" or "));
+        Ok(match (options.when, options.is_join()) {
+            _ if !options.is_follower() => {
+                crate::Schedule::of_stored(self.expression())?.in_words()
+            }
+            (When::Success, false) => format!("when {all} succeeds"),
+            (When::Success, true) => format!("when {all} have succeeded"),
+            (When::Failure, _) => format!("when {any} has not succeeded"),
+            (When::Always, false) => format!("when {all} has ended, in whatever way"),
+            (When::Always, true) => format!("when {all} have ended, in whatever way"),
+        })
     }
 
     pub fn is_manual(&self) -> bool {

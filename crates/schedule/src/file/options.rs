@@ -50,6 +50,25 @@ pub enum JobType {
     Http,
 }
 
+/// What the jobs before a follower must have come to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum When {
+    #[default]
+    Success,
+    Failure,
+    Always,
+}
+
+impl When {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Failure => "failure",
+            Self::Always => "always",
+        }
+    }
+}
+
 /// The rule that orders the nodes for a firing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Placement {
@@ -90,7 +109,8 @@ pub struct Options {
     pub shards: Option<u32>,
     pub each: Option<String>,
     pub every_node: bool,
-    pub after: Option<JobName>,
+    /// The first that it follows.
+    pub(crate) after: Option<JobName>,
     pub kind: JobType,
     pub headers: Vec<(String, String)>,
     pub body: Option<String>,
@@ -113,6 +133,10 @@ pub struct Options {
     pub expect_by: Option<u32>,
     #[serde(default)]
     pub params: Vec<Param>,
+    #[serde(default)]
+    pub(crate) also_after: Vec<JobName>,
+    #[serde(default)]
+    pub when: When,
 }
 
 /// Each option, with the first format that has it. A file that uses one waits until all nodes read that.
@@ -149,6 +173,7 @@ const KEYS: &[(&str, u8)] = &[
     ("warn-after", 2),
     ("expect-by", 2),
     ("params", 2),
+    ("when", 2),
 ];
 
 /// `None` if there is no such option.
@@ -196,6 +221,30 @@ impl Options {
     /// The wait before the first retry.
     pub fn backoff(&self) -> Duration {
         self.backoff.unwrap_or(Duration::from_secs(10))
+    }
+
+    /// The jobs that it follows.
+    pub fn after(&self) -> impl Iterator<Item = &JobName> {
+        self.after.iter().chain(&self.also_after)
+    }
+
+    pub fn is_follower(&self) -> bool {
+        self.after.is_some()
+    }
+
+    /// Whether it follows several jobs.
+    pub fn is_join(&self) -> bool {
+        !self.also_after.is_empty()
+    }
+
+    /// Their names, with something between them.
+    pub fn followed(&self, between: &str) -> String {
+        Vec::from_iter(self.after().map(|name| &**name)).join(between)
+    }
+
+    pub(crate) fn follow(&mut self, names: Vec<JobName>) {
+        let mut names = names.into_iter();
+        (self.after, self.also_after) = (names.next(), names.collect());
     }
 
     pub fn is_success(&self, exit_code: i32) -> bool {
@@ -247,7 +296,8 @@ impl Options {
             ("shards", self.shards.map(|count| count.to_string())),
             ("each", self.each.clone()),
             ("on", self.every_node.then(|| "every-node".into())),
-            ("after", self.after.as_ref().map(JobName::to_string)),
+            ("after", self.is_follower().then(|| self.followed(","))),
+            ("when", self.is_follower().then(|| self.when.word().into())),
             ("type", word(&self.kind)),
             ("header", list(&self.headers, ": ")),
             ("body", self.body.clone()),
@@ -392,7 +442,14 @@ impl Options {
             "timezone" => drop(time_zone(value)?),
             "group" => self.group = given.map(group).transpose()?,
             "each" => self.each = given.map(str::to_owned),
-            "after" => self.after = Some(value.parse()?),
+            "after" => self.follow(predecessors(value)?),
+            "when" => {
+                self.when = one_of(
+                    key,
+                    value,
+                    [When::Success, When::Failure, When::Always].map(|when| (when.word(), when)),
+                )?
+            }
             "header" => self.headers.push(parse_header(value)?),
             "body" => self.body = Some(value.to_owned()),
             "user" if is_user_name(value) => self.user = Some(value.to_owned()),
@@ -454,6 +511,11 @@ impl Options {
             (
                 "@after does not say after what",
                 "write `# onecron: after=JOB` above the line",
+            )
+        } else if self.after.is_none() && self.when != When::Success {
+            (
+                "`when` is for a job that follows others",
+                "add after=JOB, and write @after in place of the schedule",
             )
         } else if self
             .warn_after
@@ -596,6 +658,32 @@ fn zone_of_nodes(value: &str) -> Result<String, Problem> {
 
     check_name("zone", value)?;
     Ok(value.to_owned())
+}
+
+fn predecessors(list: &str) -> Result<Vec<JobName>, Problem> {
+    let mut names = Vec::new();
+    for name in list.split(',') {
+        let name: JobName = name.trim().parse().map_err(|problem: Problem| {
+            Problem::new(problem.message, "write after=JOB,JOB with no space")
+        })?;
+        if names.contains(&name) {
+            return Err(Problem::new(
+                format!("`after` has `{name}` twice"),
+                "keep one of the two",
+            ));
+        }
+        if names.len() == limits::PREDECESSORS {
+            return Err(Problem::new(
+                "`after` has too many jobs",
+                format!(
+                    "a job follows at most {}; join them in steps",
+                    limits::PREDECESSORS
+                ),
+            ));
+        }
+        names.push(name);
+    }
+    Ok(names)
 }
 
 fn group(value: &str) -> Result<Group, Problem> {

@@ -12,8 +12,8 @@ use super::{
     calendars::Calendars,
     command::main_program,
     line::{
-        after_marker, any_directive, assignment, assignment_before_job, is_zone_variable,
-        split_schedule, split_word,
+        after_marker, any_directive, assignment, assignment_before_job, is_disabled_job,
+        is_zone_variable, split_schedule, split_word,
     },
     options::{Setting, first_format_with, random_delay, settings, time_zone},
     program, user_column,
@@ -38,6 +38,7 @@ impl Section<'_> {
                 options: Vec::new(),
                 lines: Vec::new(),
                 needs_format: 0,
+                skipped_lines: self.skipped_lines,
             },
             self.kind.is_some(),
             host,
@@ -208,9 +209,7 @@ impl<'a> Parser<'a> {
             ));
         }
         if let Some(pending) = &mut self.pending {
-            let job = split_schedule(line.trim_start_matches('#').trim_start());
-            pending.disabled |=
-                job.is_ok_and(|(schedule, _)| Schedule::of_stored(&schedule).is_ok());
+            pending.disabled |= is_disabled_job(line);
         }
         Ok(())
     }
@@ -250,7 +249,7 @@ impl<'a> Parser<'a> {
     }
 
     fn default_setting(&mut self, (key, value): Setting) -> Result<(), Problem> {
-        if matches!(key.as_str(), "name" | "after") {
+        if matches!(key.as_str(), "name" | "after" | "when") {
             return Err(Problem::new(
                 format!("`{key}` cannot be a default"),
                 "give it to one job with `# onecron:`",

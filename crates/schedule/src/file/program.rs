@@ -115,7 +115,8 @@ pub(super) fn confine(
         ));
     }
     let full = |name: &str| format!("{file}/{name}").parse::<JobName>();
-    options.after = options.after.as_deref().map(full).transpose()?;
+    let followed: Result<_, _> = options.after().map(|name| full(name)).collect();
+    options.follow(followed?);
     if let Some(group) = &mut options.group {
         group.name = full(&group.name)?.to_string();
     }
@@ -129,15 +130,11 @@ pub(super) fn keep_out(
     options: &Options,
 ) -> Result<(), Problem> {
     let group = options.group.as_ref().map(|group| group.name.as_str());
-    let names = [
-        Some(file),
-        name.map(|name| &**name),
-        options.after.as_deref(),
-        group,
-    ];
+    let names = [Some(file), name.map(|name| &**name), group];
     match names
         .into_iter()
         .flatten()
+        .chain(options.after().map(|name| &**name))
         .find(|name| name.starts_with(PROGRAM_PREFIX))
     {
         Some(name) => Err(Problem::new(

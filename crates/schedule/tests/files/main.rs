@@ -2,6 +2,7 @@
 
 mod dialects;
 mod holidays;
+mod joins;
 mod on_demand;
 
 use std::{sync::Arc, time::Duration};

@@ -112,7 +112,7 @@ async fn backfill_job(asked: Asked, request: BackfillJob) -> Handled<Changed> {
         let job = state.find_job(&request.job).map_err(Error::NotFound)?;
         let mut view = View::new(state, asked.node.cluster.clock.now());
         let firings = view.firings(job, &request.from, request.to.as_deref().unwrap_or("now"))?;
-        warning = view.warn_of_forgotten(job, &firings, request.force);
+        warning = view.warn_of_backfill(job, &firings, request.force);
         Ok((
             Some(job),
             Action::Backfill {

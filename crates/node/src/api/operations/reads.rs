@@ -7,7 +7,7 @@ use onecron_core::view::{Cursor, Edge, Search, View, Which, parse_moment};
 use onecron_protocol::{
     Error, JobName, Problem, Scope, Time, Token,
     operation::*,
-    view::{Audit, JobRow, LockView, RunView, TokenView, Why},
+    view::{Audit, JobDetail, JobRow, LockView, RunView, TokenView, Why},
 };
 use onecron_schedule::{Schedule, Zone};
 
@@ -25,6 +25,7 @@ const RECENT: usize = 10;
 pub fn add(table: &mut impl Table) {
     table.route(status::get_status);
     table.route(list_jobs);
+    table.route(get_job);
     table.route(list_runs);
     table.route(explain_firing);
     table.route(get_audit);
@@ -87,6 +88,14 @@ async fn list_jobs(asked: Asked, request: ListJobs) -> Handled<Vec<JobRow>> {
     Ok(paged(look(&asked.node, rows).await?, size))
 }
 
+async fn get_job(asked: Asked, request: GetJob) -> Handled<JobDetail> {
+    look(&asked.node, |view| {
+        view.show(find_job(view, &request.job)?)
+            .map_err(Error::NotFound)
+    })
+    .await
+}
+
 async fn list_runs(asked: Asked, request: ListRuns) -> Handled<Vec<RunView>> {
     let size = page_size(request.limit)?;
     let before = request.after.as_deref().map(parse_cursor).transpose()?;
@@ -122,7 +131,11 @@ async fn latest_runs(asked: Asked, request: LatestRuns) -> Handled<Vec<RunView>>
 
 async fn get_firing(asked: Asked, request: GetFiring) -> Handled<FiringRuns> {
     let firing = |view: &mut View| {
-        let (runs, open) = view.firing(find_job(view, &request.job)?, request.scheduled);
+        let job = find_job(view, &request.job)?;
+        let (mut runs, open) = view.firing(job, request.scheduled);
+        if request.only_last_rerun {
+            runs = view.last_rerun(job, request.scheduled);
+        }
         Ok(FiringRuns { runs, open })
     };
     look(&asked.node, firing).await
@@ -195,7 +208,7 @@ async fn preview_backfill(asked: Asked, request: PreviewBackfill) -> Handled<Vec
     let firings = |view: &mut View| {
         let job = find_job(view, &request.job)?;
         let all = view.firings(job, &request.from, &request.to)?;
-        warning = view.warn_of_forgotten(job, &all, request.force);
+        warning = view.warn_of_backfill(job, &all, request.force);
         Ok(view.state().backfillable(job, &all, request.force))
     };
     let seen = look(&asked.node, firings).await?;

@@ -8,7 +8,7 @@ use onecron_core::{
 };
 use onecron_protocol::{
     Error, Problem,
-    operation::{Changed, KillJob, RunJob},
+    operation::{Changed, KillJob, RerunJob, RunJob},
 };
 
 use super::{Asked, Handled, Table, changes::change};
@@ -16,6 +16,7 @@ use super::{Asked, Handled, Table, changes::change};
 pub fn add(table: &mut impl Table) {
     table.route(run_job);
     table.route(kill_job);
+    table.route(rerun_job);
 }
 
 fn check_key(key: &str) -> Result<(), Problem> {
@@ -118,4 +119,14 @@ async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
     let mut seen = change(&asked, decide).await?;
     seen.warning = warning;
     Ok(seen)
+}
+
+async fn rerun_job(asked: Asked, request: RerunJob) -> Handled<Changed> {
+    let decide = |state: &State| {
+        let job = state.find_job(&request.job).map_err(Error::NotFound)?;
+        let mut view = View::new(state, asked.node.cluster.clock.now());
+        let scheduled = view.firing_to_rerun(job, &request.time, request.force)?;
+        Ok((Some(job), Action::Rerun { job, scheduled }))
+    };
+    change(&asked, decide).await
 }

@@ -1,0 +1,52 @@
+//! `onecron rerun`
+
+use onecron_protocol::operation::RerunJob;
+
+use super::run::{started, wait_for};
+use crate::{connect::Target, failure::CliResult, print};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  onecron rerun dump yesterday\n  onecron rerun report 2027-01-02 02:30 --wait"
+)]
+pub struct Args {
+    /// The job's exact name
+    job: String,
+    /// The firing's time, or its date if it is the only one then. Without an offset it is in the job's zone
+    #[arg(required = true)]
+    time: Vec<String>,
+    /// Even if a job that it follows has not succeeded
+    #[arg(long)]
+    force: bool,
+    /// Print its output, and exit with its exit code
+    #[arg(long, short)]
+    wait: bool,
+}
+
+pub async fn run(
+    Args {
+        job,
+        time,
+        force,
+        wait,
+    }: Args,
+    target: &Target,
+) -> CliResult {
+    let request = RerunJob {
+        job,
+        time: time.join(" "),
+        force,
+    };
+    let (job, scheduled) = started(&target.ask(request).await?.data)?;
+    if wait {
+        return wait_for(target, &job, scheduled, true).await;
+    }
+    if target.json {
+        return print::json(&serde_json::json!({ "job": job, "scheduled": scheduled }));
+    }
+    print::note(format_args!(
+        "{job} runs again for {}, and then the jobs that follow it",
+        print::time(scheduled)
+    ));
+    Ok(())
+}

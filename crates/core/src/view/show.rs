@@ -1,0 +1,67 @@
+//! `onecron show`.
+
+use onecron_schedule::{JobSpec, Setter};
+
+use super::{JobDetail, OptionView, View};
+use crate::{Problem, model::JobId};
+
+/// Firings ahead, and runs behind.
+const SHOWN: usize = 5;
+
+impl View<'_> {
+    pub fn show(&mut self, id: JobId) -> Result<JobDetail, Problem> {
+        let state = self.state;
+        let (job, spec) = state.live(id).ok_or_else(|| {
+            Problem::new(
+                "the job has been removed",
+                "`onecron runs` still shows its history",
+            )
+        })?;
+
+        let mut next = Vec::new();
+        while next.len() < SHOWN
+            && let Some(at) = self.next_firing_after(job, next.last().copied().unwrap_or(self.now))
+        {
+            next.push(at);
+        }
+        next.extend(
+            state
+                .book_of(id)
+                .iter()
+                .flat_map(|book| book.waiting.keys().take(SHOWN)),
+        );
+        next.sort_unstable();
+        next.truncate(SHOWN);
+
+        Ok(JobDetail {
+            job: self.job(id, job, &spec),
+            description: spec.in_words()?,
+            options: options_of(&spec),
+            chain: self.why(id, None)?.chain,
+            next,
+            runs: self.runs(Some(id), SHOWN),
+        })
+    }
+}
+
+fn options_of(spec: &JobSpec) -> Vec<OptionView> {
+    let setters = spec.setters();
+    let view = |(key, value): (&str, String)| {
+        let (source, line) = match setters.get(key) {
+            Some(Setter::Job(line)) => ("job", Some(*line)),
+            Some(Setter::Defaults(line)) => ("file", Some(*line)),
+            None => ("default", None),
+        };
+        OptionView {
+            key: key.into(),
+            value,
+            source: source.into(),
+            line,
+        }
+    };
+    spec.options()
+        .shown_without_secrets()
+        .into_iter()
+        .map(view)
+        .collect()
+}
