@@ -533,6 +533,34 @@ impl Cluster {
             .into()
     }
 
+    /// Creates a team whose jobs can run here and leave marks, and returns its token with all scopes.
+    pub fn team(&self, name: &str, flags: &str) -> String {
+        self.set_mode("", 0o755);
+        if !self.path("marks").exists() {
+            self.write("marks", "");
+            self.set_mode("marks", 0o666);
+        }
+        self.ok(&format!(
+            "team create {name} --user {} {flags}",
+            crate::plain_user()
+        ));
+        self.ok(&format!(
+            "token create {name} --team {name} --scope read,lock,operate,apply"
+        ))
+        .trim()
+        .into()
+    }
+
+    pub fn cli_as(&self, token: &str, words: &str) -> Ran {
+        Ran::of(self.command(words).env("ONECRON_TOKEN", token))
+    }
+
+    /// Applies jobs as the file `jobs` of the token's team.
+    pub fn apply_as(&self, token: &str, jobs: &str) -> Ran {
+        self.write("upload", &self.cron_text(jobs));
+        self.cli_as(token, "apply upload --as jobs")
+    }
+
     /// A node's HTTP side. An empty token is no credential.
     pub fn api(&self, node: usize, token: &str) -> crate::Api {
         crate::Api::new(self.address(node), &self.secret(), token)

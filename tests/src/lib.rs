@@ -47,6 +47,15 @@ pub fn binary() -> PathBuf {
     test.ancestors().nth(5).unwrap().join("onecron")
 }
 
+/// A user other than root as whom a node of these tests can run jobs.
+pub fn plain_user() -> String {
+    if rustix::process::geteuid().is_root() {
+        "nobody".into()
+    } else {
+        sh("id -un").trim().into()
+    }
+}
+
 /// A path in the checkout.
 pub fn source(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR"))

@@ -127,7 +127,7 @@ impl Target {
             .await?
             .data
             .to_string();
-        if name != text {
+        if name != text && !name.ends_with(&format!("/{text}")) {
             crate::print::note(format_args!("`{text}` matches the job {name}"));
         }
         Ok(name)

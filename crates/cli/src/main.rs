@@ -101,7 +101,10 @@ enum Command {
     Lock(lock::Args),
     /// Exit with 0 only if a fencing token still holds a lock
     Fence(fence::Args),
-    /// Create, list or revoke API tokens
+    /// Create, list or remove teams
+    #[command(subcommand)]
+    Team(team::Action),
+    /// Create, list, rotate or revoke API tokens
     #[command(subcommand)]
     Token(token::Action),
     /// Print the certificate that curl and other clients need in order to trust the nodes
@@ -147,6 +150,7 @@ fn dispatch(command: Command, target: &Target) -> CliResult {
         Command::Lock(args) => lock::run(args, target),
         Command::Fence(args) => block_on(fence::run(args, target)),
         Command::Token(action) => block_on(token::run(action, target)),
+        Command::Team(action) => block_on(team::run(action, target)),
         Command::Ca => block_on(ca::run(target)),
         Command::Backup(args) => block_on(backup::backup(args, target)),
         Command::Restore(args) => backup::restore(args),

@@ -187,18 +187,19 @@ impl State {
                 _ => format!("{name} did not claim it"),
             })
             .collect();
-        let tag = |(key, value): &(String, String)| {
-            if value.is_empty() {
-                key.clone()
-            } else {
-                format!("{key}={value}")
-            }
-        };
+        let tag = schedule::shown_tag;
 
         match (states.is_empty(), tags.len()) {
             (false, _) => states.join(", "),
             (true, 0) if spec.is_in_process() => {
                 format!("no process of {} that has it is running", spec.file().name)
+            }
+            (true, 0) if !spec.team_tags().is_empty() => {
+                let tags = Vec::from_iter(spec.team_tags().iter().map(tag));
+                format!(
+                    "no node has one of its team's tags, which are {}",
+                    tags.join(", ")
+                )
             }
             (true, 0) => "no node that runs commands has started".into(),
             (true, 1) => format!("no node has the tag {}", tag(&tags[0])),

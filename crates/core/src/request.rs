@@ -6,7 +6,10 @@ use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
 pub use crate::state::{Action, LostHistory, Wish};
-use crate::{NodeName, Time, model::LeaseId};
+use crate::{
+    NodeName, Time,
+    model::{LeaseId, TokenDigest},
+};
 pub use onecron_protocol::lease::{
     Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, LeaseRequest, Open, Refusal,
     Reply, RequestKey, Response, Terms,
@@ -35,6 +38,8 @@ pub enum Request {
     TimeIsGuessed(bool),
     /// From a node whose history the others have lost.
     Lost(LostHistory),
+    /// From a node that has been shown this API token.
+    TokenUsed(TokenDigest),
 }
 
 impl From<LeaseRequest> for Request {

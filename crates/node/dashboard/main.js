@@ -104,5 +104,5 @@ document.addEventListener("visibilitychange", refreshSoon);
 
 update(byId("legend"), ["running", "succeeded", "failed", "missed", "skipped"].map((word) => make("span", word, word)));
 byId("actions").hidden = true;
-get("scopes").then(({ data }) => (byId("actions").hidden = !data.includes("admin")));
+get("scopes").then(({ data }) => (byId("actions").hidden = !data.includes("operate")));
 keepFresh();

@@ -16,6 +16,20 @@ pub enum Scope {
     Lock,
     /// Everything, which includes running commands on every node.
     Admin,
+    /// Run, kill, pause, resume, rerun and backfill jobs.
+    Operate,
+    /// Read and change cron files. Without a team, that includes running commands on every node.
+    Apply,
+}
+
+impl Scope {
+    pub const ALL: [Self; 5] = [
+        Self::Read,
+        Self::Lock,
+        Self::Operate,
+        Self::Apply,
+        Self::Admin,
+    ];
 }
 
 impl fmt::Display for Scope {
@@ -28,13 +42,13 @@ impl FromStr for Scope {
     type Err = Problem;
 
     fn from_str(word: &str) -> Result<Self, Problem> {
-        let mut scopes = [Self::Read, Self::Lock, Self::Admin].into_iter();
+        let mut scopes = Self::ALL.into_iter();
         scopes
             .find(|scope| scope.to_string().eq_ignore_ascii_case(word.trim()))
             .ok_or_else(|| {
                 Problem::new(
                     format!("`{word}` is not a scope"),
-                    "use read, lock or admin",
+                    "use read, lock, operate, apply or admin",
                 )
             })
     }

@@ -17,6 +17,7 @@ mod outcome;
 mod problem;
 pub mod session;
 mod task;
+mod team;
 mod time;
 pub mod view;
 
@@ -29,6 +30,7 @@ pub use name::{JobName, NodeName, check_name};
 pub use outcome::{Outcome, Reason};
 pub use problem::{Problem, excerpt, parse_duration};
 pub use task::{Input, Param, Part, Pick, PickRule, Task, Trigger, Wait};
+pub use team::{PROGRAM_PREFIX, Team, TeamName, check_team_name, in_team, team_in};
 pub use time::{Time, span};
 
 /// The newest format that this release reads. It rises with each release that stores something new.

@@ -53,7 +53,7 @@ pub const LOSSES: u32 = 10;
 /// Whole firings that wait for one job: queued, manual and backfilled ones.
 pub const QUEUE: usize = 10_000;
 
-/// Rows in the work table. A long item counts as one more row per 256 bytes.
+/// Rows in the work table for one team, or for the jobs of no team. A long item counts as one more row per 256 bytes.
 pub const WORK: u64 = 500_000;
 
 /// Items from one firing, and their bytes. They travel in one Raft entry.
@@ -158,3 +158,20 @@ pub const PARAM_BYTES: usize = 32 << 10;
 
 /// Firings for which one job waits until the other jobs that it follows have ended. Its planner looks at them all.
 pub const ARRIVALS: usize = 1_000;
+
+/// Teams, and the bytes of one's name, which stands in front of all that it owns.
+pub const TEAMS: usize = 256;
+pub const TEAM_NAME_BYTES: usize = 32;
+
+/// A team's users, directories or tags. Each of its files has a copy.
+pub const TEAM_LIST: usize = 64;
+
+/// A team's jobs, unless it is given another cap. One team must not be able to fill the job set.
+pub const TEAM_JOBS: u32 = 10_000;
+
+/// A team's cron files may take so many bytes for each job that it may have, and at least so many in all.
+pub const TEAM_BYTES_PER_JOB: usize = 400;
+pub const TEAM_BYTES: usize = 1 << 20;
+
+/// The use of an API token is written down at most this often.
+pub const TOKEN_USE_GAP: Duration = Duration::from_mins(5);

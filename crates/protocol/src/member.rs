@@ -56,6 +56,14 @@ impl Profile {
                 .is_some_and(|own| value.is_empty() || own == value)
         })
     }
+
+    /// With none to choose from, any node will do.
+    pub fn has_any_tag(&self, choices: &[(String, String)]) -> bool {
+        choices.is_empty()
+            || choices
+                .iter()
+                .any(|tag| self.has_tags(std::slice::from_ref(tag)))
+    }
 }
 
 /// The in-process jobs that a program's process has code for.

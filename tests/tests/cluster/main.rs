@@ -40,6 +40,8 @@ mod rolled_back;
 mod scale;
 mod secrets;
 mod slow;
+mod team_walls;
+mod teams;
 
 /// Jobs named `j0`, `j1` and so on.
 fn many(count: usize, options: &str, line: &str) -> String {

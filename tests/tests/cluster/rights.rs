@@ -31,7 +31,10 @@ use tokio::io::AsyncReadExt;
 /// The scopes that may do something. This is written out here, apart from the product's own table.
 type Allowed = &'static [&'static str];
 
-const ANY: Allowed = &["read", "lock", "admin"];
+const ANY: Allowed = &["read", "lock", "operate", "apply", "admin"];
+const OPERATE: Allowed = &["operate", "admin"];
+const APPLY: Allowed = &["apply", "admin"];
+const APPLY_OR_TRY: Allowed = &["apply", "read", "admin"];
 const READ: Allowed = &["read", "admin"];
 const LOCK: Allowed = &["lock", "admin"];
 const ADMIN: Allowed = &["admin"];
@@ -62,35 +65,39 @@ const ROUTES: &[(&str, Allowed)] = &[
     ("DELETE /v1/leases/{x}", LOCK),
     ("POST /v1/leases/{lease}/renew", NO_TOKEN),
     ("DELETE /v1/leases/{lease}", NO_TOKEN),
-    ("GET /v1/export", ADMIN),
+    ("GET /v1/export", APPLY),
     ("GET /v1/backup", ADMIN),
     ("GET /v1/history", READ),
-    ("GET /v1/files/{x}/diff", ADMIN),
-    ("POST /v1/files/{x}/rollback", ADMIN),
-    ("DELETE /v1/files/{x}", ADMIN),
+    ("GET /v1/files/{x}/diff", APPLY),
+    ("POST /v1/files/{x}/rollback", APPLY),
+    ("DELETE /v1/files/{x}", APPLY),
     ("GET /v1/tokens", ADMIN),
     ("POST /v1/tokens", ADMIN),
     ("DELETE /v1/tokens/{x}", ADMIN),
-    ("POST /v1/apply", ADMIN),
-    ("POST /v1/pause", ADMIN),
-    ("POST /v1/resume", ADMIN),
+    ("POST /v1/apply", APPLY_OR_TRY),
+    ("POST /v1/tokens/{x}/rotate", ADMIN),
+    ("GET /v1/teams", ADMIN),
+    ("POST /v1/teams", ADMIN),
+    ("DELETE /v1/teams/{x}", ADMIN),
+    ("POST /v1/pause", OPERATE),
+    ("POST /v1/resume", OPERATE),
     ("POST /v1/go-live", ADMIN),
-    ("POST /v1/jobs/{x}/rerun", ADMIN),
+    ("POST /v1/jobs/{x}/rerun", OPERATE),
     ("GET /v1/jobs/{x}", READ),
-    ("POST /v1/freeze", ADMIN),
-    ("POST /v1/thaw", ADMIN),
+    ("POST /v1/freeze", OPERATE),
+    ("POST /v1/thaw", OPERATE),
     ("POST /v1/timezone", ADMIN),
-    ("POST /v1/jobs/{x}/run", ADMIN),
-    ("POST /v1/jobs/{x}/kill", ADMIN),
-    ("POST /v1/jobs/{x}/pause", ADMIN),
-    ("POST /v1/jobs/{x}/resume", ADMIN),
-    ("POST /v1/jobs/{x}/backfill", ADMIN),
+    ("POST /v1/jobs/{x}/run", OPERATE),
+    ("POST /v1/jobs/{x}/kill", OPERATE),
+    ("POST /v1/jobs/{x}/pause", OPERATE),
+    ("POST /v1/jobs/{x}/resume", OPERATE),
+    ("POST /v1/jobs/{x}/backfill", OPERATE),
     ("POST /v1/locks/{x}/release", ADMIN),
     ("POST /v1/locks/{x}/reset", ADMIN),
     ("POST /v1/nodes/{x}/drain", ADMIN),
     ("POST /v1/nodes/{x}/resume", ADMIN),
     ("DELETE /v1/nodes/{x}", ADMIN),
-    ("DELETE /v1/programs/{x}", ADMIN),
+    ("DELETE /v1/programs/{x}", APPLY),
 ];
 
 /// `others` is a lease of the operator's.
@@ -220,6 +227,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         ),
         (
             Call::of(&ReadOutput {
+                job: x(),
                 node: "n1".parse().unwrap(),
                 token: Token(1),
                 offset: 0,
@@ -245,7 +253,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         ),
         (Call::of(&GetAuthority {}), ANY),
         (Call::of(&ListScopes {}), ANY),
-        (Call::of(&ExportJobs { file: None }), ADMIN),
+        (Call::of(&ExportJobs { file: None }), APPLY),
         (Call::of(&ListTokens {}), ADMIN),
         (Call::of(&GetBackup {}), ADMIN),
         (
@@ -255,7 +263,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
                 at: None,
                 key: None,
             }),
-            ADMIN,
+            OPERATE,
         ),
         (
             Call::of(&KillJob {
@@ -263,18 +271,18 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
                 key: None,
                 booked: false,
             }),
-            ADMIN,
+            OPERATE,
         ),
         (
             Call::of(&PauseJob {
                 job: x(),
                 period: None,
             }),
-            ADMIN,
+            OPERATE,
         ),
-        (Call::of(&ResumeJob { job: x() }), ADMIN),
-        (Call::of(&PauseAll { period: None }), ADMIN),
-        (Call::of(&ResumeAll {}), ADMIN),
+        (Call::of(&ResumeJob { job: x() }), OPERATE),
+        (Call::of(&PauseAll { period: None }), OPERATE),
+        (Call::of(&ResumeAll {}), OPERATE),
         (Call::of(&GoLive {}), ADMIN),
         (Call::of(&SetTimezone { timezone: x() }), ADMIN),
         (
@@ -284,7 +292,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
                 to: None,
                 force: false,
             }),
-            ADMIN,
+            OPERATE,
         ),
         (
             Call::of(&ReleaseLock {
@@ -298,8 +306,15 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         (Call::of(&ResumeNode { node: x() }), ADMIN),
         (Call::of(&RemoveNode { node: x() }), ADMIN),
         (Call::of(&RevokeToken { name: x() }), ADMIN),
-        (Call::of(&ForgetProgram { program: x() }), ADMIN),
-        (Call::of(&upload), ADMIN),
+        (Call::of(&ForgetProgram { program: x() }), APPLY),
+        (Call::of(&upload), APPLY_OR_TRY),
+        (
+            Call::of(&ApplyFile {
+                dry_run: false,
+                ..upload
+            }),
+            APPLY,
+        ),
         (
             Call::of(&ListRevisions {
                 file: None,
@@ -313,7 +328,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
                 from: None,
                 to: None,
             }),
-            ADMIN,
+            APPLY,
         ),
         (
             Call::of(&DeleteFile {
@@ -321,7 +336,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
                 message: None,
                 dry_run: true,
             }),
-            ADMIN,
+            APPLY,
         ),
         (
             Call::of(&RollBackFile {
@@ -330,12 +345,14 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
                 message: None,
                 dry_run: true,
             }),
-            ADMIN,
+            APPLY,
         ),
         (
             Call::of(&CreateToken {
                 name: "".into(),
                 scopes: [Scope::Read].into(),
+                team: None,
+                expires: None,
             }),
             ADMIN,
         ),
@@ -486,7 +503,8 @@ fn every_operation_admits_exactly_the_credentials_that_it_should() {
         panic!("{opened:?}")
     };
 
-    let good = ["read", "lock", "admin"].map(|scope| (scope, cluster.token(scope)));
+    let good =
+        ["read", "lock", "admin", "operate", "apply"].map(|scope| (scope, cluster.token(scope)));
     let bad = [
         ("none", String::new()),
         ("revoked", revoked),

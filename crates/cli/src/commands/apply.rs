@@ -23,7 +23,7 @@ const SHOWN: usize = 50;
     after_help = "Examples:\n  onecron apply jobs.cron --dry-run\n  onecron apply reports.cron --as reports.cron -m 'Add the reports'\n  onecron apply --delete reports.cron"
 )]
 pub struct Args {
-    /// It replaces the cluster's file of the same name. - is standard input
+    /// It replaces the cluster's file of the same name, which is a team's if its folder has the team's name. - is standard input
     file: PathBuf,
     #[command(flatten)]
     revising: Revising,
@@ -56,7 +56,13 @@ pub struct Revising {
 }
 
 pub async fn run(args: Args, target: &Target) -> CliResult {
-    let name = files::name_of(args.name.as_ref().unwrap_or(&args.file));
+    // The cluster takes the last part, and the folder before it if that is a team's.
+    let name = args
+        .name
+        .as_ref()
+        .unwrap_or(&args.file)
+        .display()
+        .to_string();
     let message = || args.revising.message.clone();
     if args.delete {
         return args

@@ -27,6 +27,9 @@ pub struct Args {
     /// The zone of jobs without CRON_TZ [default: this machine's]
     #[arg(long, visible_alias = "tz", env = "ONECRON_TIMEZONE", value_name = "ZONE", value_parser = explained(Zone::named))]
     timezone: Option<Zone>,
+    /// In a directory, also read this team's folder. `apply --dry-run` checks what the team may use
+    #[arg(long = "team", value_name = "TEAM")]
+    teams: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -85,7 +88,7 @@ struct Timing {
 
 /// The valid files at a path, or all that is wrong there.
 pub fn load(path: &Path, kind: FileKind) -> CliResult<Vec<files::Source>> {
-    let (sources, warnings) = load_with_warnings(path, kind)?;
+    let (sources, warnings) = load_with_warnings(path, &[], kind)?;
     show(&warnings);
     Ok(sources)
 }
@@ -98,9 +101,11 @@ fn show(warnings: &[Problem]) {
 
 fn load_with_warnings(
     path: &Path,
+    teams: &[String],
     kind: FileKind,
 ) -> CliResult<(Vec<files::Source>, Vec<Problem>)> {
-    let listing = files::read(path, kind, &LocalHost::default());
+    let teams = Vec::from_iter(teams.iter().map(|team| team.as_str().into()));
+    let listing = files::read(path, &teams, kind, &LocalHost::default());
     let ignored =
         |path: &PathBuf| Problem::new("ignored", files::NAMING_RULE).in_file(path.display());
     let warnings = Vec::from_iter(listing.ignored.iter().map(ignored));
@@ -121,6 +126,7 @@ fn load_with_warnings(
 pub fn run(args: &Args, json: bool) -> CliResult {
     let (sources, mut warnings) = load_with_warnings(
         &args.file,
+        &args.teams,
         if args.system {
             FileKind::System
         } else {

@@ -89,6 +89,7 @@ pub async fn copy(client: &Remote, run: &RunView, follow: bool) -> CliResult<Res
     loop {
         let output = match client
             .ask(ReadOutput {
+                job: run.job.to_string(),
                 node: node.clone(),
                 token,
                 offset,

@@ -29,6 +29,7 @@ pub mod secret;
 pub mod serve;
 pub mod show;
 pub mod status;
+pub mod team;
 pub mod timezone;
 pub mod token;
 pub mod ui;

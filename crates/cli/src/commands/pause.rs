@@ -22,6 +22,9 @@ struct Which {
     /// Every job of this cron file
     #[arg(long, value_name = "FILE")]
     file: Option<String>,
+    /// Every job of this team
+    #[arg(long)]
+    team: Option<String>,
     /// Every job. One that was paused by name stays paused until it is resumed by name
     #[arg(long)]
     all: bool,
@@ -71,7 +74,15 @@ pub async fn pause(args: PauseArgs, target: &Target) -> CliResult {
         until.as_ref().map(|until| format!(" until {until}")),
     ];
     let is_plain = from.is_none() && until.is_none() && reason.is_none();
-    let (Which { job, file, all }, period) = (which, period.map(Period));
+    let (
+        Which {
+            job,
+            file,
+            team,
+            all,
+        },
+        period,
+    ) = (which, period.map(Period));
 
     let (name, count) = match job {
         Some(job) if is_plain => target.change(PauseJob { job, period }).await?,
@@ -81,6 +92,7 @@ pub async fn pause(args: PauseArgs, target: &Target) -> CliResult {
                 .change(Freeze {
                     job,
                     file,
+                    team,
                     all,
                     from,
                     until,
@@ -104,7 +116,12 @@ pub async fn pause(args: PauseArgs, target: &Target) -> CliResult {
 }
 
 pub async fn resume(ResumeArgs { which, planned }: ResumeArgs, target: &Target) -> CliResult {
-    let Which { job, file, all } = which;
+    let Which {
+        job,
+        file,
+        team,
+        all,
+    } = which;
     let (name, count) = match job {
         Some(job) if !planned => target.change(ResumeJob { job }).await?,
         None if !planned && all => target.change(ResumeAll {}).await?,
@@ -113,6 +130,7 @@ pub async fn resume(ResumeArgs { which, planned }: ResumeArgs, target: &Target) 
                 .change(Thaw {
                     job,
                     file,
+                    team,
                     all,
                     planned,
                 })

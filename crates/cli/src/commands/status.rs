@@ -36,21 +36,24 @@ pub async fn run(target: &Target) -> CliResult {
             ),
             String::new(),
         ])?;
-        print::table(
-            [
-                "NODE",
-                "ROLE",
-                "STATE",
-                "ADDRESS",
-                "CONTAINMENT",
-                "CLOCK",
-                "RUNNING",
-                "CLAIMS",
-                "EARLY",
-                "LATE",
-            ],
-            status.nodes.iter().map(row),
-        )?;
+        // A team is shown none.
+        if !status.nodes.is_empty() {
+            print::table(
+                [
+                    "NODE",
+                    "ROLE",
+                    "STATE",
+                    "ADDRESS",
+                    "CONTAINMENT",
+                    "CLOCK",
+                    "RUNNING",
+                    "CLAIMS",
+                    "EARLY",
+                    "LATE",
+                ],
+                status.nodes.iter().map(row),
+            )?;
+        }
         if !status.programs.is_empty() {
             print::lines([""])?;
             print::table(

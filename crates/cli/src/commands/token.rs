@@ -1,7 +1,9 @@
 //! `onecron token`
 
 use onecron_core::{model::Scope, view::TokenView};
-use onecron_protocol::operation::{CreateToken, ListTokens, RevokeToken};
+use onecron_protocol::operation::{CreateToken, ListTokens, Period, RevokeToken, RotateToken};
+use onecron_schedule::parse_duration;
+use std::time::Duration;
 
 use crate::{
     connect::{Target, explained},
@@ -17,9 +19,22 @@ pub enum Action {
     /// Print a new token. It is shown only this once
     Create {
         name: String,
-        /// read (look), lock (locks and in-process jobs) or admin (everything); several with commas
+        /// read (look), lock (locks and in-process jobs), operate (run, kill, pause), apply (cron files) or admin (everything); several with commas
         #[arg(long, required = true, value_delimiter = ',', value_parser = explained(str::parse::<Scope>))]
         scope: Vec<Scope>,
+        /// Its scopes count only inside this team, and it sees nothing else
+        #[arg(long)]
+        team: Option<String>,
+        /// It ends after this long [default: never]
+        #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
+        expires: Option<Duration>,
+    },
+    /// Print a new text for a token, which keeps its rights and its locks
+    Rotate {
+        name: String,
+        /// The old text works for this much longer [default: it ends at once]
+        #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
+        grace: Option<Duration>,
     },
     /// List the tokens
     List,
@@ -29,25 +44,40 @@ pub enum Action {
 
 pub async fn run(action: Action, target: &Target) -> CliResult {
     match action {
-        Action::Create { name, scope } => {
-            let token = target
-                .ask(CreateToken {
-                    name: name.clone(),
-                    scopes: scope.into_iter().collect(),
-                })
-                .await?
-                .data;
-            if target.json {
-                print::json(&serde_json::json!({ "name": name, "token": token }))
-            } else {
-                print::lines([token])
-            }
+        Action::Create {
+            name,
+            scope,
+            team,
+            expires,
+        } => {
+            let request = CreateToken {
+                name: name.clone(),
+                scopes: scope.into_iter().collect(),
+                team,
+                expires: expires.map(Period),
+            };
+            show(&name, &target.ask(request).await?.data, target)
+        }
+        Action::Rotate { name, grace } => {
+            let request = RotateToken {
+                name: name.clone(),
+                grace: grace.map(Period),
+            };
+            show(&name, &target.ask(request).await?.data, target)
         }
         Action::List => {
             let seen = target.ask(ListTokens {}).await?;
             print::answer(&seen, target.json, |tokens| {
                 print::table(
-                    ["TOKEN", "SCOPES", "STATE", "CREATED", "BY"],
+                    [
+                        "TOKEN",
+                        "TEAM",
+                        "SCOPES",
+                        "STATE",
+                        "LAST USED",
+                        "CREATED",
+                        "BY",
+                    ],
                     tokens.iter().map(row),
                 )
             })
@@ -60,17 +90,28 @@ pub async fn run(action: Action, target: &Target) -> CliResult {
     }
 }
 
-fn row(token: &TokenView) -> [String; 5] {
-    let scopes = Vec::from_iter(token.scopes.iter().map(Scope::to_string)).join(",");
-    let state = if token.valid {
-        "valid"
+fn show(name: &str, token: &str, target: &Target) -> CliResult {
+    if target.json {
+        print::json(&serde_json::json!({ "name": name, "token": token }))
     } else {
-        "dead: its secret was rotated out"
+        print::lines([token])
+    }
+}
+
+fn row(token: &TokenView) -> [String; 7] {
+    let scopes = Vec::from_iter(token.scopes.iter().map(Scope::to_string)).join(",");
+    let state = match token.expires {
+        Some(end) if token.valid => format!("valid until {}", print::time(end)),
+        None if token.valid => "valid".into(),
+        Some(end) if end <= super::wall_clock() => format!("expired at {}", print::time(end)),
+        _ => "dead: its secret was rotated out".into(),
     };
     [
         token.name.clone(),
+        print::or_dash(token.team.as_ref()),
         scopes,
-        state.into(),
+        state,
+        print::or_dash(token.last_used.map(print::time)),
         print::time(token.created),
         token.created_by.to_string(),
     ]

@@ -32,11 +32,13 @@ pub struct Booking {
     pub input: Option<Arc<Input>>,
 }
 
-/// What counts towards the limits on booking.
+/// What counts towards the limits of one team, or of the jobs of no team.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub(crate) booked: u64,
     pub(crate) keys: u64,
+    /// The weight of its rows. `State` has a field of its own for those of no team.
+    pub(crate) work: u64,
 }
 
 impl Book {

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Input, JobId, Outcome, Part, Pick, Reason, Run, Task, Token, Trigger, collected};
+use super::{
+    Input, JobId, Outcome, Part, Pick, Reason, Run, Task, TeamName, Token, Trigger, collected,
+};
 use crate::{NodeName, Time, limits};
 
 /// What became of one attempt, or of a stretch of firings that did not run for one reason.
@@ -155,10 +157,13 @@ struct Shelf {
     forgotten: Option<Time>,
     /// The stretch that the next skip may extend.
     stretch: Option<RecordKey>,
+    #[serde(default)]
+    team: Option<TeamName>,
 }
 
-/// When it is full, the job with the most history gives way, so an every-second job cannot push
-/// out a monthly one. Within a job, trouble may take four fifths before any of it is dropped.
+/// When it is full, the job with the most history gives way, so an every-second job cannot push out a monthly one.
+/// With teams, that job is sought in the team with the most. The jobs of no team count as one team.
+/// Within a job, trouble may take four fifths before any of it is dropped.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
     #[serde(deserialize_with = "collected")]
@@ -169,6 +174,11 @@ pub struct History {
     by_weight: OrdSet<(u64, JobId)>,
     weight: u64,
     serial: u64,
+    /// The jobs of teams are ranked here, and not in `by_weight`.
+    #[serde(default, deserialize_with = "collected")]
+    team_ranks: OrdSet<(TeamName, u64, JobId)>,
+    #[serde(default, deserialize_with = "collected")]
+    team_weights: OrdMap<TeamName, u64>,
 }
 
 impl History {
@@ -326,7 +336,7 @@ impl History {
         let (before, sweeps) = (shelf.weight(), now.since(shelf.swept).as_secs() >= 3_600);
         shelf.weights[usize::from(key.1)] += record.weight();
         self.weight += record.weight();
-        let mut own = shelf.weights;
+        let (mut own, is_of_team) = (shelf.weights, shelf.team.is_some());
 
         // A job's last record of each kind outlives the age limit until the next arrives, so a
         // yearly job still shows its last run.
@@ -343,10 +353,14 @@ impl History {
         }
         self.records.insert(key, record);
 
+        if is_of_team || !self.team_weights.is_empty() {
+            self.rerank(job, before, own[0] + own[1]);
+            self.make_room_among_teams();
+            return key;
+        }
+
         // Mostly the job itself gives way, and so ends at the rank that it had.
-        while self.weight
-            > limits::HISTORY_BYTES + 2 * limits::RECORD_BYTES * self.shelves.len() as u64
-        {
+        while self.is_too_heavy() {
             let heavier = self
                 .by_weight
                 .get_max()
@@ -367,6 +381,39 @@ impl History {
         }
         self.rerank(job, before, own[0] + own[1]);
         key
+    }
+
+    fn is_too_heavy(&self) -> bool {
+        self.weight > limits::HISTORY_BYTES + 2 * limits::RECORD_BYTES * self.shelves.len() as u64
+    }
+
+    fn make_room_among_teams(&mut self) {
+        while self.is_too_heavy() {
+            let of_no_team = self.weight - self.team_weights.values().sum::<u64>();
+            let heaviest_team = self.team_weights.iter().max_by_key(|(_, weight)| **weight);
+            let heaviest_job = match heaviest_team.filter(|(_, weight)| **weight >= of_no_team) {
+                Some((team, _)) => self
+                    .team_ranks
+                    .get_prev(&(team.clone(), u64::MAX, JobId(u64::MAX)))
+                    .map(|(.., job)| *job),
+                None => self.by_weight.get_max().map(|(_, job)| *job),
+            };
+            let Some(job) = heaviest_job else { return };
+            let [plain, trouble] = self.shelves[&job].weights;
+            let Some(oldest) = self.oldest(job, trouble > 4 * plain) else {
+                return;
+            };
+            let left = self.evict(oldest);
+            self.rerank(job, plain + trouble, left[0] + left[1]);
+        }
+    }
+
+    /// The job's records count towards this team's share from now on.
+    pub(crate) fn assign(&mut self, job: JobId, team: Option<TeamName>) {
+        let weight = self.shelves.entry(job).or_default().weight();
+        self.rerank(job, weight, 0);
+        self.shelves[&job].team = team;
+        self.rerank(job, 0, weight);
     }
 
     fn oldest(&self, job: JobId, trouble: bool) -> Option<RecordKey> {
@@ -405,10 +452,20 @@ impl History {
     }
 
     fn rerank(&mut self, job: JobId, from: u64, to: u64) {
-        if from != to {
-            self.by_weight.remove(&(from, job));
-            self.by_weight.extend((to > 0).then_some((to, job)));
+        if from == to {
+            return;
         }
+        let Some(team) = self.shelves.get(&job).and_then(|shelf| shelf.team.clone()) else {
+            self.by_weight.remove(&(from, job));
+            return self.by_weight.extend((to > 0).then_some((to, job)));
+        };
+
+        self.team_ranks.remove(&(team.clone(), from, job));
+        self.team_ranks
+            .extend((to > 0).then(|| (team.clone(), to, job)));
+        let weight = self.team_weights.remove(&team).unwrap_or(0) + to - from;
+        self.team_weights
+            .extend((weight > 0).then_some((team, weight)));
     }
 }
 

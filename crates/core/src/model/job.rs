@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Episode, Input, JobId, Outcome, Reason, Token, Trigger, WorkId};
+use super::{Episode, Input, JobId, Outcome, Reason, TeamName, Token, Trigger, WorkId};
 use crate::{JobName, NodeName, Time, balance::Track};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +58,9 @@ pub struct Job {
     /// For a job that follows several: those of them that have ended while others have not. Oldest first.
     #[serde(default)]
     pub arrivals: Vec<Arrival>,
+    /// It changes only while the job is removed, and so has no rows.
+    #[serde(default)]
+    pub team: Option<TeamName>,
 }
 
 impl Job {
@@ -88,6 +91,7 @@ impl Job {
             expected: None,
             rested_since: None,
             arrivals: Vec::new(),
+            team: None,
         }
     }
 
@@ -210,6 +214,7 @@ pub enum Frozen {
     Job(JobId),
     /// By the digest of its name. It takes in the jobs that the file comes to have.
     File(u64),
+    Team(TeamName),
 }
 
 /// A firing that runs in shards or items. It holds the lock until all have ended.

@@ -77,6 +77,7 @@ impl Member {
         self.profile.max_running > 0
             && self.knows(spec)
             && self.profile.has_tags(&spec.options().tags)
+            && self.profile.has_any_tag(spec.team_tags())
     }
 
     pub fn may_run(&self, spec: &onecron_schedule::JobSpec) -> bool {

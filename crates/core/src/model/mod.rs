@@ -22,7 +22,8 @@ pub use lock::{NamedLock, Waiter};
 pub use member::{Holder, Lease, Member};
 pub use onecron_protocol::{
     Epoch, Handicap, Input, JobId, LeaseId, Outcome, Part, Pick, PickRule, Profile, Reason, Scope,
-    Serves, Settings, Task, Token, TokenDigest, Trigger, Wait, WorkId, lease::News, view::Outage,
+    Serves, Settings, Task, Team, TeamName, Token, TokenDigest, Trigger, Wait, WorkId, lease::News,
+    view::Outage,
 };
 pub(crate) use run::splits;
 pub use run::{Run, Work};

@@ -52,6 +52,9 @@ pub struct Run {
     /// The data directory of its node. Another machine may come to have the same name.
     #[serde(default)]
     pub store: Option<u64>,
+    /// The group that stands for its team's cap, while it counts towards that.
+    #[serde(default)]
+    pub team_cap: Option<String>,
 }
 
 /// Whether claiming a task opens rows for its parts and runs nothing.

@@ -11,7 +11,7 @@ mod timers;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
@@ -108,6 +108,8 @@ pub struct Scheduler {
     parked: BTreeMap<Key, (Resource, Priority)>,
     /// The round of the last row that was given room.
     round: u64,
+    /// The line that was last given room.
+    last_served: Resource,
     /// For each job whose parts wait for room, the round in which its first part would have had its turn.
     first_rounds: FxHashMap<JobId, u64>,
     /// What each row that has been parked waited for.
@@ -141,6 +143,7 @@ impl Scheduler {
             lines: BTreeMap::new(),
             parked: BTreeMap::new(),
             round: 0,
+            last_served: Resource::Room(None),
             first_rounds: FxHashMap::default(),
             waited: FxHashMap::default(),
             called: BTreeMap::new(),
@@ -255,6 +258,7 @@ impl Scheduler {
             now,
             host,
             tally: Tally::new(),
+            has_turn_for_room: false,
             orders: Vec::new(),
         };
 
@@ -302,23 +306,56 @@ impl Scheduler {
         if self.is_full() || self.saturated > now {
             self.saturated = now;
         }
-        for resource in self.lines.keys().cloned().collect::<Vec<_>>() {
-            while let Some(key) = self.next_in_line(&resource, state) {
-                match &resource {
-                    Resource::Group(group) => drop(self.called.insert(key, group.clone())),
-                    Resource::Room => self.round = self.round.max(self.parked[&key].1.round),
-                }
-                self.plan(key, &mut pass);
-                if self.parked.get(&key).is_some_and(|(on, _)| *on == resource) {
-                    break;
-                }
-            }
+        let (for_room, for_groups): (Vec<_>, Vec<_>) =
+            self.lines.keys().cloned().partition(Resource::is_room);
+        self.hand_out_room(for_room, &mut pass);
+        for line in for_groups {
+            while self.call_next(&line, &mut pass) {}
         }
-
-        if !self.lines.contains_key(&Resource::Room) {
+        // A row that a group has let in may have joined a line for room, although there is some.
+        let for_room = Vec::from_iter(self.lines.keys().take_while(|line| line.is_room()).cloned());
+        if for_room.len() > 1 {
+            self.hand_out_room(for_room, &mut pass);
+        }
+        if !self.lines.keys().next().is_some_and(Resource::is_room) {
             self.first_rounds.clear();
         }
         pass.orders
+    }
+
+    /// The teams' lines get one slot each, in turn.
+    fn hand_out_room(&mut self, lines: Vec<Resource>, pass: &mut Pass) {
+        let mut lines = VecDeque::from(lines);
+        lines.rotate_left(lines.partition_point(|line| *line <= self.last_served));
+        while let Some(line) = lines.pop_front() {
+            let claimed = self.claimed_room;
+            if !self.call_next(&line, pass) {
+                continue;
+            }
+            if self.claimed_room > claimed {
+                self.last_served = line.clone();
+                lines.push_back(line);
+            } else {
+                lines.push_front(line);
+            }
+        }
+    }
+
+    /// Plans the first row of a line if there is room for it, and returns whether it has left the line.
+    fn call_next(&mut self, line: &Resource, pass: &mut Pass) -> bool {
+        let Some(key) = self.next_in_line(line, pass.state) else {
+            return false;
+        };
+        match line {
+            Resource::Group(group) => drop(self.called.insert(key, group.clone())),
+            Resource::Room(_) => {
+                self.round = self.round.max(self.parked[&key].1.round);
+                pass.has_turn_for_room = true;
+            }
+        }
+        self.plan(key, pass);
+        pass.has_turn_for_room = false;
+        self.parked.get(&key).is_none_or(|(on, _)| on != line)
     }
 
     fn room(&self, state: &State) -> u32 {
@@ -332,12 +369,11 @@ impl Scheduler {
     fn next_in_line(&self, resource: &Resource, state: &State) -> Option<Key> {
         let (_, key) = *self.lines.get(resource)?.first()?;
         let has_room = match resource {
-            Resource::Room => self.room(state) > 0,
+            Resource::Room(_) => self.room(state) > 0,
             Resource::Group(name) => state.live(key.job()).is_none_or(|(_, spec)| {
                 let room = spec
-                    .options()
-                    .group
-                    .as_ref()
+                    .groups()
+                    .find(|group| group.name == *name)
                     .map_or(u32::MAX, |group| state.group_room(group));
                 room > 0
                     && room as usize > self.called.values().filter(|group| *group == name).count()
@@ -370,6 +406,7 @@ impl Scheduler {
             host,
             tally: &pass.tally,
             room: self.room(state),
+            has_turn_for_room: pass.has_turn_for_room,
             parked: &self.lines,
             called: &self.called,
             rivals: &self.rivals,
@@ -406,7 +443,7 @@ impl Scheduler {
 
     fn park(&mut self, key: Key, on: Resource, mut priority: Priority, until: Time, now: Time) {
         match (&on, key) {
-            (Resource::Room, Key::Part(job, row)) => {
+            (Resource::Room(_), Key::Part(job, row)) => {
                 let first_round = self.round.saturating_sub(priority.round);
                 priority.round += *self.first_rounds.entry(job).or_insert(first_round);
                 // A part that has waited for room has also waited its turn.
@@ -416,7 +453,7 @@ impl Scheduler {
                     place: None,
                 });
             }
-            (Resource::Room, _) => {
+            (Resource::Room(_), _) => {
                 priority.round += self.round;
                 self.turns.remove(&key);
             }
@@ -426,7 +463,7 @@ impl Scheduler {
         self.stuck.insert(key);
         self.waited.insert(
             key,
-            if on == Resource::Room {
+            if on.is_room() {
                 Wait::ForRoom
             } else {
                 Wait::ForGroup
@@ -521,5 +558,6 @@ struct Pass<'a> {
     now: Time,
     host: &'a dyn Host,
     tally: Tally,
+    has_turn_for_room: bool,
     orders: Vec<Order>,
 }

@@ -13,7 +13,10 @@ use crate::{
     NodeName, State, Time,
     chain::Chain,
     limits,
-    model::{Job, JobId, Outcome, Part, Pick, Reason, Task, Token, Trigger, Work, WorkId, splits},
+    model::{
+        Job, JobId, Outcome, Part, Pick, Reason, Task, TeamName, Token, Trigger, Work, WorkId,
+        splits,
+    },
     placement::Tally,
     request::{AtFence, Command, Terms},
     timeline::{self, Calendars, Timeline},
@@ -22,9 +25,15 @@ use crate::{
 /// Something that rows wait for, in order.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Resource {
-    /// A slot on this node.
-    Room,
+    /// A slot on this node. Each team has a line of its own, and the lines take turns.
+    Room(Option<TeamName>),
     Group(String),
+}
+
+impl Resource {
+    pub(super) fn is_room(&self) -> bool {
+        matches!(self, Self::Room(_))
+    }
 }
 
 pub(super) enum Step {
@@ -96,6 +105,8 @@ pub(super) struct Planner<'a> {
     pub(super) tally: &'a Tally,
     /// Slots of this node that are neither in use nor claimed.
     pub(super) room: u32,
+    /// The key has been taken out of a line for room, since its turn has come.
+    pub(super) has_turn_for_room: bool,
     pub(super) parked: &'a BTreeMap<Resource, super::WaitingRows>,
     /// The rows whose turn in a group has come, each with the group.
     pub(super) called: &'a BTreeMap<Key, String>,
@@ -315,10 +326,8 @@ impl Planner<'_> {
             return Step::Stuck(look_again.min(good_until.just_after()));
         }
 
-        let wait = options
-            .group
-            .as_ref()
-            .is_some_and(|group| !self.has_slot_to_spare(group));
+        let wait = spec.groups().any(|group| !self.has_slot_to_spare(group))
+            || self.must_let_others_in(job);
         self.claim(
             subject,
             &task,
@@ -333,6 +342,15 @@ impl Planner<'_> {
                 wait: wait && !splits(&task, spec),
             },
         )
+    }
+
+    /// Whether another team waits for room here. A team that always has something new would otherwise get every slot.
+    fn must_let_others_in(&self, job: &Job) -> bool {
+        let mut lines = self.parked.keys().map_while(|resource| match resource {
+            Resource::Room(team) => Some(team),
+            Resource::Group(_) => None,
+        });
+        !self.has_turn_for_room && lines.any(|team| *team != job.team)
     }
 
     /// Whether a group has a slot beyond those for the rows that wait for it.
@@ -626,12 +644,19 @@ impl Planner<'_> {
             };
             needs_room && !has_slot
         };
-        if let Some(group) = options.group.as_ref().filter(must_wait) {
+        let parts_before = task.spread.map_or(0, |_| 1 + u64::from(task.part.index()));
+        if let Some(group) = spec.groups().find(must_wait) {
+            // A group is served in order. Under a team's cap, a large fan-out lets the team's other jobs in.
+            let round = if Some(group) == spec.team_cap() {
+                parts_before
+            } else {
+                0
+            };
             return Step::Park {
                 on: Resource::Group(group.name.clone()),
                 priority: Priority {
                     is_anothers: false,
-                    round: 0,
+                    round,
                     row,
                 },
                 until,
@@ -654,19 +679,23 @@ impl Planner<'_> {
             take,
         ) {
             // A node takes its own share of the parts first, so that nodes rarely reach for the same one.
-            Step::Act(act) if act.claim.is_some() && self.room == 0 => Step::Park {
-                on: Resource::Room,
-                priority: Priority {
-                    is_anothers: task.spread.is_some() && act.place > 0,
-                    round: if task.spread.is_some() {
-                        1 + u64::from(task.part.index())
-                    } else {
-                        job.runs.len() as u64
+            Step::Act(act)
+                if act.claim.is_some() && (self.room == 0 || self.must_let_others_in(job)) =>
+            {
+                Step::Park {
+                    on: Resource::Room(job.team.clone()),
+                    priority: Priority {
+                        is_anothers: task.spread.is_some() && act.place > 0,
+                        round: if task.spread.is_some() {
+                            parts_before
+                        } else {
+                            job.runs.len() as u64
+                        },
+                        row,
                     },
-                    row,
-                },
-                until,
-            },
+                    until,
+                }
+            }
             step => step,
         }
     }

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
-use onecron_protocol::Fingerprint;
+use onecron_protocol::{Fingerprint, team_in};
 use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, Event, Wish, remember, revisions::Author};
+use super::{Apply, Event, Wish, access::NewToken, remember, revisions::Author};
 use crate::{
     JobName, NodeName, Problem, Time,
-    model::{Frozen, JobId, Pause, Reason, Scope, TokenDigest},
+    model::{Frozen, JobId, Pause, Reason, Scope, Team, TeamName, TokenDigest},
     request::{Denial, DiskReport, Effect, FileChange, RequestKey, SignedAction},
     span,
 };
@@ -54,6 +54,10 @@ pub enum Action {
         digest: TokenDigest,
         #[serde(default)]
         authority: Option<Fingerprint>,
+        #[serde(default)]
+        team: Option<TeamName>,
+        #[serde(default)]
+        lifetime: Option<Duration>,
     },
     RevokeToken(String),
     /// An operator replaces or removes files.
@@ -93,6 +97,17 @@ pub enum Action {
         job: JobId,
         scheduled: Time,
     },
+    RotateToken {
+        name: String,
+        digest: TokenDigest,
+        authority: Fingerprint,
+        grace: Duration,
+    },
+    SetTeam {
+        team: Team,
+        may_replace: bool,
+    },
+    RemoveTeam(TeamName),
 }
 
 impl Action {
@@ -113,7 +128,10 @@ impl Action {
             | Self::Thaw { .. }
             | Self::Book { .. }
             | Self::Cancel { .. }
-            | Self::Rerun { .. } => 2,
+            | Self::Rerun { .. }
+            | Self::RotateToken { .. }
+            | Self::SetTeam { .. }
+            | Self::RemoveTeam(_) => 2,
             Self::Run(_)
             | Self::Backfill { .. }
             | Self::Kill(_)
@@ -187,6 +205,23 @@ impl ChangeRecord {
         }
     }
 
+    /// Whether it changed something of the team's.
+    pub(super) fn concerns(&self, team: &str) -> bool {
+        let name = match &self.deed {
+            Some(Deed::AppliedFile(name) | Deed::RemovedFile(name)) => Some(name.as_str()),
+            Some(
+                Deed::Froze {
+                    owner: Some(name), ..
+                }
+                | Deed::Thawed {
+                    owner: Some(name), ..
+                },
+            ) => Some(name.as_str()),
+            _ => self.job.as_deref(),
+        };
+        name.and_then(team_in) == Some(team)
+    }
+
     pub fn what(&self) -> String {
         self.deed
             .as_ref()
@@ -245,6 +280,9 @@ pub enum Deed {
         planned: bool,
     },
     Reran(Time),
+    RotatedToken(String),
+    SetTeam(TeamName),
+    RemovedTeam(TeamName),
 }
 
 impl fmt::Display for Deed {
@@ -271,6 +309,9 @@ impl fmt::Display for Deed {
                 write!(f, "backfilled {firings} firings{}", by_force(force))
             }
             Self::Reran(at) => write!(f, "reran the firing of {at}"),
+            Self::RotatedToken(name) => write!(f, "rotated the token {name}"),
+            Self::SetTeam(name) => write!(f, "set up the team {name}"),
+            Self::RemovedTeam(name) => write!(f, "removed the team {name}"),
             Self::Killed => f.write_str("killed its runs"),
             Self::Paused { all, period: None } => write!(f, "paused{}", all_jobs(all)),
             Self::Paused {
@@ -561,13 +602,38 @@ impl Apply<'_> {
                 )
             }
             Action::Forget(node) => (self.forget_node(node)?, Deed::RemovedNode(node.clone())),
+            Action::RotateToken {
+                name,
+                digest,
+                authority,
+                grace,
+            } => {
+                self.rotate_token(name, *digest, *authority, *grace)?;
+                (1, Deed::RotatedToken(name.clone()))
+            }
+            Action::SetTeam { team, may_replace } => {
+                self.set_team(team, *may_replace)?;
+                (1, Deed::SetTeam(team.name.clone()))
+            }
+            Action::RemoveTeam(name) => {
+                self.remove_team(name)?;
+                (1, Deed::RemovedTeam(name.clone()))
+            }
             Action::CreateToken {
                 name,
                 scopes,
                 digest,
                 authority,
+                team,
+                lifetime,
             } => {
-                self.create_token(by, name, scopes, *digest, *authority)?;
+                let token = NewToken {
+                    name,
+                    scopes,
+                    team: team.as_ref(),
+                    lifetime: *lifetime,
+                };
+                self.create_token(by, token, *digest, *authority)?;
                 (1, Deed::CreatedToken(name.clone()))
             }
             Action::RevokeToken(name) => {

@@ -118,7 +118,7 @@ impl Apply<'_> {
             (AlertKind::Ping, true) => Vec::from_iter(options.ping.clone()),
             (_, true) => Vec::from_iter(options.notify.clone()),
             (AlertKind::Ping, false) => options.ping_urls(),
-            (_, false) => options.notify_urls(),
+            (_, false) => spec.notify_urls(),
         }
     }
 

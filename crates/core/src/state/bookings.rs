@@ -278,8 +278,4 @@ impl Apply<'_> {
             self.state.books.remove(&id);
         }
     }
-
-    fn usage(&mut self, _: JobId) -> &mut Usage {
-        &mut self.state.usage
-    }
 }

@@ -245,11 +245,7 @@ impl Apply<'_> {
             return Err(Refusal::NotEligible);
         }
 
-        let group_full = spec
-            .options()
-            .group
-            .as_ref()
-            .is_some_and(|group| self.state.group_room(group) == 0);
+        let group_full = spec.groups().any(|group| self.state.group_room(group) == 0);
         if member.room() == 0 || group_full {
             Err(Refusal::Full)
         } else {
@@ -308,8 +304,9 @@ impl Apply<'_> {
 
         self.edit_member(by.node, |member| member.running += 1);
         let group = options.group.as_ref().map(|group| group.name.clone());
-        if let Some(group) = &group {
-            *self.state.groups.entry(group.clone()).or_default() += 1;
+        let team_cap = spec.team_cap().map(|cap| cap.name.clone());
+        for group in spec.groups() {
+            *self.state.groups.entry(group.name.clone()).or_default() += 1;
         }
         let (node, lease, pick) = (by.node.clone(), Some(by.lease), terms.pick.clone());
         let store = self
@@ -329,6 +326,7 @@ impl Apply<'_> {
                 group,
                 pick,
                 store,
+                team_cap,
             },
         );
         self.events.push(Event::Started(token));

@@ -66,11 +66,8 @@ impl Apply<'_> {
             }
         });
 
-        if let Some(group) = &run.group {
-            let used = self.state.groups.remove(group).unwrap_or(1) - 1;
-            self.state
-                .groups
-                .extend((used > 0).then(|| (group.clone(), used)));
+        for group in run.group.iter().chain(&run.team_cap) {
+            self.free_slot(group);
         }
 
         // Nothing has run, so this is no attempt: the task waits for another node as if it had never been granted.

@@ -21,6 +21,7 @@ impl State {
             targets.push(Frozen::All);
             targets.extend(self.names.get(&job.name).map(|id| Frozen::Job(*id)));
             targets.extend(job.source.map(|(file, _)| Frozen::File(file)));
+            targets.extend(job.team.clone().map(Frozen::Team));
         }
         targets
             .into_iter()
@@ -33,6 +34,7 @@ impl State {
         match target {
             Frozen::All => Some("the cluster".into()),
             Frozen::Job(_) => None,
+            Frozen::Team(team) => Some(format!("{team}/")),
             Frozen::File(key) => self.files.get(key).map(|file| file.name.clone()),
         }
     }
@@ -41,6 +43,10 @@ impl State {
         match target {
             Frozen::All => self.jobs().map(|(id, ..)| id).collect(),
             Frozen::Job(id) => vec![*id],
+            Frozen::Team(team) => self
+                .files_of(team)
+                .flat_map(|file| file.jobs.iter().copied())
+                .collect(),
             Frozen::File(key) => self
                 .files
                 .get(key)

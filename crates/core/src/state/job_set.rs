@@ -38,6 +38,8 @@ impl State {
         &self,
         changes: &BTreeMap<u64, &FileChange>,
     ) -> Result<(), Vec<Problem>> {
+        self.check_teams(changes)?;
+
         let kept = self
             .files
             .iter()
@@ -126,10 +128,11 @@ impl Apply<'_> {
             Origin::Disk { .. } => Some(change.hash()),
         };
         let name = change.name.clone();
+        let source = change.file.as_ref().map(|file| self.state.bound(file));
         self.state.files.insert(
             key,
             File {
-                source: change.file.clone(),
+                source,
                 disk_hash,
                 jobs,
                 owner,
@@ -243,6 +246,7 @@ impl Apply<'_> {
             id
         });
 
+        self.assign_to_team(id, spec.file().team_name());
         let (now, pause_all) = (self.now, self.state.pause_all.clone());
         let copies_pause = self.state.is_in_format_1();
         self.edit(id, |job| {

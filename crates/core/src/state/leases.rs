@@ -254,7 +254,13 @@ impl Apply<'_> {
                     .members
                     .get(node)
                     .is_some_and(|member| member.knows(&spec));
-                own.then_some(node).ok_or(Refusal::NotEligible)?
+                // To a team's program, another's job looks like one that is not there.
+                let is_of_team = node.matches('/').count() > 1 && !self.state.is_in_format_1();
+                own.then_some(node).ok_or(if is_of_team {
+                    Refusal::Outdated
+                } else {
+                    Refusal::NotEligible
+                })?
             }
         };
 
@@ -368,6 +374,10 @@ impl Apply<'_> {
         // The node may only be cut off. Its runs keep their locks until it is sure to have stopped them.
         let mut reported = BTreeSet::new();
         for token in self.state.runs_where(|run| run.lease == Some(id)) {
+            // A cap protects the nodes that are up. It must not stop a team for as long as a dead one keeps its locks.
+            if let Some(cap) = self.state.runs[&token].team_cap.take() {
+                self.free_slot(&cap);
+            }
             let Some(run) = self.state.runs.get_mut(&token) else {
                 continue;
             };

@@ -18,7 +18,7 @@ const LEAST_LIKENESS: u32 = 250_000;
 ///
 /// A line continues the job of its name. Failing that, it continues one that differs only in its
 /// name, only in its schedule or only in its command. Where that leaves several candidates, it takes
-/// the most alike, or without `by_likeness` none.
+/// the most alike, or without `by_likeness` none. No job moves to another team.
 pub(super) fn pair(
     old: &[(JobId, schedule::JobSpec)],
     new: &[schedule::JobSpec],
@@ -35,13 +35,23 @@ pub(super) fn pair(
     pairs.by(|job| &job.name, |_, _| true);
     // All in-process jobs have the same command.
     pairs.by(
-        |job| (&job.schedule, &job.user, &job.command),
+        |job| {
+            (
+                job.file().team_name(),
+                &job.schedule,
+                &job.user,
+                &job.command,
+            )
+        },
         |_, new| !new.is_in_process(),
     );
 
     // A new `name=` on another command or schedule says that it is another job.
     let unnamed = |old: &schedule::JobSpec, new: &schedule::JobSpec| !old.named && !new.named;
-    pairs.by(|job| (&job.user, &job.command), unnamed);
+    pairs.by(
+        |job| (job.file().team_name(), &job.user, &job.command),
+        unnamed,
+    );
     pairs.by(|job| (&job.file().name, &job.schedule), unnamed);
 
     if by_likeness {

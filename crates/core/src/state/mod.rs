@@ -26,6 +26,8 @@ mod programs;
 mod restore;
 mod revisions;
 mod settings;
+mod sight;
+mod teams;
 mod twins;
 mod work;
 
@@ -160,6 +162,10 @@ pub struct State {
     pub(crate) books: OrdMap<JobId, Book>,
     #[serde(default)]
     usage: Usage,
+    #[serde(default, deserialize_with = "collected")]
+    pub(crate) teams: OrdMap<TeamName, Team>,
+    #[serde(default, deserialize_with = "collected")]
+    team_usage: OrdMap<TeamName, Usage>,
 }
 
 /// What a request changed, for those who act on the state.
@@ -218,6 +224,11 @@ impl State {
                 self.guess = self.guess.map(|(from, to)| (from, to.min(now)))
             }
             Request::Lost(history) => apply.learn_of_lost_history(history),
+            Request::TokenUsed(digest) => {
+                if let Some(token) = self.api_tokens.get_mut(digest) {
+                    token.last_used = Some(now);
+                }
+            }
             Request::Tick => apply.lose_lapsed_runs(),
             Request::Recovered { from } => remember(
                 &mut self.outages,
@@ -323,9 +334,9 @@ impl State {
         self.files.get(&digest(name))
     }
 
-    /// Whether no file and no node's copy of one has changed since an earlier state. It may miss that they are equal.
+    /// Whether no team, no file and no node's copy of one has changed since an earlier state. It may miss that they are equal.
     pub fn has_files_of(&self, earlier: &Self) -> bool {
-        self.files.ptr_eq(&earlier.files)
+        self.files.ptr_eq(&earlier.files) && self.teams == earlier.teams
     }
 
     /// The cron files that have not been removed, by name.

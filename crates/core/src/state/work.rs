@@ -10,7 +10,7 @@ use crate::{NodeName, Time, limits, model::*};
 impl State {
     pub(super) fn has_work_room(&self, job: JobId, queued: u64, weight: u64) -> bool {
         let waiting = self.job(job).map_or(0, |job| job.queue.len() as u64);
-        waiting + queued <= limits::QUEUE as u64 && self.work_weight + weight <= limits::WORK
+        waiting + queued <= limits::QUEUE as u64 && self.usage_of(job).work + weight <= limits::WORK
     }
 }
 
@@ -31,7 +31,7 @@ impl Apply<'_> {
             return self.give_up(&work.task, Outcome::Missed, Reason::WorkTableFull);
         }
         let id = WorkId(self.next_id());
-        self.state.work_weight += work.weight();
+        *self.work_weight(job) += work.weight();
         self.state.work.insert((job, id), work);
         if in_spread {
             self.events.push(Event::Part(job, id));
@@ -42,7 +42,7 @@ impl Apply<'_> {
 
     pub(super) fn dequeue(&mut self, job: JobId, id: WorkId) -> Option<Work> {
         let work = self.state.work.remove(&(job, id))?;
-        self.state.work_weight -= work.weight();
+        *self.work_weight(job) -= work.weight();
         if work.task.spread.is_some() {
             self.events.push(Event::Part(job, id));
         } else {

@@ -61,7 +61,7 @@ impl View<'_> {
             schedule: spec.schedule.to_string(),
             timezone: spec.zone.as_deref().unwrap_or(cluster_zone).to_owned(),
             command: spec.shown_command(),
-            user: spec.user.as_deref().map(str::to_owned),
+            user: spec.run_as().map(str::to_owned),
             file: spec.file().name.clone(),
             line: spec.line,
             paused: pause.is_some(),

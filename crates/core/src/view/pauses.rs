@@ -47,6 +47,7 @@ impl View<'_> {
             let (subject, argument) = match target {
                 Frozen::All => ("all jobs".into(), "--all".into()),
                 Frozen::File(_) => (format!("the jobs of {owner}"), format!("--file {owner}")),
+                Frozen::Team(team) => (format!("the team {team}"), format!("--team {team}")),
                 Frozen::Job(id) => {
                     let name = state
                         .job(*id)

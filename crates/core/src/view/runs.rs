@@ -88,10 +88,19 @@ impl View<'_> {
         before: Cursor,
         limit: usize,
     ) -> Vec<(Cursor, JobId, &Record)> {
+        // A team's view has the whole history, and only its own jobs. One job's records come together.
+        let mut last = (JobId(0), false);
+        let is_in_sight = |(id, _): &(JobId, _)| {
+            if last.0 != *id {
+                last = (*id, self.state.jobs.contains_key(id));
+            }
+            last.1
+        };
         let records = self
             .state
             .history
             .of(job)
+            .filter(is_in_sight)
             .map(|(id, record)| (cursor(id, record), id, &**record));
         let mut ended: Vec<_> = records.filter(|(place, ..)| *place < before).collect();
         if ended.len() > limit {

@@ -1,6 +1,6 @@
 //! `onecron show`.
 
-use onecron_schedule::{JobSpec, Setter};
+use onecron_schedule::{JobSpec, Setter, origins_of, shown_tag};
 
 use super::{JobDetail, OptionView, View};
 use crate::{Problem, model::JobId};
@@ -59,9 +59,38 @@ fn options_of(spec: &JobSpec) -> Vec<OptionView> {
             line,
         }
     };
-    spec.options()
-        .shown_without_secrets()
-        .into_iter()
-        .map(view)
-        .collect()
+    let mut options = Vec::from_iter(spec.options().shown_without_secrets().into_iter().map(view));
+
+    let Some(team) = spec.team() else {
+        return options;
+    };
+    let of_team = [
+        (
+            "user",
+            spec.run_as()
+                .filter(|_| spec.user.is_none())
+                .unwrap_or_default()
+                .to_owned(),
+        ),
+        (
+            "one of the tags",
+            Vec::from_iter(spec.team_tags().iter().map(shown_tag)).join(","),
+        ),
+        ("notify", origins_of(&team.notify).join(",")),
+        (
+            "max-running",
+            team.max_running
+                .map(|most| most.to_string())
+                .unwrap_or_default(),
+        ),
+    ];
+    for (key, value) in of_team.into_iter().filter(|(_, value)| !value.is_empty()) {
+        options.push(OptionView {
+            key: key.into(),
+            value,
+            source: "team".into(),
+            line: None,
+        });
+    }
+    options
 }

@@ -48,13 +48,18 @@ const NAMED: usize = 10;
 impl View<'_> {
     pub fn status(&mut self) -> Status {
         let state = self.state;
-        let (mut jobs, mut paused) = (0, 0);
+        let (mut jobs, mut paused, mut waiting) = (0, 0, 0);
         let (mut unplaced, mut fenced) = (Vec::new(), Vec::new());
         let mut notes = self.recent_removals();
         notes.extend(self.freezes());
         let mut calendars = BTreeSet::new();
-        for (_, job, spec) in state.jobs() {
+        for (id, job, spec) in state.jobs() {
             jobs += 1;
+            waiting += if job.spreads.is_empty() {
+                job.queue.len()
+            } else {
+                state.work_of(id).count()
+            };
             paused += usize::from(state.pause_at(job, self.now).is_some());
             if unplaced.len() <= NAMED
                 && let Some(why) = state
@@ -140,7 +145,7 @@ impl View<'_> {
             jobs,
             paused,
             running: state.runs.len(),
-            waiting: state.work.len(),
+            waiting,
             nodes: Vec::new(),
             programs: programs.collect(),
             format: state.format(),

@@ -503,7 +503,18 @@ impl Story<'_> {
             Some(Wait::ForRoom) => self.say(format!(
                 "It waited for a free slot, since {node} was at its --max-running."
             )),
-            Some(Wait::ForGroup) => self.say("It waited for a slot of its group.".into()),
+            Some(Wait::ForGroup) => self.say(
+                if self
+                    .spec
+                    .as_ref()
+                    .is_some_and(|spec| spec.options().group.is_none())
+                {
+                    "It waited because its team was at its --max-running."
+                } else {
+                    "It waited for a slot of its group."
+                }
+                .into(),
+            ),
             None => {}
         }
         if on_schedule && late > Duration::from_secs(1) {
@@ -623,6 +634,11 @@ impl Story<'_> {
             "It waits for the parts of an earlier firing to end.".into()
         } else if state.lacks_node(spec).is_some() || job.stranded.is_some() {
             "It waits for an eligible node.".into()
+        } else if let Some(cap) = spec.team_cap().filter(|cap| state.group_room(cap) == 0) {
+            format!(
+                "It waits because its team has {} runs going, which is its --max-running.",
+                cap.limit
+            )
         } else if let Some(group) = group {
             let holders = state
                 .runs

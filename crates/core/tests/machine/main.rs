@@ -12,3 +12,4 @@ mod programs;
 mod rig;
 mod scheduling;
 mod settings;
+mod teams;

@@ -18,6 +18,8 @@ fn a_process_that_came_before_the_owner_gets_none_of_its_jobs_and_no_new_lease()
             scopes,
             digest: [n; 32],
             authority: None,
+            team: None,
+            lifetime: None,
         })
         .unwrap();
         Some(rig.state.api_token(&[n; 32]).unwrap().id)

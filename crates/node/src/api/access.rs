@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use onecron_core::{
-    Problem,
+    Problem, State, Time, limits,
     model::{ApiToken, LeaseId, Scope, TokenDigest},
+    request::Request,
 };
 use onecron_link::AccessToken;
-use onecron_protocol::Error;
+use onecron_protocol::{Error, in_team, team_in};
 
-use crate::api::Node;
+use crate::{api::Node, base::blocking};
+
+/// The largest request from someone who may read, or operate. It holds a team's files for a dry run.
+pub const TRIAL_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
 pub enum Caller {
@@ -31,6 +35,22 @@ fn unknown_token() -> Error {
 
 pub fn forbidden(message: &str, hint: &str) -> Error {
     Error::Forbidden(Problem::new(format!("refused: {message}"), hint))
+}
+
+/// Nothing waits for this, and a note that is lost is made again later.
+fn note_use(node: &Node, digest: TokenDigest, now: Time) {
+    let mut noted = node.noted_uses.lock();
+    if noted
+        .get(&digest)
+        .is_some_and(|at| now.since(*at) < limits::TOKEN_USE_GAP)
+    {
+        return;
+    }
+    noted.retain(|_, at| now.since(*at) < limits::TOKEN_USE_GAP);
+    noted.insert(digest, now);
+
+    let cluster = node.cluster.clone();
+    tokio::spawn(async move { cluster.submit(Request::TokenUsed(digest).into()).await });
 }
 
 impl Caller {
@@ -82,11 +102,18 @@ impl Caller {
         let Self::Token(digest, token) = self else {
             return Ok(());
         };
-        node.cluster
-            .replica
-            .state()
-            .api_token(digest)
-            .ok_or_else(unknown_token)?;
+        let (state, now) = (node.cluster.replica.state(), node.cluster.clock.now());
+        let present = state.api_token(digest).ok_or_else(unknown_token)?;
+        if present.has_expired(now) {
+            return Err(unauthenticated("the token has expired"));
+        }
+        if present
+            .last_used
+            .is_none_or(|last| last + limits::TOKEN_USE_GAP < now)
+        {
+            note_use(node, *digest, now);
+        }
+
         if scopes.iter().any(|scope| token.allows(*scope)) {
             return Ok(());
         }
@@ -102,6 +129,32 @@ impl Caller {
                 scopes[0]
             ),
         ))
+    }
+
+    pub fn team(&self) -> Option<&str> {
+        match self {
+            Self::Secret => None,
+            Self::Token(_, token) => token.team.as_deref(),
+        }
+    }
+
+    /// The whole name of what the caller calls by this one. A team's token may leave out `TEAM/`, and cannot get past it.
+    pub fn whole_name(&self, name: &str) -> String {
+        self.team()
+            .map_or_else(|| name.to_owned(), |team| in_team(team, name))
+    }
+
+    /// Whether it may run the program that has this file. A team's program is for the team's tokens and operators.
+    pub fn may_speak_for(&self, program_file: &str) -> bool {
+        self.team() == team_in(program_file) || self.has(Scope::Admin)
+    }
+
+    /// What the caller may know of a state. It may take long to work out.
+    pub fn sight(&self, state: Arc<State>) -> Arc<State> {
+        match self.team() {
+            Some(team) => blocking(|| state.seen_by(team)).into(),
+            None => state,
+        }
     }
 
     pub fn owner(&self) -> Option<u64> {
@@ -121,13 +174,14 @@ impl Caller {
         }
     }
 
-    /// Whether a lease is open. It is an error if it is someone else's.
+    /// Whether a lease is open. It is an error if it is someone else's, except to a team, which must not learn of it.
     pub async fn holds(&self, node: &Node, lease: LeaseId) -> Result<bool, Error> {
         let mut state = node.cluster.replica.state();
         if !state.leases().contains_key(&lease) {
             state = Box::pin(node.cluster.current()).await?;
         }
         match state.leases().get(&lease) {
+            Some(found) if found.owner != self.owner() && self.team().is_some() => Ok(false),
             Some(found) if found.owner != self.owner() => Err(forbidden(
                 "the lease was opened with another credential",
                 "use the one that opened it",

@@ -93,8 +93,23 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, node: &Node, state: &State) -> String {
+    /// A team gets only the series of its jobs, and none `of_node`.
+    pub fn render(&self, node: &Node, state: &State, of_node: bool) -> String {
         let mut all = Registry::with_prefix("onecron");
+        if of_node {
+            self.add_node(&mut all, node, state);
+        }
+        add_jobs(
+            &mut all,
+            View::new(state, node.cluster.clock.now()).health(),
+        );
+
+        let mut page = String::new();
+        let _ = text::encode(&mut page, &all);
+        page
+    }
+
+    fn add_node(&self, all: &mut Registry, node: &Node, state: &State) {
         all.register(
             "run_lateness_seconds",
             "From a firing's time to its start, jitter included",
@@ -122,11 +137,7 @@ impl Metrics {
             node.exec.undelivered.failures.clone(),
         );
 
-        let mut health = View::new(state, node.cluster.clock.now()).health();
         let roster = node.cluster.consensus.roster();
-        let count = |matches: fn(&JobHealth) -> bool| {
-            health.iter().filter(|job| matches(job)).count() as f64
-        };
 
         for (name, help, value) in [
             (
@@ -180,57 +191,66 @@ impl Metrics {
                 "URLs and recipients that this node's alerts or mail do not reach",
                 node.exec.undelivered.problems(state).len() as f64,
             ),
-            ("jobs", "Jobs in the cluster", count(|_| true)),
-            (
-                "jobs_failing",
-                "Jobs whose last verdict was trouble",
-                count(|job| job.failing),
-            ),
-            (
-                "jobs_overdue",
-                "Jobs with a firing that has waited for over a minute",
-                count(|job| job.overdue > OVERDUE),
-            ),
         ] {
-            let gauge = Real::default();
-            gauge.set(value);
-            all.register(name, help, gauge);
+            add_gauge(all, name, help, value);
         }
-
-        health.sort_by_key(|job| !job.failing && job.overdue <= OVERDUE);
-        let mut by_job = |name, help, value: fn(&JobHealth) -> Option<f64>| {
-            let family = Labelled::<Real>::default();
-            for (job, value) in health
-                .iter()
-                .take(JOB_SERIES)
-                .filter_map(|job| Some((job, value(job)?)))
-            {
-                // `job` is the label that Prometheus gives to the scrape. A name has no character that needs escaping.
-                family
-                    .get_or_create(&[("name", job.name.to_string())])
-                    .set(value);
-            }
-            all.register(name, help, family);
-        };
-
-        by_job(
-            "job_last_success_timestamp_seconds",
-            "When a firing last succeeded",
-            |job| Some(job.last_success?.secs() as f64),
-        );
-        by_job(
-            "job_failing",
-            "Whether the job's last verdict was trouble",
-            |job| Some(job.failing.into()),
-        );
-        by_job(
-            "job_overdue_seconds",
-            "How long its oldest waiting firing has been due",
-            |job| Some(job.overdue.as_secs() as f64),
-        );
-
-        let mut page = String::new();
-        let _ = text::encode(&mut page, &all);
-        page
     }
+}
+
+fn add_gauge(all: &mut Registry, name: &str, help: &str, value: f64) {
+    let gauge = Real::default();
+    gauge.set(value);
+    all.register(name, help, gauge);
+}
+
+fn add_jobs(all: &mut Registry, mut health: Vec<JobHealth>) {
+    let count =
+        |matches: fn(&JobHealth) -> bool| health.iter().filter(|job| matches(job)).count() as f64;
+    for (name, help, value) in [
+        ("jobs", "Jobs in the cluster", count(|_| true)),
+        (
+            "jobs_failing",
+            "Jobs whose last verdict was trouble",
+            count(|job| job.failing),
+        ),
+        (
+            "jobs_overdue",
+            "Jobs with a firing that has waited for over a minute",
+            count(|job| job.overdue > OVERDUE),
+        ),
+    ] {
+        add_gauge(all, name, help, value);
+    }
+
+    health.sort_by_key(|job| !job.failing && job.overdue <= OVERDUE);
+    let mut by_job = |name, help, value: fn(&JobHealth) -> Option<f64>| {
+        let family = Labelled::<Real>::default();
+        for (job, value) in health
+            .iter()
+            .take(JOB_SERIES)
+            .filter_map(|job| Some((job, value(job)?)))
+        {
+            // `job` is the label that Prometheus gives to the scrape. A name has no character that needs escaping.
+            family
+                .get_or_create(&[("name", job.name.to_string())])
+                .set(value);
+        }
+        all.register(name, help, family);
+    };
+
+    by_job(
+        "job_last_success_timestamp_seconds",
+        "When a firing last succeeded",
+        |job| Some(job.last_success?.secs() as f64),
+    );
+    by_job(
+        "job_failing",
+        "Whether the job's last verdict was trouble",
+        |job| Some(job.failing.into()),
+    );
+    by_job(
+        "job_overdue_seconds",
+        "How long its oldest waiting firing has been due",
+        |job| Some(job.overdue.as_secs() as f64),
+    );
 }

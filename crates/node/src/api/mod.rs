@@ -8,11 +8,11 @@ mod server;
 mod strangers;
 pub mod trouble;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use metrics::Metrics;
 use onecron_core::Problem;
-use onecron_protocol::Fingerprint;
+use onecron_protocol::{Fingerprint, Time, TokenDigest};
 pub use server::accept;
 use tokio::sync::Semaphore;
 
@@ -26,6 +26,8 @@ pub struct Node {
     /// An API token counts only if it was made under one of these.
     authorities: Vec<Fingerprint>,
     metrics: Metrics,
+    /// When this node last asked the cluster to note that an API token is in use.
+    noted_uses: parking_lot::Mutex<BTreeMap<TokenDigest, Time>>,
     /// Queries that are worked on at once, so that they never take all the cores from the firings.
     readers: Semaphore,
     /// When the next program may change its jobs through this node.
@@ -39,6 +41,7 @@ impl Node {
             config: exec.config.clone(),
             authorities: exec.config.secret.fingerprints()?,
             metrics: Metrics::default(),
+            noted_uses: Default::default(),
             readers: Semaphore::new(2),
             next_registration: tokio::time::Instant::now().into(),
             exec,

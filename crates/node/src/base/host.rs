@@ -9,7 +9,7 @@ use std::{
 };
 
 use nix::unistd::{Uid, User, getgrouplist};
-use onecron_schedule::{self as schedule, JobType};
+use onecron_schedule as schedule;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -90,6 +90,19 @@ impl LocalHost {
         }
     }
 
+    /// Whom a job runs as. A team's job never gets the node's default user, nor root under any name.
+    pub(crate) fn account_for(&self, spec: &schedule::JobSpec) -> Result<Arc<Account>, String> {
+        let account = self.account(spec.run_as())?;
+        let uid = account
+            .switch
+            .as_ref()
+            .map_or(Uid::effective().as_raw(), |ids| ids.user);
+        if spec.file().team_name().is_some() && (uid == 0 || spec.run_as().is_none()) {
+            return Err(format!("does not run a team's job as `{}`", account.name));
+        }
+        Ok(account)
+    }
+
     pub(crate) fn environment(&self) -> Arc<BTreeMap<String, String>> {
         self.environment
             .get("", || super::environment::read().into())
@@ -97,14 +110,14 @@ impl LocalHost {
 
     /// What the machine lacks for a job.
     pub(crate) fn lacks(&self, spec: &schedule::JobSpec) -> Option<String> {
-        if spec.options().kind == JobType::Http && spec.options().each.is_none() {
+        if !spec.runs_commands() {
             return None;
         }
         let no_shell = || {
             (!schedule::Host::has_program(self, shell(spec)))
                 .then(|| format!("has no shell `{}`", shell(spec)))
         };
-        self.account(spec.user.as_deref()).err().or_else(no_shell)
+        self.account_for(spec).err().or_else(no_shell)
     }
 }
 

@@ -18,7 +18,7 @@ routes! {
         at: Option<String>,
         /// The job runs once for each key. The reply's `count` is 0 if it was used before.
         key: Option<String>,
-    } -> Changed, needs ADMIN;
+    } -> Changed, needs OPERATE;
 
     /// Stop a job's runs, and drop those that wait
     "POST /v1/jobs/{job}/kill" KillJob {
@@ -28,7 +28,7 @@ routes! {
         /// Also drop all runs that are booked for later.
         #[serde(default)]
         booked: bool,
-    } -> Changed, needs ADMIN;
+    } -> Changed, needs OPERATE;
 
     /// Skip a job's firings
     "POST /v1/jobs/{job}/pause" PauseJob {
@@ -36,10 +36,10 @@ routes! {
         /// It resumes by itself after this long.
         #[serde(rename = "for")]
         period: Option<Period>,
-    } -> Changed, needs ADMIN;
+    } -> Changed, needs OPERATE;
 
     /// End a job's pause
-    "POST /v1/jobs/{job}/resume" ResumeJob { job: String } -> Changed, needs ADMIN;
+    "POST /v1/jobs/{job}/resume" ResumeJob { job: String } -> Changed, needs OPERATE;
 
     /// Run the firings of a period that did not run
     "POST /v1/jobs/{job}/backfill" BackfillJob {
@@ -50,7 +50,7 @@ routes! {
         /// Also the firings that have run, or may have.
         #[serde(default)]
         force: bool,
-    } -> Changed, needs ADMIN;
+    } -> Changed, needs OPERATE;
 
     /// Run one firing again, and then the jobs that follow it
     "POST /v1/jobs/{job}/rerun" RerunJob {
@@ -60,22 +60,23 @@ routes! {
         /// Even if a job that it follows has not succeeded.
         #[serde(default)]
         force: bool,
-    } -> Changed, needs ADMIN;
+    } -> Changed, needs OPERATE;
 
     /// Skip the firings of all jobs
     "POST /v1/pause" PauseAll {
         /// They resume by themselves after this long.
         #[serde(rename = "for")]
         period: Option<Period>,
-    } -> Changed, needs ADMIN;
+    } -> Changed, needs OPERATE;
 
     /// End the pause of all jobs
-    "POST /v1/resume" ResumeAll {} -> Changed, needs ADMIN;
+    "POST /v1/resume" ResumeAll {} -> Changed, needs OPERATE;
 
-    /// Pause a job, a file's jobs or all jobs, now or later and with a reason
+    /// Pause a job, the jobs of a file or team, or all jobs, now or later and with a reason
     "POST /v1/freeze" Freeze {
         job: Option<String>,
         file: Option<String>,
+        team: Option<String>,
         #[serde(default)]
         all: bool,
         /// By default now. Without an offset, a time is in the job's zone, or else the cluster's.
@@ -86,18 +87,19 @@ routes! {
         #[serde(rename = "for")]
         period: Option<Period>,
         reason: Option<String>,
-    } -> Changed, needs ADMIN;
+    } -> Changed, needs OPERATE;
 
-    /// End the freezes of a job, a file or all jobs
+    /// End the freezes of a job, a file, a team or all jobs
     "POST /v1/thaw" Thaw {
         job: Option<String>,
         file: Option<String>,
+        team: Option<String>,
         #[serde(default)]
         all: bool,
         /// Cancel those that lie ahead, and leave those that are in force.
         #[serde(default)]
         planned: bool,
-    } -> Changed, needs ADMIN;
+    } -> Changed, needs OPERATE;
 
     /// Change the time zone of the jobs that name none
     "POST /v1/timezone" SetTimezone { timezone: String } -> Changed, needs ADMIN, takes BULK_TIME;
@@ -126,10 +128,49 @@ routes! {
     "DELETE /v1/nodes/{node}" RemoveNode { node: String } -> Changed, needs ADMIN;
 
     /// Remove a program's in-process jobs
-    "DELETE /v1/programs/{program}" ForgetProgram { program: String } -> Changed, needs ADMIN;
+    "DELETE /v1/programs/{program}" ForgetProgram { program: String } -> Changed, needs APPLY;
 
     /// Create an API token, which is shown only now
-    "POST /v1/tokens" CreateToken { name: String, scopes: BTreeSet<Scope> } -> String, needs ADMIN;
+    "POST /v1/tokens" CreateToken {
+        name: String,
+        scopes: BTreeSet<Scope>,
+        /// Its scopes then count only inside this team.
+        team: Option<String>,
+        /// It ends after this long.
+        expires: Option<Period>,
+    } -> String, needs ADMIN;
+
+    /// Give an API token a new text, which is shown only now
+    "POST /v1/tokens/{name}/rotate" RotateToken {
+        name: String,
+        /// The old text works for this much longer. By default it ends at once.
+        grace: Option<Period>,
+    } -> String, needs ADMIN;
+
+    /// Create a team
+    "POST /v1/teams" CreateTeam {
+        name: String,
+        /// Its jobs run only as these, and by default as the first.
+        #[serde(default)]
+        users: Vec<String>,
+        /// Where its `env-file`s may be.
+        #[serde(default)]
+        env_dirs: Vec<String>,
+        /// Its jobs run only on nodes that have one of these, each as `KEY` or `KEY=VALUE`.
+        #[serde(default)]
+        tags: Vec<String>,
+        /// URLs, with commas between them, for the alerts of all its jobs.
+        notify: Option<String>,
+        /// By default 10,000.
+        max_jobs: Option<u32>,
+        max_running: Option<u32>,
+        /// If the team exists, it gets these settings in place of all its present ones.
+        #[serde(default)]
+        replace: bool,
+    } -> Changed, needs ADMIN, takes BULK_TIME;
+
+    /// Remove a team that has no files left, and revoke its API tokens
+    "DELETE /v1/teams/{name}" RemoveTeam { name: String } -> Changed, needs ADMIN;
 
     /// Revoke an API token
     "DELETE /v1/tokens/{name}" RevokeToken { name: String } -> Changed, needs ADMIN;
@@ -154,7 +195,7 @@ routes! {
         /// Kept with the revision.
         #[serde(default)]
         message: Option<String>,
-    } -> Preview, needs ADMIN, takes BULK_TIME;
+    } -> Preview, needs APPLY_OR_TRY, takes BULK_TIME;
 
     /// Remove a cron file and its jobs
     "DELETE /v1/files/{file}" DeleteFile {
@@ -162,7 +203,7 @@ routes! {
         message: Option<String>,
         #[serde(default)]
         dry_run: bool,
-    } -> Preview, needs ADMIN, takes BULK_TIME;
+    } -> Preview, needs APPLY, takes BULK_TIME;
 
     /// Make a new revision of a file with the content of an earlier one
     "POST /v1/files/{file}/rollback" RollBackFile {
@@ -172,7 +213,7 @@ routes! {
         message: Option<String>,
         #[serde(default)]
         dry_run: bool,
-    } -> Preview, needs ADMIN, takes BULK_TIME;
+    } -> Preview, needs APPLY, takes BULK_TIME;
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

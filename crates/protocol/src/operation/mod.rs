@@ -22,7 +22,11 @@ use crate::{Error, Problem, Scope, codec};
 pub const READ: &[Scope] = &[Scope::Read];
 pub const LOCK: &[Scope] = &[Scope::Lock];
 pub const ADMIN: &[Scope] = &[Scope::Admin];
-pub const ANY: &[Scope] = &[Scope::Read, Scope::Lock];
+pub const OPERATE: &[Scope] = &[Scope::Operate];
+pub const APPLY: &[Scope] = &[Scope::Apply];
+/// `read` is enough for a dry run.
+pub const APPLY_OR_TRY: &[Scope] = &[Scope::Apply, Scope::Read];
+pub const ANY: &[Scope] = &[Scope::Read, Scope::Lock, Scope::Operate, Scope::Apply];
 
 /// The HTTP header with the name under which a change is recorded. It is the caller's own word.
 pub const BY_HEADER: &str = "onecron-by";

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{Period, calls, routes};
 use crate::{
     JobName, NodeName, Scope, Time, Token,
-    view::{Audit, JobDetail, JobRow, LockView, RevisionView, RunView, Status, TokenView, Why},
+    view::{
+        Audit, JobDetail, JobRow, LockView, RevisionView, RunView, Status, TeamView, TokenView, Why,
+    },
 };
 
 /// The most rows on a page.
@@ -97,7 +99,7 @@ routes! {
     "GET /v1/export" ExportJobs {
         /// By default all, each under a heading.
         file: Option<String>,
-    } -> String, needs ADMIN;
+    } -> String, needs APPLY;
 
     /// The revisions of the cron files, newest first
     "GET /v1/history" ListRevisions {
@@ -113,10 +115,13 @@ routes! {
         from: Option<u32>,
         /// By default the latest.
         to: Option<u32>,
-    } -> String, needs ADMIN, takes BULK_TIME;
+    } -> String, needs APPLY, takes BULK_TIME;
 
     /// The API tokens
     "GET /v1/tokens" ListTokens {} -> Vec<TokenView>, needs ADMIN;
+
+    /// The teams
+    "GET /v1/teams" ListTeams {} -> Vec<TeamView>, needs ADMIN;
 
     /// A backup file
     "GET /v1/backup" GetBackup {} -> Bytes, needs ADMIN, takes BULK_TIME;
@@ -144,7 +149,7 @@ calls! {
     FindRun { job: String, token: Option<Token> } -> Option<FoundRun>, needs READ;
 
     /// From the node that ran it, byte for byte.
-    ReadOutput { node: NodeName, token: Token, offset: u64 } -> Output, needs READ;
+    ReadOutput { job: String, node: NodeName, token: Token, offset: u64 } -> Output, needs READ;
 
     /// What a backfill would run.
     PreviewBackfill { job: String, from: String, to: String, force: bool } -> Vec<Time>, needs READ;

@@ -105,6 +105,23 @@ pub struct Preview {
     pub warnings: Vec<Notice>,
 }
 
+impl Preview {
+    /// For a caller who may not read the files: leaves out the old values that may hold a password.
+    pub fn hide_secrets(&mut self) {
+        let is_secret = |what: &str| {
+            what.starts_with('$')
+                || ["command", "each", "header", "body", "notify", "ping"].contains(&what)
+        };
+        let values = self.changed.iter_mut().flat_map(|job| &mut job.values);
+        for old in values
+            .filter(|value| is_secret(&value.what))
+            .flat_map(|value| &mut value.old)
+        {
+            *old = "…".into();
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct JobChange {

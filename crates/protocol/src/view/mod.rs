@@ -5,7 +5,7 @@ mod history;
 mod jobs;
 mod status;
 
-pub use access::TokenView;
+pub use access::{TeamView, TokenView};
 pub use history::{Audit, ChainStep, Change, Finding, LossView, Outage, Progress, RunView, Why};
 pub use jobs::{
     Difference, JobChange, JobDetail, JobRow, JobView, LockView, OptionView, Preview, Recent,

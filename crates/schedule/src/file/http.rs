@@ -67,6 +67,12 @@ pub(crate) fn origin_of(url: &Url) -> String {
     url.origin().ascii_serialization() + if has_more { "/…" } else { "" }
 }
 
+pub fn origins_of(urls: &[String]) -> Vec<String> {
+    let origin =
+        |text: &String| parse_url(text).map_or_else(|_| text.clone(), |url| origin_of(&url));
+    urls.iter().map(origin).collect()
+}
+
 /// A comma also occurs inside a URL, so only one that is followed by a scheme separates two.
 pub(crate) fn split_urls(list: &str) -> Vec<String> {
     let mut urls: Vec<String> = Vec::new();

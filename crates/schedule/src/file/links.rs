@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{CronFile, JobLine, JobSpec, chains};
+use super::{CronFile, JobSpec, chains};
 use crate::{Problem, limits};
 
 /// Checks names, `after` chains, groups and size across the files of a job set.
@@ -11,8 +11,22 @@ pub fn check_links<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Ve
     if let Err(problem) = check_size(files.iter().copied()) {
         return vec![problem];
     }
-    let jobs: Vec<JobSpec> = files.iter().flat_map(|file| file.jobs()).collect();
+    // No link leads out of a team or into one, so no problem of one team names another's job.
+    let mut by_team = BTreeMap::<_, Vec<JobSpec>>::new();
+    for file in files {
+        by_team
+            .entry(file.team_name())
+            .or_default()
+            .extend(file.jobs());
+    }
+    by_team
+        .values()
+        .flat_map(|jobs| check_jobs(jobs))
+        .take(limits::PROBLEMS)
+        .collect()
+}
 
+fn check_jobs(jobs: &[JobSpec]) -> Vec<Problem> {
     let mut problems = Vec::new();
     // The words for a problem are dear, so they are made only for those that are reported.
     let mut report = |job: &JobSpec, problem: &dyn Fn() -> Problem| {
@@ -56,7 +70,7 @@ pub fn check_links<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Ve
         }
     }
 
-    chains::check(&jobs, &by_name, &mut report);
+    chains::check(jobs, &by_name, &mut report);
     problems
 }
 
@@ -65,13 +79,7 @@ pub fn check_size<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Res
     let (mut jobs, mut bytes) = (0, 0);
     for file in files {
         jobs += file.lines().len();
-        bytes += file.text.len()
-            + file
-                .lines()
-                .iter()
-                .filter_map(JobLine::holidays)
-                .map(str::len)
-                .sum::<usize>();
+        bytes += file.bytes();
     }
     if jobs > limits::JOBS || bytes > limits::FILE_BYTES {
         let hint = format!(

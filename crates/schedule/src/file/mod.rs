@@ -14,6 +14,7 @@ mod parse;
 mod program;
 mod raw_bytes;
 mod setters;
+mod team;
 mod text;
 mod user_column;
 
@@ -22,16 +23,18 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use advice::advise;
 pub use command::{Flags, Script};
 pub use env_file::parse_env_file;
-pub use http::{HttpCall, parse_targets};
+pub use http::{HttpCall, origins_of, parse_targets};
 pub use links::{check_links, check_size};
-pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, When, parse_tag};
+pub use onecron_protocol::PROGRAM_PREFIX;
+pub use options::{
+    Group, JobType, Missed, OnLost, Options, Overlap, Placement, When, parse_tag, shown_tag,
+};
 pub use parse::Parsed;
-pub use program::PROGRAM_PREFIX;
 pub use raw_bytes::{raw_byte, to_bytes};
 use serde::{Deserialize, Serialize};
 pub use setters::Setter;
 pub use text::{Section, decode, sections};
-pub use user_column::{Host, NoHost, unknown_first_word};
+pub use user_column::{Host, NoHost, is_user_name, unknown_first_word};
 
 use crate::{JobName, Problem, expr::holidays, limits};
 
@@ -63,6 +66,12 @@ pub struct CronFile {
     /// Lines that stood before its text, where it came as one section of several.
     #[serde(default)]
     skipped_lines: u32,
+    /// Its name is a team's, and so are those of its jobs. 0.1.0 allowed a slash in any file's name.
+    #[serde(default)]
+    is_of_team: bool,
+    /// The cluster adds this when it takes a team's file.
+    #[serde(default)]
+    binding: Option<team::Binding>,
 }
 
 /// What one job line says.
@@ -113,6 +122,17 @@ impl JobLine {
 impl CronFile {
     pub fn lines(&self) -> &[JobLine] {
         &self.lines
+    }
+
+    /// Its text, and each job's copy of its calendar.
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+            + self
+                .lines
+                .iter()
+                .filter_map(JobLine::holidays)
+                .map(str::len)
+                .sum::<usize>()
     }
 
     pub fn job(self: &Arc<Self>, index: u32) -> Option<JobSpec> {

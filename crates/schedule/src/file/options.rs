@@ -7,7 +7,7 @@ use onecron_protocol::{Param, excerpt};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    http::{origin_of, parse_header, parse_targets, parse_url, split_urls},
+    http::{origins_of, parse_header, parse_targets, split_urls},
     params,
     user_column::is_user_name,
 };
@@ -332,12 +332,8 @@ impl Options {
 
     /// The same, with only the names of headers and the origins of URLs.
     pub fn shown_without_secrets(&self) -> Vec<(&'static str, String)> {
-        let origins = |list: &Option<String>| {
-            let urls = split_urls(list.as_deref()?)
-                .into_iter()
-                .filter_map(|url| parse_url(&url).ok());
-            Some(Vec::from_iter(urls.map(|url| origin_of(&url))).join(","))
-        };
+        let origins =
+            |list: &Option<String>| Some(origins_of(&split_urls(list.as_deref()?)).join(","));
         let headers = self
             .headers
             .iter()
@@ -708,6 +704,14 @@ pub fn parse_tag(tag: &str) -> Result<(String, String), Problem> {
     check_name("tag", key)?;
     value.map(|value| check_name("tag", value)).transpose()?;
     Ok((key.to_owned(), value.unwrap_or_default().to_owned()))
+}
+
+pub fn shown_tag((key, value): &(String, String)) -> String {
+    if value.is_empty() {
+        key.clone()
+    } else {
+        format!("{key}={value}")
+    }
 }
 
 fn placement(value: &str) -> Result<Placement, Problem> {

@@ -16,7 +16,7 @@ use super::{
         is_zone_variable, split_schedule, split_word,
     },
     options::{Setting, first_format_with, random_delay, settings, time_zone},
-    program, user_column,
+    program, team, user_column,
 };
 use crate::{JobName, Problem, Schedule, digest, expr::tilde, limits, nearest};
 use onecron_protocol::excerpt;
@@ -28,9 +28,13 @@ impl Section<'_> {
     /// Parses the section. `name` and `kind` apply unless the text gives its own.
     pub fn parse(&self, name: &str, kind: FileKind, host: &dyn Host) -> Parsed {
         let kind = self.kind.unwrap_or(kind);
+        let name = self.name.as_deref().unwrap_or(name);
+        let is_of_team = team::check_file_name(name).map_err(|problem| vec![problem])?;
         let mut parser = Parser::new(
             CronFile {
-                name: self.name.as_deref().unwrap_or(name).to_owned(),
+                name: name.to_owned(),
+                is_of_team,
+                binding: None,
                 kind,
                 text: self.text.to_owned(),
                 hash: digest((kind, self.text)),
@@ -378,6 +382,15 @@ impl<'a> Parser<'a> {
                 .map(|()| given_name)?
         };
 
+        let team = self
+            .file
+            .team_name()
+            .filter(|_| !in_process)
+            .map(str::to_owned);
+        if let Some(team) = &team {
+            team::confine(team, &mut options)?;
+        }
+
         let given = |wanted: &str| settings.iter().any(|(key, _)| key == wanted);
         // These have no later firing that would make up for one that is skipped.
         if matches!(&*schedule, "@after" | "@manual")
@@ -442,7 +455,11 @@ impl<'a> Parser<'a> {
         let named = given_name.is_some();
         let derived =
             || JobName::derived(main_program(command), digest((&schedule, &user, command)));
-        let name = self.unique(given_name.unwrap_or_else(derived), named, number)?;
+        let mut name = given_name.unwrap_or_else(derived);
+        if let Some(team) = &team {
+            name = team::own_name(team, &name)?;
+        }
+        let name = self.unique(name, named, number)?;
         let pinned = match tilde::pin(&schedule, &name)? {
             Cow::Borrowed(_) => None,
             Cow::Owned(pinned) => Some(Schedule::of_stored(&pinned).map(|_| pinned.into())?),

@@ -5,12 +5,10 @@
 
 use std::fmt::Write;
 
-use onecron_protocol::operation::ProgramJob;
+use onecron_protocol::{PROGRAM_PREFIX, operation::ProgramJob};
 
 use super::{CronFile, FileKind, JobType, NoHost, Options, Parsed, Section};
 use crate::{JobName, Problem, Schedule, check_name};
-
-pub const PROGRAM_PREFIX: &str = "app:";
 
 /// Lines of the file for each job.
 const LINES: u32 = 3;
@@ -18,7 +16,7 @@ const LINES: u32 = 3;
 impl CronFile {
     /// Its lines are in the order of `jobs`.
     pub fn of_program(program: &str, jobs: &[ProgramJob]) -> Parsed {
-        if program.contains('/') || check_name("program", program).is_err() {
+        if program.matches('/').count() > 1 || check_name("program", program).is_err() {
             let hint = "use letters, digits and - _ .";
             return Err(vec![Problem::new(
                 format!("`{program}` is not a valid program name"),

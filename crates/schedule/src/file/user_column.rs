@@ -118,7 +118,7 @@ pub fn unknown_first_word<'a>(job: &'a JobSpec, host: &dyn Host) -> Option<&'a s
     (may_be_user && is_before_command() && !host.has_program(word)).then_some(word)
 }
 
-pub(crate) fn is_user_name(word: &str) -> bool {
+pub fn is_user_name(word: &str) -> bool {
     word.len() <= 256
         && word.starts_with(|c: char| c.is_alphanumeric() || c == '_')
         && word

@@ -13,7 +13,7 @@ use axum::{
 use onecron_core::{Problem, model::Scope, request::RequestKey};
 use onecron_protocol::{
     Error,
-    operation::{ADMIN, ANY, BY_HEADER, GetOpenApi, Operation, Routed, Seen},
+    operation::{ANY, APPLY_OR_TRY, BY_HEADER, GetOpenApi, Operation, Routed, Seen},
 };
 use onecron_schedule::digest;
 use schemars::JsonSchema;
@@ -28,18 +28,20 @@ use super::{
 };
 use crate::{
     api::{
-        access::Caller,
+        access::{Caller, TRIAL_BYTES},
         operations::{Asked, Handler, Table},
     },
     base::heavy,
 };
 
-/// The largest body and the time for it: of most requests, and of an administrator's, which may hold a job set.
+/// The largest body and the time for it: of most requests, of one that may hold a job set, and of a dry run by
+/// someone who may only read.
 const BODY: (usize, Duration) = (64 << 10, Duration::from_secs(5));
-const ADMIN_BODY: (usize, Duration) = (
+const FILE_BODY: (usize, Duration) = (
     2 * onecron_schedule::limits::FILE_BYTES,
     Duration::from_secs(60),
 );
+const TRIAL_BODY: (usize, Duration) = (TRIAL_BYTES, Duration::from_secs(60));
 
 /// The body of every JSON answer that is no error.
 #[derive(Serialize, JsonSchema)]
@@ -146,7 +148,12 @@ impl Routes {
             };
 
             let input = if head.method == Method::POST {
-                let body = read_body(body, if scopes == ADMIN { ADMIN_BODY } else { BODY }).await?;
+                let limit = match scopes {
+                    APPLY_OR_TRY if asked.caller.has(Scope::Apply) => FILE_BODY,
+                    APPLY_OR_TRY => TRIAL_BODY,
+                    _ => BODY,
+                };
+                let body = read_body(body, limit).await?;
                 parse_body(&body, &head, in_path)?
             } else {
                 parse_query(&head, in_path)?

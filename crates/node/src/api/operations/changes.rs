@@ -1,11 +1,12 @@
 //! Turns an operator's request into an action on the state.
 
 use onecron_core::{
-    State,
+    State, Time,
+    model::Frozen,
     request::{Action, Effect, FileChange, Origin},
     view::{LockTarget, View},
 };
-use onecron_protocol::{Error, JobId, Problem, check_name, operation::*};
+use onecron_protocol::{Error, JobId, Problem, operation::*};
 use onecron_schedule::{PROGRAM_PREFIX, Zone};
 
 use super::{Asked, Handled, Table};
@@ -25,17 +26,15 @@ pub fn add(table: &mut impl Table) {
     table.route(resume_node);
     table.route(remove_node);
     table.route(forget_program);
-    table.route(create_token);
-    table.route(revoke_token);
 }
 
-/// Commits the action that `decide` makes of the current state. It also says which job was meant.
+/// Commits the action that `decide` makes of the current state, as the caller sees it. It also says which job was meant.
 pub(super) async fn change(
     asked: &Asked,
     decide: impl FnOnce(&State) -> Result<(Option<JobId>, Action), Error>,
 ) -> Handled<Changed> {
     let cluster = &asked.node.cluster;
-    let state = cluster.current().await?;
+    let state = asked.caller.sight(cluster.current().await?);
     let (meant, action) = decide(&state)?;
     let job = meant
         .and_then(|id| state.job(id))
@@ -61,7 +60,7 @@ async fn change_job(
     action: impl FnOnce(JobId) -> Action,
 ) -> Handled<Changed> {
     let decide = |state: &State| {
-        let job = state.find_job(name).map_err(Error::NotFound)?;
+        let job = asked.find_job(state, name)?;
         Ok((Some(job), action(job)))
     };
     change(asked, decide).await
@@ -109,7 +108,7 @@ async fn pause_job(asked: Asked, request: PauseJob) -> Handled<Changed> {
 async fn backfill_job(asked: Asked, request: BackfillJob) -> Handled<Changed> {
     let mut warning = None;
     let decide = |state: &State| {
-        let job = state.find_job(&request.job).map_err(Error::NotFound)?;
+        let job = asked.find_job(state, &request.job)?;
         let mut view = View::new(state, asked.node.cluster.clock.now());
         let firings = view.firings(job, &request.from, request.to.as_deref().unwrap_or("now"))?;
         warning = view.warn_of_backfill(job, &firings, request.force);
@@ -126,13 +125,30 @@ async fn backfill_job(asked: Asked, request: BackfillJob) -> Handled<Changed> {
     Ok(Seen { warning, ..seen })
 }
 
+/// To a team, all jobs are its own.
 async fn pause_all(asked: Asked, request: PauseAll) -> Handled<Changed> {
     let period = request.period.map(|period| period.0);
-    change(&asked, |_| Ok((None, Action::Pause { job: None, period }))).await
+    let action = match asked.caller.team() {
+        Some(team) => Action::Freeze {
+            target: Frozen::Team(team.into()),
+            from: None,
+            until: period.map_or(Time::MAX, |period| asked.node.cluster.clock.now() + period),
+            why: None,
+        },
+        None => Action::Pause { job: None, period },
+    };
+    change(&asked, |_| Ok((None, action))).await
 }
 
 async fn resume_all(asked: Asked, _: ResumeAll) -> Handled<Changed> {
-    change(&asked, |_| Ok((None, Action::Resume { job: None }))).await
+    let action = match asked.caller.team() {
+        Some(team) => Action::Thaw {
+            target: Frozen::Team(team.into()),
+            planned: false,
+        },
+        None => Action::Resume { job: None },
+    };
+    change(&asked, |_| Ok((None, action))).await
 }
 
 async fn set_timezone(asked: Asked, request: SetTimezone) -> Handled<Changed> {
@@ -209,7 +225,9 @@ async fn forget_program(
 ) -> Handled<Changed> {
     let name = format!(
         "{PROGRAM_PREFIX}{}",
-        program.strip_prefix(PROGRAM_PREFIX).unwrap_or(&program)
+        asked
+            .caller
+            .whole_name(program.strip_prefix(PROGRAM_PREFIX).unwrap_or(&program))
     );
     let decide = |state: &State| {
         if state.file(&name).is_none() {
@@ -228,41 +246,4 @@ async fn forget_program(
         Ok((None, Action::SetFiles(vec![removal])))
     };
     change(&asked, decide).await
-}
-
-/// Returns the token, of which the cluster keeps only the hash.
-async fn create_token(asked: Asked, CreateToken { name, scopes }: CreateToken) -> Handled<String> {
-    check_name("token", &name)?;
-    // Never the id of an Idempotency-Key: used again, that would bring a revoked token back.
-    let id = asked.id;
-    let token = asked
-        .node
-        .config
-        .secret
-        .token_for(format!("{id} {name}").as_bytes())?;
-
-    let cluster = &asked.node.cluster;
-    let action = Action::CreateToken {
-        name: name.clone(),
-        scopes,
-        digest: token.digest(),
-        authority: Some(token.authority),
-    };
-    cluster.operate(id, asked.by(), action).await?;
-
-    // A first attempt may have gone through a node with another secret.
-    if cluster
-        .current()
-        .await?
-        .api_token(&token.digest())
-        .is_none()
-    {
-        let message = format!("the token {name} was made, but its text is lost");
-        return Err(Problem::new(message, "revoke it, and create it again").into());
-    }
-    Ok(Seen::of(token.expose().to_owned()))
-}
-
-async fn revoke_token(asked: Asked, request: RevokeToken) -> Handled<Changed> {
-    change(&asked, |_| Ok((None, Action::RevokeToken(request.name)))).await
 }

@@ -1,6 +1,6 @@
 //! Replacing files of the job set: an operator's `apply`, and a program's registration.
 
-use std::{sync::Arc, time::Duration};
+use std::{ffi::OsStr, path::Path, sync::Arc, time::Duration};
 
 use onecron_core::{
     Problem, State, limits,
@@ -10,17 +10,16 @@ use onecron_core::{
 };
 use onecron_protocol::{
     Error,
-    operation::{ApplyFile, JobPlan, PlanProgram, ProgramPlan, RegisterProgram, Seen},
+    operation::{
+        APPLY, ApplyFile, JobPlan, PlanProgram, ProgramJob, ProgramPlan, RegisterProgram, Seen,
+    },
+    team_in,
 };
 use onecron_schedule::{CronFile, FileKind, sections};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Asked, Handled, Table};
-use crate::{
-    api::{Node, access::forbidden},
-    base::blocking,
-    exec::files,
-};
+use crate::{api::access::forbidden, base::blocking, exec::files};
 
 pub fn add(table: &mut impl Table) {
     table.route(apply_file);
@@ -28,11 +27,27 @@ pub fn add(table: &mut impl Table) {
     table.call(register_program);
 }
 
+fn file_of_program(
+    asked: &Asked,
+    program: &str,
+    jobs: &[ProgramJob],
+) -> Result<Arc<CronFile>, Error> {
+    let program = asked.caller.whole_name(program);
+    let file = blocking(|| CronFile::of_program(&program, jobs)).map_err(Error::Refused)?;
+    if !asked.caller.may_speak_for(&file.name) {
+        return Err(forbidden(
+            "a slash in a program's name makes it a team's",
+            "use that team's token, or a name without one",
+        ));
+    }
+    Ok(file)
+}
+
 async fn plan_program(
-    _: Asked,
+    asked: Asked,
     PlanProgram { program, jobs }: PlanProgram,
 ) -> Handled<ProgramPlan> {
-    let file = blocking(|| CronFile::of_program(&program, &jobs)).map_err(Error::Refused)?;
+    let file = file_of_program(&asked, &program, &jobs)?;
     let jobs = file.jobs().map(|job| JobPlan {
         name: job.name.clone(),
         timeout: job.options().timeout,
@@ -51,14 +66,14 @@ async fn register_program(
     RegisterProgram { program, jobs }: RegisterProgram,
 ) -> Handled<()> {
     let Asked { node, caller, .. } = &asked;
-    let file = blocking(|| CronFile::of_program(&program, &jobs)).map_err(Error::Refused)?;
+    let file = file_of_program(&asked, &program, &jobs)?;
     // They would have the nodes call any address that the nodes can reach.
     let calls_urls = file
         .jobs()
         .any(|job| job.options().notify.is_some() || job.options().ping.is_some());
-    if calls_urls && !caller.has(Scope::Admin) {
+    if calls_urls && !caller.has(Scope::Apply) {
         let hint = "leave them out, or use a token with that scope";
-        return Err(forbidden("`notify` and `ping` need the scope admin", hint));
+        return Err(forbidden("`notify` and `ping` need the scope apply", hint));
     }
 
     let state = node.cluster.current().await?;
@@ -121,15 +136,49 @@ async fn register_in_turn(asked: &Asked, change: FileChange) -> Result<(), Error
 }
 
 async fn apply_file(asked: Asked, mut upload: ApplyFile) -> Handled<Preview> {
-    upload.name = files::name_of(upload.name.as_ref());
+    if !upload.dry_run {
+        asked.caller.check(&asked.node, APPLY)?;
+    }
     let text = blocking(|| onecron_schedule::decode(upload.text.as_bytes()));
     upload.text = text.map_err(|problem| problem.in_file(path_of(&upload)))?;
 
+    let dry_run = upload.dry_run;
     let replacement = |state: &State| {
-        let changes = changes(&asked.node, state, &upload).map_err(Error::Refused)?;
+        upload.name = file_name(&asked, state, &upload.name, upload.new)?;
+        let changes = changes(&asked, state, &upload).map_err(Error::Refused)?;
         Ok((changes, upload.message.clone()))
     };
-    revise(&asked, upload.dry_run, replacement).await
+    revise(&asked, dry_run, replacement).await
+}
+
+/// The cluster's name for the file at a path: its last part, after its team's name if it has a team. A path that
+/// `is_exact` was typed as that name, so a folder in it is meant as a team.
+pub(super) fn file_name(
+    asked: &Asked,
+    state: &State,
+    path: &str,
+    is_exact: bool,
+) -> Result<String, Problem> {
+    let path = Path::new(path);
+    let (name, folder) = (
+        files::name_of(path),
+        path.parent()
+            .and_then(Path::file_name)
+            .and_then(OsStr::to_str),
+    );
+    let names_a_team =
+        is_exact && path.components().count() == 2 && state.team_names().next().is_some();
+
+    let in_folder = match folder.map(|folder| state.find_team(folder)) {
+        Some(Ok(team)) => Some(&*team.name),
+        // A mistyped team must not give its jobs the rights of no team.
+        Some(Err(problem)) if names_a_team => return Err(problem),
+        _ => None,
+    };
+    Ok(match asked.caller.team().or(in_folder) {
+        Some(team) => format!("{team}/{name}"),
+        None => name,
+    })
 }
 
 /// `decide` returns the changes and their message. They are tried on a copy of the state, so that only
@@ -141,7 +190,14 @@ pub(super) async fn revise(
 ) -> Handled<Preview> {
     let cluster = &asked.node.cluster;
     let state = cluster.current().await?;
-    let (request, preview) = blocking(|| {
+    // Whoever may read can ask for a dry run.
+    let turn = if dry_run {
+        Some(asked.node.readers.acquire().await)
+    } else {
+        None
+    };
+    let state = asked.caller.sight(state);
+    let (request, mut preview) = blocking(|| {
         let (changes, message) = decide(&state)?;
         if message
             .as_ref()
@@ -159,7 +215,10 @@ pub(super) async fn revise(
         let preview = View::new(&state, cluster.clock.now()).preview(&request)?;
         Ok::<_, Error>((request, preview))
     })?;
-    drop(state);
+    drop((state, turn));
+    if !asked.caller.has(Scope::Apply) {
+        preview.hide_secrets();
+    }
 
     if !dry_run && let Response::Operated(Err(denial)) = cluster.submit(request.into()).await? {
         return Err(denial.into());
@@ -172,7 +231,7 @@ fn path_of(upload: &ApplyFile) -> &str {
 }
 
 fn changes(
-    node: &Node,
+    Asked { node, caller, .. }: &Asked,
     state: &State,
     upload: &ApplyFile,
 ) -> Result<Vec<FileChange>, Vec<Problem>> {
@@ -191,13 +250,20 @@ fn changes(
             .map(|problem| problem.in_file(path_of(upload)))
             .collect::<Vec<_>>()
     };
-    let parsed = files::parse_text(&upload.text, &upload.name, kind, &node.exec.runner.host)
-        .map_err(placed)?;
+    let parsed = files::parse_text(
+        &upload.text,
+        &upload.name,
+        caller.team(),
+        kind,
+        &node.exec.runner.host,
+    )
+    .map_err(placed)?;
 
     // A copy under another name would double every job in it.
     let known: Vec<_> = state
         .files()
         .iter()
+        .filter(|file| file.team_name() == team_in(&upload.name))
         .take(8)
         .map(|file| file.name.as_str())
         .collect();

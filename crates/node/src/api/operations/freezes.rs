@@ -23,25 +23,38 @@ pub fn add(table: &mut impl Table) {
 struct Named<'a> {
     job: Option<&'a str>,
     file: Option<&'a str>,
+    team: Option<&'a str>,
     all: bool,
 }
 
 impl Named<'_> {
     /// Also returns the job, if it is one.
-    fn find(&self, state: &State) -> Result<(Option<JobId>, Frozen), Error> {
-        match (self.job, self.file, self.all) {
-            (Some(name), None, false) => {
-                let job = state.find_job(name).map_err(Error::NotFound)?;
+    fn find(&self, asked: &Asked, state: &State) -> Result<(Option<JobId>, Frozen), Error> {
+        match (self.job, self.file, self.team, self.all) {
+            (Some(name), None, None, false) => {
+                let job = asked.find_job(state, name)?;
                 Ok((Some(job), Frozen::Job(job)))
             }
-            (None, Some(name), false) => {
-                let file = state.find_file(name).map_err(Error::NotFound)?;
+            (None, Some(name), None, false) => {
+                let file = state
+                    .find_file(&asked.caller.whole_name(name))
+                    .map_err(Error::NotFound)?;
                 Ok((None, Frozen::File(digest(&file.name))))
             }
-            (None, None, true) => Ok((None, Frozen::All)),
+            (None, None, Some(name), false) => {
+                let team = state.find_team(name).map_err(Error::NotFound)?;
+                Ok((None, Frozen::Team(team.name.clone())))
+            }
+            (None, None, None, true) => Ok((
+                None,
+                asked
+                    .caller
+                    .team()
+                    .map_or(Frozen::All, |team| Frozen::Team(team.into())),
+            )),
             _ => Err(Problem::new(
                 "it is not clear which jobs are meant",
-                "give one of `job`, `file` and `all`",
+                "give one of `job`, `file`, `team` and `all`",
             )
             .into()),
         }
@@ -61,10 +74,11 @@ async fn freeze(asked: Asked, request: Freeze) -> Handled<Changed> {
     let named = Named {
         job: request.job.as_deref(),
         file: request.file.as_deref(),
+        team: request.team.as_deref(),
         all: request.all,
     };
     let decide = |state: &State| {
-        let (job, target) = named.find(state)?;
+        let (job, target) = named.find(&asked, state)?;
         let (from, until) = times(&request, state, job, asked.node.cluster.clock.now())?;
         let why = request.reason.as_deref().map(Into::into);
         Ok((
@@ -130,10 +144,11 @@ async fn thaw(asked: Asked, request: Thaw) -> Handled<Changed> {
     let named = Named {
         job: request.job.as_deref(),
         file: request.file.as_deref(),
+        team: request.team.as_deref(),
         all: request.all,
     };
     let decide = |state: &State| {
-        let (job, target) = named.find(state)?;
+        let (job, target) = named.find(&asked, state)?;
         Ok((
             job,
             Action::Thaw {

@@ -8,7 +8,7 @@ use onecron_core::{
     request::{Applicant, Command, RequestKey, Response},
 };
 use onecron_protocol::{
-    Error,
+    Error, in_team,
     lease::LeaseRequest,
     operation::{AnswerOffers, GetNews, GetOffers, Offers, POLL, Renew, Seen, Submit},
 };
@@ -72,6 +72,7 @@ pub(super) async fn vet_and_submit(
                     // Under the name of another program's process, it could report results for that one's runs.
                     let is_named_after_program = name.starts_with(&format!("{}/", serves.file));
                     if !is_named_after_program
+                        || !caller.may_speak_for(&serves.file)
                         || profile.tags.len() > 256
                         || serves.jobs.len() > onecron_schedule::limits::JOBS
                         || runs > limits::RUNNING as usize
@@ -89,6 +90,9 @@ pub(super) async fn vet_and_submit(
             if batch.commands.len() <= limits::BATCH
                 && batch.commands.iter().all(Command::is_bounded) =>
         {
+            if let Some(team) = caller.team() {
+                move_locks_into(team, &mut batch.commands);
+            }
             Some(batch.lease)
         }
         LeaseRequest::Close(lease) => Some(*lease),
@@ -98,6 +102,14 @@ pub(super) async fn vet_and_submit(
     match lease {
         Some(lease) if !caller.holds(node, lease).await? => Ok(Response::LeaseEnded),
         _ => node.cluster.submit(Arc::new(request.into())).await,
+    }
+}
+
+fn move_locks_into(team: &str, commands: &mut [Command]) {
+    for command in commands {
+        if let Command::Acquire { name, .. } = command {
+            *name = in_team(team, name).into();
+        }
     }
 }
 
@@ -119,7 +131,9 @@ pub async fn get_news(
 }
 
 pub async fn get_offers(asked: Asked, GetOffers { lease }: GetOffers) -> Handled<Offers> {
-    asked.caller.holds(&asked.node, lease).await?;
+    if !asked.caller.holds(&asked.node, lease).await? {
+        return Err(Error::unavailable("the lease has ended"));
+    }
     asked
         .agent
         .offers(&asked.node.cluster, lease)

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
-use onecron_core::{Problem, State, model::JobId, view::View};
+use onecron_core::{Problem, State, view::View};
 use onecron_protocol::{Error, operation::Seen};
 
+use super::Asked;
 use crate::{api::Node, base::blocking};
 
-pub fn find_job(view: &View, text: &str) -> Result<JobId, Error> {
-    view.state().find_job(text).map_err(Error::NotFound)
-}
-
 pub async fn look<T>(
-    node: &Node,
+    asked: &Asked,
     at: impl FnOnce(&mut View) -> Result<T, Error>,
 ) -> Result<Seen<T>, Error> {
-    let (state, stale) = best_state(node).await;
-    work_on(node, &state, stale, at).await
+    let (state, stale) = best_state(&asked.node).await;
+    let _turn = asked.node.readers.acquire().await;
+    work_on(&asked.node, &asked.caller.sight(state), stale, at)
 }
 
 /// Without a majority the local replica is still shown: that is when it is needed most.
@@ -30,13 +28,13 @@ pub async fn best_state(node: &Node) -> (Arc<State>, Option<Problem>) {
     }
 }
 
-pub async fn work_on<T>(
+/// The caller has a turn among the node's readers.
+pub fn work_on<T>(
     node: &Node,
     state: &State,
     stale: Option<Problem>,
     look: impl FnOnce(&mut View) -> Result<T, Error>,
 ) -> Result<Seen<T>, Error> {
-    let _turn = node.readers.acquire().await;
     match (
         blocking(|| look(&mut View::new(state, node.cluster.clock.now()))),
         stale,

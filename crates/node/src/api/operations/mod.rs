@@ -11,13 +11,18 @@ mod reads;
 mod revisions;
 mod runs;
 pub mod status;
+mod teams;
+mod tokens;
 
 use std::sync::Arc;
 
 use axum::response::IntoResponse;
-use onecron_core::request::{Action, RequestKey, SignedAction};
+use onecron_core::{
+    State,
+    request::{Action, RequestKey, SignedAction},
+};
 use onecron_protocol::{
-    Error,
+    Error, JobId,
     operation::{Operation, Routed, Seen},
 };
 use schemars::JsonSchema;
@@ -40,6 +45,13 @@ pub struct Asked {
 }
 
 impl Asked {
+    /// The job that the caller means by an exact name.
+    fn find_job(&self, state: &State, name: &str) -> Result<JobId, Error> {
+        state
+            .find_job(&self.caller.whole_name(name))
+            .map_err(Error::NotFound)
+    }
+
     fn by(&self) -> Arc<str> {
         self.caller.signature(&self.label)
     }
@@ -95,4 +107,6 @@ pub fn add_all(table: &mut impl Table) {
     freezes::add(table);
     revisions::add(table);
     runs::add(table);
+    teams::add(table);
+    tokens::add(table);
 }

@@ -8,10 +8,7 @@ use onecron_protocol::{
     operation::{FindRun, FoundRun, GetOutput, Output, OutputPiece, ReadOutput, Seen},
 };
 
-use super::{
-    Asked, Handled, Table,
-    look::{find_job, look},
-};
+use super::{Asked, Handled, Table, look::look};
 use crate::{
     api::Node,
     cluster::peers::{Internal, Lane},
@@ -19,13 +16,20 @@ use crate::{
 
 pub fn add(table: &mut impl Table) {
     table.route(get_output);
-    table.call(find_run);
+    table.call(async |asked: Asked, request: FindRun| find_run(&asked, request).await);
     table.call(read_output);
 }
 
-async fn find_run(asked: Asked, request: FindRun) -> Handled<Option<FoundRun>> {
+fn no_run() -> Error {
+    Error::NotFound(Problem::new(
+        "there is no such run on record",
+        "/v1/runs lists them",
+    ))
+}
+
+async fn find_run(asked: &Asked, request: FindRun) -> Handled<Option<FoundRun>> {
     let find = |view: &mut View| {
-        let job = find_job(view, &request.job)?;
+        let job = asked.find_job(view.state(), &request.job)?;
         let Some(record) = view.find_run(job, request.token) else {
             return Ok(None);
         };
@@ -34,10 +38,17 @@ async fn find_run(asked: Asked, request: FindRun) -> Handled<Option<FoundRun>> {
             tail: record.tail.clone(),
         }))
     };
-    look(&asked.node, find).await
+    look(asked, find).await
 }
 
 async fn read_output(asked: Asked, request: ReadOutput) -> Handled<Output> {
+    if asked.caller.team().is_some() {
+        let own = FindRun {
+            job: request.job,
+            token: Some(request.token),
+        };
+        find_run(&asked, own).await?.data.ok_or_else(no_run)?;
+    }
     fetch_output(&asked.node, &request.node, request.token, request.offset)
         .await
         .map(Seen::of)
@@ -47,27 +58,21 @@ async fn get_output(
     asked: Asked,
     GetOutput { job, run, offset }: GetOutput,
 ) -> Handled<OutputPiece> {
-    let node = asked.node.clone();
     let Seen {
         data: found, stale, ..
     } = find_run(
-        asked,
+        &asked,
         FindRun {
             job,
             token: run.map(Token),
         },
     )
     .await?;
-    let no_run = || {
-        Error::NotFound(Problem::new(
-            "there is no such run on record",
-            "/v1/runs lists them",
-        ))
-    };
+
     let FoundRun { run, tail } = found.ok_or_else(no_run)?;
     let (ran_on, token) = run.node.as_ref().zip(run.token).ok_or_else(no_run)?;
 
-    let piece = match (fetch_output(&node, ran_on, token, offset).await, tail) {
+    let piece = match (fetch_output(&asked.node, ran_on, token, offset).await, tail) {
         (Ok(output), _) => {
             let bytes = whole_characters(&output);
             OutputPiece {

@@ -7,15 +7,11 @@ use onecron_core::view::{Cursor, Edge, Search, View, Which, parse_moment};
 use onecron_protocol::{
     Error, JobName, Problem, Scope, Time, Token,
     operation::*,
-    view::{Audit, JobDetail, JobRow, LockView, RunView, TokenView, Why},
+    view::{Audit, JobDetail, JobRow, LockView, RunView, Why},
 };
 use onecron_schedule::{Schedule, Zone};
 
-use super::{
-    Asked, Handled, Table,
-    look::{find_job, look},
-    status,
-};
+use super::{Asked, Handled, Table, look::look, status};
 use crate::{base::blocking, cluster::backup};
 
 const DEFAULT_PAGE_ROWS: usize = 100;
@@ -35,7 +31,6 @@ pub fn add(table: &mut impl Table) {
     table.route(list_next_firings);
     table.route(list_scopes);
     table.route(export_jobs);
-    table.route(list_tokens);
 
     table.download("application/octet-stream", get_backup);
     table.download("application/x-pem-file", get_authority);
@@ -85,12 +80,12 @@ async fn list_jobs(asked: Asked, request: ListJobs) -> Handled<Vec<JobRow>> {
         });
         Ok(rows.map(|row| (row.job.name.to_string(), row)).collect())
     };
-    Ok(paged(look(&asked.node, rows).await?, size))
+    Ok(paged(look(&asked, rows).await?, size))
 }
 
 async fn get_job(asked: Asked, request: GetJob) -> Handled<JobDetail> {
-    look(&asked.node, |view| {
-        view.show(find_job(view, &request.job)?)
+    look(&asked, |view| {
+        view.show(asked.find_job(view.state(), &request.job)?)
             .map_err(Error::NotFound)
     })
     .await
@@ -106,13 +101,16 @@ async fn list_runs(asked: Asked, request: ListRuns) -> Handled<Vec<RunView>> {
     };
 
     let rows = |view: &mut View| {
-        let job = request.job.map(|name| find_job(view, &name)).transpose()?;
+        let job = request
+            .job
+            .map(|name| asked.find_job(view.state(), &name))
+            .transpose()?;
         let runs = view.runs_before(job, before, size + 1, which).into_iter();
         Ok(runs
             .map(|(cursor, run)| (cursor.map(|number| number.to_string()).join("-"), run))
             .collect())
     };
-    Ok(paged(look(&asked.node, rows).await?, size))
+    Ok(paged(look(&asked, rows).await?, size))
 }
 
 fn parse_cursor(text: &str) -> Result<Cursor, Problem> {
@@ -123,35 +121,42 @@ fn parse_cursor(text: &str) -> Result<Cursor, Problem> {
 
 async fn latest_runs(asked: Asked, request: LatestRuns) -> Handled<Vec<RunView>> {
     let runs = |view: &mut View| {
-        let job = request.job.map(|name| find_job(view, &name)).transpose()?;
+        let job = request
+            .job
+            .map(|name| asked.find_job(view.state(), &name))
+            .transpose()?;
         Ok(view.runs(job, request.limit as usize))
     };
-    look(&asked.node, runs).await
+    look(&asked, runs).await
 }
 
 async fn get_firing(asked: Asked, request: GetFiring) -> Handled<FiringRuns> {
     let firing = |view: &mut View| {
-        let job = find_job(view, &request.job)?;
+        let job = asked.find_job(view.state(), &request.job)?;
         let (mut runs, open) = view.firing(job, request.scheduled);
         if request.only_last_rerun {
             runs = view.last_rerun(job, request.scheduled);
         }
         Ok(FiringRuns { runs, open })
     };
-    look(&asked.node, firing).await
+    look(&asked, firing).await
 }
 
 async fn explain_firing(asked: Asked, request: ExplainFiring) -> Handled<Why> {
-    let why =
-        |view: &mut View| Ok(view.why(find_job(view, &request.job)?, request.time.as_deref())?);
-    look(&asked.node, why).await
+    let why = |view: &mut View| {
+        Ok(view.why(
+            asked.find_job(view.state(), &request.job)?,
+            request.time.as_deref(),
+        )?)
+    };
+    look(&asked, why).await
 }
 
 async fn get_audit(asked: Asked, request: GetAudit) -> Handled<Audit> {
     let period = request
         .since
         .map_or(Duration::from_secs(86_400), |since| since.0);
-    look(&asked.node, |view| Ok(view.audit(period))).await
+    look(&asked, |view| Ok(view.audit(period))).await
 }
 
 async fn list_locks(asked: Asked, request: ListLocks) -> Handled<Vec<LockView>> {
@@ -167,21 +172,26 @@ async fn list_locks(asked: Asked, request: ListLocks) -> Handled<Vec<LockView>> 
             .map(|lock| (format!("{}:{}", lock.kind, lock.name), lock))
             .collect())
     };
-    Ok(paged(look(&asked.node, rows).await?, size))
+    Ok(paged(look(&asked, rows).await?, size))
 }
 
 async fn get_lock(asked: Asked, request: GetLock) -> Handled<LockView> {
-    look(&asked.node, |view| {
-        view.lock(&request.name).map_err(Error::NotFound)
+    look(&asked, |view| {
+        let name = match request.name.strip_prefix("lock:") {
+            Some(name) => format!("lock:{}", asked.caller.whole_name(name)),
+            None => asked.caller.whole_name(&request.name),
+        };
+        view.lock(&name).map_err(Error::NotFound)
     })
     .await
 }
 
 async fn check_fence(asked: Asked, request: CheckFence) -> Handled<bool> {
     let state = asked.node.cluster.current().await?;
-    Ok(Seen::of(
-        state.is_held_by(&request.name, Token(request.token)),
-    ))
+    Ok(Seen::of(state.is_held_by(
+        &asked.caller.whole_name(&request.name),
+        Token(request.token),
+    )))
 }
 
 async fn list_next_firings(asked: Asked, request: ListNextFirings) -> Handled<Vec<Time>> {
@@ -200,18 +210,18 @@ async fn list_next_firings(asked: Asked, request: ListNextFirings) -> Handled<Ve
         let firings = schedule.firings(&zone, after.secs()).take(size);
         Ok(firings.map(|firing| Time::from_secs(firing.at)).collect())
     };
-    look(&asked.node, firings).await
+    look(&asked, firings).await
 }
 
 async fn preview_backfill(asked: Asked, request: PreviewBackfill) -> Handled<Vec<Time>> {
     let mut warning = None;
     let firings = |view: &mut View| {
-        let job = find_job(view, &request.job)?;
+        let job = asked.find_job(view.state(), &request.job)?;
         let all = view.firings(job, &request.from, &request.to)?;
         warning = view.warn_of_backfill(job, &all, request.force);
         Ok(view.state().backfillable(job, &all, request.force))
     };
-    let seen = look(&asked.node, firings).await?;
+    let seen = look(&asked, firings).await?;
     Ok(Seen { warning, ..seen })
 }
 
@@ -222,43 +232,46 @@ async fn search_job(asked: Asked, request: SearchJob) -> Handled<JobName> {
         Search::Names
     };
     let find = |view: &mut View| {
+        let whole_name = asked.caller.whole_name(&request.text);
+        let text = if view.state().find_job(&whole_name).is_ok() {
+            &whole_name
+        } else {
+            &request.text
+        };
         view.state()
-            .search_job(&request.text, search)
+            .search_job(text, search)
             .map_err(Error::NotFound)
     };
-    look(&asked.node, find).await
+    look(&asked, find).await
 }
 
 async fn list_scopes(asked: Asked, _: ListScopes) -> Handled<Vec<Scope>> {
-    let all = [Scope::Read, Scope::Lock, Scope::Admin].into_iter();
+    let all = Scope::ALL.into_iter();
     Ok(Seen::of(
         all.filter(|scope| asked.caller.has(*scope)).collect(),
     ))
 }
 
 async fn export_jobs(asked: Asked, request: ExportJobs) -> Handled<String> {
-    look(&asked.node, |view| {
-        view.export(request.file.as_deref())
-            .map_err(Error::NotFound)
+    look(&asked, |view| {
+        let file = request.file.map(|name| asked.caller.whole_name(&name));
+        view.export(file.as_deref()).map_err(Error::NotFound)
     })
     .await
 }
 
-async fn list_tokens(Asked { node, .. }: Asked, _: ListTokens) -> Handled<Vec<TokenView>> {
-    look(&node, |view| Ok(view.state().api_tokens(&node.authorities))).await
-}
-
 async fn get_backup(asked: Asked, _: GetBackup) -> Handled<Bytes> {
-    look(&asked.node, |view| Ok(backup::encode(view.state()).into())).await
+    look(&asked, |view| Ok(backup::encode(view.state()).into())).await
 }
 
 async fn get_authority(asked: Asked, _: GetAuthority) -> Handled<String> {
     Ok(Seen::of(asked.node.config.secret.authorities()?))
 }
 
-async fn get_metrics(Asked { node, .. }: Asked, _: GetMetrics) -> Handled<String> {
+async fn get_metrics(Asked { node, caller, .. }: Asked, _: GetMetrics) -> Handled<String> {
     let _turn = node.readers.acquire().await;
+    let state = caller.sight(node.cluster.replica.state());
     Ok(Seen::of(blocking(|| {
-        node.metrics.render(&node, &node.cluster.replica.state())
+        node.metrics.render(&node, &state, caller.team().is_none())
     })))
 }

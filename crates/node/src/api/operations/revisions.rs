@@ -13,7 +13,12 @@ use onecron_protocol::{
 };
 use similar::TextDiff;
 
-use super::{Asked, Handled, Table, files::revise, look::look, reads::page_size};
+use super::{
+    Asked, Handled, Table,
+    files::{file_name, revise},
+    look::look,
+    reads::page_size,
+};
 use crate::exec::files::parse_text;
 
 /// After this a diff is still right, and may be longer than it has to be.
@@ -28,8 +33,9 @@ pub fn add(table: &mut impl Table) {
 
 async fn list_revisions(asked: Asked, request: ListRevisions) -> Handled<Vec<RevisionView>> {
     let limit = page_size(request.limit)?;
-    look(&asked.node, |view| {
-        view.revisions(request.file.as_deref(), limit)
+    look(&asked, |view| {
+        let file = request.file.map(|name| asked.caller.whole_name(&name));
+        view.revisions(file.as_deref(), limit)
             .map_err(Error::NotFound)
     })
     .await
@@ -39,7 +45,7 @@ async fn diff_file(asked: Asked, request: DiffFile) -> Handled<String> {
     let diff = |view: &mut View| {
         let file = view
             .state()
-            .find_file(&request.file)
+            .find_file(&asked.caller.whole_name(&request.file))
             .map_err(Error::NotFound)?;
         let to = request.to.unwrap_or(file.revision());
         let from = request.from.unwrap_or(to.saturating_sub(1));
@@ -58,7 +64,7 @@ async fn diff_file(asked: Asked, request: DiffFile) -> Handled<String> {
             .header(&heading(from), &heading(to))
             .to_string())
     };
-    look(&asked.node, diff).await
+    look(&asked, diff).await
 }
 
 async fn delete_file(
@@ -70,6 +76,12 @@ async fn delete_file(
     }: DeleteFile,
 ) -> Handled<Preview> {
     let removal = |state: &State| {
+        let is_known = asked.caller.team().is_none() && state.find_file(&name).is_ok();
+        let name = if is_known {
+            name
+        } else {
+            file_name(&asked, state, &name, true)?
+        };
         state.find_file(&name).map_err(Error::NotFound)?;
         Ok((
             vec![FileChange {
@@ -92,6 +104,7 @@ async fn roll_back_file(
         dry_run,
     }: RollBackFile,
 ) -> Handled<Preview> {
+    let name = asked.caller.whole_name(&name);
     let going_back = |state: &State| {
         let known = state.find_file(&name).map_err(Error::NotFound)?;
         let number = revision.unwrap_or(known.revision() - 1);
@@ -103,9 +116,11 @@ async fn roll_back_file(
         }
 
         let file = match known.content_of(number).map_err(Error::NotFound)? {
-            Some((kind, text)) => parse_text(text, &name, |_| kind, &asked.node.exec.runner.host)
-                .map_err(Error::Refused)?
-                .pop(),
+            Some((kind, text)) => {
+                parse_text(text, &name, None, |_| kind, &asked.node.exec.runner.host)
+                    .map_err(Error::Refused)?
+                    .pop()
+            }
             None => None,
         };
         let message = message.unwrap_or_else(|| format!("back to revision {number}"));

@@ -7,7 +7,7 @@ use onecron_core::{
     view::{Edge, View},
 };
 use onecron_protocol::{
-    Error, Problem,
+    Problem,
     operation::{Changed, KillJob, RerunJob, RunJob},
 };
 
@@ -33,7 +33,7 @@ async fn run_job(asked: Asked, request: RunJob) -> Handled<Changed> {
     let mut warning = None;
 
     let decide = |state: &State| {
-        let id = state.find_job(&request.job).map_err(Error::NotFound)?;
+        let id = asked.find_job(state, &request.job)?;
         let Some((job, spec)) = state.live(id) else {
             return Ok((Some(id), Action::Run(id)));
         };
@@ -97,7 +97,7 @@ async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
     let mut warning = None;
 
     let decide = |state: &State| {
-        let job = state.find_job(&request.job).map_err(Error::NotFound)?;
+        let job = asked.find_job(state, &request.job)?;
         if request.key.is_some() || request.booked {
             return Ok((
                 Some(job),
@@ -123,7 +123,7 @@ async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
 
 async fn rerun_job(asked: Asked, request: RerunJob) -> Handled<Changed> {
     let decide = |state: &State| {
-        let job = state.find_job(&request.job).map_err(Error::NotFound)?;
+        let job = asked.find_job(state, &request.job)?;
         let mut view = View::new(state, asked.node.cluster.clock.now());
         let scheduled = view.firing_to_rerun(job, &request.time, request.force)?;
         Ok((Some(job), Action::Rerun { job, scheduled }))

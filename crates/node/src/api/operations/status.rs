@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::{
     Asked, Handled,
-    look::{best_state, work_on},
+    look::{best_state, look, work_on},
 };
 use crate::{
     api::Node,
@@ -97,8 +97,15 @@ impl Report {
     }
 }
 
-pub async fn get_status(Asked { node, caller, .. }: Asked, _: GetStatus) -> Handled<Status> {
-    of_cluster(&node, caller.has(Scope::Admin)).await
+pub async fn get_status(asked: Asked, _: GetStatus) -> Handled<Status> {
+    if asked.caller.team().is_none() {
+        return of_cluster(&asked.node, asked.caller.has(Scope::Admin)).await;
+    }
+
+    // The nodes and their troubles are no team's.
+    let mut seen = look(&asked, |view| Ok(view.status())).await?;
+    seen.data.healthy = seen.stale.is_none() && seen.data.problems.is_empty();
+    Ok(seen)
 }
 
 pub async fn of_cluster(node: &Node, in_full: bool) -> Handled<Status> {
@@ -110,6 +117,7 @@ pub async fn of_cluster(node: &Node, in_full: bool) -> Handled<Status> {
         None
     };
     let stale = damage.clone().or(stale);
+    let _turn = node.readers.acquire().await;
     work_on(node, &state, stale, |view| {
         let mut status = assemble(node, &state, view.status(), &reports, is_stale);
         if let Some(damage) = damage {
@@ -121,7 +129,6 @@ pub async fn of_cluster(node: &Node, in_full: bool) -> Handled<Status> {
         }
         Ok(status)
     })
-    .await
 }
 
 /// The reports of the nodes that answer, by their ids. A problem may quote a cron file, so only `in_full` has them.

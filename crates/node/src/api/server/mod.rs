@@ -26,7 +26,7 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use crate::{
     api::{
         Node,
-        access::Caller,
+        access::{Caller, TRIAL_BYTES},
         http,
         strangers::{Limits, Stranger, Strangers},
     },
@@ -35,7 +35,7 @@ use crate::{
 
 /// Peers and lease holders speak every few seconds. A connection that is silent for this long is dead or idle.
 const SILENCE: Duration = Duration::from_secs(900);
-/// The largest frame from someone who cannot change anything, and from a program: a run's items and a batch.
+/// The largest greeting, and the largest frame from a team or a program: a run's items and a batch.
 const SMALL_FRAME: usize = 16 << 10;
 const PROGRAM_FRAME: usize = 2 * limits::ITEMS_BYTES;
 
@@ -212,9 +212,9 @@ async fn serve_frames(
         );
         let Ok(party) = party else { return };
         frames.limit(match party.caller() {
-            caller if caller.has(Scope::Admin) => wire::FRAME_BYTES,
-            caller if caller.has(Scope::Lock) => PROGRAM_FRAME,
-            _ => SMALL_FRAME,
+            caller if caller.has(Scope::Apply) && caller.team().is_none() => wire::FRAME_BYTES,
+            caller if caller.has(Scope::Lock) || caller.has(Scope::Apply) => PROGRAM_FRAME,
+            _ => TRIAL_BYTES,
         });
 
         let mut calls = JoinSet::new();

@@ -162,7 +162,7 @@ fn has_other_urls_now(state: &State, alert: &Alert) -> bool {
     else {
         return false;
     };
-    ![spec.options().notify_urls(), spec.options().ping_urls()]
+    ![spec.notify_urls(), spec.options().ping_urls()]
         .concat()
         .contains(&alert.url)
 }

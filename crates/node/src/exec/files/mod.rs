@@ -49,7 +49,7 @@ pub(crate) fn check_at_first_start(config: &Config) -> Result<(), Vec<Problem>> 
         files,
         mut problems,
         ..
-    } = read::read_trusted(path, config.kind, &LocalHost::default());
+    } = read::read_trusted(path, &[], config.kind, &LocalHost::default());
     if problems.is_empty() {
         problems = check_links(files.iter().map(|source| &source.file));
     }
@@ -76,7 +76,7 @@ pub(crate) async fn keep_in_step(exec: &Executor) {
             let mut files = OwnFiles {
                 exec,
                 path,
-                watch: watch::Watch::new(path),
+                watch: watch::Watch::new(path, exec.cluster.clone()),
                 listing: Listing::default(),
                 is_starting: true,
             };
@@ -118,7 +118,15 @@ impl OwnFiles<'_> {
     }
 
     async fn read_and_propose(&mut self) {
-        let read = || read::read_trusted(self.path, self.exec.config.kind, &self.exec.runner.host);
+        let teams = self.watch.teams();
+        let read = || {
+            read::read_trusted(
+                self.path,
+                &teams,
+                self.exec.config.kind,
+                &self.exec.runner.host,
+            )
+        };
         self.listing = block_in_place(read);
         self.propose().await;
     }

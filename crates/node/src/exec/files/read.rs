@@ -11,13 +11,13 @@ use onecron_core::{
     Problem,
     files::{Listing, Source},
 };
+use onecron_protocol::{TeamName, in_team};
 use onecron_schedule::{CronFile, FileKind, Host, decode, limits, sections};
 
-pub const NAMING_RULE: &str =
-    "name a cron file with letters, digits, _ and - only, or end it in .cron";
+pub const NAMING_RULE: &str = "name a cron file with letters, digits, _ and - only, or end it in .cron; a folder must have the name of a team";
 
-/// The cron files at a path, and the entries that are not.
-pub(super) fn paths(path: &Path) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+/// The cron files at a path and in its folders that are named after teams, and the entries that are neither.
+pub(super) fn paths(path: &Path, teams: &[TeamName]) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     if !path.metadata()?.is_dir() {
         return Ok((vec![path.to_owned()], Vec::new()));
     }
@@ -36,9 +36,20 @@ pub(super) fn paths(path: &Path) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     entries.sort();
     // These are the workings of a Kubernetes volume, and nobody's mistake.
     entries.retain(|entry| !name_of(entry).starts_with(".."));
-    Ok(entries
-        .into_iter()
-        .partition(|entry| is_cron_name(&name_of(entry)) && !entry.is_dir()))
+    let (mut files, mut ignored) = (Vec::new(), Vec::new());
+    for entry in entries {
+        let name = name_of(&entry);
+        if !entry.is_dir() && is_cron_name(&name) {
+            files.push(entry);
+        } else if teams.iter().any(|team| **team == name) {
+            let (own, not_own) = paths(&entry, &[])?;
+            files.extend(own);
+            ignored.extend(not_own);
+        } else {
+            ignored.push(entry);
+        }
+    }
+    Ok((files, ignored))
 }
 
 /// cron.d's rule, which leaves out what editors and package managers drop there, or the ending `.cron`.
@@ -80,14 +91,19 @@ fn unreadable(path: &Path, error: &io::Error) -> Problem {
 }
 
 /// Parses decoded text into one file for each of its sections. `kind` is asked for those that do not declare theirs.
+/// With a team, no heading can name a file outside it.
 pub fn parse_text(
     text: &str,
     name: &str,
+    team: Option<&str>,
     kind: impl Fn(&str) -> FileKind,
     host: &dyn Host,
 ) -> Result<Vec<Arc<CronFile>>, Vec<Problem>> {
     let (mut files, mut problems) = (Vec::<Arc<CronFile>>::new(), Vec::new());
-    for section in sections(text).map_err(|problem| vec![problem])? {
+    for mut section in sections(text).map_err(|problem| vec![problem])? {
+        if let Some((name, team)) = section.name.as_mut().zip(team) {
+            *name = in_team(team, name);
+        }
         match section.parse(name, kind(section.name.as_deref().unwrap_or(name)), host) {
             Ok(file) if files.iter().any(|earlier| earlier.name == file.name) => {
                 let problem = Problem::new(
@@ -112,17 +128,23 @@ pub fn parse_text(
 }
 
 /// Reads files that are only to be looked at.
-pub fn read(path: &Path, kind: FileKind, host: &dyn Host) -> Listing {
-    read_vetted(path, kind, host, |_| Ok(()))
+pub fn read(path: &Path, teams: &[TeamName], kind: FileKind, host: &dyn Host) -> Listing {
+    read_vetted(path, teams, kind, host, |_| Ok(()))
 }
 
 /// Reads files whose jobs are to run. Root takes none that another user could have written.
-pub(super) fn read_trusted(path: &Path, kind: FileKind, host: &dyn Host) -> Listing {
-    read_vetted(path, kind, host, crate::base::trusted::check)
+pub(super) fn read_trusted(
+    path: &Path,
+    teams: &[TeamName],
+    kind: FileKind,
+    host: &dyn Host,
+) -> Listing {
+    read_vetted(path, teams, kind, host, crate::base::trusted::check)
 }
 
 fn read_vetted(
     path: &Path,
+    teams: &[TeamName],
     kind: FileKind,
     host: &dyn Host,
     vet: fn(&Path) -> Result<(), Problem>,
@@ -136,7 +158,7 @@ fn read_vetted(
     }
 
     let files;
-    (files, listing.ignored) = match paths(path) {
+    (files, listing.ignored) = match paths(path, teams) {
         Ok(found) => found,
         Err(_) if path == Path::new("-") => (vec![path.to_owned()], Vec::new()),
         Err(error) => {
@@ -148,13 +170,23 @@ fn read_vetted(
     };
 
     let mut total = 0;
+    let top = path;
     for path in files {
+        let team = path
+            .parent()
+            .filter(|folder| path != top && *folder != top)
+            .map(name_of);
+        let name = match &team {
+            Some(team) => format!("{team}/{}", name_of(&path)),
+            None => name_of(&path),
+        };
         let bytes = vet(&path).and_then(|()| read_bytes(&path));
         let parsed = bytes.map_err(|problem| vec![problem]).and_then(|bytes| {
             total += bytes.len();
             let unterminated = !bytes.ends_with(b"\n");
             let text = decode(&bytes).map_err(|problem| vec![problem]);
-            let files = text.and_then(|text| parse_text(&text, &name_of(&path), |_| kind, host));
+            let files =
+                text.and_then(|text| parse_text(&text, &name, team.as_deref(), |_| kind, host));
             let placed = |problems: Vec<Problem>| {
                 problems
                     .into_iter()

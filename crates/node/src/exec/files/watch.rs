@@ -12,6 +12,7 @@ use notify::{
     EventKind, RecursiveMode, Watcher,
     event::{AccessKind, AccessMode, ModifyKind},
 };
+use onecron_protocol::TeamName;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -19,7 +20,7 @@ use tokio::{
 };
 
 use super::read::paths;
-use crate::base::blocking;
+use crate::{base::blocking, cluster::Cluster};
 
 /// inotify misses network file systems and files behind links, so the files are also looked at this often.
 const POLL: Duration = Duration::from_secs(2);
@@ -45,11 +46,12 @@ pub struct Watch {
     path: PathBuf,
     activity: Arc<Activity>,
     read: Option<Stamps>,
-    _watcher: Option<notify::RecommendedWatcher>,
+    watcher: Option<notify::RecommendedWatcher>,
+    cluster: Arc<Cluster>,
 }
 
 impl Watch {
-    pub fn new(path: &Path) -> Self {
+    pub fn new(path: &Path, cluster: Arc<Cluster>) -> Self {
         let activity = Arc::<Activity>::default();
         let only = (!path.is_dir())
             .then(|| path.file_name().map(PathBuf::from))
@@ -100,7 +102,8 @@ impl Watch {
             path: path.to_owned(),
             activity,
             read: None,
-            _watcher: watcher.ok(),
+            watcher: watcher.ok(),
+            cluster,
         }
     }
 
@@ -121,6 +124,7 @@ impl Watch {
                 .any(|(path, _)| seen.binary_search_by(|(other, _)| other.cmp(path)).is_err());
             sleep(if vanished { SETTLE * 7 } else { SETTLE }).await;
             if self.stamps() == seen && !self.is_being_written(&seen) {
+                self.watch_folders_of_teams();
                 self.read = Some(seen);
                 return;
             }
@@ -135,6 +139,19 @@ impl Watch {
     /// Makes the next [`changed`](Self::changed) return as soon as the files are at rest.
     pub fn forget(&mut self) {
         self.read = None;
+    }
+
+    /// Their folders count too. A new team changes the stamps, and so has its folder read.
+    pub fn teams(&self) -> Vec<TeamName> {
+        self.cluster.replica.state().team_names().cloned().collect()
+    }
+
+    fn watch_folders_of_teams(&mut self) {
+        for team in self.teams() {
+            if let Some(watcher) = &mut self.watcher {
+                drop(watcher.watch(&self.path.join(&*team), RecursiveMode::NonRecursive));
+            }
+        }
     }
 
     fn is_being_written(&self, files: &Stamps) -> bool {
@@ -161,7 +178,7 @@ impl Watch {
             if crate::base::trusted::check(&self.path).is_err() {
                 return Stamps::new();
             }
-            let (files, ignored) = paths(&self.path).unwrap_or_default();
+            let (files, ignored) = paths(&self.path, &self.teams()).unwrap_or_default();
             // An ignored file is reported as soon as it is there. What it holds does not matter.
             let ignored = ignored.into_iter().map(|path| (path, None));
             let mut stamps = Vec::from_iter(files.into_iter().map(describe).chain(ignored));

@@ -87,13 +87,24 @@ pub(super) fn bad_file(what: &str, path: &str, problem: Problem) -> Ending {
 
 /// Reads a file that a job names, with no more rights than its user has. `what` is the setting that names it.
 pub(super) async fn read_file(run: &LocalRun<'_>, what: &str, path: &str) -> Result<Bytes, Ending> {
+    if run
+        .claim
+        .spec
+        .team()
+        .is_some_and(|team| !team.may_read(path))
+    {
+        return Err(bad_file(
+            what,
+            path,
+            Problem::new(
+                "the job's team may not read it",
+                "put it in one of the team's directories for env-files",
+            ),
+        ));
+    }
+
     // An HTTP job needs no account. Without one, a root node reads only a file that is root's alone.
-    let account = run
-        .exec
-        .runner
-        .host
-        .account(run.claim.spec.user.as_deref())
-        .ok();
+    let account = run.exec.runner.host.account_for(&run.claim.spec).ok();
     let user = account.and_then(|account| account.switch.clone());
 
     let read = Task::Read {

@@ -23,7 +23,7 @@ const NOT_FOUND: i32 = 127;
 /// An error is the result of a run that did not start.
 pub(super) async fn run(run: &LocalRun<'_>, variables: Variables) -> Result<Executed, Ending> {
     let spec = &run.claim.spec;
-    let account = run.exec.runner.host.account(spec.user.as_deref());
+    let account = run.exec.runner.host.account_for(spec);
     let account = account.map_err(|lack| Ending::error(format!("the node {lack}")))?;
 
     let home = variables

@@ -176,13 +176,7 @@ fn report(exec: &Executor, letter: &Letter, recipients: &[Party], error: &str, i
 /// The letter without its body, unless nobody is to get one.
 fn address(exec: &Executor, claim: &Claim, outcome: Outcome) -> Option<Letter> {
     let (config, spec) = (&exec.config, &claim.spec);
-    let user = exec
-        .runner
-        .host
-        .account(spec.user.as_deref())
-        .ok()?
-        .name
-        .clone();
+    let user = exec.runner.host.account(spec.run_as()).ok()?.name.clone();
 
     // What an `each` job prints when it succeeds is its items.
     if spec.options().each.is_some() && claim.task.spread.is_none() && outcome == Outcome::Succeeded
@@ -239,7 +233,7 @@ fn address(exec: &Executor, claim: &Claim, outcome: Outcome) -> Option<Letter> {
             config.name, claim.name
         ),
         user,
-        named_user: spec.user.as_deref().map(str::to_owned),
+        named_user: spec.run_as().map(str::to_owned),
         from,
         waiting: to.clone(),
         to,
