@@ -118,3 +118,44 @@ fn a_lock_token_cannot_spell_out_a_command() {
     assert_eq!(answers("a"), answers("b"));
     cluster.cli("locks mysql").expect(0, "dump");
 }
+
+#[test]
+fn a_webhook_from_an_env_file_is_called_and_never_replicated() {
+    let hook = HttpServer::start(|_| 200);
+    let cluster = Cluster::start(
+        "# onecron defaults: env-file={dir}/env\n[bad notify=${SLACK}]\n@manual false\n[good ping=${PING}]\n@manual true",
+    );
+    cluster.write("env", &format!("PING={}/hunter2/ping\n", hook.url()));
+    cluster.ok("run good --wait");
+    cluster.cli("run bad --wait").expect(1, "");
+    cluster.says("status", "the file does not set it");
+
+    cluster.write("env", &format!("SLACK={}/hunter2/slack\n", hook.url()));
+    wait("both are called", || hook.requests().len() == 2);
+    assert_eq!(
+        Vec::from_iter(hook.requests().into_iter().map(|request| request.path)),
+        ["/hunter2/ping", "/hunter2/slack"]
+    );
+    Ran::of(&mut cluster.shell("grep -r hunter2 data? log?")).expect(1, "");
+
+    cluster.write("without", "# onecron: notify=${SLACK}\n@daily true\n");
+    cluster.cli("check without").expect(1, "add env-file=PATH");
+}
+
+#[test]
+fn a_leader_that_reads_no_env_files_asks_another_node_for_the_webhook() {
+    let hook = HttpServer::start(|_| 200);
+    let mut cluster = Setup {
+        voters: Some(1),
+        ..Setup::each(&["--max-running 0", "--worker"])
+    }
+    .start("[bad env-file={dir}/env notify=${SLACK}]\n@manual false");
+    cluster.write("env", &format!("SLACK={}\n", hook.url()));
+    cluster.up([2]);
+    cluster.cli("run bad --wait").expect(1, "");
+    wait("it is called", || {
+        hook.requests()
+            .iter()
+            .any(|request| request.body.contains("bad failed on n2"))
+    });
+}

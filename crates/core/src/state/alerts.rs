@@ -117,7 +117,7 @@ impl Apply<'_> {
         match (kind, self.state.is_in_format_1()) {
             (AlertKind::Ping, true) => Vec::from_iter(options.ping.clone()),
             (_, true) => Vec::from_iter(options.notify.clone()),
-            (AlertKind::Ping, false) => options.ping_urls(),
+            (AlertKind::Ping, false) => spec.ping_urls(),
             (_, false) => spec.notify_urls(),
         }
     }

@@ -35,6 +35,8 @@ pub enum Internal {
     Introduce,
     /// `Output`.
     Output { token: Token, offset: u64 },
+    /// `String`, the URL.
+    UrlInFile(String),
 }
 
 impl Internal {

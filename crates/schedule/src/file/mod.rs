@@ -14,6 +14,7 @@ mod parse;
 mod program;
 mod raw_bytes;
 mod setters;
+mod targets;
 mod team;
 mod text;
 mod user_column;
@@ -33,6 +34,7 @@ pub use parse::Parsed;
 pub use raw_bytes::{raw_byte, to_bytes};
 use serde::{Deserialize, Serialize};
 pub use setters::Setter;
+pub use targets::UrlInFile;
 pub use text::{Section, decode, sections};
 pub use user_column::{Host, NoHost, is_user_name, unknown_first_word};
 

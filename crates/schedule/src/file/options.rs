@@ -7,8 +7,8 @@ use onecron_protocol::{Param, excerpt};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    http::{origins_of, parse_header, parse_targets, split_urls},
-    params,
+    http::{origins_of, parse_header},
+    params, targets,
     user_column::is_user_name,
 };
 use crate::{
@@ -251,12 +251,12 @@ impl Options {
         exit_code == 0 || self.ok_exit.contains(&exit_code)
     }
 
-    pub fn notify_urls(&self) -> Vec<String> {
-        self.notify.as_deref().map(split_urls).unwrap_or_default()
-    }
-
-    pub fn ping_urls(&self) -> Vec<String> {
-        self.ping.as_deref().map(split_urls).unwrap_or_default()
+    /// The variables of its `env-file` that hold a URL for `notify` or `ping`.
+    pub fn url_variables(&self) -> impl Iterator<Item = &str> {
+        self.notify
+            .iter()
+            .chain(&self.ping)
+            .flat_map(|list| targets::variables(list))
     }
 
     /// Each option that has a value, as it could be written.
@@ -333,7 +333,7 @@ impl Options {
     /// The same, with only the names of headers and the origins of URLs.
     pub fn shown_without_secrets(&self) -> Vec<(&'static str, String)> {
         let origins =
-            |list: &Option<String>| Some(origins_of(&split_urls(list.as_deref()?)).join(","));
+            |list: &Option<String>| Some(origins_of(&targets::split(list.as_deref()?)).join(","));
         let headers = self
             .headers
             .iter()
@@ -362,11 +362,7 @@ impl Options {
             )
         };
 
-        let url = || {
-            given
-                .map(|list| parse_targets(list).map(|urls| urls.join(",")))
-                .transpose()
-        };
+        let url = || given.map(targets::parse).transpose();
         if value.is_empty() && first_format_with(key).is_some() {
             return Err(Problem::new(
                 format!("`{key}` has no value"),
@@ -533,6 +529,11 @@ impl Options {
             (
                 "the schedule starts the job without parameters, and one of its `params` has no default",
                 "write params=NAME=value, or @manual in place of the schedule",
+            )
+        } else if self.env_file.is_none() && self.url_variables().next().is_some() {
+            (
+                "a `${NAME}` in `notify` or `ping` comes from the job's env-file, and it has none",
+                "add env-file=PATH, or write the URL out",
             )
         } else if fan_outs > 1 {
             (

@@ -185,15 +185,4 @@ impl JobSpec {
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
         self.options().group.iter().chain(self.team_cap())
     }
-
-    /// Its own, and its team's.
-    pub fn notify_urls(&self) -> Vec<String> {
-        let mut urls = self.options().notify_urls();
-        for url in self.team().iter().flat_map(|team| &team.notify) {
-            if !urls.contains(url) {
-                urls.push(url.clone());
-            }
-        }
-        urls
-    }
 }

@@ -10,6 +10,7 @@ use crate::{
         operations::{output::own_output, status},
     },
     cluster::peers::Internal,
+    exec::alerts::stored_url,
 };
 
 pub async fn answer(node: &Node, is_member: bool, body: Bytes) -> Vec<u8> {
@@ -42,6 +43,11 @@ pub async fn answer(node: &Node, is_member: bool, body: Bytes) -> Vec<u8> {
             .cluster
             .clock
             .reading(node.cluster.disk.kv.sync_time()))),
+        Internal::UrlInFile(target) => reply(
+            stored_url::read_here(&node.exec, &target)
+                .await
+                .map_err(Error::from),
+        ),
         Internal::Report => reply(Ok(status::Report::of(node))),
         Internal::Output { token, offset } => reply(Ok(own_output(node, token, offset).await)),
     }

@@ -2,6 +2,7 @@
 //! twice if a leader dies just after sending it.
 
 pub mod payload;
+pub mod stored_url;
 pub mod webhook;
 
 use std::{
@@ -17,6 +18,7 @@ use onecron_core::{
 };
 use onecron_link::Uptime;
 use tokio::time::sleep;
+use webhook::Unanswered;
 
 use crate::exec::{
     Executor,
@@ -116,7 +118,13 @@ enum Again {
 
 async fn send(exec: &Executor, alert: &Alert) -> Again {
     let body = (alert.kind != AlertKind::Ping).then(|| payload::of_job(alert));
-    let Err(unanswered) = webhook::call(exec, &alert.url, body.as_ref()).await else {
+    let attempt = async {
+        let url = stored_url::resolve(exec, &alert.url)
+            .await
+            .map_err(Unanswered::new)?;
+        webhook::call(exec, &url, body.as_ref()).await
+    };
+    let Err(unanswered) = attempt.await else {
         exec.undelivered.arrived(Channel::JobAlert, &alert.url);
         return Again::No;
     };
@@ -162,7 +170,7 @@ fn has_other_urls_now(state: &State, alert: &Alert) -> bool {
     else {
         return false;
     };
-    ![spec.notify_urls(), spec.options().ping_urls()]
+    ![spec.notify_urls(), spec.ping_urls()]
         .concat()
         .contains(&alert.url)
 }

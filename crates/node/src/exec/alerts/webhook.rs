@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use onecron_core::Problem;
 use onecron_protocol::http_status::Fate;
+use onecron_schedule::UrlInFile;
 use reqwest::{
     Response, Url,
     header::{CONTENT_TYPE, LOCATION},
@@ -24,7 +25,7 @@ pub struct Unanswered {
 }
 
 impl Unanswered {
-    fn new(error: String) -> Self {
+    pub(super) fn new(error: String) -> Self {
         Self {
             error,
             may_pass: true,
@@ -34,9 +35,12 @@ impl Unanswered {
 
     /// Only the origin is shown, since the rest of a webhook's URL is its secret.
     pub fn problem(&self, what: &str, url: &str, is_dropped: bool) -> Problem {
-        let origin = Url::parse(url)
-            .map(|url| url.origin().ascii_serialization())
-            .unwrap_or_default();
+        let origin = match UrlInFile::of(url) {
+            Some(UrlInFile { variable, path, .. }) => format!("{variable} in {path}"),
+            None => Url::parse(url)
+                .map(|url| url.origin().ascii_serialization())
+                .unwrap_or_default(),
+        };
         let fate = if is_dropped {
             "was dropped"
         } else {

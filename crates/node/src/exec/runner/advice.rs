@@ -7,7 +7,7 @@ use std::{
 };
 
 use onecron_core::Problem;
-use onecron_schedule::{CronFile, Host, JobSpec, JobType, limits, parse_env_file};
+use onecron_schedule::{CronFile, Host, JobSpec, JobType, limits, parse_env_file, parse_targets};
 use reqwest::Proxy;
 
 use super::mail::Mailing;
@@ -70,6 +70,21 @@ fn on_surroundings(job: &JobSpec, machine: &LocalHost) -> Vec<Problem> {
     match job.options().kind {
         JobType::Shell => advice.extend(on_shell(job, machine)),
         JobType::Http => advice.extend(on_route(&variables)),
+    }
+    for name in job
+        .options()
+        .url_variables()
+        .filter(|_| knows_all_variables)
+    {
+        let is_url = variables
+            .get(name)
+            .is_some_and(|url| parse_targets(url).is_ok_and(|urls| urls.len() == 1));
+        if !is_url {
+            advice.push(Problem::new(
+                format!("`${{{name}}}` is not one URL in the env-file"),
+                "set it there, and not in the cron file",
+            ));
+        }
     }
     if knows_all_variables && job.options().kind == JobType::Http {
         advice.extend(on_placeholders(job, &variables));
