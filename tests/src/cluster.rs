@@ -6,7 +6,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::PathBuf,
     process::{Child, Command, Stdio},
-    sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, atomic::Ordering::SeqCst},
+    sync::atomic::Ordering::SeqCst,
 };
 
 use onecron_client::{Client, Secret};
@@ -16,16 +16,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    Mark, Ran, children_of, is_alive, is_suspended, marks, onecron, relay::Relay, until, wait,
+    Mark, Ran, children_of, is_alive, is_suspended, marks, onecron, relay::Relay, seats::Seat,
+    until, wait,
 };
-
-/// Tests that load the machine, or judge timing, have it to themselves.
-static MACHINE: RwLock<()> = RwLock::new(());
-
-enum Seat {
-    Shared(#[expect(dead_code, reason = "held, not read")] RwLockReadGuard<'static, ()>),
-    Alone(#[expect(dead_code, reason = "held, not read")] RwLockWriteGuard<'static, ()>),
-}
 
 /// How a cluster differs from three plain nodes.
 #[derive(Default)]
@@ -94,11 +87,7 @@ impl Setup {
 
     /// Writes the files, and starts nothing.
     pub fn prepare(self, jobs: &str) -> Cluster {
-        let seat = if self.alone {
-            Seat::Alone(MACHINE.write().unwrap_or_else(|poison| poison.into_inner()))
-        } else {
-            Seat::Shared(MACHINE.read().unwrap_or_else(|poison| poison.into_inner()))
-        };
+        let seat = Seat::take(self.alone);
 
         let mut cluster = Cluster {
             dir: TempDir::with_prefix("onecron-test-").unwrap(),

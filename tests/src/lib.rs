@@ -10,6 +10,7 @@ mod http;
 mod marks;
 mod mocks;
 mod relay;
+mod seats;
 
 use std::{
     path::PathBuf,
