@@ -710,7 +710,9 @@ impl Planner<'_> {
         task: &Task,
     ) -> Option<Time> {
         let options = spec.options();
-        let may_overlap = options.overlap == Overlap::Allow && !task.is_backfill();
+        // The next firing of an `@delay` job waits for this run, whatever its policy.
+        let may_overlap =
+            options.overlap == Overlap::Allow && !task.is_backfill() && spec.delay().is_none();
         let is_own_copy = task.part.node().is_some();
         // A program's process is replaced by one with another name, which would wait for this one's lock.
         let is_pinned_here = !options.tags.is_empty()

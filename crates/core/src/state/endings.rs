@@ -226,11 +226,9 @@ impl Apply<'_> {
 
     /// Starts the delay of an `@delay` job.
     pub(super) fn rest(&mut self, id: JobId) {
-        if self
-            .state
-            .live(id)
-            .is_some_and(|(_, spec)| spec.delay().is_some())
-        {
+        // A job that has been removed may come back.
+        let era = self.state.job(id).and_then(|job| job.eras.last());
+        if era.is_some_and(|era| era.expression.starts_with("@delay ")) {
             let now = self.now;
             self.edit(id, |job| job.rested_since = Some(now));
         }
