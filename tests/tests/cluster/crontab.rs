@@ -36,7 +36,7 @@ fn a_job_sees_crons_environment_and_the_assignments_above_it() {
         .map(String::as_str)
         .filter(|name| !["_", "SHLVL", "OLDPWD"].contains(name) && !is_of_machine(name))
         .collect();
-    let expected = "A B HOME LOGNAME MAILTO MARKS ONECRON_ATTEMPT ONECRON_FENCE ONECRON_JOB ONECRON_KEEPER ONECRON_NODE ONECRON_SCHEDULED PATH PWD SHELL USER";
+    let expected = "A B HOME LOGNAME MAILTO MARKS ONECRON_ATTEMPT ONECRON_DATE ONECRON_FENCE ONECRON_JOB ONECRON_KEEPER ONECRON_NODE ONECRON_SCHEDULED PATH PWD SHELL USER";
     assert_eq!(names.join(" "), expected);
     assert_eq!(
         [&one["A"], &one["B"], &one["SHELL"], &two["A"]],
