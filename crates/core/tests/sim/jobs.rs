@@ -15,7 +15,7 @@ pub enum Home {
     Main,
     /// Unnamed jobs that share a schedule.
     Plain,
-    /// A file that is removed and put back.
+    /// A team's file, which is removed and put back.
     Extra,
     Program,
 }
@@ -27,11 +27,14 @@ impl Home {
         match self {
             Self::Main => "main",
             Self::Plain => "plain",
-            Self::Extra => "extra",
+            Self::Extra => "t/extra",
             Self::Program => "app:p",
         }
     }
 }
+
+pub const TEAM: &str = "t";
+pub const TEAM_CAP: u32 = 2;
 
 /// What one machine calls `plain`.
 pub const OTHER_NAME: &str = "copy";
@@ -44,13 +47,25 @@ pub struct UserJob {
     wobbles: bool,
     /// Every third version lacks it.
     comes_and_goes: bool,
-    pub after: Option<usize>,
+    /// Its period counts from the end of each run.
+    pub is_delayed: bool,
+    /// In every third version, today is a holiday.
+    has_calendar: bool,
+    pub after: Vec<usize>,
     pub options: String,
     /// The longest that a run takes, in milliseconds.
     pub longest: u64,
 }
 
 impl UserJob {
+    pub fn has_holiday(&self, version: u32) -> bool {
+        self.has_calendar && version % 3 == 1
+    }
+
+    pub fn shortest_period(&self) -> i64 {
+        self.seconds
+    }
+
     pub fn has(&self, option: &str) -> bool {
         self.options.contains(option)
     }
@@ -60,7 +75,7 @@ impl UserJob {
         if self.comes_and_goes && version % 3 == 2 {
             return None;
         }
-        Some(if self.after.is_some() {
+        Some(if !self.after.is_empty() {
             0
         } else {
             self.seconds + i64::from(self.wobbles && version % 2 == 1)
@@ -69,7 +84,7 @@ impl UserJob {
 }
 
 pub fn random_jobs(random: &mut fastrand::Rng) -> Vec<UserJob> {
-    let mut homes = vec![Home::Main; random.usize(2..=4)];
+    let mut homes = vec![Home::Main; random.usize(2..=5)];
     homes.extend([Home::Plain, Home::Plain, Home::Extra, Home::Program]);
 
     let shared_period = random.i64(2..=6);
@@ -113,23 +128,60 @@ pub fn random_jobs(random: &mut fastrand::Rng) -> Vec<UserJob> {
             options[4] = "";
         }
 
-        let after =
-            (home == Home::Main && number > 0 && random.bool()).then(|| random.usize(..number));
-        jobs.push(UserJob {
+        let after = if home == Home::Main && number > 0 && random.bool() {
+            predecessors(&jobs, random)
+        } else {
+            Vec::new()
+        };
+        let when = if after.is_empty() {
+            ""
+        } else {
+            ["", "", "when=always", "when=failure"][random.usize(..4)]
+        };
+        let is_delayed = home == Home::Extra && random.bool();
+        let has_calendar = number == 0 && random.u8(..4) == 0;
+        let mut job = UserJob {
             home,
-            seconds: if home == Home::Plain {
+            seconds: if home == Home::Plain || has_calendar {
                 shared_period
             } else {
                 random.i64(1..=8)
             },
-            wobbles: home != Home::Plain && random.bool(),
+            wobbles: home != Home::Plain && !has_calendar && random.bool(),
             comes_and_goes: home == Home::Extra,
+            is_delayed,
+            has_calendar,
             after,
-            options: options.join(" "),
+            options: format!("{} {when}", options.join(" ")),
             longest: [100, 1_000, 3_000, 9_000][random.usize(..4)],
-        });
+        };
+        // Two jobs with one schedule can be followed together.
+        if number == 1 && !jobs[0].has_calendar && random.bool() {
+            (job.seconds, job.wobbles) = (jobs[0].seconds, jobs[0].wobbles);
+        }
+        jobs.push(job);
     }
     jobs
+}
+
+/// One of the jobs so far, and often a second whose firings can be paired with its own.
+fn predecessors(jobs: &[UserJob], random: &mut fastrand::Rng) -> Vec<usize> {
+    let schedule_of = |mut number: usize| {
+        while let Some(earlier) = jobs[number].after.first() {
+            number = *earlier;
+        }
+        (
+            jobs[number].seconds,
+            jobs[number].wobbles,
+            jobs[number].has_calendar,
+        )
+    };
+    let (first, second) = (random.usize(..jobs.len()), random.usize(..jobs.len()));
+    if first != second && schedule_of(first) == schedule_of(second) {
+        vec![first, second]
+    } else {
+        vec![first]
+    }
 }
 
 /// A version differs from the last as after `sed s,/v1/,/v2/,`.
@@ -139,9 +191,17 @@ pub fn write(jobs: &[UserJob], home: Home, name: &str, version: u32) -> Arc<Cron
         let Some(period) = job.period(version) else {
             continue;
         };
-        let (schedule, after) = match job.after {
-            Some(first) => ("@after".into(), format!("after=job{first}")),
-            None => (format!("@every {period}s"), String::new()),
+        let followed = Vec::from_iter(job.after.iter().map(|earlier| format!("job{earlier}")));
+        let (schedule, after) = if !followed.is_empty() {
+            ("@after".into(), format!("after={}", followed.join(",")))
+        } else if job.has_calendar {
+            let year = if job.has_holiday(version) { 2027 } else { 2028 };
+            text += &format!("# onecron calendar: c {year}-01-01..{year}-01-31\n");
+            (format!("*/{period} * * * * *"), "holidays=c".into())
+        } else if job.is_delayed {
+            (format!("@delay {period}s"), String::new())
+        } else {
+            (format!("@every {period}s"), String::new())
         };
         let name = if home == Home::Plain {
             String::new()

@@ -14,6 +14,7 @@ mod judge;
 mod machine;
 mod membership;
 mod operator;
+mod plans;
 mod verdicts;
 mod worker;
 mod world;

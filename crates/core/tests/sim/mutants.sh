@@ -81,6 +81,14 @@ plant "a follower without a verdict" silent core/src/state/chains.rs \
     's/if self.state.followers.is_empty()/& || BUG/'
 plant "late items that open beside a newer firing" together core/src/state/endings.rs \
     's/if is_overtaken/& \&\& !BUG/'
+plant "a join that does not wait for a job further up" 'unfounded|silent|stuck|false view' core/src/scheduler/plan.rs \
+    's/chain.awaited(&firing).is_some()/& \&\& !BUG/'
+plant "a clean-up that a late success starts again" twice core/src/state/chains.rs \
+    's/if task.trigger != Trigger::Chain/& || BUG/'
+plant "a key that is forgotten once its run is called" twice core/src/state/bookings.rs \
+    's/let Some(key) = key else/let Some(key) = key.filter(|_| !BUG) else/'
+plant "a team's cap that is not counted" together core/src/state/claims.rs \
+    's/for group in spec.groups()/&.filter(|group| !BUG || Some(*group) != spec.team_cap())/'
 
 cargo test --offline --no-run --test sim
 for number in "${!names[@]}"; do

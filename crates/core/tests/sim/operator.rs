@@ -6,7 +6,7 @@ use onecron_core::{State, Time, membership::Roster, model::*, request::*, view::
 
 use crate::{
     env::TICK,
-    jobs::{Home, OTHER_NAME, number_of},
+    jobs::{Home, OTHER_NAME, TEAM, number_of},
     machine::{Disk, FileState},
     worker::Worker,
     world::{World, all_as_peers},
@@ -20,7 +20,7 @@ impl World {
         })
     }
 
-    fn operate(&mut self, cluster: usize, action: Action) -> Result<Effect, Denial> {
+    pub fn operate(&mut self, cluster: usize, action: Action) -> Result<Effect, Denial> {
         let stamp = self.stamp(cluster).unwrap();
         self.clusters[cluster].operate(&mut self.env, stamp, action)
     }
@@ -30,12 +30,12 @@ impl World {
         let index = self.env.random.usize(..self.machines.len());
         let Some(cluster) = self
             .reached()
-            .filter(|cluster| self.clusters[*cluster].state.format() > 0)
+            .filter(|cluster| self.clusters[*cluster].state.find_team(TEAM).is_ok())
         else {
             return;
         };
 
-        match self.env.random.u8(..21) {
+        match self.env.random.u8(..27) {
             0 | 1 => self.edit_disks(cluster, home, 0..3),
             2 => self.edit_disks(cluster, home, index..index + 1),
             3 => self.apply(cluster, home),
@@ -50,6 +50,9 @@ impl World {
                 cluster,
                 Action::SetTimezone(["UTC", "Asia/Tokyo"][index % 2].into()),
             )),
+            21 | 22 => self.book_or_cancel(cluster),
+            23 | 24 => self.rerun(cluster),
+            25 | 26 => self.freeze(cluster),
             _ if !self.is_whole() => {}
             17 => self.remove(cluster, index),
             _ => self.back_up_or_restore(cluster, index),
@@ -206,7 +209,7 @@ impl World {
         }
     }
 
-    fn some_job(&mut self, cluster: usize) -> Option<(JobId, usize)> {
+    pub fn some_job(&mut self, cluster: usize) -> Option<(JobId, usize)> {
         let jobs = Vec::from_iter(
             self.clusters[cluster]
                 .state
@@ -239,6 +242,11 @@ impl World {
     fn resume(&mut self, cluster: usize, job: Option<JobId>, number: Option<usize>) {
         self.operate(cluster, Action::Resume { job }).unwrap();
         let stamp = self.stamp(cluster).unwrap();
+        for (whom, from, until) in &mut self.env.judge.wishes.freezes {
+            if *whom == number && (*from..*until).contains(&stamp) {
+                *until = stamp;
+            }
+        }
         self.env
             .judge
             .wishes
@@ -247,7 +255,7 @@ impl World {
             .and_modify(|until| *until = stamp.min(*until));
     }
 
-    fn check_pauses_are_listed(&self, cluster: usize) {
+    pub fn check_pauses_are_listed(&self, cluster: usize) {
         let (state, stamp) = (&self.clusters[cluster].state, self.stamp(cluster).unwrap());
         for ((_, _, spec), listed) in state.jobs().zip(View::new(state, stamp).jobs()) {
             assert_eq!(
@@ -259,7 +267,7 @@ impl World {
     }
 
     fn run_kill_or_backfill(&mut self, cluster: usize) {
-        let Some((job, _)) = self.some_job(cluster) else {
+        let Some((job, number)) = self.some_job(cluster) else {
             return;
         };
         let action = match self.env.random.u8(..4) {
@@ -268,9 +276,13 @@ impl World {
             _ => {
                 let mut view =
                     View::new(&self.clusters[cluster].state, self.stamp(cluster).unwrap());
+                let firings = view.firings(job, "10s ago", "now").unwrap();
+                for at in view.state().backfillable(job, &firings, false) {
+                    self.env.judge.allow_repeat(number, at, false);
+                }
                 Action::Backfill {
                     job,
-                    firings: view.firings(job, "10s ago", "now").unwrap(),
+                    firings,
                     force: false,
                 }
             }
@@ -363,9 +375,12 @@ impl World {
         self.deploy_program(cluster);
         self.deploy_everything();
 
-        self.resume(cluster, None, None);
-        for (number, _) in self.env.judge.wishes.pauses.clone() {
+        let wishes = &self.env.judge.wishes;
+        let frozen = wishes.freezes.iter().map(|(whom, ..)| *whom);
+        for number in BTreeSet::from_iter(wishes.pauses.keys().copied().chain(frozen).chain([None]))
+        {
             let job = number.and_then(|number| self.id_of(cluster, number));
+            self.cancel_freezes(cluster, job, number);
             self.resume(cluster, job, number);
         }
     }
@@ -377,7 +392,8 @@ impl World {
             .jobs()
             .find(|(_, _, spec)| number_of(spec) == number)
             .map(|(id, ..)| id);
-        live.or_else(|| state.find_job(&format!("job{number}")).ok())
+        let removed = |prefix| state.find_job(&format!("{prefix}job{number}")).ok();
+        live.or_else(|| removed("")).or_else(|| removed("t/"))
     }
 
     pub fn check_files_are_in_force(&self) {

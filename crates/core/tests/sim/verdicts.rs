@@ -16,9 +16,24 @@ use crate::{
 impl Judge {
     fn has_gone_on(&self, job: usize, healed: Time) -> bool {
         let well_after = healed + Duration::from_secs(10);
-        self.started
-            .values()
-            .any(|run| run.job == job && run.at > well_after)
+        // Nothing fails any more.
+        let is_for_failures = self
+            .with_ancestors(job)
+            .iter()
+            .any(|job| self.jobs[*job].has("when=failure"));
+        is_for_failures
+            || self
+                .started
+                .values()
+                .any(|run| run.job == job && run.at > well_after)
+    }
+
+    fn with_ancestors(&self, job: usize) -> Vec<usize> {
+        let earlier = self.jobs[job]
+            .after
+            .iter()
+            .flat_map(|earlier| self.with_ancestors(*earlier));
+        earlier.chain([job]).collect()
     }
 
     pub fn have_all_gone_on(&self, healed: Time) -> bool {
@@ -55,13 +70,11 @@ impl Judge {
                     let is_between_two = job
                         .last_grant
                         .is_some_and(|at| now.since(at) < Duration::from_secs(2));
-                    spec.options().group.is_some()
+                    spec.groups().next().is_some()
                         && (job.is_locked() || !job.queue.is_empty() || is_between_two)
                 })
             };
-            let numbers = Vec::from_iter(std::iter::successors(Some(number), |later| {
-                self.jobs[*later].after
-            }));
+            let numbers = self.with_ancestors(number);
             let chain = Vec::from_iter(
                 state
                     .jobs()
@@ -90,6 +103,18 @@ impl Judge {
             }
             let runs = view.runs(Some(id), usize::MAX);
             self.check_runs(number, &runs);
+            for (key, (_, at)) in self
+                .wishes
+                .bookings
+                .iter()
+                .filter(|(_, (job, _))| *job == number)
+            {
+                let is_on_record = runs.iter().any(|run| run.key.as_ref() == Some(key));
+                assert!(
+                    is_on_record || waits_in_group(id),
+                    "silent: job{number} was booked for {at:?} as {key}"
+                );
+            }
             for (index, firing) in self.firings_of(number, healed).into_iter().enumerate() {
                 let has_run = ran.iter().any(|run| run.task.scheduled == firing);
                 let covers = |run: &&RunView| {
@@ -126,8 +151,11 @@ impl Judge {
 
     /// The instants up to `until` for which the user expects a run or a reason.
     fn firings_of(&self, number: usize, until: Time) -> Vec<Time> {
-        if let Some(first) = self.jobs[number].after {
-            return self.firings_of(first, until);
+        if let Some(first) = self.jobs[number].after.first() {
+            return self.firings_of(*first, until);
+        }
+        if self.jobs[number].is_delayed {
+            return Vec::new();
         }
 
         let mut firings = Vec::new();

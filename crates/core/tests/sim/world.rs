@@ -70,6 +70,7 @@ pub fn simulate(seed: u64, narrate: bool) -> usize {
                 .expect("stuck: the cluster has not become whole"),
         );
     }
+    (0..world.clusters.len()).for_each(|cluster| world.set_up_team(cluster));
     world.put_everything_right();
 
     let healed = world.env.now;
@@ -137,6 +138,7 @@ impl World {
             }
             self.elect(cluster, &voters);
             self.call_members(cluster, &voters);
+            self.set_up_team(cluster);
         }
 
         let on_machines = self.machines.iter_mut().filter_map(Machine::worker);
