@@ -32,9 +32,9 @@ const FOREIGN: [&str; 14] = [
     "app:common",
 ];
 
-/// A name of the same form that stands for nothing.
+/// A name that stands for nothing, and is as far from those of alpha.
 fn absent(name: &str) -> String {
-    name.replace("bravo", "brave").replace("common", "summon")
+    name.replace("bravo", "brazo").replace("common", "cozzon")
 }
 
 fn assert_reveals_nothing(what: &str, answer: &str) {
@@ -175,6 +175,10 @@ fn request(
             _ => json!(name),
         };
         input.insert(key.into(), value);
+    }
+    // A path may end in the name of one of alpha's own files.
+    if operation.to_string().contains("dry_run") {
+        input.insert("dry_run".into(), true.into());
     }
     if method == "post" {
         return (format!("POST {path}"), Value::from(input).to_string());

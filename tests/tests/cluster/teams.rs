@@ -102,6 +102,13 @@ fn a_team_is_made_changed_and_removed_without_taking_or_breaking_anything() {
     cluster
         .apply_as(&token, "[job]\n@manual true")
         .expect(0, "");
+    cluster.write(
+        "sly",
+        "# onecron file: name=free system\n@daily root true\n",
+    );
+    cluster
+        .cli("apply sly --as a/jobs")
+        .expect(1, "may not run jobs as `root`");
     cluster
         .cli("team create a --replace")
         .expect(1, "may not run commands");

@@ -231,7 +231,7 @@ fn path_of(upload: &ApplyFile) -> &str {
 }
 
 fn changes(
-    Asked { node, caller, .. }: &Asked,
+    Asked { node, .. }: &Asked,
     state: &State,
     upload: &ApplyFile,
 ) -> Result<Vec<FileChange>, Vec<Problem>> {
@@ -253,7 +253,7 @@ fn changes(
     let parsed = files::parse_text(
         &upload.text,
         &upload.name,
-        caller.team(),
+        team_in(&upload.name),
         kind,
         &node.exec.runner.host,
     )
