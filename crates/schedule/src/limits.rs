@@ -52,3 +52,6 @@ pub const PARAMS: usize = 64;
 pub const PREDECESSORS: usize = 64;
 pub const JOINS: usize = 10_000;
 pub const LINKS_BEFORE_A_JOIN: usize = 1_000;
+
+/// The name of a team's file: the team's, and the longest that a disk allows.
+pub const FILE_NAME_BYTES: usize = 300;

@@ -85,6 +85,11 @@ impl File {
     /// Stands for a file that is not there.
     pub const ABSENT: u64 = 0;
 
+    /// Files are found by a quick hash of their names, and a team could make up a name with the hash of another.
+    pub(crate) fn answers_to(&self, name: &str) -> bool {
+        self.name.is_empty() || self.name == name
+    }
+
     pub fn hash(&self) -> u64 {
         self.source
             .as_ref()

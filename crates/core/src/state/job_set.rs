@@ -74,6 +74,14 @@ impl Apply<'_> {
         let (mut taken, mut drifted) = (BTreeMap::new(), Vec::new());
         let mentioned: BTreeSet<_> = changes.iter().map(|change| digest(&change.name)).collect();
         for change in changes {
+            let namesake = self.state.files.get(&digest(&change.name));
+            if namesake.is_some_and(|file| !file.answers_to(&change.name)) {
+                return Err(Problem::new(
+                    format!("`{}` cannot be a file's name", change.name),
+                    "choose another",
+                )
+                .into());
+            }
             if let Origin::Program { token } = change.origin {
                 self.state.may_run_program(&change.name, token)?;
             }
@@ -394,4 +402,37 @@ fn start_era(job: &mut Job, spec: &schedule::JobSpec, now: Time) {
         until: Time::MAX,
         is_noted_as_past: false,
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_with_the_hash_of_another_neither_finds_nor_replaces_that_file() {
+        let (mut state, mut events) = (State::default(), Vec::new());
+        state.files.insert(
+            digest("a/forged"),
+            File {
+                name: "root.cron".into(),
+                ..File::default()
+            },
+        );
+        assert!(state.file("a/forged").is_none());
+
+        let change = FileChange {
+            name: "a/forged".into(),
+            file: None,
+            origin: Origin::Operator,
+        };
+        let author = Author {
+            by: &"me".into(),
+            message: None,
+        };
+        assert!(
+            Apply::new(&mut state, &mut events, Time::default())
+                .set_files(&[change], author)
+                .is_err()
+        );
+    }
 }

@@ -331,7 +331,9 @@ impl State {
     }
 
     pub fn file(&self, name: &str) -> Option<&File> {
-        self.files.get(&digest(name))
+        self.files
+            .get(&digest(name))
+            .filter(|file| file.answers_to(name))
     }
 
     /// Whether no team, no file and no node's copy of one has changed since an earlier state. It may miss that they are equal.

@@ -20,7 +20,11 @@ pub(super) fn check_file_name(name: &str) -> Result<bool, Problem> {
     let Some(team) = team_in(name) else {
         return Ok(false);
     };
-    if check_team_name(team).is_err() || name.matches('/').count() > 1 || name.ends_with('/') {
+    if check_team_name(team).is_err()
+        || name.matches('/').count() > 1
+        || name.ends_with('/')
+        || name.len() > limits::FILE_NAME_BYTES
+    {
         return Err(Problem::new(
             format!("`{}` is not a valid name for a file", excerpt(name)),
             "use FILE, or TEAM/FILE for a team's",

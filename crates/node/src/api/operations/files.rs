@@ -300,5 +300,8 @@ fn changes(
         file: Some(file).filter(|file| !file.text.trim().is_empty()),
         origin: Origin::Operator,
     };
-    Ok(parsed.into_iter().map(change).collect())
+    // An empty section for a file that is not there would stay in the state for good.
+    let has_effect =
+        |change: &FileChange| change.file.is_some() || state.file(&change.name).is_some();
+    Ok(parsed.into_iter().map(change).filter(has_effect).collect())
 }
