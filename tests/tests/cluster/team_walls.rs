@@ -510,3 +510,28 @@ fn a_team_hears_only_of_its_own_runs_and_files() {
         "{heard}"
     );
 }
+
+#[test]
+fn a_team_cannot_make_anothers_change_pass_for_a_repeat() {
+    let Scene { cluster, alpha, .. } = scene();
+    let pause = |remote: Remote, job: &str| {
+        let call = Call {
+            id: 7,
+            ..Call::of(&PauseJob {
+                job: job.into(),
+                period: None,
+            })
+        };
+        block_on(async { remote.connect().await?.call::<Seen<Changed>>(&call).await }).unwrap();
+    };
+    pause(
+        Remote::new(
+            [cluster.address(1)],
+            alpha.parse::<AccessToken>().unwrap().into(),
+        )
+        .unwrap(),
+        "own",
+    );
+    pause(cluster.remote(), "common-work");
+    assert_eq!(cluster.json("status")["paused"], 2);
+}

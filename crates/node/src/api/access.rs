@@ -8,7 +8,8 @@ use onecron_core::{
     request::Request,
 };
 use onecron_link::AccessToken;
-use onecron_protocol::{Error, in_team, team_in};
+use onecron_protocol::{Error, codec, in_team, team_in};
+use serde::Serialize;
 
 use crate::{api::Node, base::blocking};
 
@@ -163,6 +164,18 @@ impl Caller {
         } else {
             None
         }
+    }
+
+    /// The id of a change, from what the caller chose. No caller can aim at the id of another's change, and so make
+    /// that pass for a repeat.
+    pub fn id_for(&self, chosen: impl Serialize) -> u64 {
+        let hash = ring::digest::digest(
+            &ring::digest::SHA256,
+            &codec::encode(&(self.owner(), chosen)),
+        );
+        hash.as_ref()[..8]
+            .iter()
+            .fold(0, |id, byte| id << 8 | u64::from(*byte))
     }
 
     /// Who a change is recorded as made by. A label is the caller's own word, and a token's name is not.

@@ -247,7 +247,7 @@ async fn admit(
     stranger.welcome(&caller)?;
     caller.check(&node, scopes)?;
     let key = given("idempotency-key").map(|key| RequestKey {
-        id: digest((caller.owner(), head.uri.path(), key)),
+        id: caller.id_for((head.uri.path(), key)),
         input: 0,
     });
     let label = match head.headers.get(BY_HEADER) {

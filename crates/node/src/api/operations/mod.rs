@@ -58,7 +58,9 @@ impl Asked {
 
     fn sign(&self, action: Action) -> SignedAction {
         SignedAction {
-            id: self.key.map_or(self.id, |key| key.id),
+            id: self
+                .key
+                .map_or_else(|| self.caller.id_for(self.id), |key| key.id),
             by: self.by(),
             action,
             input: self.key.map(|key| key.input),
