@@ -170,6 +170,20 @@ impl State {
             % count
     }
 
+    /// Whether a member's files are meant for a job. Of a job that has been removed, only the team is known.
+    pub fn is_node_of(&self, member: &Member, job: &str) -> bool {
+        let id = self.names.get(job).copied();
+        if let Some((_, spec)) = id.and_then(|id| self.live(id)) {
+            return member.suits(&spec);
+        }
+        let team = id.and_then(|id| self.job(id)?.team.as_ref());
+        team.is_none_or(|team| {
+            self.teams
+                .get(team)
+                .is_some_and(|team| member.profile.has_any_tag(&team.tags))
+        })
+    }
+
     /// Why no node can take a job now, if that is so.
     pub fn lacks_node(&self, spec: &schedule::JobSpec) -> Option<String> {
         (!self.members.values().any(|member| member.may_run(spec))).then(|| self.why_no_node(spec))

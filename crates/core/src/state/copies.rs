@@ -308,7 +308,13 @@ impl Apply<'_> {
         }
 
         if ruling.is_news && matches!(ruling.decision, Decision::Refuse(_)) {
-            let concerned = [file.source.clone(), ruling.reported.file.clone()];
+            // What a team's file names has not been held to the team's limits until the file is taken.
+            let refused = ruling
+                .reported
+                .file
+                .clone()
+                .filter(|file| file.team_name().is_none());
+            let concerned = [file.source.clone(), refused];
             let reason = Reason::NotTaken {
                 file: ruling.reported.name.as_str().into(),
                 node: node.clone(),

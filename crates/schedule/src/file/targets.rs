@@ -105,8 +105,7 @@ impl JobSpec {
     }
 
     fn targets(&self, list: Option<&str>) -> Vec<String> {
-        // A team that has no user must not get the node's default one.
-        let user = self.run_as().or(self.team().map(|_| "nobody"));
+        let user = self.helper_user();
         let located =
             |target: String| match variable_in(&target).zip(self.options().env_file.as_deref()) {
                 Some((variable, path)) => UrlInFile {

@@ -174,6 +174,11 @@ impl JobSpec {
         self.user.as_deref().or_else(of_team)
     }
 
+    /// Whose rights read a file or send a mail for the job. A team that has no user must not get the node's.
+    pub fn helper_user(&self) -> Option<&str> {
+        self.run_as().or(self.team().map(|_| "nobody"))
+    }
+
     /// A node must have one of these, if there are any. A program's processes are the team's own anyway.
     pub fn team_tags(&self) -> &[(String, String)] {
         self.team()

@@ -119,7 +119,7 @@ enum Again {
 async fn send(exec: &Executor, alert: &Alert) -> Again {
     let body = (alert.kind != AlertKind::Ping).then(|| payload::of_job(alert));
     let attempt = async {
-        let url = stored_url::resolve(exec, &alert.url)
+        let url = stored_url::resolve(exec, alert)
             .await
             .map_err(Unanswered::new)?;
         webhook::call(exec, &url, body.as_ref()).await

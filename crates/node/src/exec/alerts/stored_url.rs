@@ -4,8 +4,9 @@
 
 use std::time::Duration;
 
-use onecron_core::Problem;
+use onecron_core::{Problem, model::Alert};
 use onecron_link::Uptime;
+use onecron_protocol::Error;
 use onecron_schedule::{UrlInFile, limits, parse_env_file, parse_targets};
 
 use crate::{
@@ -19,43 +20,46 @@ use crate::{
 const READ_TIME: Duration = Duration::from_secs(2);
 
 /// Any other target is a URL already.
-pub(super) async fn resolve(exec: &Executor, target: &str) -> Result<String, String> {
-    if UrlInFile::of(target).is_none() {
-        return Ok(target.to_owned());
+pub(super) async fn resolve(exec: &Executor, alert: &Alert) -> Result<String, String> {
+    if UrlInFile::of(&alert.url).is_none() {
+        return Ok(alert.url.clone());
     }
-    let own_problem = match read_here(exec, target).await {
-        Ok(url) => return Ok(url),
-        Err(problem) => problem,
-    };
-
     let (roster, state) = (
         exec.cluster.consensus.roster(),
         exec.cluster.replica.state(),
     );
-    let question = Internal::UrlInFile(target.to_owned());
-    for (id, peer) in roster
-        .nodes
-        .iter()
-        .filter(|(id, _)| **id != exec.cluster.id)
-    {
-        let is_up = state
+    let may_ask = |node: &str| {
+        state
             .members()
-            .get(peer.name.as_str())
-            .is_some_and(|member| member.lease.is_some());
-        if is_up
-            && let Ok(url) = exec
-                .cluster
+            .get(node)
+            .is_some_and(|member| member.lease.is_some() && state.is_node_of(member, &alert.job))
+    };
+
+    let mut last_problem = "none of the job's nodes is up".to_owned();
+    // The node itself comes first.
+    let mut nodes = Vec::from_iter(roster.nodes.iter().filter(|(_, peer)| may_ask(&peer.name)));
+    nodes.sort_by_key(|(id, _)| **id != exec.cluster.id);
+    for (id, peer) in nodes {
+        let found = if *id == exec.cluster.id {
+            read_here(exec, &alert.url).await.map_err(Error::from)
+        } else {
+            exec.cluster
                 .peers
-                .call(*id, peer, Lane::Bulk, 2 * READ_TIME, &question)
+                .call(
+                    *id,
+                    peer,
+                    Lane::Bulk,
+                    2 * READ_TIME,
+                    &Internal::UrlInFile(alert.url.clone()),
+                )
                 .await
-        {
-            return Ok(url);
+        };
+        match found {
+            Ok(url) => return Ok(url),
+            Err(error) => last_problem = format!("no node has it, and on {}: {error}", peer.name),
         }
     }
-    Err(format!(
-        "no node has it, and on {}: {own_problem}",
-        exec.config.name
-    ))
+    Err(last_problem)
 }
 
 /// With the rights that a run of the job would read the file with. No problem quotes the value.

@@ -87,14 +87,16 @@ impl Runner {
     }
 
     /// What every process that the node starts for a user gets.
-    fn environment_of(&self, account: &Account) -> BTreeMap<OsString, OsString> {
+    fn environment_of(&self, account: &Account, may_inherit: bool) -> BTreeMap<OsString, OsString> {
         let of_machine = self.host.environment();
         let mut env = BTreeMap::from_iter(
             of_machine
                 .iter()
                 .map(|(name, value)| (name.into(), env::as_written(value))),
         );
-        env.extend(self.inherited.iter().cloned());
+        if may_inherit {
+            env.extend(self.inherited.iter().cloned());
+        }
         env.extend([
             ("HOME".into(), account.home.clone().into()),
             ("USER".into(), account.name.clone().into()),

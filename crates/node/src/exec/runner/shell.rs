@@ -85,7 +85,8 @@ fn program(
     } = run;
     let (spec, shell) = (&claim.spec, host::shell(&claim.spec));
 
-    let mut env: BTreeMap<OsString, OsString> = exec.runner.environment_of(account);
+    let mut env: BTreeMap<OsString, OsString> =
+        exec.runner.environment_of(account, spec.team().is_none());
     env.insert("SHELL".into(), shell.into());
     env.extend(
         variables

@@ -17,6 +17,7 @@ use onecron_core::{
     scheduler::Claim,
 };
 use post::{Unsent, post};
+use rustix::process::geteuid;
 use spool::Spool;
 use tokio::sync::{Notify, Semaphore};
 
@@ -233,7 +234,13 @@ fn address(exec: &Executor, claim: &Claim, outcome: Outcome) -> Option<Letter> {
             config.name, claim.name
         ),
         user,
-        named_user: spec.run_as().map(str::to_owned),
+        // A team that has no user must not have root run the mailer for it.
+        named_user: if geteuid().is_root() {
+            spec.helper_user()
+        } else {
+            spec.run_as()
+        }
+        .map(str::to_owned),
         from,
         waiting: to.clone(),
         to,

@@ -104,7 +104,11 @@ async fn by_sendmail(exec: &Executor, letter: &Letter, recipients: &[Party]) -> 
     let program = Program {
         path: mailer.into(),
         arguments: arguments.into_iter().map(Into::into).collect(),
-        variables: exec.runner.environment_of(&owner).into_iter().collect(),
+        variables: exec
+            .runner
+            .environment_of(&owner, true)
+            .into_iter()
+            .collect(),
         place: Some(Place {
             directories,
             input: letter.for_sendmail().into(),
