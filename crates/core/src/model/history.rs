@@ -408,12 +408,9 @@ impl History {
         }
     }
 
-    /// The job's records count towards this team's share from now on.
-    pub(crate) fn assign(&mut self, job: JobId, team: Option<TeamName>) {
-        let weight = self.shelves.entry(job).or_default().weight();
-        self.rerank(job, weight, 0);
-        self.shelves[&job].team = team;
-        self.rerank(job, 0, weight);
+    /// For a job that has no records yet.
+    pub(crate) fn assign(&mut self, job: JobId, team: TeamName) {
+        self.shelves.entry(job).or_default().team = Some(team);
     }
 
     fn oldest(&self, job: JobId, trouble: bool) -> Option<RecordKey> {

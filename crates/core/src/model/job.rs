@@ -58,7 +58,7 @@ pub struct Job {
     /// For a job that follows several: those of them that have ended while others have not. Oldest first.
     #[serde(default)]
     pub arrivals: Vec<Arrival>,
-    /// It changes only while the job is removed, and so has no rows.
+    /// It never changes.
     #[serde(default)]
     pub team: Option<TeamName>,
 }

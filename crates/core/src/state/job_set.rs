@@ -241,9 +241,11 @@ impl Apply<'_> {
         (name, None)
     }
 
-    /// A removed job that comes back under its name gets its lock and history back.
+    /// A removed job that comes back under its name gets its lock and history back, if it is in the same team.
     fn add_job(&mut self, spec: &schedule::JobSpec, source: Option<(u64, u32)>) -> JobId {
         let (name, removed) = self.free_name(spec);
+        let team = spec.file().team_name();
+        let removed = removed.filter(|id| self.state.jobs[id].team.as_deref() == team);
         let id = removed.unwrap_or_else(|| {
             let id = JobId(self.next_id());
             self.state.next_turn += 1;
@@ -251,10 +253,10 @@ impl Apply<'_> {
                 .jobs
                 .insert(id, Arc::new(Job::new(name.clone(), self.state.next_turn)));
             self.state.names.insert(name, id);
+            self.assign_to_team(id, team);
             id
         });
 
-        self.assign_to_team(id, spec.file().team_name());
         let (now, pause_all) = (self.now, self.state.pause_all.clone());
         let copies_pause = self.state.is_in_format_1();
         self.edit(id, |job| {

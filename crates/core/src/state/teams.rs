@@ -246,22 +246,16 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// For a job that is being added, or comes back.
+    /// For a job that is new.
     pub(super) fn assign_to_team(&mut self, id: JobId, team: Option<&str>) {
-        if self
-            .state
-            .job(id)
-            .is_none_or(|job| job.team.as_deref() == team)
-        {
-            return;
-        }
-        // What was booked for a job of this name was someone else's.
-        self.forget_book(id);
-        let team = team
+        let Some(team) = team
             .and_then(|team| self.state.teams.get(team))
-            .map(|team| team.name.clone());
+            .map(|team| team.name.clone())
+        else {
+            return;
+        };
         self.state.history.assign(id, team.clone());
-        self.edit(id, |job| job.team = team);
+        self.edit(id, |job| job.team = Some(team));
     }
 
     /// Its `work` is not what counts for a job of no team.

@@ -120,3 +120,16 @@ fn a_team_of_many_jobs_cannot_push_out_another_teams_history() {
     assert_eq!(rig.outcomes("b/j0").len(), 10_000);
     assert!(rig.state.history().len() < cap + 1_000);
 }
+
+#[test]
+fn a_team_does_not_inherit_the_history_of_a_job_that_had_its_name() {
+    let mut rig = Rig::new("# onecron: name=a/j0\n* * * * * * true\n");
+    run(&mut rig, at(3), Duration::ZERO);
+    rig.set_jobs("# nothing\n");
+    add_team(&mut rig, "a", None, &many(1, "", "@manual"));
+    assert!(
+        View::new(&rig.state.seen_by("a"), rig.now)
+            .runs(None, 9)
+            .is_empty()
+    );
+}
