@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use onecron_protocol::team_in;
 use onecron_schedule::{CronFile, digest};
 
 use crate::{
@@ -67,15 +68,21 @@ impl FileProposal {
 
         // A job set that is not valid never enters the log. Its files count as not seen, and are tried again.
         let changes = Vec::from_iter(state.rule_on(&report).iter().filter_map(Ruling::change));
-        let by_key =
-            BTreeMap::from_iter(changes.iter().map(|change| (digest(&change.name), change)));
-        if !changes.is_empty()
-            && let Err(found) = state.check_job_set(&by_key)
-        {
-            problems.extend(found);
-            report
-                .copies
-                .retain(|copy| !by_key.contains_key(&digest(&copy.name)));
+        // One team's fault holds up no other's files.
+        let mut by_team = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for change in &changes {
+            by_team
+                .entry(team_in(&change.name))
+                .or_default()
+                .insert(digest(&change.name), change);
+        }
+        for by_key in by_team.values() {
+            if let Err(found) = state.check_job_set(by_key) {
+                problems.extend(found);
+                report
+                    .copies
+                    .retain(|copy| !by_key.contains_key(&digest(&copy.name)));
+            }
         }
 
         let mut worth_sending = Vec::new();

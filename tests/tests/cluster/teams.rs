@@ -136,6 +136,10 @@ fn a_folder_counts_once_there_is_a_team_of_its_name() {
         &cluster.cron_text("[next]\n@manual false"),
     );
     cluster.says("jobs", "a/next");
+    cluster.write("etc1/a/refused", "# onecron: user=root\n@daily true\n");
+    cluster.says("status", "may not run jobs as");
+    cluster.write("etc1/other", "# onecron: name=other\n@daily true\n");
+    cluster.says("jobs", "other");
     cluster
         .cli("check etc1 --team a")
         .expect(0, "a/next (a/nightly:");
