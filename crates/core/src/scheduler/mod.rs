@@ -72,6 +72,15 @@ struct Turn {
     place: Option<usize>,
 }
 
+/// How far the jobs in a line have got in taking turns.
+#[derive(Default)]
+struct Rounds {
+    /// That of the last row that was called.
+    present: u64,
+    /// For each job whose parts wait, the round in which its first part would have had its turn.
+    first: FxHashMap<JobId, u64>,
+}
+
 struct InFlight {
     takes_room: bool,
     answered: bool,
@@ -106,12 +115,11 @@ pub struct Scheduler {
     claimed_room: u32,
     lines: BTreeMap<Resource, WaitingRows>,
     parked: BTreeMap<Key, (Resource, Priority)>,
-    /// The round of the last row that was given room.
-    round: u64,
+    /// Of the lines for room under `None`, and of each team's cap under its name.
+    rounds: BTreeMap<Option<String>, Rounds>,
     /// The line that was last given room.
     last_served: Resource,
-    /// For each job whose parts wait for room, the round in which its first part would have had its turn.
-    first_rounds: FxHashMap<JobId, u64>,
+
     /// What each row that has been parked waited for.
     waited: FxHashMap<Key, Wait>,
     /// Taken out of a group's line, and expected to use a slot of it.
@@ -142,9 +150,8 @@ impl Scheduler {
             claimed_room: 0,
             lines: BTreeMap::new(),
             parked: BTreeMap::new(),
-            round: 0,
+            rounds: BTreeMap::new(),
             last_served: Resource::Room(None),
-            first_rounds: FxHashMap::default(),
             waited: FxHashMap::default(),
             called: BTreeMap::new(),
         }
@@ -317,9 +324,12 @@ impl Scheduler {
         if for_room.len() > 1 {
             self.hand_out_room(for_room, &mut pass);
         }
-        if !self.lines.keys().next().is_some_and(Resource::is_room) {
-            self.first_rounds.clear();
-        }
+        let lines = &self.lines;
+        self.rounds.retain(|name, _| {
+            lines
+                .keys()
+                .any(|line| line.rounds_name().as_ref() == Some(name))
+        });
         pass.orders
     }
 
@@ -346,12 +356,13 @@ impl Scheduler {
         let Some(key) = self.next_in_line(line, pass.state) else {
             return false;
         };
+        if let Some(name) = line.rounds_name() {
+            let rounds = self.rounds.entry(name).or_default();
+            rounds.present = rounds.present.max(self.parked[&key].1.round);
+        }
         match line {
             Resource::Group(group) => drop(self.called.insert(key, group.clone())),
-            Resource::Room(_) => {
-                self.round = self.round.max(self.parked[&key].1.round);
-                pass.has_turn_for_room = true;
-            }
+            Resource::Room(_) => pass.has_turn_for_room = true,
         }
         self.plan(key, pass);
         pass.has_turn_for_room = false;
@@ -442,22 +453,25 @@ impl Scheduler {
     }
 
     fn park(&mut self, key: Key, on: Resource, mut priority: Priority, until: Time, now: Time) {
-        match (&on, key) {
-            (Resource::Room(_), Key::Part(job, row)) => {
-                let first_round = self.round.saturating_sub(priority.round);
-                priority.round += *self.first_rounds.entry(job).or_insert(first_round);
-                // A part that has waited for room has also waited its turn.
+        if let Some(name) = on.rounds_name() {
+            let Rounds { present, first } = self.rounds.entry(name).or_default();
+            priority.round += match key {
+                Key::Part(job, _) => *first
+                    .entry(job)
+                    .or_insert(present.saturating_sub(priority.round)),
+                _ => *present,
+            };
+        }
+        match key {
+            // A part that has waited for room has also waited its turn.
+            Key::Part(_, row) if on.is_room() => {
                 self.turns.entry(key).or_insert(Turn {
                     occasion: Occasion::Take(row),
                     since: now,
                     place: None,
                 });
             }
-            (Resource::Room(_), _) => {
-                priority.round += self.round;
-                self.turns.remove(&key);
-            }
-            (Resource::Group(_), _) => drop(self.turns.remove(&key)),
+            _ => drop(self.turns.remove(&key)),
         }
 
         self.stuck.insert(key);

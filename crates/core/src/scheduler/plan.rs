@@ -34,6 +34,14 @@ impl Resource {
     pub(super) fn is_room(&self) -> bool {
         matches!(self, Self::Room(_))
     }
+
+    /// Where jobs take turns, what their rounds are counted under. A group that jobs name is served in order.
+    pub(super) fn rounds_name(&self) -> Option<Option<String>> {
+        match self {
+            Self::Room(_) => Some(None),
+            Self::Group(name) => name.ends_with('/').then(|| Some(name.clone())),
+        }
+    }
 }
 
 pub(super) enum Step {
@@ -646,9 +654,9 @@ impl Planner<'_> {
         };
         let parts_before = task.spread.map_or(0, |_| 1 + u64::from(task.part.index()));
         if let Some(group) = spec.groups().find(must_wait) {
-            // A group is served in order. Under a team's cap, a large fan-out lets the team's other jobs in.
+            // A group is served in order. Under a team's cap, its jobs take turns.
             let round = if Some(group) == spec.team_cap() {
-                parts_before
+                parts_before.max(1)
             } else {
                 0
             };

@@ -133,3 +133,28 @@ fn a_team_does_not_inherit_the_history_of_a_job_that_had_its_name() {
             .is_empty()
     );
 }
+
+#[test]
+fn under_a_cap_a_fan_out_is_not_starved_by_a_backlog() {
+    let mut rig = Rig::new("");
+    add_team(
+        &mut rig,
+        "a",
+        Some(1),
+        "# onecron: name=parts shards=5\n1 0 * * * * true\n# onecron: name=busy overlap=allow\n@manual true\n",
+    );
+    let runs = vec![
+        Wish {
+            at: Some(at(0)),
+            input: Input::default()
+        };
+        200
+    ];
+    rig.act(Action::Book {
+        job: rig.id("a/busy"),
+        runs,
+    })
+    .unwrap();
+    run(&mut rig, at(20), Duration::from_secs(1));
+    assert_eq!(rig.outcomes("a/parts").len(), 5);
+}
