@@ -160,6 +160,7 @@ pub enum Reason {
     NoPartner(JobName),
     MayHaveRun,
     NoLongerFollows,
+    AlreadyFollowed,
 }
 
 impl Reason {
@@ -201,6 +202,7 @@ Self::Paused { by, why: Some(why) } => write!(f, "paused by {by}: {why}"),
                 write!(f, "overlap: run {token} on {node} still held the lock")
             }
             Self::NoPartner(job) => write!(f, "it also follows {job}, which has no firing on record for that time"),
+Self::AlreadyFollowed => f.write_str("it had run for that date before its `after` was changed"),
 Self::MayHaveRun => f.write_str("history no longer shows whether it has run for that time"),
 Self::NoLongerFollows => f.write_str("its `after` was changed while it waited for another job"),
 Self::ChainBroken { job, outcome: Outcome::Succeeded } => write!(f, "it is only for a failure of {job}, which succeeded"),

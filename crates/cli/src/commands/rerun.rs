@@ -45,7 +45,7 @@ pub async fn run(
         return print::json(&serde_json::json!({ "job": job, "scheduled": scheduled }));
     }
     print::note(format_args!(
-        "{job} runs again for {}, and then the jobs that follow it",
+        "{job} runs again for {}, and then the jobs that follow it and are not paused",
         print::time(scheduled)
     ));
     Ok(())

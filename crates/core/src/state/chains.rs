@@ -69,6 +69,32 @@ impl State {
         self.followers.range(range).map(|(_, id)| *id).collect()
     }
 
+    /// Whether a follower has been started for an instant. A run that was booked for the same one does not count.
+    pub(super) fn has_followed(&self, id: JobId, at: Time) -> bool {
+        let Some(job) = self.job(id) else {
+            return false;
+        };
+        let going = self.runs_of(job).map(|(_, run)| &run.task);
+        let tasks = going.chain(self.queue_of(id, job).map(|(_, work)| &work.task));
+        let records = self
+            .history
+            .between(id, at..=at)
+            .into_iter()
+            .filter(|record| record.outcome.ran());
+
+        let mut started = tasks
+            .map(|task| (task.scheduled, &task.trigger))
+            .chain(
+                job.spreads
+                    .iter()
+                    .map(|spread| (spread.scheduled, &spread.trigger)),
+            )
+            .chain(records.map(|record| (record.scheduled, &record.trigger)));
+        started.any(|(scheduled, trigger)| {
+            scheduled == at && !matches!(trigger, Trigger::Manual { .. })
+        })
+    }
+
     pub(super) fn name_of(&self, id: JobId) -> JobName {
         self.jobs[&id].name.clone()
     }
@@ -88,6 +114,13 @@ impl State {
     }
 }
 
+/// Whether the followers have had a verdict on the same run before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Telling {
+    First,
+    Late,
+}
+
 /// A job of a chain that is done with a firing.
 struct Ended {
     job: JobId,
@@ -100,6 +133,21 @@ impl Apply<'_> {
     /// Starts a job's followers, or gives them a verdict that names the cause. For firings that were passed over
     /// together, `follows` is the firing before them.
     pub(super) fn pass_on(&mut self, id: JobId, verdict: &Record, follows: Time) {
+        self.tell_followers(id, verdict, follows, Telling::First);
+    }
+
+    /// For the success of a run that was given up for lost. It starts no follower a second time, even if an
+    /// operator asked for that run.
+    pub(super) fn pass_on_late(&mut self, id: JobId, success: &Record) {
+        let plain = Record {
+            trigger: Trigger::Schedule,
+            after_backfill: false,
+            ..success.clone()
+        };
+        self.tell_followers(id, &plain, Time::MIN, Telling::Late);
+    }
+
+    fn tell_followers(&mut self, id: JobId, verdict: &Record, follows: Time, telling: Telling) {
         let is_success = verdict.outcome == Outcome::Succeeded;
         if self.state.followers.is_empty() || self.state.job(id).is_none() {
             return;
@@ -108,17 +156,24 @@ impl Apply<'_> {
             return;
         }
 
+        // If a retry is dropped, the attempt before it has still gone wrong.
+        let is_dropped_retry = verdict.outcome == Outcome::Skipped && verdict.attempt > 1;
+        let outcome = if is_dropped_retry {
+            Outcome::Failed
+        } else {
+            verdict.outcome
+        };
         let cause = match &verdict.reason {
             Some(reason @ (Reason::ChainBroken { .. } | Reason::NoPartner(_))) => reason.clone(),
             Some(reason) if reason.is_unknown() => reason.clone(),
             _ => Reason::ChainBroken {
                 job: self.state.name_of(id),
-                outcome: verdict.outcome,
+                outcome,
             },
         };
         let first = Ended {
             job: id,
-            outcome: verdict.outcome,
+            outcome,
             cause,
         };
         // Of a stretch, only the last firing can still start a clean-up.
@@ -144,7 +199,8 @@ impl Apply<'_> {
                     self.arrive(&task, before.job, before.outcome);
                     continue;
                 }
-                if self.is_settled(&task) {
+                let may_have_run = task.trigger == Trigger::Chain || telling == Telling::Late;
+                if may_have_run && self.is_settled(&task) {
                     continue;
                 }
                 if may_start
@@ -210,12 +266,19 @@ impl Apply<'_> {
     /// Whether a follower has been started for the firing before, or may have been. That happens when a run
     /// that was given up for lost reports its success. Only an operator has it run again.
     pub(super) fn is_settled(&mut self, task: &Task) -> bool {
-        if task.trigger != Trigger::Chain || task.after_backfill {
-            return false;
-        }
         let (id, at) = (task.job, task.scheduled);
-        let records = self.state.history.between(id, at..=at);
-        if self.state.is_open(id, at) || records.iter().any(|record| record.outcome.ran()) {
+        if task.after_backfill {
+            let is_waiting = |(_, work): (_, &Work)| {
+                work.task.scheduled == at
+                    && work.task.trigger == Trigger::Chain
+                    && work.task.attempt == 1
+            };
+            return self
+                .state
+                .job(id)
+                .is_some_and(|job| self.state.queue_of(id, job).any(is_waiting));
+        }
+        if self.state.has_followed(id, at) {
             return true;
         }
 

@@ -44,7 +44,11 @@ impl Apply<'_> {
         if is_overtaken && !ending.items.is_empty() {
             return self.give_up(&task, Outcome::Missed, Reason::ListedTooLate);
         }
-        self.succeed_or_conclude(&task, record, ending);
+        if !ending.items.is_empty() || self.state.is_in_format_1() {
+            return self.succeed_or_conclude(&task, record, ending);
+        }
+        self.note_verdict(&task, record);
+        self.pass_on_late(id, record);
     }
 
     pub(super) fn end_run(&mut self, token: Token, ending: &Ending) {
@@ -215,13 +219,17 @@ impl Apply<'_> {
             Some(_) => self.conclude_part(task, record),
         };
         let Some(verdict) = verdict else { return };
-        self.report(task.job, &verdict);
+        self.note_verdict(task, &verdict);
+        self.pass_on(task.job, &verdict, Time::MIN);
+    }
+
+    fn note_verdict(&mut self, task: &Task, verdict: &Arc<Record>) {
+        self.report(task.job, verdict);
         self.rest(task.job);
         if verdict.outcome == Outcome::Succeeded {
             self.note_success(task);
             self.edit(task.job, |job| job.last_success = Some(verdict.ended));
         }
-        self.pass_on(task.job, &verdict, Time::MIN);
     }
 
     /// Starts the delay of an `@delay` job.

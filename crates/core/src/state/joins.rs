@@ -39,6 +39,22 @@ impl Apply<'_> {
         }
     }
 
+    /// After a loss, what an operator asked for before it may have been done.
+    pub(super) fn distrust_arrivals(&mut self) {
+        let waiting = self
+            .state
+            .jobs
+            .iter()
+            .filter(|(_, job)| !job.arrivals.is_empty());
+        for id in Vec::from_iter(waiting.map(|(id, _)| *id)) {
+            self.edit(id, |job| {
+                job.arrivals
+                    .iter_mut()
+                    .for_each(|arrival| arrival.is_backfill = false)
+            });
+        }
+    }
+
     fn take_arrivals(&mut self, id: JobId, matches: impl Fn(&Arrival) -> bool) -> Vec<Arrival> {
         if self.state.job(id).is_none_or(|job| job.arrivals.is_empty()) {
             return Vec::new();
@@ -121,6 +137,16 @@ impl Apply<'_> {
         if self.is_settled(&task) {
             return Ok(Reply::Done);
         }
+        // Before its `after` was changed, it may have run with an earlier instant of this firing.
+        if !task.after_backfill
+            && instants
+                .iter()
+                .flatten()
+                .any(|at| self.state.has_followed(id, *at))
+        {
+            self.give_up(&task, Outcome::Skipped, Reason::AlreadyFollowed);
+            return Ok(Reply::Done);
+        }
         if let Some(loss) = self
             .state
             .loss_at(task.scheduled)
@@ -144,7 +170,15 @@ impl Apply<'_> {
                 .iter()
                 .map(|verdict| verdict.unwrap_or(Outcome::Skipped)),
         );
-        if is_met(spec.options().when, &outcomes) {
+        // In a backfill, one that has a firing and no verdict is likely to be backfilled next.
+        let is_missing =
+            |(verdict, at): (&Option<Outcome>, &Option<Time>)| verdict.is_none() && at.is_some();
+        let missing = verdicts
+            .iter()
+            .zip(instants)
+            .position(is_missing)
+            .filter(|_| task.after_backfill);
+        if missing.is_none() && is_met(spec.options().when, &outcomes) {
             self.request_run(&spec, task);
             return Ok(Reply::Done);
         }
@@ -155,7 +189,9 @@ impl Apply<'_> {
                 outcomes[*index] != Outcome::Succeeded,
             )
         };
-        let worst = (0..outcomes.len()).rev().max_by_key(gravity).unwrap_or(0);
+        let worst = missing
+            .or((0..outcomes.len()).rev().max_by_key(gravity))
+            .unwrap_or(0);
         let job = self.state.name_of(partners[worst].0);
         let cause = match verdicts[worst] {
             Some(outcome) => Reason::ChainBroken { job, outcome },

@@ -105,6 +105,7 @@ impl Apply<'_> {
             self.restart_interval(&name);
         }
 
+        self.distrust_arrivals();
         self.state.losses.push(Loss {
             from,
             to,

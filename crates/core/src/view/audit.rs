@@ -329,7 +329,15 @@ fn find_doubles(audit: &mut Audit, job: &Job, records: &[&Record], founded: Opti
 
     let mut seen = BTreeMap::new();
     for record in records.iter().filter(counts) {
-        if let Some(first) = seen.insert((record.scheduled, &record.part, record.attempt), record) {
+        if let Some(first) = seen.insert(
+            (
+                record.scheduled,
+                &record.part,
+                record.attempt,
+                matches!(record.trigger, Trigger::Manual { .. }),
+            ),
+            record,
+        ) {
             let run = |record: &Record| {
                 format!(
                     "run {} on {}",

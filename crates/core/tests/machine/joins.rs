@@ -148,3 +148,98 @@ fn two_operators_cannot_both_rerun_a_firing() {
     assert_eq!(instants_run(&rig, "a"), [at(1), at(1)]);
     assert!(View::new(&rig.state, rig.now).audit(limits::HISTORY_AGE).ok);
 }
+
+#[test]
+fn a_late_success_starts_no_follower_that_a_rerun_has_started() {
+    let mut rig = with_conditions();
+    let token = rig.grant(0, 1);
+    rig.now = at(20);
+    rig.apply(Request::Expire(rig.leases[0].0));
+    rig.open(0, 1, 1, &[token]);
+    rig.act(Action::Rerun {
+        job: rig.id("a"),
+        scheduled: at(1),
+    })
+    .unwrap();
+    run(&mut rig, at(22), BRIEFLY);
+    rig.finish(0, token, Outcome::Succeeded);
+    run(&mut rig, at(24), BRIEFLY);
+    assert_eq!(instants_run(&rig, "b"), [at(1)]);
+}
+
+#[test]
+fn a_follower_that_becomes_a_join_does_not_run_twice_for_one_date() {
+    let jobs = |after: &str| {
+        [
+            job("a", "0 9 * * *"),
+            job("b", "0 11 * * *"),
+            job(&format!("c after={after}"), "@after"),
+        ]
+        .concat()
+    };
+    let mut rig = Rig::new(&jobs("a"));
+    run_hours(&mut rig, 1..3);
+    rig.set_jobs(&jobs("a,b"));
+    run_hours(&mut rig, 3..28);
+    assert_eq!(instants_run(&rig, "c"), [at(HOUR), at(27 * HOUR)]);
+}
+
+#[test]
+fn a_clean_up_runs_when_a_failed_runs_retry_is_killed() {
+    let mut rig = Rig::new(
+        &[
+            job("a retries=1", "1 0 * * * *"),
+            job("tidy after=a when=always", "@after"),
+        ]
+        .concat(),
+    );
+    let token = rig.grant(0, 1);
+    rig.finish(0, token, Outcome::Failed);
+    rig.act(Action::Kill(rig.id("a"))).unwrap();
+    run(&mut rig, at(3), BRIEFLY);
+    assert_eq!(instants_run(&rig, "tidy"), [at(1)]);
+}
+
+#[test]
+fn a_clean_up_after_two_backfills_waits_for_the_second() {
+    let mut rig = Rig::new(
+        &[
+            job("a", "0 1 * * *"),
+            job("b", "0 2 * * *"),
+            job("tidy after=a,b when=always", "@after"),
+        ]
+        .concat(),
+    );
+    for (step, (name, hour)) in [(1, ("a", -7)), (2, ("b", -6))] {
+        rig.act(Action::Backfill {
+            job: rig.id(name),
+            firings: vec![at(hour * HOUR)],
+            force: false,
+        })
+        .unwrap();
+        run(&mut rig, at(2 * step), BRIEFLY);
+    }
+    assert_eq!(instants_run(&rig, "tidy"), [at(-6 * HOUR)]);
+}
+
+#[test]
+fn a_join_does_not_run_for_a_rerun_that_was_open_at_the_backup() {
+    let mut rig = Rig::new(
+        &[
+            job("a", "1 0 * * * *"),
+            job("b", "1 0 * * * *"),
+            job("tidy after=a,b when=always", "@after"),
+        ]
+        .concat(),
+    );
+    run(&mut rig, at(2), BRIEFLY);
+    rig.act(Action::Rerun {
+        job: rig.id("a"),
+        scheduled: at(1),
+    })
+    .unwrap();
+    rig.state.restore("me");
+    (0..3).for_each(|node| drop(rig.open(node, 2, 0, &[])));
+    run(&mut rig, at(5), BRIEFLY);
+    assert_eq!(instants_run(&rig, "tidy"), [at(1)]);
+}

@@ -84,7 +84,7 @@ plant "late items that open beside a newer firing" together core/src/state/endin
 plant "a join that does not wait for a job further up" 'unfounded|silent|stuck|false view' core/src/scheduler/plan.rs \
     's/chain.awaited(&firing).is_some()/& \&\& !BUG/'
 plant "a clean-up that a late success starts again" twice core/src/state/chains.rs \
-    's/if task.trigger != Trigger::Chain/& || BUG/'
+    's/if self.state.has_followed(id, at)/& \&\& !BUG/'
 plant "a key that is forgotten once its run is called" twice core/src/state/bookings.rs \
     's/let Some(key) = key else/let Some(key) = key.filter(|_| !BUG) else/'
 plant "a team's cap that is not counted" together core/src/state/claims.rs \
