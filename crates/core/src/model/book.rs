@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Input, JobId, Task, Trigger, collected};
+use super::{Input, JobId, Part, Task, Trigger, collected};
 use crate::Time;
 
 /// It is kept apart from the work table, since a million may wait and nothing may have to look at them all.
@@ -46,11 +46,26 @@ impl Book {
         at.micros() % 2 == 1
     }
 
+    /// Whether a task was called from a book, and has not been started.
+    pub(crate) fn could_take_back(task: &Task) -> bool {
+        matches!(task.trigger, Trigger::Manual { .. })
+            && Self::is_booked_instant(task.scheduled)
+            && task.attempt == 1
+            && task.part == Part::Whole
+    }
+
     pub fn instant_of(&self, key: &str) -> Option<Time> {
         self.waiting_keys
             .get(key)
             .or_else(|| self.used_keys.get(key))
             .copied()
+    }
+
+    pub(crate) fn add(&mut self, at: Time, booking: Booking) {
+        self.waiting_keys
+            .extend(booking.key().map(|key| (key.clone(), at)));
+        self.weight += booking.weight();
+        self.waiting.insert(at, booking);
     }
 
     /// An instant that no other firing of the job has. Only those of bookings are an odd number of microseconds.

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Rows that bookings make ready at once, for a job whose runs may overlap and for one whose runs may not. The
-/// rest stay in the book, where a pause holds them back.
+/// rest stay in the book.
 const READY_SIDE_BY_SIDE: usize = 256;
 const READY_IN_TURN: usize = 1;
 
@@ -103,10 +103,7 @@ impl Apply<'_> {
                 continue;
             }
             let instant = book.free_instant(wish.at.map_or(self.now, |at| at.max(self.now)));
-            book.waiting_keys
-                .extend(booking.key().map(|key| (key.clone(), instant)));
-            book.weight += booking.weight();
-            book.waiting.insert(instant, booking);
+            book.add(instant, booking);
             first.get_or_insert(instant);
             new += 1;
         }
@@ -167,6 +164,22 @@ impl Apply<'_> {
         Some(booking)
     }
 
+    pub(super) fn take_back(&mut self, task: Task) {
+        let (Trigger::Manual { by }, true) =
+            (task.trigger, self.state.books.contains_key(&task.job))
+        else {
+            return;
+        };
+        self.forget_key(task.job, task.scheduled);
+
+        let booking = Booking {
+            by,
+            input: task.input,
+        };
+        self.usage(task.job).booked += booking.weight();
+        self.state.books[&task.job].add(task.scheduled, booking);
+    }
+
     fn note_as_called(&mut self, id: JobId, at: Time, key: Option<&Arc<str>>) {
         let book = &mut self.state.books[&id];
         book.last_called = book.last_called.max(at);
@@ -207,6 +220,9 @@ impl Apply<'_> {
         else {
             return 0;
         };
+        self.discard_all(id, reason, |task| {
+            task.scheduled == at && Book::could_take_back(task)
+        });
         if let Some(booking) = self.take_booking(id, at) {
             // Its record is of now, since its own instant may be given to another.
             let instant = self.spend_instant(id);
@@ -221,12 +237,6 @@ impl Apply<'_> {
             return 1;
         }
 
-        let is_untouched = |work: &Work| {
-            work.task.scheduled == at && work.task.attempt == 1 && work.task.part == Part::Whole
-        };
-        if self.state.work_of(id).any(|(_, work)| is_untouched(work)) {
-            self.forget_key(id, at);
-        }
         let going = self
             .state
             .runs_where(|run| run.task.job == id && run.task.scheduled == at);
@@ -236,6 +246,11 @@ impl Apply<'_> {
 
     /// They get one record, at the present time.
     pub(super) fn cancel_bookings(&mut self, by: &Arc<str>, id: JobId) -> u32 {
+        self.discard_all(
+            id,
+            &Reason::Killed { by: by.clone() },
+            Book::could_take_back,
+        );
         let Some(book) = self
             .state
             .books

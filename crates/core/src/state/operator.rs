@@ -144,7 +144,8 @@ impl Apply<'_> {
 
     pub(super) fn kill(&mut self, by: &Arc<str>, id: JobId) -> u32 {
         let reason = Reason::Killed { by: by.clone() };
-        self.stop_job(id, &reason) + self.discard_all(id, &reason, |_| true)
+        self.stop_job(id, &reason)
+            + self.discard_all(id, &reason, |task| !Book::could_take_back(task))
     }
 
     pub(super) fn release_job(&mut self, by: &Arc<str>, id: JobId, force: bool) -> u32 {

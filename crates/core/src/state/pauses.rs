@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Apply, Event, State};
 use crate::{
     Time,
-    model::{Job, JobId, Pause, Task},
+    model::{Book, Job, JobId, Pause, Task},
 };
 
 impl State {
@@ -34,7 +34,7 @@ impl State {
             .or_else(|| self.pause_at(job, now.max(at)))
     }
 
-    /// The pause that holds back a waiting task. What an operator asked for, and the parts of a firing
+    /// The pause that holds back a waiting task. What an operator asked for now, and the parts of a firing
     /// that has begun, go ahead.
     pub(crate) fn pause_for<'a>(
         &'a self,
@@ -42,7 +42,7 @@ impl State {
         task: &Task,
         now: Time,
     ) -> Option<&'a Pause> {
-        if task.trigger.by_operator() || task.spread.is_some() {
+        if (task.trigger.by_operator() && !Book::could_take_back(task)) || task.spread.is_some() {
             return None;
         }
         self.pause_at(job, now)

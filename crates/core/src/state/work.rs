@@ -56,9 +56,14 @@ impl Apply<'_> {
     }
 
     pub(super) fn discard(&mut self, job: JobId, id: WorkId, outcome: Outcome, reason: Reason) {
-        if let Some(work) = self.dequeue(job, id) {
-            self.give_up(&work.task, outcome, reason);
+        let Some(Work { task, .. }) = self.dequeue(job, id) else {
+            return;
+        };
+        // A booked run outlasts a pause and its job's removal.
+        if outcome == Outcome::Skipped && Book::could_take_back(&task) {
+            return self.take_back(task);
         }
+        self.give_up(&task, outcome, reason);
     }
 
     /// Discards the rows of a job that match, and returns how many.

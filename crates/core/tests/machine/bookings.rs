@@ -171,3 +171,41 @@ fn a_delay_counts_from_the_end_of_the_last_run_of_any_kind() {
     assert_eq!(seconds(run(&mut rig, at(90_002), BRIEFLY)), [90_000]);
     assert!(View::new(&rig.state, rig.now).audit(limits::HISTORY_AGE).ok);
 }
+
+#[test]
+fn the_booking_that_is_next_in_line_also_outlasts_a_pause_and_a_removal() {
+    for is_removed in [false, true] {
+        let mut rig = Rig::new(JOB);
+        book(&mut rig, vec![wish(1, "x"), wish(1, "y")]);
+        assert_eq!(run(&mut rig, at(2), Duration::from_hours(1)).len(), 1);
+        if is_removed {
+            rig.set_jobs("# nothing\n");
+        } else {
+            rig.act(Action::Pause {
+                job: None,
+                period: Some(Duration::from_secs(3)),
+            })
+            .unwrap();
+        }
+        let (token, going) = rig.state.runs().get_min().unwrap().clone();
+        rig.finish(going.node[1..].parse().unwrap(), token, Outcome::Succeeded);
+        assert_eq!(keys_run(&mut rig, 5), "");
+
+        rig.set_jobs(JOB);
+        assert_eq!(keys_run(&mut rig, 7), "y@5");
+    }
+}
+
+#[test]
+fn cancelling_a_rerun_does_not_free_the_key() {
+    let mut rig = Rig::new(JOB);
+    book(&mut rig, vec![wish(1, "x")]);
+    let scheduled = run(&mut rig, at(2), BRIEFLY)[0].0.scheduled;
+    rig.act(Action::Rerun {
+        job: rig.id("a"),
+        scheduled,
+    })
+    .unwrap();
+    assert_eq!(cancel(&mut rig, Some("x")), Effect::Count(1));
+    assert_eq!(book(&mut rig, vec![wish(3, "x")]), 0);
+}

@@ -311,7 +311,9 @@ impl Judge {
             return;
         };
         let job = number_of(&state.live(run.task.job).unwrap().1);
-        let may_pass = run.task.trigger.by_operator() || run.task.spread.is_some();
+        let is_booked =
+            run.task.key().is_some() && run.task.attempt == 1 && run.task.part == Part::Whole;
+        let may_pass = (run.task.trigger.by_operator() && !is_booked) || run.task.spread.is_some();
         assert!(
             may_pass || !self.is_paused(job, run.granted),
             "paused: job{job} was granted {run:?}"
