@@ -81,7 +81,7 @@ plant "a follower without a verdict" silent core/src/state/chains.rs \
     's/if self.state.followers.is_empty()/& || BUG/'
 plant "late items that open beside a newer firing" together core/src/state/endings.rs \
     's/if is_overtaken/& \&\& !BUG/'
-plant "a join that does not wait for a job further up" 'unfounded|silent|stuck|false view' core/src/scheduler/plan.rs \
+plant "a join that does not wait for a job further up" 'unfounded|silent|stuck|false view' core/src/scheduler/plan/rows.rs \
     's/chain.awaited(&firing).is_some()/& \&\& !BUG/'
 plant "a clean-up that a late success starts again" twice core/src/state/chains.rs \
     's/if self.state.has_followed(id, at)/& \&\& !BUG/'
