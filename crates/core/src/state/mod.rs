@@ -9,6 +9,7 @@ mod bookings;
 mod chains;
 mod claims;
 pub(crate) mod copies;
+mod deeds;
 mod endings;
 mod expectations;
 pub(crate) mod format1;
@@ -42,8 +43,9 @@ use crate::{
     model::*,
     request::{Denial, Effect, Request, RequestKey, Response},
 };
-pub use actions::{Action, ChangeRecord, Deed};
+pub use actions::Action;
 pub use bookings::Wish;
+pub use deeds::{ChangeRecord, Deed};
 pub use lineage::{Lineage, LostHistory};
 
 /// Everything that the nodes agree on.
