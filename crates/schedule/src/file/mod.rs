@@ -18,6 +18,7 @@ mod targets;
 mod team;
 mod text;
 mod user_column;
+mod values;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -27,9 +28,7 @@ pub use env_file::parse_env_file;
 pub use http::{HttpCall, origins_of, parse_targets};
 pub use links::{check_links, check_size};
 pub use onecron_protocol::PROGRAM_PREFIX;
-pub use options::{
-    Group, JobType, Missed, OnLost, Options, Overlap, Placement, When, parse_tag, shown_tag,
-};
+pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, When};
 pub use parse::Parsed;
 pub use raw_bytes::{raw_byte, to_bytes};
 use serde::{Deserialize, Serialize};
@@ -37,6 +36,7 @@ pub use setters::Setter;
 pub use targets::UrlInFile;
 pub use text::{Section, decode, sections};
 pub use user_column::{Host, NoHost, is_user_name, unknown_first_word};
+pub use values::{parse_tag, shown_tag};
 
 use crate::{JobName, Problem, expr::holidays, limits};
 

@@ -15,8 +15,9 @@ use super::{
         after_marker, any_directive, assignment, assignment_before_job, is_disabled_job,
         is_zone_variable, split_schedule, split_word,
     },
-    options::{Setting, first_format_with, random_delay, settings, time_zone},
+    options::{Setting, first_format_with, settings},
     program, team, user_column,
+    values::{random_delay, time_zone},
 };
 use crate::{JobName, Problem, Schedule, digest, expr::tilde, limits, nearest};
 use onecron_protocol::excerpt;
