@@ -98,11 +98,12 @@ fn expression(input: &[u8]) -> bool {
     true
 }
 
-const CRON_FILES: [&str; 4] = [
+const CRON_FILES: [&str; 5] = [
     "# onecron calendar: c 2027-01-15..2027-01-18\n# onecron: holidays=c on-holiday=after\n0 9 15,LW * * h\nCRON_TZ=Europe/Berlin\nA = \"b c\"\n# onecron defaults: timeout=1h\n# onecron: name=a retries=2 tags=role=db group=g:2\n0~9 2 * * * a \\%F % b\n",
     "# onecron file: system\n# onecron: each=\"x \\\"$Y\\\"\" placement=prefer:n1,n2 jitter=5s\n0 10 14 * * ? root ls\n@reboot root x",
     "# onecron: name=a type=http header=\"A: $B\" body={} ping=https://c.example\n@daily POST http://a.example/x,http://b.example\n# onecron: after=a shards=3\n@after b\n",
     "export A='b'\nC=\"d\"\n",
+    "# onecron: name=a params=A,B=c env-file=/e notify=${N}\n@manual a\n# onecron: name=b\n@at 2027-03-01T03:00 b\n# onecron: name=c\n@daily c\n@delay 5m d\n# onecron: after=b,c when=always\n@after e\n",
 ];
 
 fn parse(name: &str, input: &[u8]) -> Vec<Arc<CronFile>> {
@@ -388,6 +389,34 @@ fn operators_requests() -> Vec<Request> {
             copies: vec![copy],
         }),
         Action::Run(job),
+        Action::Book {
+            job,
+            runs: vec![Wish {
+                at: Some(NOW),
+                input: Input {
+                    key: Some("k".into()),
+                    params: [("A".into(), "1".into())].into(),
+                },
+            }],
+        },
+        Action::Rerun {
+            job,
+            scheduled: NOW - Duration::from_secs(60),
+        },
+        Action::Cancel {
+            job,
+            key: Some("k".into()),
+        },
+        Action::Freeze {
+            target: Frozen::Job(job),
+            from: Some(NOW),
+            until: Time::MAX,
+            why: None,
+        },
+        Action::Thaw {
+            target: Frozen::All,
+            planned: true,
+        },
         Action::Backfill {
             job,
             firings: vec![NOW - Duration::from_secs(60)],

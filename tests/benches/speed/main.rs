@@ -8,6 +8,7 @@ mod firings;
 mod footprint;
 mod locks;
 mod nomad;
+mod plans;
 mod table;
 
 use std::time::{Duration, Instant};
@@ -59,7 +60,7 @@ fn main() {
         .skip(1)
         .find(|arg| !arg.starts_with('-'))
         .unwrap_or_default();
-    let parts: [(&str, fn()); 12] = [
+    let parts: [(&str, fn()); 13] = [
         ("lateness", firings::one_job),
         ("burst", firings::burst),
         ("in-process", firings::in_process),
@@ -72,6 +73,7 @@ fn main() {
         ("large", footprint::large),
         ("slow", locks::on_slow_disks),
         ("features", features::all),
+        ("plans", plans::all),
     ];
     table::heading();
     parts
