@@ -22,9 +22,16 @@ pub async fn run(target: &Target) -> CliResult {
         } else {
             ""
         };
+        // A team is shown no nodes.
+        let has_nodes = !status.nodes.is_empty();
+        print::lines([format!("cluster  {health}{dry}")])?;
+        if has_nodes {
+            print::lines([format!(
+                "leader   {}",
+                print::or_dash(status.leader.as_ref())
+            )])?;
+        }
         print::lines([
-            format!("cluster  {health}{dry}"),
-            format!("leader   {}", print::or_dash(status.leader.as_ref())),
             format!(
                 "time     {} (jobs run in {})",
                 print::time(status.time),
@@ -34,10 +41,9 @@ pub async fn run(target: &Target) -> CliResult {
                 "jobs     {} ({} paused), {} running, {} waiting",
                 status.jobs, status.paused, status.running, status.waiting
             ),
-            String::new(),
         ])?;
-        // A team is shown none.
-        if !status.nodes.is_empty() {
+        if has_nodes {
+            print::lines([""])?;
             print::table(
                 [
                     "NODE",
