@@ -90,10 +90,42 @@ impl fmt::Debug for Time {
     }
 }
 
+/// An instant as it names a firing. Those of booked runs differ only in their microseconds.
+pub(crate) struct Exact(pub(crate) Time);
+
+impl Exact {
+    pub(crate) fn of<S: Serializer>(time: &Time, serializer: S) -> Result<S::Ok, S::Error> {
+        Self(*time).serialize(serializer)
+    }
+
+    pub(crate) fn of_any<S: Serializer>(
+        time: &Option<Time>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        time.map(Self).serialize(serializer)
+    }
+}
+
+impl Serialize for Exact {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(&format_args!("{:#}", self.0))
+        } else {
+            self.0.serialize(serializer)
+        }
+    }
+}
+
+/// In JSON it has milliseconds at most.
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            serializer.collect_str(&format_args!("{self:#}"))
+            let precision = if self.0 % 1_000_000 == 0 {
+                SecondsFormat::Secs
+            } else {
+                SecondsFormat::Millis
+            };
+            serializer.serialize_str(&self.utc().to_rfc3339_opts(precision, true))
         } else {
             serializer.serialize_i64(self.0)
         }

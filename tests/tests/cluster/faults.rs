@@ -101,7 +101,8 @@ fn every_firing_has_a_run_or_a_reason_after_many_elections() {
 
 #[test]
 fn restarting_every_node_just_after_a_run_starts_nothing() {
-    let mut cluster = Cluster::start(&format!("{TICK}[once]\n{} {{mark}}", crate::once_in(5)));
+    let mut cluster = Cluster::start("");
+    cluster.set_jobs(&format!("{TICK}[once]\n{} {{mark}}", crate::once_in(5)));
     cluster.marked("once", 1);
     (1..=3).for_each(|node| cluster.kill(node));
     cluster.start_all();

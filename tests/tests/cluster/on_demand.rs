@@ -56,7 +56,15 @@ fn a_booked_run_outlasts_an_outage_and_runs_once_for_its_key() {
     assert!(cluster.marks().is_empty());
 
     cluster.outage(3 * 3_600);
-    assert_eq!(cluster.run_with("remind", "succeeded")["key"], "ann");
+    let run = cluster.run_with("remind", "succeeded");
+    assert_eq!(run["key"], "ann");
+    assert_eq!(
+        cluster.json(&format!(
+            "why remind {}",
+            run["scheduled"].as_str().unwrap()
+        ))["runs"][0],
+        run
+    );
     cluster
         .cli("run remind --param WHO=ann --key ann --wait")
         .expect(0, "used before");

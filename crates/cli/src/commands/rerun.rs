@@ -42,7 +42,9 @@ pub async fn run(
         return wait_for(target, &job, scheduled, true).await;
     }
     if target.json {
-        return print::json(&serde_json::json!({ "job": job, "scheduled": scheduled }));
+        return print::json(
+            &serde_json::json!({ "job": job, "scheduled": format!("{scheduled:#}") }),
+        );
     }
     print::note(format_args!(
         "{job} runs again for {}, and then the jobs that follow it and are not paused",

@@ -69,7 +69,7 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
     }
     if target.json {
         return print::json(
-            &serde_json::json!({ "job": job, "scheduled": scheduled, "count": count }),
+            &serde_json::json!({ "job": job, "scheduled": format!("{scheduled:#}"), "count": count }),
         );
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Period, routes};
-use crate::{JobName, Scope, Time, view::Preview};
+use crate::{JobName, Scope, Time, time::Exact, view::Preview};
 
 routes! {
     /// Start a job, now or later
@@ -224,5 +224,6 @@ pub struct Changed {
     /// How many jobs, runs or firings it touched.
     pub count: u32,
     /// The instant by which a run that was started is known.
+    #[serde(serialize_with = "Exact::of_any")]
     pub scheduled: Option<Time>,
 }

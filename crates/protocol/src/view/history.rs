@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobName, NodeName, Outcome, Time, Token};
+use crate::{JobName, NodeName, Outcome, Time, Token, time::Exact};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RunView {
     pub job: JobName,
+    #[serde(serialize_with = "Exact::of")]
     pub scheduled: Time,
     /// The last firing of a stretch that did not run.
     pub through: Option<Time>,
@@ -45,6 +46,7 @@ pub struct Progress {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Why {
     pub job: JobName,
+    #[serde(serialize_with = "Exact::of_any")]
     pub scheduled: Option<Time>,
     /// An outcome, or `waiting`, `upcoming`, `forgotten` or `none`.
     pub verdict: String,
@@ -66,6 +68,7 @@ pub struct ChainStep {
     pub when: String,
     /// How many jobs lie before it on the longest way.
     pub depth: usize,
+    #[serde(serialize_with = "Exact::of_any")]
     pub scheduled: Option<Time>,
     /// An outcome, or `waiting`, `upcoming` or `none`.
     pub verdict: String,
