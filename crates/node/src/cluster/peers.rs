@@ -140,10 +140,15 @@ impl Peers {
         }
         let cluster = (*self.cluster.lock())
             .ok_or_else(|| Error::unavailable("this node is in no cluster yet"))?;
+        // A node that was restored from a backup has no name in the roster at first. That passes.
+        let to_name = peer
+            .name
+            .parse()
+            .map_err(|_| Error::unavailable("a restored node has not given its name yet"))?;
         let hello = Hello::Peer {
             cluster,
             to: id,
-            to_name: peer.name.parse()?,
+            to_name,
             from_address: self.own_address.clone(),
         };
 
