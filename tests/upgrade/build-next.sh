@@ -45,8 +45,8 @@ edit crates/protocol/src/operation/reads.rs \
 edit crates/node/src/api/operations/reads.rs 's/^ *table.route(list_jobs);/& table.route(get_note);/'
 cat >>crates/node/src/api/operations/reads.rs <<'RUST'
 async fn get_note(asked: Asked, request: GetNote) -> Handled<(Option<String>, u64)> {
-    look(&asked.node, |view| {
-        let (job, spec) = view.state().live(find_job(view, &request.job)?).unwrap();
+    look(&asked, |view| {
+        let (job, spec) = view.state().live(asked.find_job(view.state(), &request.job)?).unwrap();
         Ok((spec.options().note.clone(), job.grants))
     })
     .await
