@@ -220,27 +220,37 @@ impl Timeline {
     }
 
     /// The last firing before the newest `count` that are not after `until`, if there are more than those.
+    ///
+    /// The search goes back from `until` in growing stretches, and does not count again what it has passed.
+    /// The node answers no peer meanwhile, so a slow search would cost the cluster its leader.
     pub(crate) fn before_newest(&self, count: usize, after: Time, until: Time) -> Option<Time> {
-        let more_than_count = |after| {
-            self.after(after)
-                .take_while(|at| *at <= until)
-                .nth(count)
-                .is_some()
-        };
-
-        if until.since(after).as_secs() < count as u64 || !more_than_count(after) {
+        if until.since(after).as_secs() < count as u64
+            || self.count_up_to(count, after, until).is_some()
+        {
             return None;
         }
+
         let (mut low, mut high) = (after.secs(), until.secs());
+        let mut left = count;
+        let mut stretch = count.max(1) as i64;
         while low + 1 < high {
-            let middle = low.midpoint(high);
-            *(if more_than_count(Time::from_secs(middle)) {
-                &mut low
-            } else {
-                &mut high
-            }) = middle;
+            let middle = low.midpoint(high).max(high - stretch);
+            match self.count_up_to(left, Time::from_secs(middle), Time::from_secs(high)) {
+                Some(passed) => {
+                    left -= passed;
+                    high = middle;
+                    stretch = (2 * stretch).min(high - low);
+                }
+                None => low = middle,
+            }
         }
         self.next_at(Time::from_secs(low))
+    }
+
+    /// How many firings are after `after` and not after `until`, unless there are more than `most`.
+    fn count_up_to(&self, most: usize, after: Time, until: Time) -> Option<usize> {
+        let firings = self.after(after).take_while(|at| *at <= until);
+        Some(firings.take(most + 1).count()).filter(|count| *count <= most)
     }
 }
 
@@ -254,5 +264,44 @@ pub(crate) fn due(id: JobId, spec: &schedule::JobSpec, at: Time) -> Time {
         at
     } else {
         at + Duration::from_millis(schedule::digest((id.0, at.micros())) % millis)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn timeline(expression: &str) -> Timeline {
+        let calendar = Calendar {
+            schedule: Schedule::of_stored(expression).unwrap(),
+            zone: Zone::utc(),
+            recent: Mutex::default(),
+        };
+        Timeline {
+            eras: vec![(calendar.into(), Time::default(), Time::MAX)],
+            delayed: None,
+        }
+    }
+
+    #[test]
+    fn the_firing_before_the_newest_is_the_one_that_a_full_list_shows() {
+        let after = Time::from_secs(1_800_000_000);
+        for expression in ["* * * * * *", "*/7 * * * *", "* 0-2 * * * *", "0 9 * * *"] {
+            let timeline = timeline(expression);
+            for millis in [500, 10_000, 101_500, 3_600_000, 20_000_250] {
+                let until = after + Duration::from_millis(millis);
+                let all: Vec<_> = timeline
+                    .after(after)
+                    .take_while(|at| *at <= until)
+                    .collect();
+                for count in [1, 2, 10, 100, 101, 500] {
+                    assert_eq!(
+                        timeline.before_newest(count, after, until),
+                        all.iter().rev().nth(count).copied(),
+                        "{expression}, {millis} ms, {count}"
+                    );
+                }
+            }
+        }
     }
 }
