@@ -236,6 +236,27 @@ fn a_job_that_replaces_its_runs_gets_back_on_time_although_none_ever_ends() {
 }
 
 #[test]
+fn a_run_that_is_slow_to_start_is_still_replaced() {
+    let mut rig = Rig::new("# onecron: name=job overlap=replace\n* * * * * * true\n");
+    let token = rig.grant(0, 1);
+    let mut scheduler = Scheduler::new("n0".parse().unwrap());
+    scheduler.notice(&rig.state, &onecron_core::Event::Reset);
+    let mut machines = Machines::default();
+    assert!(scheduler.poll(&rig.state, at(2), &machines).is_empty());
+
+    // No event tells of the start.
+    machines
+        .0
+        .insert(token, (0, rig.id("job"), at(2), Time::MAX));
+    let orders = scheduler.poll(&rig.state, at(3), &machines);
+    let commands = Vec::from_iter(orders.into_iter().map(|order| order.command));
+    assert!(
+        matches!(commands[..], [Command::Replace { .. }]),
+        "{commands:?}"
+    );
+}
+
+#[test]
 fn a_burst_beyond_the_window_is_claimed_once_and_oldest_first() {
     let mut rig = Rig::new(
         &(0..6_000)

@@ -119,6 +119,9 @@ impl Planner<'_> {
                 }
                 _ => {}
             }
+        } else if blocked && options.overlap == Overlap::Replace && self.has_own_run(job) {
+            // The run may have yet to start, and no event tells when it does.
+            look_again = self.now + limits::OVERLAP_GRACE;
         }
 
         let (good_until, too_late) = self.lateness(subject, next.at, due);
@@ -199,6 +202,10 @@ impl Planner<'_> {
             ),
             _ => IDLE,
         }
+    }
+
+    fn has_own_run(&self, job: &Job) -> bool {
+        self.state.runs_of(job).any(|(_, run)| run.node == *self.me)
     }
 
     /// This node's run of the job that was going at an instant and still is, and since when.
