@@ -22,30 +22,7 @@ fn starting_with<'a, K: Ord + std::borrow::Borrow<str>, V>(
 
 impl State {
     pub fn seen_by(&self, team: &str) -> Self {
-        let mut seen = Self {
-            revision: self.revision,
-            now: self.now,
-            last_token: self.last_token,
-            last_id: self.last_id,
-            settings: self.settings.clone(),
-            format: self.format,
-            founded: self.founded,
-            went_live: self.went_live,
-            // These decide what becomes of the team's firings too.
-            pause_all: self.pause_all.clone(),
-            outages: self.outages.clone(),
-            losses: self.losses.clone(),
-            guess: self.guess,
-            // These are reached only through a job or a lock.
-            history: self.history.clone(),
-            work: self.work.clone(),
-            books: self.books.clone(),
-            groups: self.groups.clone(),
-            team_usage: self.team_usage.clone(),
-            leases: self.leases.clone(),
-            waiters: self.waiters.clone(),
-            ..Self::default()
-        };
+        let mut seen = self.seen_by_all();
         let Some(settings) = self.teams.get(team) else {
             return seen;
         };
@@ -81,14 +58,60 @@ impl State {
         };
         seen.members = self.members.clone().into_iter().filter(is_own).collect();
 
+        seen.copy_freezes(self, team);
+        seen
+    }
+
+    /// Enough to decide a change of one job, if the team has it. This is quick however many jobs the team has.
+    pub fn job_seen_by(&self, team: &str, name: &str) -> Option<Self> {
+        let id = *self.names.get(name)?;
+        let job = self
+            .job(id)
+            .filter(|job| job.team.as_deref() == Some(team))?;
+        let (file, _) = job.source?;
+
+        let mut seen = self.seen_by_all();
+        seen.copy_job(self, id);
+        seen.files.insert(file, self.files.get(&file)?.clone());
+        seen.copy_freezes(self, team);
+        Some(seen)
+    }
+
+    fn seen_by_all(&self) -> Self {
+        Self {
+            revision: self.revision,
+            now: self.now,
+            last_token: self.last_token,
+            last_id: self.last_id,
+            settings: self.settings.clone(),
+            format: self.format,
+            founded: self.founded,
+            went_live: self.went_live,
+            // These decide what becomes of the team's firings too.
+            pause_all: self.pause_all.clone(),
+            outages: self.outages.clone(),
+            losses: self.losses.clone(),
+            guess: self.guess,
+            // These are reached only through a job or a lock.
+            history: self.history.clone(),
+            work: self.work.clone(),
+            books: self.books.clone(),
+            groups: self.groups.clone(),
+            team_usage: self.team_usage.clone(),
+            leases: self.leases.clone(),
+            waiters: self.waiters.clone(),
+            ..Self::default()
+        }
+    }
+
+    fn copy_freezes(&mut self, whole: &Self, team: &str) {
         let applies = |(target, _): &(Frozen, _)| match target {
             Frozen::All => true,
-            Frozen::Job(id) => seen.jobs.contains_key(id),
-            Frozen::File(key) => seen.files.contains_key(key),
+            Frozen::Job(id) => self.jobs.contains_key(id),
+            Frozen::File(key) => self.files.contains_key(key),
             Frozen::Team(name) => **name == *team,
         };
-        seen.freezes = self.freezes.clone().into_iter().filter(applies).collect();
-        seen
+        self.freezes = whole.freezes.clone().into_iter().filter(applies).collect();
     }
 
     fn copy_job(&mut self, whole: &Self, id: JobId) {

@@ -135,6 +135,22 @@ fn a_team_does_not_inherit_the_history_of_a_job_that_had_its_name() {
 }
 
 #[test]
+fn the_sight_of_one_job_holds_that_job_alone_and_only_for_its_team() {
+    let mut rig = Rig::new("# onecron: name=plain\n@manual true\n");
+    add_team(&mut rig, "a", None, &many(3, "", "@manual"));
+    add_team(&mut rig, "b", None, &many(1, "", "@manual"));
+
+    let seen = rig.state.job_seen_by("a", "a/j1").unwrap();
+    assert_eq!(
+        Vec::from_iter(seen.jobs().map(|(id, ..)| id)),
+        [rig.id("a/j1")]
+    );
+    for name in ["b/j0", "plain", "a/j9"] {
+        assert!(rig.state.job_seen_by("a", name).is_none(), "{name}");
+    }
+}
+
+#[test]
 fn under_a_cap_a_fan_out_is_not_starved_by_a_backlog() {
     let mut rig = Rig::new("");
     add_team(

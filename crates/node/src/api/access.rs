@@ -158,6 +158,15 @@ impl Caller {
         }
     }
 
+    /// The same, for a request that concerns only the job of this name.
+    pub fn sight_of_job(&self, state: Arc<State>, name: &str) -> Arc<State> {
+        let seen = self
+            .team()
+            .and_then(|team| state.job_seen_by(team, &self.whole_name(name)));
+        // For a name that it does not have, a team is told of similar ones.
+        seen.map_or_else(|| self.sight(state), Arc::new)
+    }
+
     pub fn owner(&self) -> Option<u64> {
         if let Self::Token(_, token) = self {
             Some(token.id)

@@ -33,9 +33,29 @@ pub(super) async fn change(
     asked: &Asked,
     decide: impl FnOnce(&State) -> Result<(Option<JobId>, Action), Error>,
 ) -> Handled<Changed> {
+    let state = asked.caller.sight(asked.node.cluster.current().await?);
+    commit(asked, &state, decide(&state)?).await
+}
+
+/// The same, where `decide` looks at no job but the one that is named.
+pub(super) async fn change_one(
+    asked: &Asked,
+    name: &str,
+    decide: impl FnOnce(&State, JobId) -> Result<Action, Error>,
+) -> Handled<Changed> {
+    let state = asked
+        .caller
+        .sight_of_job(asked.node.cluster.current().await?, name);
+    let job = asked.find_job(&state, name)?;
+    commit(asked, &state, (Some(job), decide(&state, job)?)).await
+}
+
+async fn commit(
+    asked: &Asked,
+    state: &State,
+    (meant, action): (Option<JobId>, Action),
+) -> Handled<Changed> {
     let cluster = &asked.node.cluster;
-    let state = asked.caller.sight(cluster.current().await?);
-    let (meant, action) = decide(&state)?;
     let job = meant
         .and_then(|id| state.job(id))
         .map(|job| job.name.clone());
@@ -54,21 +74,9 @@ pub(super) async fn change(
     }))
 }
 
-async fn change_job(
-    asked: &Asked,
-    name: &str,
-    action: impl FnOnce(JobId) -> Action,
-) -> Handled<Changed> {
-    let decide = |state: &State| {
-        let job = asked.find_job(state, name)?;
-        Ok((Some(job), action(job)))
-    };
-    change(asked, decide).await
-}
-
 async fn resume_job(asked: Asked, request: ResumeJob) -> Handled<Changed> {
-    let mut seen = change_job(&asked, &request.job, |job| Action::Resume {
-        job: Some(job),
+    let mut seen = change_one(&asked, &request.job, |_, job| {
+        Ok(Action::Resume { job: Some(job) })
     })
     .await?;
 
@@ -98,9 +106,11 @@ async fn resume_job(asked: Asked, request: ResumeJob) -> Handled<Changed> {
 
 async fn pause_job(asked: Asked, request: PauseJob) -> Handled<Changed> {
     let period = request.period.map(|period| period.0);
-    change_job(&asked, &request.job, |job| Action::Pause {
-        job: Some(job),
-        period,
+    change_one(&asked, &request.job, |_, job| {
+        Ok(Action::Pause {
+            job: Some(job),
+            period,
+        })
     })
     .await
 }

@@ -11,7 +11,10 @@ use onecron_protocol::{
     operation::{Changed, KillJob, RerunJob, RunJob},
 };
 
-use super::{Asked, Handled, Table, changes::change};
+use super::{
+    Asked, Handled, Table,
+    changes::{change, change_one},
+};
 
 pub fn add(table: &mut impl Table) {
     table.route(run_job);
@@ -32,10 +35,9 @@ async fn run_job(asked: Asked, request: RunJob) -> Handled<Changed> {
     let now = asked.node.cluster.clock.now();
     let mut warning = None;
 
-    let decide = |state: &State| {
-        let id = asked.find_job(state, &request.job)?;
+    let decide = |state: &State, id| {
         let Some((job, spec)) = state.live(id) else {
-            return Ok((Some(id), Action::Run(id)));
+            return Ok(Action::Run(id));
         };
         spec.check_params(&request.params)?;
         let at = request
@@ -60,7 +62,7 @@ async fn run_job(asked: Asked, request: RunJob) -> Handled<Changed> {
             params: params.collect(),
         };
         if at.is_none() && input == Input::default() {
-            return Ok((Some(id), Action::Run(id)));
+            return Ok(Action::Run(id));
         }
 
         let is_booked = at.is_some() || input.key.is_some();
@@ -79,15 +81,12 @@ async fn run_job(asked: Asked, request: RunJob) -> Handled<Changed> {
                 "",
             ));
         }
-        Ok((
-            Some(id),
-            Action::Book {
-                job: id,
-                runs: vec![Wish { at, input }],
-            },
-        ))
+        Ok(Action::Book {
+            job: id,
+            runs: vec![Wish { at, input }],
+        })
     };
-    let mut seen = change(&asked, decide).await?;
+    let mut seen = change_one(&asked, &request.job, decide).await?;
     seen.warning = warning;
     Ok(seen)
 }
@@ -96,16 +95,12 @@ async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
     request.key.as_deref().map(check_key).transpose()?;
     let mut warning = None;
 
-    let decide = |state: &State| {
-        let job = asked.find_job(state, &request.job)?;
+    let decide = |state: &State, job| {
         if request.key.is_some() || request.booked {
-            return Ok((
-                Some(job),
-                Action::Cancel {
-                    job,
-                    key: request.key.as_deref().map(Into::into),
-                },
-            ));
+            return Ok(Action::Cancel {
+                job,
+                key: request.key.as_deref().map(Into::into),
+            });
         }
         if let Some(book) = state.book_of(job).filter(|book| !book.waiting.is_empty()) {
             let message = format!("the runs that are booked stay: {}", book.waiting.len());
@@ -114,9 +109,9 @@ async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
                 "--key drops one of them, and --booked all",
             ));
         }
-        Ok((Some(job), Action::Kill(job)))
+        Ok(Action::Kill(job))
     };
-    let mut seen = change(&asked, decide).await?;
+    let mut seen = change_one(&asked, &request.job, decide).await?;
     seen.warning = warning;
     Ok(seen)
 }
