@@ -136,12 +136,12 @@ impl Judge {
                 // A join takes one more command, for which a run that ends with the simulation leaves no time.
                 let is_joining = |id: &JobId| {
                     let arrivals = state.job(*id).map_or(&[][..], |job| &job.arrivals);
-                    arrivals
-                        .iter()
-                        .filter(|arrival| arrival.scheduled == firing)
-                        .flat_map(|arrival| view.firing(arrival.from, firing).0)
-                        .filter_map(|run| run.ended)
-                        .any(|ended| now.since(ended) < Duration::from_secs(1))
+                    arrivals.iter().any(|arrival| arrival.scheduled == firing)
+                        && chain
+                            .iter()
+                            .flat_map(|step| view.firing(*step, firing).0)
+                            .filter_map(|run| run.ended)
+                            .any(|ended| now.since(ended) < Duration::from_secs(1))
                 };
                 let is_waiting = chain.iter().any(|id| {
                     view.firing(*id, firing).1 || is_behind_earlier(id) || is_joining(id)
