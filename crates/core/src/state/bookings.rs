@@ -43,9 +43,14 @@ impl State {
         } else {
             READY_IN_TURN
         };
+        // Later runs do not count, or a job that always has some waiting would never get to its bookings.
+        let first = self
+            .book_of(id)
+            .and_then(|book| book.waiting.get_min())
+            .map_or(now, |(at, _)| *at);
         let ready = self
             .queue_of(id, job)
-            .filter(|(_, work)| work.not_before <= now)
+            .filter(|(_, work)| work.not_before <= now && work.task.scheduled <= first)
             .take(most)
             .count();
         // They are called in portions, and not one by one.

@@ -209,3 +209,20 @@ fn cancelling_a_rerun_does_not_free_the_key() {
     assert_eq!(cancel(&mut rig, Some("x")), Effect::Count(1));
     assert_eq!(book(&mut rig, vec![wish(3, "x")]), 0);
 }
+
+#[test]
+fn a_due_booking_is_not_kept_out_by_later_runs() {
+    let mut rig = Rig::new("# onecron: name=job\n@manual true\n");
+    let job = rig.id("job");
+    let runs = vec![Wish {
+        at: Some(at(1)),
+        input: Input::default(),
+    }];
+    rig.act(Action::Book { job, runs }).unwrap();
+    for second in 2..100 {
+        rig.now = at(second);
+        rig.act(Action::Run(job)).unwrap();
+    }
+    let reply = rig.send(0, Command::CallBookings { job });
+    assert!(matches!(reply, Reply::Done), "{reply:?}");
+}
