@@ -7,6 +7,10 @@ use std::{
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::atomic::Ordering::SeqCst,
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
 use onecron_client::{Client, Secret};
@@ -52,8 +56,11 @@ pub struct Cluster {
     _seat: Seat,
 }
 
+/// The clusters of one process never share one. Another process starts somewhere else.
 fn new_network() -> String {
-    format!("127.{}.{}", fastrand::u8(1..255), fastrand::u8(..))
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..1 << 16).into());
+    let number = NEXT.fetch_add(1, Ordering::Relaxed);
+    format!("127.{}.{}", 1 + number / 256 % 254, number % 256)
 }
 
 impl Setup {
