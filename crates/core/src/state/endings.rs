@@ -171,6 +171,9 @@ impl Apply<'_> {
             .and_then(|setback| setback.retry_after)
             .unwrap_or_default();
         let failures = task.attempt - task.losses;
+        // A stop that gave the run time must not cost more than one that gave it none.
+        let was_interrupted = record.outcome == Outcome::Lost
+            || (record.reason == Some(Reason::NodeStopped) && !self.state.is_in_format_1());
         let wait = match record.outcome {
             Outcome::Failed | Outcome::TimedOut if failures <= options.retries => {
                 let doubled = options
@@ -180,7 +183,10 @@ impl Apply<'_> {
                     .max(asked_wait)
                     .min(limits::BACKOFF_CAP.max(options.backoff()))
             }
-            Outcome::Lost if options.on_lost == OnLost::Retry && task.losses < limits::LOSSES => {
+            _ if was_interrupted
+                && options.on_lost == OnLost::Retry
+                && task.losses < limits::LOSSES =>
+            {
                 task.losses += 1;
                 if task.spread.is_none() {
                     self.report(task.job, record);
