@@ -29,6 +29,11 @@ impl Uptime {
         Self::now().0.saturating_sub(self.0)
     }
 
+    /// Zero once it has passed.
+    pub fn remaining(self) -> Duration {
+        self.0.saturating_sub(Self::now().0)
+    }
+
     /// Sleeps until this moment. Timers stop during a suspend, so the clock is read again every second.
     pub async fn reached(self) {
         while let Some(left) = self.0.checked_sub(Self::now().0) {

@@ -59,7 +59,7 @@ pub struct Held {
     /// The fencing token.
     pub token: Token,
     pub lease: LeaseId,
-    /// Stop this long after you sent the request, unless a renewal has succeeded by then. Renew at a fifth of it.
+    /// Stop this long after the answer has arrived, unless a renewal has succeeded by then. Renew at a fifth of it.
     pub safe_for_ms: u64,
 }
 

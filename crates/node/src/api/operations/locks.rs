@@ -23,7 +23,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3_600);
 
 /// If the caller hangs up, the session is dropped, which closes the lease.
 pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Handled<Held> {
-    let arrived = Uptime::now();
     check_name("lock", &request.name)?;
     let term = request.lease.map_or(DEFAULT_TERM, |term| term.0);
     let wait = request.wait.map_or(Duration::ZERO, |wait| wait.0);
@@ -71,7 +70,7 @@ pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Handled<Held> {
     let guard = acquired.map_err(|why| Error::Held(why.problem(&request.name)))?;
 
     let safe_until = session.standing().borrow().safe_until;
-    let safe_for_ms = (safe_until.micros() - arrived.micros()).max(0) as u64 / 1_000;
+    let safe_for_ms = safe_until.remaining().as_millis() as u64;
     let token = guard.token();
     let lease = guard.hand_over().ok_or_else(ended)?;
     Ok(Seen::of(Held {
@@ -98,7 +97,7 @@ pub async fn keep_lock(asked: Asked, request: KeepLock) -> Handled<Held> {
 
 /// A lock that an operator has asked for is not renewed, and so runs out.
 async fn renew(asked: &Asked, lease: LeaseId) -> Handled<Held> {
-    let cluster = &asked.node.cluster;
+    let (cluster, began) = (&asked.node.cluster, Uptime::now());
     let state = cluster.current().await?;
     let token = state.wanted_lock_of(lease).ok_or_else(ended)?;
     let term = state.leases().get(&lease).ok_or_else(ended)?.term;
@@ -109,7 +108,7 @@ async fn renew(asked: &Asked, lease: LeaseId) -> Handled<Held> {
     Ok(Seen::of(Held {
         token,
         lease,
-        safe_for_ms: (term - margin(term)).as_millis() as u64,
+        safe_for_ms: (began + term - margin(term)).remaining().as_millis() as u64,
     }))
 }
 
