@@ -3,7 +3,6 @@
 //! Each target returns whether it accepted its input, and has seeds that it accepts.
 
 use std::{
-    collections::BTreeSet,
     pin::pin,
     sync::{Arc, LazyLock},
     task::{Context, Poll, Waker},
@@ -166,12 +165,7 @@ fn program_at_work() -> (State, Vec<Request>) {
         ("c", "each=x overlap=replace"),
     ];
     let file = CronFile::of_program("p", &jobs.map(job)).unwrap();
-    let serves = Serves {
-        file: file.name.clone(),
-        hash: file.hash,
-        jobs: BTreeSet::new(),
-    }
-    .into();
+    let serves = file.plan().serves().into();
     let applicant = Applicant::Program {
         name: "app:p/1".parse().unwrap(),
         epoch: Epoch::default(),

@@ -85,7 +85,12 @@ impl Open {
         let Applicant::Program { serves, .. } = &self.applicant else {
             return 128;
         };
-        128 + self.held.len() * 9 + serves.jobs.iter().map(|job| job.len()).sum::<usize>()
+        128 + self.held.len() * 9
+            + serves
+                .versions
+                .keys()
+                .map(|job| job.len() + 9)
+                .sum::<usize>()
     }
 
     pub fn new(applicant: Applicant, term: Duration) -> Self {

@@ -127,6 +127,9 @@ pub const PROGRAM_MEMBERS: usize = 1_024;
 /// Programs that have registered jobs.
 pub const PROGRAMS: usize = 1_024;
 
+/// Definitions of one program whose order is remembered. An earlier one that comes back counts as new.
+pub const DEFINITIONS: usize = 32;
+
 /// Runs at once on one member. Each is in the state, and on a node has a keeper.
 pub const RUNNING: u32 = 10_000;
 

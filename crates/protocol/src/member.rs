@@ -67,12 +67,16 @@ impl Profile {
 }
 
 /// The in-process jobs that a program's process has code for.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Serves {
     /// The program's file in the job set, and the hash of the version that this process registered.
     pub file: String,
     pub hash: u64,
+    /// Only 0.1.0 wrote this. Its processes took any version of these jobs.
     pub jobs: BTreeSet<JobName>,
+    /// Its jobs, each with the digest of its schedule and options.
+    #[serde(default)]
+    pub versions: BTreeMap<JobName, u64>,
 }
 
 /// Orders the leases of one node, so that a delayed request cannot displace a newer lease.

@@ -386,8 +386,7 @@ fn ask_on_the_wire(cluster: &Cluster, remote: &Remote) {
     for file in ["app:bravo/service", "app:common"] {
         let serves = onecron_protocol::Serves {
             file: file.into(),
-            hash: 0,
-            jobs: [].into(),
+            ..Default::default()
         }
         .into();
         let name = format!("{file}/1").parse().unwrap();

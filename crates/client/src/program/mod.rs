@@ -8,7 +8,7 @@ use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 use futures_util::{FutureExt, future::BoxFuture};
 use onecron_link::session::Session;
 use onecron_protocol::{
-    Epoch, JobName, NodeName, Profile, Serves,
+    Epoch, JobName, NodeName, Profile,
     lease::{Applicant, Command},
     limits,
     operation::{CALL_TIME, JobPlan, PlanProgram, ProgramJob, RegisterProgram},
@@ -105,6 +105,7 @@ impl Client {
 struct Process {
     client: Client,
     session: Session,
+    registration: RegisterProgram,
     jobs: HashMap<JobName, (JobPlan, Handler)>,
     /// Claims in flight, and runs.
     tasks: TaskTracker,
@@ -138,7 +139,8 @@ impl Program {
 
     /// Makes these the program's jobs, and starts to take its share of their firings.
     ///
-    /// The process that started last decides which jobs there are. An older one goes on with those that it has code for.
+    /// While processes differ, the newest definition that a live one has is in force. The others run only the jobs
+    /// that they define in the same way.
     pub async fn start(self) -> Result<Running, Error> {
         let Self {
             client,
@@ -156,6 +158,7 @@ impl Program {
             })
             .await?
             .data;
+        let serves = Arc::new(plan.serves());
         let jobs: HashMap<_, _> = plan
             .jobs
             .into_iter()
@@ -171,11 +174,6 @@ impl Program {
             ..Epoch::default()
         };
 
-        let serves = Arc::new(Serves {
-            file: plan.file,
-            hash: plan.hash,
-            jobs: jobs.keys().cloned().collect(),
-        });
         let session = client.remote.session(
             client.lease,
             Applicant::Program {
@@ -186,18 +184,17 @@ impl Program {
             },
         );
         session.opened().await?;
-        client
-            .remote
-            .ask(RegisterProgram {
-                program,
-                jobs: specs,
-            })
-            .await?;
+        let registration = RegisterProgram {
+            program,
+            jobs: specs,
+        };
+        client.remote.ask(registration.clone()).await?;
 
         let abort = CancellationToken::new();
         let process = Arc::new(Process {
             client,
             session,
+            registration,
             jobs,
             tasks: TaskTracker::new(),
             abort: abort.clone(),

@@ -27,6 +27,7 @@ impl ClusterClock {
 
 pub(super) async fn follow(process: Arc<Process>) {
     let mut standing = process.session.standing();
+    let mut registered_under = standing.borrow().lease;
     loop {
         let Ok(Some(lease)) = standing
             .wait_for(|now| now.lease.is_some())
@@ -35,6 +36,18 @@ pub(super) async fn follow(process: Arc<Process>) {
         else {
             return;
         };
+
+        // The cluster keeps a definition that is not in force only while a process with it has a lease.
+        if registered_under != Some(lease)
+            && process
+                .client
+                .remote
+                .ask(process.registration.clone())
+                .await
+                .is_ok()
+        {
+            registered_under = Some(lease);
+        }
 
         if let Ok(connection) = process.client.remote.connect().await {
             // An offer whose answer does not arrive would stay open, so any failure ends the connection.

@@ -32,6 +32,17 @@ pub struct File {
     /// The key of the file of which it was found to be a copy under another name.
     #[serde(default)]
     pub twin_of: Option<u64>,
+    /// Of a program: those that its replicas have registered, oldest first.
+    #[serde(default)]
+    pub definitions: Vec<Definition>,
+}
+
+/// One version of a program's jobs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Definition {
+    pub hash: u64,
+    /// Its content, while a live replica has it and another is in force.
+    pub standby: Option<Arc<CronFile>>,
 }
 
 /// Whom a program belongs to.

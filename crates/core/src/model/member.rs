@@ -66,9 +66,13 @@ impl Member {
             None => !spec.is_in_process(),
             Some(own) => {
                 let file = spec.file();
-                spec.is_in_process()
-                    && own.file == file.name
-                    && (own.hash == file.hash || own.jobs.contains(&spec.name))
+                if !spec.is_in_process() || own.file != file.name {
+                    return false;
+                }
+                // Code that was written for other options may do harm, as when it knows nothing of shards.
+                own.hash == file.hash
+                    || own.versions.get(&spec.name) == Some(&spec.digest)
+                    || own.jobs.contains(&spec.name)
             }
         }
     }

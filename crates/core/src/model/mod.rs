@@ -15,7 +15,7 @@ pub use access::ApiToken;
 pub use alert::{Alert, AlertKind};
 pub use book::{Book, Booking, Usage};
 pub use episode::Episode;
-pub use file::{File, NodeCopy, Owner, Revision, Standing};
+pub use file::{Definition, File, NodeCopy, Owner, Revision, Standing};
 pub use history::{History, Record};
 pub use job::{Arrival, Busy, Era, Expected, Frozen, Job, Lateness, Pause, Spread};
 pub use lock::{NamedLock, Waiter};

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     NodeName, Problem, Time,
     model::{Frozen, JobId, Pause, Reason, Scope, Team, TeamName, TokenDigest},
-    request::{Denial, DiskReport, Effect, FileChange, RequestKey, SignedAction},
+    request::{Denial, DiskReport, Effect, FileChange, Origin, RequestKey, SignedAction},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -284,7 +284,13 @@ impl Apply<'_> {
     ) -> Result<(Effect, Option<Deed>), Denial> {
         let (count, deed) = match action {
             Action::SetFiles(changes) => {
-                return self.change_files(changes, Author { by, message: None });
+                let author = Author { by, message: None };
+                if let [change] = &changes[..]
+                    && let Origin::Program { token } = change.origin
+                {
+                    return self.register(change, token, author);
+                }
+                return self.change_files(changes, author);
             }
             Action::Revise { changes, message } => {
                 self.state.refuse_twins(changes)?;

@@ -82,9 +82,6 @@ impl Apply<'_> {
                 )
                 .into());
             }
-            if let Origin::Program { token } = change.origin {
-                self.state.may_run_program(&change.name, token)?;
-            }
             let current = self.state.file(&change.name);
             if !self.state.was_stale(change, &mentioned) {
                 taken.insert(digest(&change.name), change);
@@ -137,6 +134,11 @@ impl Apply<'_> {
         };
         let name = change.name.clone();
         let source = change.file.as_ref().map(|file| self.state.bound(file));
+        let definitions = if source.is_some() {
+            old.definitions.clone()
+        } else {
+            Vec::new()
+        };
         self.state.files.insert(
             key,
             File {
@@ -146,6 +148,7 @@ impl Apply<'_> {
                 owner,
                 name,
                 twin_of: None,
+                definitions,
                 ..old.clone()
             },
         );

@@ -348,7 +348,7 @@ impl Apply<'_> {
             Command::Booted(boot) => self.boot(node, boot),
             Command::Stopping => {
                 self.edit_member(node, |member| member.stopping = true);
-                self.events.push(Event::Members);
+                self.member_changed(node);
             }
             Command::Acquire { .. } | Command::Withdraw(_) | Command::Release(_) => {}
         }

@@ -194,11 +194,12 @@ impl Apply<'_> {
             .state
             .members
             .get(name)
-            .and_then(|member| member.serves.as_ref());
-        if let Some(file) = serves.and_then(|serves| self.state.file(&serves.file)) {
-            self.events
-                .extend(file.jobs.iter().copied().map(Event::Job));
-        }
+            .and_then(|member| member.serves.clone());
+        let Some(serves) = serves else { return };
+
+        self.follow_newest_definition(&serves.file);
+        let jobs = self.state.jobs_of_program(&serves.file);
+        self.events.extend(jobs.map(Event::Job));
     }
 
     /// A program's process is a member only while it has a lease or a run.

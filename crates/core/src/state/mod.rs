@@ -10,6 +10,7 @@ mod chains;
 mod claims;
 pub(crate) mod copies;
 mod deeds;
+mod definitions;
 mod endings;
 mod expectations;
 pub(crate) mod format1;

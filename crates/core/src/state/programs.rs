@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use onecron_schedule::FileKind;
 
-use super::{Apply, State};
+use super::{Apply, State, sight::starting_with};
 use crate::{
     Problem,
-    model::{Owner, Scope, Serves},
+    model::{JobId, Owner, Scope, Serves},
     request::{FileChange, Origin},
 };
 
@@ -18,6 +18,12 @@ impl State {
         sources
             .filter(|file| file.kind == FileKind::Program)
             .count()
+    }
+
+    /// Those whose names are the program's, whether or not they have been removed.
+    pub(super) fn jobs_of_program(&self, file: &str) -> impl Iterator<Item = JobId> + use<> {
+        let prefix = format!("{file}/");
+        Vec::from_iter(starting_with(&self.names, &prefix).map(|(_, id)| *id)).into_iter()
     }
 
     /// Whom a credential stands for, given its API token's id unless it is the secret. `None` once it is revoked.
@@ -82,8 +88,7 @@ impl Apply<'_> {
         for name in strangers {
             let nothing = Serves {
                 file: file.to_owned(),
-                hash: 0,
-                jobs: Default::default(),
+                ..Serves::default()
             };
             self.edit_member(&name, |member| member.serves = Some(Arc::new(nothing)));
             self.member_changed(&name);

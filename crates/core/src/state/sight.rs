@@ -12,7 +12,7 @@ use super::State;
 use crate::model::*;
 
 /// The entries whose names start with a prefix.
-fn starting_with<'a, K: Ord + std::borrow::Borrow<str>, V>(
+pub(super) fn starting_with<'a, K: Ord + std::borrow::Borrow<str>, V>(
     map: &'a OrdMap<K, V>,
     prefix: &'a str,
 ) -> impl Iterator<Item = (&'a K, &'a V)> {

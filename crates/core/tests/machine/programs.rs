@@ -34,7 +34,6 @@ fn a_process_that_came_before_the_owner_gets_none_of_its_jobs_and_no_new_lease()
     let file = CronFile::of_program("p", &[job]).unwrap();
 
     let open = |rig: &mut Rig, lease| {
-        let jobs = file.jobs().map(|job| job.name.clone()).collect();
         let applicant = Applicant::Program {
             name: "app:p/stranger".parse().unwrap(),
             epoch: Epoch {
@@ -42,11 +41,7 @@ fn a_process_that_came_before_the_owner_gets_none_of_its_jobs_and_no_new_lease()
                 ..Epoch::default()
             },
             profile: Profile::default(),
-            serves: Arc::new(Serves {
-                file: file.name.clone(),
-                hash: file.hash,
-                jobs,
-            }),
+            serves: Arc::new(file.plan().serves()),
         };
         rig.apply(Request::Open(Open {
             owner: stranger,

@@ -301,8 +301,41 @@ impl Judge {
             match event {
                 Event::Started(token) => self.check_grant(state, *token),
                 Event::Files | Event::Reset => self.follow_files(now, request, state),
+                Event::Members if !matches!(request, Request::Open(_)) => {
+                    self.check_definition(state)
+                }
                 _ => {}
             }
+        }
+    }
+
+    /// A replica that has had its lease from the start has registered its definition, and so has not been passed over.
+    fn check_definition(&self, state: &State) {
+        let contents = self
+            .wishes
+            .contents
+            .get("app:p")
+            .map_or(&[][..], Vec::as_slice);
+        let age = |hash: u64| contents.iter().position(|known| *known == hash);
+        let in_force = state.file("app:p").map_or(File::ABSENT, File::hash);
+
+        for member in state
+            .members()
+            .values()
+            .filter(|member| member.takes_work() && member.epoch.lease == 0)
+        {
+            let Some(serves) = member
+                .serves
+                .as_ref()
+                .filter(|serves| state.has_definition("app:p", serves.hash))
+            else {
+                continue;
+            };
+            let is_passed_over = age(in_force).is_some() && age(serves.hash) > age(in_force);
+            assert!(
+                !is_passed_over,
+                "outdated: an older definition is in force than {serves:?}"
+            );
         }
     }
 

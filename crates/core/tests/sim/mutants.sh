@@ -90,6 +90,8 @@ plant "a key that is forgotten once its run is called" twice core/src/state/book
 plant "a team's cap that is not counted" together core/src/state/claims.rs \
     's/for group in spec.groups()/&.filter(|group| !BUG || Some(*group) != spec.team_cap())/'
 
+plant "an old replica whose definition comes back" outdated core/src/state/definitions.rs \
+    's/file.definitions.iter().rposition(|known| {/& !(BUG \&\& known.standby.is_some()) \&\&/'
 cargo test --offline --no-run --test sim
 for number in "${!names[@]}"; do
     report=$(BUG=$number SEEDS=0..20000 FAILURES=1 cargo test --offline --test sim 2>&1) || true

@@ -174,14 +174,14 @@ impl World {
     /// A new process registers its jobs and starts. The oldest is killed if there are then more than two.
     fn deploy_program(&mut self, cluster: usize) {
         self.version += 1;
-        let file = self.env.judge.write(Home::Program, "", self.version);
-        let jobs = BTreeSet::from_iter(file.lines().iter().map(|line| line.name.clone()));
-        let serves = Serves {
-            file: file.name.clone(),
-            hash: file.hash,
-            jobs,
-        }
-        .into();
+        // Now and then it is an old replica that restarts.
+        let age = if self.env.chance(0.3) {
+            self.env.random.u32(..self.version)
+        } else {
+            0
+        };
+        let file = self.env.judge.write(Home::Program, "", self.version - age);
+        let serves = file.plan().serves().into();
         let change = FileChange {
             name: file.name.clone(),
             file: Some(file),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Period, calls, routes};
 use crate::{
-    JobName, LeaseId, Param, Task, Time, Token,
+    JobName, LeaseId, Param, Serves, Task, Time, Token,
     lease::{Command, Key, LeaseRequest, News, Response},
 };
 
@@ -91,6 +91,25 @@ pub struct JobPlan {
     pub lists_items: bool,
     #[serde(default)]
     pub params: Vec<Param>,
+    /// Of its schedule and options.
+    #[serde(default)]
+    pub digest: u64,
+}
+
+impl ProgramPlan {
+    /// What a process with this plan says of itself.
+    pub fn serves(&self) -> Serves {
+        Serves {
+            file: self.file.clone(),
+            hash: self.hash,
+            versions: self
+                .jobs
+                .iter()
+                .map(|job| (job.name.clone(), job.digest))
+                .collect(),
+            ..Serves::default()
+        }
+    }
 }
 
 /// What a program's process should do now, as a node's replica shows it.

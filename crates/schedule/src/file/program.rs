@@ -3,11 +3,14 @@
 //! Their file, names and groups all start with [`PROGRAM_PREFIX`], which no cron file may use. So
 //! whoever may register them can neither replace a shell job, nor start one, nor take its slots.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::Arc};
 
-use onecron_protocol::{PROGRAM_PREFIX, operation::ProgramJob};
+use onecron_protocol::{
+    PROGRAM_PREFIX,
+    operation::{JobPlan, ProgramJob, ProgramPlan},
+};
 
-use super::{CronFile, FileKind, JobType, NoHost, Options, Parsed, Section};
+use super::{CronFile, FileKind, JobSpec, JobType, NoHost, Options, Parsed, Section};
 use crate::{JobName, Problem, Schedule, check_name};
 
 /// Lines of the file for each job.
@@ -69,6 +72,30 @@ impl CronFile {
                 &NoHost,
             )
             .map_err(|problems| problems.into_iter().map(placed).collect())
+    }
+}
+
+impl CronFile {
+    /// What a process must know of a program's file.
+    pub fn plan(self: &Arc<Self>) -> ProgramPlan {
+        ProgramPlan {
+            file: self.name.clone(),
+            hash: self.hash,
+            jobs: self.jobs().map(|job| job.plan()).collect(),
+        }
+    }
+}
+
+impl JobSpec {
+    pub fn plan(&self) -> JobPlan {
+        let options = self.options();
+        JobPlan {
+            name: self.name.clone(),
+            timeout: options.timeout,
+            lists_items: options.each.is_some(),
+            params: options.params.clone(),
+            digest: self.digest,
+        }
     }
 }
 

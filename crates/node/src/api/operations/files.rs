@@ -10,9 +10,7 @@ use onecron_core::{
 };
 use onecron_protocol::{
     Error,
-    operation::{
-        APPLY, ApplyFile, JobPlan, PlanProgram, ProgramJob, ProgramPlan, RegisterProgram, Seen,
-    },
+    operation::{APPLY, ApplyFile, PlanProgram, ProgramJob, ProgramPlan, RegisterProgram, Seen},
     team_in,
 };
 use onecron_schedule::{CronFile, FileKind, sections};
@@ -47,18 +45,7 @@ async fn plan_program(
     asked: Asked,
     PlanProgram { program, jobs }: PlanProgram,
 ) -> Handled<ProgramPlan> {
-    let file = file_of_program(&asked, &program, &jobs)?;
-    let jobs = file.jobs().map(|job| JobPlan {
-        name: job.name.clone(),
-        timeout: job.options().timeout,
-        lists_items: job.options().each.is_some(),
-        params: job.options().params.clone(),
-    });
-    Ok(Seen::of(ProgramPlan {
-        file: file.name.clone(),
-        hash: file.hash,
-        jobs: jobs.collect(),
-    }))
+    Ok(Seen::of(file_of_program(&asked, &program, &jobs)?.plan()))
 }
 
 async fn register_program(
@@ -89,10 +76,7 @@ async fn register_program(
     state
         .may_run_program(&file.name, caller.owner())
         .map_err(Error::Forbidden)?;
-    let has_owner = state
-        .file(&file.name)
-        .is_some_and(|file| file.owner.is_some());
-    if !has_owner || current.is_none_or(|current| current.hash != file.hash) {
+    if !state.has_definition(&file.name, file.hash) {
         let origin = Origin::Program {
             token: caller.owner(),
         };

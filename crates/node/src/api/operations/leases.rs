@@ -63,7 +63,7 @@ pub(super) async fn vet_and_submit(
                         .chain(&profile.zone)
                         .chain([&serves.file])
                         .map(String::as_str);
-                    let names = serves.jobs.iter().map(|job| &**job).chain([&**name]);
+                    let names = serves.versions.keys().map(|job| &**job).chain([&**name]);
                     texts
                         .chain(names)
                         .try_for_each(|text| check_name("job, tag or zone", text))?;
@@ -74,7 +74,8 @@ pub(super) async fn vet_and_submit(
                     if !is_named_after_program
                         || !caller.may_speak_for(&serves.file)
                         || profile.tags.len() > 256
-                        || serves.jobs.len() > onecron_schedule::limits::JOBS
+                        || !serves.jobs.is_empty()
+                        || serves.versions.len() > onecron_schedule::limits::JOBS
                         || runs > limits::RUNNING as usize
                         || profile.weight > limits::WEIGHT
                     {
