@@ -7,7 +7,7 @@ use onecron_schedule::{self as schedule, Placement};
 use crate::{
     NodeName, State, Time,
     balance::{self, Candidate, Choice},
-    model::{Job, Member, Part, Pick, PickRule, Task},
+    model::{Book, Job, Member, Part, Pick, PickRule, Task},
 };
 
 /// Runs that a scheduler has placed in this pass, and that the state does not show yet.
@@ -41,15 +41,23 @@ impl Job {
     /// What a placement rule is told about a task of this job.
     pub fn choice<'a>(&'a self, spec: &'a schedule::JobSpec, task: &'a Task) -> Choice<'a> {
         let index = u64::from(task.part.index());
+        let turn = match self.spread(task.spread) {
+            Some(spread) => spread.turn + index,
+            // Many are placed at once, so each needs a turn that the others' grants do not move. They are 2 µs apart.
+            None if spec.options().overlap == schedule::Overlap::Allow
+                && Book::has_called(task) =>
+            {
+                (task.scheduled.micros() / 2 + task.scheduled.secs()) as u64
+            }
+            None => self.turn,
+        };
         Choice {
             key: if let Part::Item { text, .. } = &task.part {
                 text
             } else {
                 &self.name
             },
-            turn: self
-                .spread(task.spread)
-                .map_or(self.turn, |spread| spread.turn + index),
+            turn,
             seed: (balance::key(&self.name) ^ task.scheduled.micros() as u64)
                 .wrapping_add(index << 32),
             zone: spec.options().zone.as_deref(),

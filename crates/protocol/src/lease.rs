@@ -521,7 +521,7 @@ pub enum Key {
     Fence(JobId),
     /// The head of a job's queue.
     Queue(JobId),
-    /// A shard or item.
+    /// A shard, an item, or a booked run that need not wait for others.
     Part(JobId, WorkId),
     /// A job's `warn-after` and `expect-by`.
     Expectations(JobId),

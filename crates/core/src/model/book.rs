@@ -46,12 +46,16 @@ impl Book {
         at.micros() % 2 == 1
     }
 
-    /// Whether a task was called from a book, and has not been started.
-    pub(crate) fn could_take_back(task: &Task) -> bool {
+    /// Whether a task was called from a book, and is not a part of one that was.
+    pub(crate) fn has_called(task: &Task) -> bool {
         matches!(task.trigger, Trigger::Manual { .. })
             && Self::is_booked_instant(task.scheduled)
-            && task.attempt == 1
             && task.part == Part::Whole
+    }
+
+    /// Whether a task was called from a book, and has not been started.
+    pub(crate) fn could_take_back(task: &Task) -> bool {
+        Self::has_called(task) && task.attempt == 1
     }
 
     pub fn instant_of(&self, key: &str) -> Option<Time> {

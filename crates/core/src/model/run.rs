@@ -1,8 +1,9 @@
 //! Work that waits, and runs that are going.
 
+use onecron_schedule::Overlap;
 use serde::{Deserialize, Serialize};
 
-use super::{LeaseId, Part, Pick, Reason, Task};
+use super::{Book, LeaseId, Part, Pick, Reason, Task};
 use crate::{NodeName, Time, timeline};
 
 /// A row of the work table: the one path for everything that runs later or in parts.
@@ -24,6 +25,17 @@ impl Work {
 
         let is_following = task.trigger.is_following() && !task.after_backfill;
         (is_following && task.attempt == 1 && task.spread.is_none()).then_some(self.not_before)
+    }
+
+    /// Whether it is claimed on its own, and not when it comes to the head of its job's queue. So many are claimed in one commit.
+    pub(crate) fn goes_apart(&self, spec: &onecron_schedule::JobSpec) -> bool {
+        self.task.spread.is_some()
+            || (spec.options().overlap == Overlap::Allow && Book::has_called(&self.task))
+    }
+
+    /// The same, under any options that its job may come to have.
+    pub(crate) fn may_go_apart(&self) -> bool {
+        self.task.spread.is_some() || Book::has_called(&self.task)
     }
 
     pub(crate) fn weight(&self) -> u64 {

@@ -204,10 +204,7 @@ impl Scheduler {
                     .jobs
                     .keys()
                     .for_each(|id| self.notice(state, &Event::Job(*id)));
-                let parts = state
-                    .work
-                    .iter()
-                    .filter(|(_, work)| work.task.spread.is_some());
+                let parts = state.work.iter().filter(|(_, work)| work.may_go_apart());
                 self.dirty
                     .extend(parts.map(|((job, row), _)| Key::Part(*job, *row)));
             }
@@ -456,7 +453,7 @@ impl Scheduler {
         if let Some(name) = on.rounds_name() {
             let Rounds { present, first } = self.rounds.entry(name).or_default();
             priority.round += match key {
-                Key::Part(job, _) => *first
+                Key::Part(job, _) if priority.is_of_spread => *first
                     .entry(job)
                     .or_insert(present.saturating_sub(priority.round)),
                 _ => *present,

@@ -14,7 +14,7 @@ use crate::{
 
 /// Rows that bookings make ready at once, for a job whose runs may overlap and for one whose runs may not. The
 /// rest stay in the book.
-const READY_SIDE_BY_SIDE: usize = 256;
+const READY_SIDE_BY_SIDE: usize = 1_024;
 const READY_IN_TURN: usize = 1;
 
 /// One run that is asked for.
@@ -28,6 +28,11 @@ pub struct Wish {
 impl State {
     pub fn book_of(&self, job: JobId) -> Option<&Book> {
         self.books.get(&job)
+    }
+
+    /// When the earliest of a job's booked runs is due.
+    pub(crate) fn first_booking(&self, job: JobId) -> Option<Time> {
+        self.book_of(job)?.waiting.get_min().map(|(at, _)| *at)
     }
 
     /// How many of a job's bookings its queue would take now.
@@ -44,10 +49,7 @@ impl State {
             READY_IN_TURN
         };
         // Later runs do not count, or a job that always has some waiting would never get to its bookings.
-        let first = self
-            .book_of(id)
-            .and_then(|book| book.waiting.get_min())
-            .map_or(now, |(at, _)| *at);
+        let first = self.first_booking(id).unwrap_or(now);
         let ready = self
             .queue_of(id, job)
             .filter(|(_, work)| work.not_before <= now && work.task.scheduled <= first)

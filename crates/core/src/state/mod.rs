@@ -175,7 +175,7 @@ pub struct State {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Event {
     Job(JobId),
-    /// A shard's or item's row came or went.
+    /// The row of a shard, an item or a booked run came or went.
     Part(JobId, WorkId),
     /// A run should be stopped, or no longer holds its lock although its node has not said so.
     Revoked(Token),

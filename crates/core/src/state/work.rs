@@ -32,10 +32,11 @@ impl Apply<'_> {
         }
         let id = WorkId(self.next_id());
         *self.work_weight(job) += work.weight();
-        self.state.work.insert((job, id), work);
-        if in_spread {
+        if work.may_go_apart() {
             self.events.push(Event::Part(job, id));
-        } else {
+        }
+        self.state.work.insert((job, id), work);
+        if !in_spread {
             self.edit(job, |job| job.queue.push_back(id));
         }
     }
@@ -43,9 +44,10 @@ impl Apply<'_> {
     pub(super) fn dequeue(&mut self, job: JobId, id: WorkId) -> Option<Work> {
         let work = self.state.work.remove(&(job, id))?;
         *self.work_weight(job) -= work.weight();
-        if work.task.spread.is_some() {
+        if work.may_go_apart() {
             self.events.push(Event::Part(job, id));
-        } else {
+        }
+        if work.task.spread.is_none() {
             self.edit(job, |job| {
                 job.queue
                     .binary_search(&id)

@@ -83,6 +83,7 @@ pub(super) struct Priority {
     /// so that jobs take turns however many rows each has.
     pub(super) round: u64,
     row: WorkId,
+    pub(super) is_of_spread: bool,
 }
 
 /// A command to send once every node ahead of this one has had its step.
@@ -179,11 +180,12 @@ impl Planner<'_> {
                         .min(self.now + LOOK_AGAIN),
                 ),
             },
-            Key::Part(_, row) => self
-                .state
-                .work
-                .get(&(id, row))
-                .map_or(IDLE, |work| self.row(&subject, row, work)),
+            Key::Part(_, row) => match self.state.work.get(&(id, row)) {
+                Some(work) if work.goes_apart(&subject.spec) => self.row(&subject, row, work),
+                // The queue has it, until an edit lets the job's runs overlap.
+                Some(_) => Step::Stuck(Time::MAX),
+                None => IDLE,
+            },
         }
     }
 
@@ -244,9 +246,8 @@ impl Planner<'_> {
             .next(self.state, task.job, spec, self.now);
         let booked = self
             .state
-            .book_of(task.job)
-            .and_then(|book| book.waiting.get_min())
-            .map(|(at, _)| *at.max(&self.now));
+            .first_booking(task.job)
+            .map(|at| at.max(self.now));
         // The next run of an `@manual` job may be asked for at any moment.
         let unscheduled = if spec.is_manual() {
             Some(self.now)

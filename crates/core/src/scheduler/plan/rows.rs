@@ -57,11 +57,7 @@ impl Planner<'_> {
 
     /// A pause holds booked runs back, and drops none.
     pub(super) fn bookings(&self, Subject { id, job, spec, .. }: &Subject) -> Step {
-        let Some(&(first, _)) = self
-            .state
-            .book_of(*id)
-            .and_then(|book| book.waiting.get_min())
-        else {
+        let Some(first) = self.state.first_booking(*id) else {
             return IDLE;
         };
         if first > self.horizon {
@@ -88,7 +84,9 @@ impl Planner<'_> {
             && !subject.spec.runs_everywhere();
         let mut next_ready = Time::MAX;
         for (row, work) in self.state.queue_of(subject.id, subject.job) {
-            if work.task.part.node().is_some_and(|node| node != self.me) {
+            if work.goes_apart(&subject.spec)
+                || work.task.part.node().is_some_and(|node| node != self.me)
+            {
                 continue;
             }
             // Only the backfill has to wait for the lock, which a dead node's run may keep for a day.
@@ -166,7 +164,8 @@ impl Planner<'_> {
         }
 
         let needs_room = !splits(task, spec);
-        let key = if task.spread.is_some() {
+        let is_of_spread = task.spread.is_some();
+        let key = if work.goes_apart(spec) {
             Key::Part(*id, row)
         } else {
             Key::Queue(*id)
@@ -193,6 +192,7 @@ impl Planner<'_> {
                     is_anothers: false,
                     round,
                     row,
+                    is_of_spread,
                 },
                 until,
             };
@@ -220,13 +220,14 @@ impl Planner<'_> {
                 Step::Park {
                     on: Resource::Room(job.team.clone()),
                     priority: Priority {
-                        is_anothers: task.spread.is_some() && act.place > 0,
-                        round: if task.spread.is_some() {
+                        is_anothers: work.goes_apart(spec) && act.place > 0,
+                        round: if is_of_spread {
                             parts_before
                         } else {
                             job.runs.len() as u64
                         },
                         row,
+                        is_of_spread,
                     },
                     until,
                 }
