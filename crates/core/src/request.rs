@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::state::{Action, LostHistory, Wish};
 use crate::{
     NodeName, Time,
-    model::{LeaseId, TokenDigest},
+    model::{JobId, LeaseId, Token, TokenDigest},
 };
 pub use onecron_protocol::lease::{
     Applicant, AtFence, Batch, Command, Denial, Effect, Ending, Grant, LeaseRequest, Open, Refusal,
@@ -40,6 +40,14 @@ pub enum Request {
     Lost(LostHistory),
     /// From a node that has been shown this API token.
     TokenUsed(TokenDigest),
+    /// From a node that has had a heartbeat for an unreachable run.
+    Reattach(Token),
+    /// From a node that has been told over HTTP how a run has ended.
+    Report {
+        job: JobId,
+        token: Token,
+        ending: Box<Ending>,
+    },
 }
 
 impl From<LeaseRequest> for Request {
@@ -69,6 +77,7 @@ impl Request {
                     .sum::<usize>()
             }
             Self::Open(open) => open.bytes(),
+            Self::Report { ending, .. } => 128 + ending.bytes(),
             _ => 128,
         }
     }

@@ -256,13 +256,12 @@ impl Command {
     pub fn is_bounded(&self) -> bool {
         let fits = match self {
             Self::Finish { ending, .. } => {
-                let sizes = || ending.items.iter().map(|item| item.len());
-                let items = sizes().count() <= limits::ITEMS
-                    && sizes().all(|size| size <= limits::ITEM_BYTES)
-                    && sizes().sum::<usize>() <= limits::ITEMS_BYTES;
-                items
+                ending.has_bounded_items()
                     && !ending.outcome.is_open()
-                    && ending.tail.is_none()
+                    && ending
+                        .tail
+                        .as_ref()
+                        .is_none_or(|tail| tail.len() <= limits::TAIL_BYTES)
                     && ending.calls.is_empty()
             }
             Self::Acquire { name, .. } => crate::check_name("lock", name).is_ok(),
@@ -298,13 +297,7 @@ impl Command {
         let Self::Finish { ending, .. } = self else {
             return fixed;
         };
-        fixed
-            + ending.tail.as_ref().map_or(0, |tail| tail.len())
-            + ending
-                .items
-                .iter()
-                .map(|item| item.len() + 4)
-                .sum::<usize>()
+        fixed + ending.bytes()
     }
 }
 
@@ -358,6 +351,27 @@ impl Ending {
             calls: Vec::new(),
             load: None,
             setback: None,
+        }
+    }
+
+    /// Roughly the encoded size of its items and its tail.
+    pub fn bytes(&self) -> usize {
+        let items: usize = self.items.iter().map(|item| item.len() + 4).sum();
+        items + self.tail.as_ref().map_or(0, |tail| tail.len())
+    }
+
+    pub fn has_bounded_items(&self) -> bool {
+        let sizes = || self.items.iter().map(|item| item.len());
+        self.items.len() <= limits::ITEMS
+            && sizes().all(|size| size <= limits::ITEM_BYTES)
+            && sizes().sum::<usize>() <= limits::ITEMS_BYTES
+    }
+
+    /// The cluster keeps the end of what a run has printed, if the run has gone wrong.
+    pub fn keep_tail_of(&mut self, output: &str) {
+        if self.outcome.is_trouble() && !output.is_empty() {
+            let start = output.ceil_char_boundary(output.len().saturating_sub(limits::TAIL_BYTES));
+            self.tail = Some(output[start..].into());
         }
     }
 

@@ -77,6 +77,9 @@ pub struct Serves {
     /// Its jobs, each with the digest of its schedule and options.
     #[serde(default)]
     pub versions: BTreeMap<JobName, u64>,
+    /// It uses the worker protocol.
+    #[serde(default)]
+    pub reports_over_http: bool,
 }
 
 /// Orders the leases of one node, so that a delayed request cannot displace a newer lease.

@@ -167,6 +167,11 @@ impl<T> Session<T> {
         self.submit(tag, command);
     }
 
+    /// Forgets a run that has a lease of its own. Whoever does its work reports on it.
+    pub fn let_go(&mut self, token: Token) {
+        self.holds.remove(&token);
+    }
+
     /// Takes over a result that an earlier process could not report.
     pub fn report_late(&mut self, tag: T, (job, token, ending): Unreported) {
         self.holds.insert(

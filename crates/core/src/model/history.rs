@@ -299,12 +299,12 @@ impl History {
         &mut self,
         job: JobId,
         token: Token,
-        node: &NodeName,
+        node: Option<&NodeName>,
     ) -> Option<Arc<Record>> {
         let is_it = |record: &Record| {
             record.token == Some(token)
                 && record.outcome == Outcome::Lost
-                && record.node.as_ref() == Some(node)
+                && node.is_none_or(|node| record.node.as_ref() == Some(node))
         };
         let key = *self
             .shelf(job, true, &(Time::MIN..=Time::MAX))

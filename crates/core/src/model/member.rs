@@ -102,6 +102,8 @@ pub enum Holder {
     Node(NodeName),
     Client(Arc<str>),
     Program(NodeName),
+    /// A run that has a lease of its own.
+    Run,
 }
 
 /// Covers all locks of one process. Its deadline lives in the leader's memory, so renewals touch no disk.

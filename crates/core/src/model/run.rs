@@ -67,6 +67,9 @@ pub struct Run {
     /// The group that stands for its team's cap, while it counts towards that.
     #[serde(default)]
     pub team_cap: Option<String>,
+    /// The term of its own lease, if its holder reports over HTTP.
+    #[serde(default)]
+    pub own_term: Option<std::time::Duration>,
 }
 
 /// Whether claiming a task opens rows for its parts and runs nothing.

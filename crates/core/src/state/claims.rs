@@ -286,6 +286,8 @@ impl Apply<'_> {
 
         let stop_by = match options.on_lost {
             OnLost::Retry => now,
+            // Nobody would stop a service by any later time, so there is nothing to wait for once it has fallen silent.
+            OnLost::Skip if options.is_async => now,
             OnLost::Skip => {
                 let longest = options
                     .timeout
@@ -308,7 +310,9 @@ impl Apply<'_> {
         for group in spec.groups() {
             *self.state.groups.entry(group.name.clone()).or_default() += 1;
         }
-        let (node, lease, pick) = (by.node.clone(), Some(by.lease), terms.pick.clone());
+        let own_term = self.state.own_term_for(by, spec);
+        let lease = Some(own_term.map_or(by.lease, |term| self.lease_for_run(term)));
+        let (node, pick) = (by.node.clone(), terms.pick.clone());
         let store = self
             .state
             .members
@@ -327,6 +331,7 @@ impl Apply<'_> {
                 pick,
                 store,
                 team_cap,
+                own_term,
             },
         );
         self.events.push(Event::Started(token));

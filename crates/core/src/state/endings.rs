@@ -19,7 +19,17 @@ impl Apply<'_> {
         {
             return self.end_run(token, ending);
         }
-        // The real result of a run that was given up for lost.
+        self.replace_lost(job, token, Some(node), ending);
+    }
+
+    /// Takes the real result of a run that was given up for lost.
+    pub(super) fn replace_lost(
+        &mut self,
+        job: JobId,
+        token: Token,
+        node: Option<&NodeName>,
+        ending: &Ending,
+    ) {
         if let Some(lost) = self.state.history.take_lost(job, token, node) {
             let record = Arc::new(with_ending(Record::clone(&lost), ending));
             self.record(job, &record);
@@ -55,6 +65,9 @@ impl Apply<'_> {
         let Some(run) = self.state.runs.remove(&token) else {
             return;
         };
+        if let Some(own) = run.lease.filter(|_| run.own_term.is_some()) {
+            self.state.leases.remove(&own);
+        }
         let task = &run.task;
         self.edit(task.job, |job| job.runs.retain(|held| *held != token));
         self.edit_member(&run.node, |member| {
@@ -87,7 +100,7 @@ impl Apply<'_> {
             self.succeed_or_conclude(task, &record, ending);
         }
 
-        if run.lease.is_none() {
+        if run.lease.is_none() || run.own_term.is_some() {
             self.forget_if_gone(&run.node);
         }
     }

@@ -31,10 +31,9 @@ impl State {
     }
 
     fn holds(&self, lease: LeaseId, token: Token) -> bool {
-        self.runs
-            .get(&token)
-            .is_some_and(|run| run.lease == Some(lease))
-            || self.held_locks.contains_key(&(lease, token))
+        self.runs.get(&token).is_some_and(|run| {
+            run.lease == Some(lease) || (run.lease.is_some() && run.own_term.is_some())
+        }) || self.held_locks.contains_key(&(lease, token))
     }
 
     /// A lease's news after a serial number, oldest first.
@@ -155,13 +154,13 @@ impl Apply<'_> {
         Some(lease)
     }
 
-    /// Nodes get none: they have the whole state.
+    /// Nodes get none: they have the whole state. Nor does a run's own lease, whose holder asks with each heartbeat.
     pub(super) fn tell(&mut self, lease: LeaseId, news: News) {
         if self
             .state
             .leases
             .get(&lease)
-            .is_some_and(|lease| !matches!(lease.holder, Holder::Node(_)))
+            .is_some_and(|lease| !matches!(lease.holder, Holder::Node(_) | Holder::Run))
         {
             let serial = self.next_id();
             self.state.news.insert((lease, serial), news);
@@ -240,7 +239,7 @@ impl Apply<'_> {
                 self.release(lease, *token);
                 return Ok(Reply::Done);
             }
-            (Holder::Client(_), _) => return Err(Refusal::NotEligible),
+            (Holder::Client(_) | Holder::Run, _) => return Err(Refusal::NotEligible),
             (Holder::Node(node), _)
             | (Holder::Program(node), Command::Finish { .. } | Command::Stopping) => node,
             (Holder::Program(node), _) => {
@@ -363,15 +362,21 @@ impl Apply<'_> {
     }
 
     pub(super) fn expire(&mut self, id: LeaseId) {
-        let Some(Holder::Node(node) | Holder::Program(node)) =
-            self.drop_lease(id).map(|lease| lease.holder)
-        else {
-            return;
-        };
-        self.edit_member(&node, |member| member.lease = None);
-        self.member_changed(&node);
+        match self.drop_lease(id).map(|lease| lease.holder) {
+            Some(Holder::Node(node) | Holder::Program(node)) => {
+                self.edit_member(&node, |member| member.lease = None);
+                self.member_changed(&node);
+                self.cut_off_runs(id);
+                self.discard_copies(&node, Task::is_fresh_firing);
+                self.forget_if_gone(&node);
+            }
+            Some(Holder::Run) => self.cut_off_runs(id),
+            Some(Holder::Client(_)) | None => {}
+        }
+    }
 
-        // The node may only be cut off. Its runs keep their locks until it is sure to have stopped them.
+    /// Their holder may be alive. They keep their locks until it is sure to have stopped them.
+    fn cut_off_runs(&mut self, id: LeaseId) {
         let mut reported = BTreeSet::new();
         for token in self.state.runs_where(|run| run.lease == Some(id)) {
             // A cap protects the nodes that are up. It must not stop a team for as long as a dead one keeps its locks.
@@ -388,9 +393,6 @@ impl Apply<'_> {
             }
         }
         self.lose_lapsed_runs();
-
-        self.discard_copies(&node, Task::is_fresh_firing);
-        self.forget_if_gone(&node);
     }
 
     pub(super) fn lose_lapsed_runs(&mut self) {

@@ -157,7 +157,7 @@ impl Apply<'_> {
         };
         for token in self
             .state
-            .runs_where(|run| run.node == *name && is_on_its_store(run))
+            .runs_where(|run| run.node == *name && is_on_its_store(run) && run.own_term.is_none())
         {
             if !held.contains(&token) {
                 self.abandon(

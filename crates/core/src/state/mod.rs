@@ -11,6 +11,7 @@ mod claims;
 pub(crate) mod copies;
 mod deeds;
 mod definitions;
+mod detached;
 mod endings;
 mod expectations;
 pub(crate) mod format1;
@@ -233,6 +234,8 @@ impl State {
                 }
             }
             Request::Tick => apply.lose_lapsed_runs(),
+            Request::Reattach(token) => apply.reattach(*token),
+            Request::Report { job, token, ending } => apply.take_result(*job, *token, ending),
             Request::Recovered { from } => remember(
                 &mut self.outages,
                 Outage {
@@ -248,7 +251,7 @@ impl State {
     /// A bound on the work of applying a request, in bytes of a request that would take as long.
     pub fn effort(&self, request: &Request) -> usize {
         let touched = match request {
-            Request::Batch(_) => 0,
+            Request::Batch(_) | Request::Report { .. } => 0,
             _ => self.jobs.len() + self.work.len() + self.runs.len() + self.locks.len(),
         };
         request.bytes() / 4 + touched * 32

@@ -75,6 +75,7 @@ impl View<'_> {
             .map(|lease| match &lease.holder {
                 Holder::Node(node) | Holder::Program(node) => node.to_string(),
                 Holder::Client(label) => label.to_string(),
+                Holder::Run => "a run".into(),
             });
         let state = match holder {
             None => "free",

@@ -1,10 +1,15 @@
 //! A model of Raft: one log and one list of members, which a leader with a majority may add to.
 
 use onecron_core::{
-    Event, State, Time, deadlines::Deadlines, membership::Roster, request::*, stored,
+    Event, State, Time,
+    deadlines::Deadlines,
+    membership::Roster,
+    model::{JobId, Token},
+    request::*,
+    stored,
 };
 
-use crate::env::Env;
+use crate::env::{Env, Message, START};
 
 #[derive(Default)]
 pub struct Cluster {
@@ -57,6 +62,44 @@ impl Cluster {
             Response::Operated(result) => result,
             other => panic!("{other:?}"),
         }
+    }
+
+    /// As a node answers one. `None` stands for "try again".
+    pub fn heartbeat(
+        &mut self,
+        env: &mut Env,
+        stamp: Time,
+        job: JobId,
+        token: Token,
+        sent: Time,
+    ) -> Option<Message> {
+        if self
+            .state
+            .detached_run(job, token)
+            .is_some_and(|run| run.lease.is_none())
+        {
+            self.commit(env, stamp, Request::Reattach(token));
+        }
+        let Some(run) = self.state.detached_run(job, token) else {
+            return Some(Message::Beat {
+                token,
+                safe_until: None,
+                stop: true,
+            });
+        };
+
+        let goes_on = self.deadlines.renew(
+            self.roster.term,
+            run.lease?,
+            &self.state,
+            env.now.since(START),
+        )?;
+        let safe_until = Some(sent + run.safe_until(stamp).since(stamp));
+        goes_on.then_some(Message::Beat {
+            token,
+            safe_until,
+            stop: run.stop.is_some(),
+        })
     }
 
     /// A replica that is stored and read again halfway through the log ends up the same.

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use onecron_core::{Time, model::LeaseId, request::*};
+use onecron_core::{
+    Time,
+    model::{JobId, LeaseId, Token},
+    request::*,
+};
 
 use crate::judge::Judge;
 
@@ -28,6 +32,19 @@ pub enum Message {
         lease: LeaseId,
         sent: Time,
         goes_on: bool,
+    },
+    /// For a run that has a lease of its own. With a result it is `finish`.
+    Heartbeat {
+        job: JobId,
+        token: Token,
+        sent: Time,
+        ending: Option<Box<Ending>>,
+    },
+    /// Without a time, the run has ended.
+    Beat {
+        token: Token,
+        safe_until: Option<Time>,
+        stop: bool,
     },
     /// The leader's own proposal, which counts only in its term.
     Duty(u64, Request),

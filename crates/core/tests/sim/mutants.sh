@@ -92,6 +92,8 @@ plant "a team's cap that is not counted" together core/src/state/claims.rs \
 
 plant "an old replica whose definition comes back" outdated core/src/state/definitions.rs \
     's/file.definitions.iter().rposition(|known| {/& !(BUG \&\& known.standby.is_some()) \&\&/'
+plant "a worker's run that its new lease takes for lost" together core/src/state/members.rs \
+    's/run.own_term.is_none()/(& || BUG)/'
 cargo test --offline --no-run --test sim
 for number in "${!names[@]}"; do
     report=$(BUG=$number SEEDS=0..20000 FAILURES=1 cargo test --offline --test sim 2>&1) || true

@@ -181,7 +181,11 @@ impl World {
             0
         };
         let file = self.env.judge.write(Home::Program, "", self.version - age);
-        let serves = file.plan().serves().into();
+        let serves = Serves {
+            reports_over_http: self.env.chance(0.5),
+            ..file.plan().serves()
+        }
+        .into();
         let change = FileChange {
             name: file.name.clone(),
             file: Some(file),

@@ -13,7 +13,7 @@ use onecron_protocol::session::{self, Granted, Session};
 
 use crate::{
     cluster::Cluster,
-    env::{Env, Message, Route},
+    env::{Env, Message, Route, TICK},
     jobs::number_of,
 };
 
@@ -40,12 +40,18 @@ struct Work {
     stop_by: Time,
     is_revoked: bool,
     phase: Phase,
+    /// For a run with a lease of its own: until when its heartbeats have made it safe.
+    own_until: Option<Time>,
 }
 
 pub struct Worker {
     name: NodeName,
     pub route: Route,
     is_program: bool,
+    reports_over_http: bool,
+    /// The results of runs with leases of their own, until they have arrived.
+    reports: BTreeMap<Token, (JobId, Ending)>,
+    next_heartbeat: Time,
     pub agreed: Option<Agreed>,
     replica: State,
     /// How many of the cluster's events the scheduler has had. `None` before its first look.
@@ -102,6 +108,9 @@ impl Worker {
             name,
             route: Route { process, cluster },
             is_program: matches!(applicant, Applicant::Program { .. }),
+            reports_over_http: matches!(&applicant, Applicant::Program { serves, .. } if serves.reports_over_http),
+            reports: BTreeMap::new(),
+            next_heartbeat: Time::MIN,
             agreed: None,
             replica: State::default(),
             events_seen: None,
@@ -157,11 +166,12 @@ impl Worker {
                 stop_by,
                 is_revoked,
                 ref claim,
+                own_until,
             } = self.work[&token]
             else {
                 continue;
             };
-            let ending = if env.now >= self.warden_until.max(stop_by) {
+            let ending = if env.now >= own_until.unwrap_or(self.warden_until).max(stop_by) {
                 Ending::cut_off()
             } else if is_revoked {
                 Ending::new(Outcome::Killed, Some(Reason::Replaced))
@@ -195,8 +205,52 @@ impl Worker {
     }
 
     fn end(&mut self, token: Token, ending: Ending) {
-        self.work.remove(&token);
-        self.session.end(Tag::default(), token, ending);
+        match self.work.remove(&token) {
+            Some(Work {
+                own_until: Some(_),
+                claim: Some(claim),
+                ..
+            }) => drop(self.reports.insert(token, (claim.task.job, ending))),
+            _ => self.session.end(Tag::default(), token, ending),
+        }
+    }
+
+    fn send_heartbeats(&mut self, env: &mut Env) {
+        if env.now < self.next_heartbeat {
+            return;
+        }
+        self.next_heartbeat = env.now + TICK * 2;
+
+        let going = self
+            .work
+            .iter()
+            .filter(|(_, work)| work.own_until.is_some());
+        let going =
+            going.map(|(token, work)| (*token, work.claim.as_ref().unwrap().task.job, None));
+        let ended = self
+            .reports
+            .iter()
+            .map(|(token, (job, ending))| (*token, *job, Some(ending.clone().into())));
+        for (token, job, ending) in going.chain(ended) {
+            env.send(
+                self.route,
+                Message::Heartbeat {
+                    job,
+                    token,
+                    sent: env.now,
+                    ending,
+                },
+            );
+        }
+    }
+
+    fn take_beat(&mut self, token: Token, safe_until: Option<Time>, stop: bool) {
+        if let Some(work) = self.work.get_mut(&token) {
+            work.own_until = work.own_until.max(safe_until);
+            work.is_revoked |= stop;
+        } else if safe_until.is_none() {
+            self.reports.remove(&token);
+        }
     }
 
     pub fn step(&mut self, env: &mut Env) {
@@ -229,6 +283,7 @@ impl Worker {
             );
         }
         self.send(env);
+        self.send_heartbeats(env);
     }
 
     fn schedule(&mut self, env: &mut Env) {
@@ -293,7 +348,11 @@ impl Worker {
             } else if work.claim.is_some() && env.now < self.unfit_until && !env.healed {
                 env.tell(format_args!("{} hands run {token} back", self.name));
                 self.end(token, Ending::handed_back(Handicap::StalledDisk));
-            } else if uptime(env.now) < self.session.safe_until() {
+            } else if env.now
+                < work
+                    .own_until
+                    .unwrap_or(true_time(self.session.safe_until()))
+            {
                 self.start_run(token, env);
             }
         }
@@ -336,6 +395,11 @@ impl Worker {
                 sent,
                 goes_on,
             } => self.session.renewed(lease, uptime(sent), goes_on),
+            Message::Beat {
+                token,
+                safe_until,
+                stop,
+            } => self.take_beat(token, safe_until, stop),
             _ => unreachable!("it is for the leader"),
         }
         self.follow_session(now);
@@ -377,7 +441,12 @@ impl Worker {
     }
 
     fn take(&mut self, granted: Granted, claim: Option<Claim>) {
+        let has_own_lease = self.reports_over_http && claim.is_some();
+        if has_own_lease {
+            self.session.let_go(granted.token);
+        }
         let work = Work {
+            own_until: has_own_lease.then_some(Time::MIN),
             claim,
             stop_by: true_time(granted.stop_by),
             is_revoked: false,

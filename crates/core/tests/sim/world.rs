@@ -374,7 +374,10 @@ impl World {
             return;
         }
         // What a process sent before it died or froze may still arrive.
-        if !matches!(message, Message::Answer(..) | Message::Renewed { .. }) {
+        if !matches!(
+            message,
+            Message::Answer(..) | Message::Renewed { .. } | Message::Beat { .. }
+        ) {
             return self.deliver_to_leader(route, message);
         }
 
@@ -430,6 +433,19 @@ impl World {
                         goes_on,
                     },
                 );
+            }
+            Message::Heartbeat {
+                job,
+                token,
+                sent,
+                ending,
+            } => {
+                if let Some(ending) = ending {
+                    cluster.commit(env, stamp, Request::Report { job, token, ending });
+                }
+                if let Some(beat) = cluster.heartbeat(env, stamp, job, token, sent) {
+                    env.send(route, beat);
+                }
             }
             Message::Duty(term, request) if term == cluster.roster.term => {
                 drop(cluster.commit(env, stamp, request))

@@ -105,6 +105,20 @@ impl Guard {
         })
     }
 
+    /// Leaves a run that has a lease of its own to whoever does its work.
+    pub fn let_go(mut self) {
+        self.ended = true;
+        self.session
+            .shared
+            .inner
+            .lock()
+            .revocations
+            .remove(&self.token());
+        self.session
+            .shared
+            .step(|machine| machine.let_go(self.token()));
+    }
+
     /// Releases the lock, and waits until the cluster has committed that.
     pub async fn release(self) {
         self.finish(Ending::new(Outcome::Succeeded, None)).await;

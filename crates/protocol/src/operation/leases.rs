@@ -64,12 +64,16 @@ pub struct Held {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
 pub struct ProgramJob {
     pub name: String,
     pub schedule: String,
     /// As in a `# onecron:` comment.
+    #[serde(default)]
     pub options: String,
     /// Empty for the cluster's.
+    #[serde(default)]
     pub timezone: String,
 }
 

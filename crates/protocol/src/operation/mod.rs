@@ -7,6 +7,7 @@ mod changes;
 mod leases;
 mod period;
 mod reads;
+mod workers;
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ pub use leases::*;
 pub use period::Period;
 pub use reads::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+pub use workers::*;
 
 use crate::{Error, Problem, Scope, codec};
 

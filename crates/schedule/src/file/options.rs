@@ -138,6 +138,10 @@ pub struct Options {
     pub(crate) also_after: Vec<JobName>,
     #[serde(default)]
     pub when: When,
+    #[serde(default)]
+    pub is_async: bool,
+    #[serde(default)]
+    heartbeat: Option<Duration>,
 }
 
 /// Each option, with the first format that has it. A file that uses one waits until all nodes read that.
@@ -175,6 +179,8 @@ const KEYS: &[(&str, u8)] = &[
     ("expect-by", 2),
     ("params", 2),
     ("when", 2),
+    ("async", 2),
+    ("heartbeat", 2),
 ];
 
 /// `None` if there is no such option.
@@ -222,6 +228,12 @@ impl Options {
     /// The wait before the first retry.
     pub fn backoff(&self) -> Duration {
         self.backoff.unwrap_or(Duration::from_secs(10))
+    }
+
+    /// For an HTTP job with `async=true`: how long its service may go without reporting.
+    pub fn longest_silence(&self) -> Option<Duration> {
+        self.is_async
+            .then(|| self.heartbeat.unwrap_or(Duration::from_mins(10)))
     }
 
     /// The jobs that it follows.
@@ -302,6 +314,8 @@ impl Options {
             ("type", word(&self.kind)),
             ("header", list(&self.headers, ": ")),
             ("body", self.body.clone()),
+            ("async", self.is_async.then(|| "true".into())),
+            ("heartbeat", period(self.longest_silence())),
             ("env-file", self.env_file.clone()),
             ("notify", self.notify.clone()),
             ("ping", self.ping.clone()),
@@ -444,6 +458,16 @@ impl Options {
                 )?
             }
             "header" => self.headers.push(parse_header(value)?),
+            "async" => self.is_async = one_of(key, value, [("true", true), ("false", false)])?,
+            "heartbeat" => {
+                self.heartbeat = period()?.filter(|period| *period >= Duration::from_secs(1));
+                if self.heartbeat.is_none() {
+                    return Err(Problem::new(
+                        "`heartbeat` is too short",
+                        "give the longest time between two reports, from 1s",
+                    ));
+                }
+            }
             "body" => self.body = Some(value.to_owned()),
             "user" if is_user_name(value) => self.user = Some(value.to_owned()),
             "user" => {
@@ -535,6 +559,11 @@ impl Options {
             (
                 "a `${NAME}` in `notify` or `ping` comes from the job's env-file, and it has none",
                 "add env-file=PATH, or write the URL out",
+            )
+        } else if self.is_async && (self.kind != JobType::Http || self.each.is_some()) {
+            (
+                "`async=true` is for HTTP jobs without `each`",
+                "add type=http, or write async=false",
             )
         } else if fan_outs > 1 {
             (

@@ -7,7 +7,7 @@ use onecron_schedule::{Missed, Overlap};
 use super::{IDLE, Occasion, Planner, Step, Subject, bookkeeping};
 use crate::{
     Time, limits,
-    model::{Job, Outcome, Part, Reason, Task, Token, Trigger, splits},
+    model::{Job, Outcome, Part, Reason, Run, Task, Token, Trigger, splits},
     request::{AtFence, Command},
     timeline,
 };
@@ -101,6 +101,8 @@ impl Planner<'_> {
 
         if blocked && let Some((token, since)) = self.own_run_going_at(job, met_at) {
             let confirmed = since + limits::OVERLAP_GRACE;
+            let holder = &self.state.runs[&token].node;
+            let place = if holder == self.me { 0 } else { 1 + clerk };
             match options.overlap {
                 _ if self.now < confirmed => look_again = confirmed,
                 Overlap::Skip => {
@@ -109,17 +111,24 @@ impl Planner<'_> {
                         Outcome::Skipped,
                         Reason::Overlap {
                             token,
-                            node: self.me.clone(),
+                            node: holder.clone(),
                         },
-                        0,
+                        place,
                     );
                 }
                 Overlap::Replace if self.state.runs[&token].stop.is_none() => {
-                    return bookkeeping(Occasion::Replace(next.at), 0, Command::Replace { firing });
+                    return bookkeeping(
+                        Occasion::Replace(next.at),
+                        place,
+                        Command::Replace { firing },
+                    );
                 }
                 _ => {}
             }
-        } else if blocked && options.overlap == Overlap::Replace && self.has_own_run(job) {
+        } else if blocked
+            && options.overlap == Overlap::Replace
+            && self.runs_to_speak_for(job).next().is_some()
+        {
             // The run may have yet to start, and no event tells when it does.
             look_again = self.now + limits::OVERLAP_GRACE;
         }
@@ -204,17 +213,25 @@ impl Planner<'_> {
         }
     }
 
-    fn has_own_run(&self, job: &Job) -> bool {
-        self.state.runs_of(job).any(|(_, run)| run.node == *self.me)
-    }
-
-    /// This node's run of the job that was going at an instant and still is, and since when.
-    fn own_run_going_at(&self, job: &Job, at: Time) -> Option<(Token, Time)> {
+    /// This member's runs of a job, and those whose heartbeats show to everyone that they are going.
+    fn runs_to_speak_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = (Token, &'a Run)> {
         self.state
             .runs_of(job)
-            .filter(|(_, run)| run.node == *self.me && run.task.costs_firings())
+            .filter(|(_, run)| match run.own_term {
+                Some(_) => run.lease.is_some(),
+                None => run.node == *self.me,
+            })
+    }
+
+    /// One of those that was going at an instant and still is, and since when.
+    fn own_run_going_at(&self, job: &Job, at: Time) -> Option<(Token, Time)> {
+        self.runs_to_speak_for(job)
+            .filter(|(_, run)| run.task.costs_firings())
             .find_map(|(token, run)| {
-                let since = self.host.going_since(token)?;
+                let since = match run.own_term {
+                    Some(_) => run.granted,
+                    None => self.host.going_since(token)?,
+                };
                 let since = job
                     .spread(run.task.spread)
                     .map_or(since, |spread| spread.started);
