@@ -15,6 +15,8 @@ pub enum Fate {
     Unknown,
     /// To send it again would not help, or would repeat what was done.
     Final,
+    /// The service has accepted it, or a proxy has given up waiting. The work may go on for a long time yet.
+    Going,
 }
 
 impl Fate {
@@ -22,7 +24,8 @@ impl Fate {
         match status {
             408 | 425 | 429 | 503 => Self::TurnedAway,
             // 409 is the answer to an `Idempotency-Key` whose first request is still going.
-            409 | 502 | 504 => Self::Unknown,
+            409 => Self::Unknown,
+            502 | 504 => Self::Going,
             500.. => Self::Failed,
             _ => Self::Final,
         }

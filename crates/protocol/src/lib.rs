@@ -29,6 +29,7 @@ pub use member::{Epoch, Profile, Serves, Settings};
 pub use name::{JobName, NodeName, check_name};
 pub use outcome::{Outcome, Reason};
 pub use problem::{Problem, excerpt, parse_duration};
+pub use session::renewal_pause;
 pub use task::{Input, Param, Part, Pick, PickRule, Task, Trigger, Wait};
 pub use team::{PROGRAM_PREFIX, Team, TeamName, check_team_name, in_team, team_in};
 pub use time::{Time, span};

@@ -21,8 +21,10 @@ use crate::{
 /// A batch takes no further command past this size.
 const BATCH_BYTES: usize = 4 << 20;
 
-/// A lease is renewed at a fifth of its term, and at least this often.
-const LONGEST_RENEWAL_PAUSE: Duration = Duration::from_secs(2);
+/// A lease is renewed at a fifth of its term, and at least every two seconds.
+pub fn renewal_pause(term: Duration) -> Duration {
+    (term / 5).min(Duration::from_secs(2))
+}
 
 /// A run's result that has not reached the cluster.
 pub type Unreported = (JobId, Token, Ending);
@@ -131,7 +133,7 @@ impl<T> Session<T> {
     }
 
     pub fn renew_at(&self) -> Duration {
-        self.confirmed_at + (self.term / 5).min(LONGEST_RENEWAL_PAUSE)
+        self.confirmed_at + renewal_pause(self.term)
     }
 
     /// The news after this serial number is still to be fetched.

@@ -129,6 +129,9 @@ pub struct Input {
 }
 
 impl Input {
+    /// The parameter in which a task's payload is kept. No job can declare one of this name.
+    pub const PAYLOAD: &str = "ONECRON_PAYLOAD";
+
     pub fn param(&self, name: &str) -> Option<&str> {
         self.params
             .iter()
@@ -202,6 +205,17 @@ impl Task {
             .as_ref()
             .and_then(|input| input.param(name))
             .or(default.as_deref())
+    }
+
+    /// The value of each of these parameters that has one.
+    pub fn params(&self, declared: &[Param]) -> impl Iterator<Item = (String, String)> {
+        declared
+            .iter()
+            .filter_map(|param| Some((param.name.clone(), self.param(param)?.to_owned())))
+    }
+
+    pub fn payload(&self) -> Option<&str> {
+        self.input.as_ref()?.param(Input::PAYLOAD)
     }
 
     /// Such tasks run one at a time and in order, whatever the job's overlap policy.

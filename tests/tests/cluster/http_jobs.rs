@@ -116,7 +116,7 @@ fn a_key_is_repeated_only_while_its_outcome_is_unknown() {
             .unwrap_or(200)
     });
     let cluster = Cluster::start(&format!(
-        "[call type=http retries=9 backoff=1ms]\n{NEVER} POST {}",
+        "[call type=http retries=9 backoff=1ms timeout=4s]\n{NEVER} POST {}",
         server.url()
     ));
     cluster.ok("run call --wait");

@@ -5,7 +5,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use onecron_protocol::{lease::margin, operation::Reported};
+use onecron_protocol::{
+    http_status::{Fate, Setback},
+    lease::margin,
+    operation::Reported,
+};
 use onecron_schedule::JobSpec;
 
 use super::{Apply, Event, State, claims::Claimant};
@@ -56,8 +60,14 @@ impl State {
             (Reported::Failed, None) => Ending::new(Outcome::Failed, error.map(Reason::error)),
             (Reported::Stopped, None) => Ending::new(Outcome::Killed, Some(Reason::NodeStopped)),
         };
+        // The service has answered, so an HTTP job's retry is a new request.
+        let setback = Some(Setback {
+            fate: Fate::Failed,
+            retry_after: None,
+        });
         Ending {
             going: run.map(|run| (run.granted, now)),
+            setback,
             ..ending
         }
     }

@@ -171,12 +171,21 @@ impl Apply<'_> {
             return false;
         };
         let (options, mut task) = (spec.options(), run.task.clone());
+        let mut busy_until = self.now;
         if options.kind == JobType::Http && !self.state.is_in_format_1() {
             match setback.map_or(Fate::Unknown, |setback| setback.fate) {
                 Fate::Final => return false,
                 Fate::TurnedAway => {}
                 Fate::Failed => task.unsettled = None,
                 Fate::Unknown => task.unsettled = Some(task.request_number(token)),
+                Fate::Going => {
+                    // Only a timeout says by when the work must be over, so without one any retry might overlap it.
+                    let Some(timeout) = options.timeout else {
+                        return false;
+                    };
+                    busy_until = run.granted + timeout;
+                    task.unsettled = Some(task.request_number(token));
+                }
             }
         }
 
@@ -210,7 +219,11 @@ impl Apply<'_> {
         };
 
         task.attempt += 1;
-        self.enqueue(task, self.now + wait, Some(run.node.clone()));
+        self.enqueue(
+            task,
+            busy_until.max(self.now + wait),
+            Some(run.node.clone()),
+        );
         true
     }
 

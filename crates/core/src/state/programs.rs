@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use onecron_schedule::FileKind;
+use onecron_schedule::{FileKind, PROGRAM_PREFIX};
 
 use super::{Apply, State, sight::starting_with};
 use crate::{
@@ -24,6 +24,16 @@ impl State {
     pub(super) fn jobs_of_program(&self, file: &str) -> impl Iterator<Item = JobId> + use<> {
         let prefix = format!("{file}/");
         Vec::from_iter(starting_with(&self.names, &prefix).map(|(_, id)| *id)).into_iter()
+    }
+
+    /// The file of the program that runs a job, even if the job has been removed.
+    pub fn program_of(&self, id: JobId) -> Option<&str> {
+        let job = self
+            .job(id)
+            .filter(|job| job.name.starts_with(PROGRAM_PREFIX))?;
+        let slashes_in_program = usize::from(job.team.is_some());
+        let (end, _) = job.name.match_indices('/').nth(slashes_in_program)?;
+        Some(&job.name[..end])
     }
 
     /// Whom a credential stands for, given its API token's id unless it is the secret. `None` once it is revoked.

@@ -8,10 +8,13 @@ use onecron_core::{
     request::Request,
 };
 use onecron_link::AccessToken;
-use onecron_protocol::{Error, codec, in_team, team_in};
+use onecron_protocol::{Error, JobId, codec, in_team, operation::RunId, team_in};
 use serde::Serialize;
 
-use crate::{api::Node, base::blocking};
+use crate::{
+    api::Node,
+    base::{blocking, run_credential},
+};
 
 /// The largest request from someone who may read, or operate. It holds a team's files for a dry run.
 pub const TRIAL_BYTES: usize = 8 << 20;
@@ -21,6 +24,8 @@ pub enum Caller {
     /// It has shown a certificate from the cluster secret.
     Secret,
     Token(TokenDigest, Arc<ApiToken>),
+    /// A service that may report on one run, and has no scope.
+    Run(RunId),
 }
 
 fn unauthenticated(message: &str) -> Error {
@@ -91,17 +96,31 @@ impl Caller {
         ))
     }
 
+    /// Whoever shows what an HTTP job with `async=true` was sent. `None` if the text is meant as an API token.
+    pub fn of_run(node: &Node, text: &str) -> Option<Result<Self, Error>> {
+        let run = run_credential::verify(&node.config.secret, text)?;
+        Some(run.map(Self::Run).map_err(Error::Unauthenticated))
+    }
+
     pub fn has(&self, scope: Scope) -> bool {
         match self {
             Self::Secret => true,
             Self::Token(_, token) => token.allows(scope),
+            Self::Run(_) => false,
         }
     }
 
     /// Made for every call, so that a revocation also ends connections that are open.
     pub fn check(&self, node: &Node, scopes: &[Scope]) -> Result<(), Error> {
-        let Self::Token(digest, token) = self else {
-            return Ok(());
+        let (digest, token) = match self {
+            Self::Secret => return Ok(()),
+            Self::Token(digest, token) => (digest, token),
+            Self::Run(_) => {
+                return Err(forbidden(
+                    "this credential is only for reporting on its run",
+                    "use an API token",
+                ));
+            }
         };
         let (state, now) = (node.cluster.replica.state(), node.cluster.clock.now());
         let present = state.api_token(digest).ok_or_else(unknown_token)?;
@@ -134,7 +153,7 @@ impl Caller {
 
     pub fn team(&self) -> Option<&str> {
         match self {
-            Self::Secret => None,
+            Self::Secret | Self::Run(_) => None,
             Self::Token(_, token) => token.team.as_deref(),
         }
     }
@@ -148,6 +167,19 @@ impl Caller {
     /// Whether it may run the program that has this file. A team's program is for the team's tokens and operators.
     pub fn may_speak_for(&self, program_file: &str) -> bool {
         self.team() == team_in(program_file) || self.has(Scope::Admin)
+    }
+
+    /// Whether it may run the program that has this file, and so may also start and read that program's jobs.
+    pub fn owns_program(&self, state: &State, program: &str) -> bool {
+        self.has(Scope::Lock)
+            && self.may_speak_for(program)
+            && state.may_run_program(program, self.owner()).is_ok()
+    }
+
+    pub fn owns_job(&self, state: &State, job: JobId) -> bool {
+        state
+            .program_of(job)
+            .is_some_and(|program| self.owns_program(state, program))
     }
 
     /// What the caller may know of a state. It may take long to work out.
@@ -191,7 +223,7 @@ impl Caller {
     pub fn signature(&self, label: &str) -> Arc<str> {
         let label = &label[..label.floor_char_boundary(onecron_schedule::limits::NAME_BYTES)];
         match self {
-            Self::Secret => label.into(),
+            Self::Secret | Self::Run(_) => label.into(),
             Self::Token(_, token) => format!("token {} ({label})", token.name).into(),
         }
     }

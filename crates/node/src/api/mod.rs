@@ -26,6 +26,7 @@ pub struct Node {
     /// An API token counts only if it was made under one of these.
     authorities: Vec<Fingerprint>,
     metrics: Metrics,
+    desks: operations::workers::Desks,
     /// When this node last asked the cluster to note that an API token is in use.
     noted_uses: parking_lot::Mutex<BTreeMap<TokenDigest, Time>>,
     /// Queries that are worked on at once, so that they never take all the cores from the firings.
@@ -41,6 +42,7 @@ impl Node {
             config: exec.config.clone(),
             authorities: exec.config.secret.fingerprints()?,
             metrics: Metrics::default(),
+            desks: Default::default(),
             noted_uses: Default::default(),
             readers: Semaphore::new(2),
             next_registration: tokio::time::Instant::now().into(),

@@ -98,7 +98,7 @@ impl Stranger {
     /// It has shown a credential, and may stay if there is room for its kind.
     pub fn welcome(&self, caller: &Caller) -> Result<(), Error> {
         let mut present = self.all.present.lock();
-        if matches!(caller, Caller::Token(..)) && !present.token_holders.contains(&self.number) {
+        if !matches!(caller, Caller::Secret) && !present.token_holders.contains(&self.number) {
             if present.token_holders.len() >= self.all.limits.token_holders {
                 let hint = "use another node, or raise this one's limit on open files";
                 return Err(Error::Unavailable(Problem::new(

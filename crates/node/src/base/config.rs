@@ -93,7 +93,7 @@ impl Config {
             grace: Duration::from_secs(10),
             dry_run: false,
             log_output: false,
-            output_bytes: 0,
+            output_bytes: 64 << 20,
             use_cgroups: false,
             inherit_env: false,
             user: None,

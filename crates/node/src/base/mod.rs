@@ -4,6 +4,7 @@ pub mod config;
 pub mod controls;
 mod environment;
 pub mod host;
+pub mod run_credential;
 pub mod smtp;
 mod threads;
 pub mod trusted;

@@ -37,6 +37,11 @@ pub enum Internal {
     Output { token: Token, offset: u64 },
     /// `String`, the URL.
     UrlInFile(String),
+    /// `()`.
+    AppendOutput {
+        run: onecron_protocol::operation::RunId,
+        bytes: bytes::Bytes,
+    },
 }
 
 impl Internal {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Period, ProgramJob, routes};
+use super::{Period, ProgramJob, calls, routes};
 use crate::{JobId, JobName, Problem, Time, Token, excerpt, time::Exact};
 
 routes! {
@@ -53,6 +53,11 @@ routes! {
         #[serde(default)]
         items: Vec<String>,
     } -> (), needs LOCK, takes BULK_TIME;
+}
+
+calls! {
+    /// What a run of an in-process job has printed since the last call.
+    AppendOutput { run: RunId, bytes: bytes::Bytes } -> (), needs LOCK;
 }
 
 /// How a run has ended. `stopped` is for one that was cut short, because a heartbeat said so or its process is leaving.
@@ -116,7 +121,7 @@ pub struct Beat {
 }
 
 /// Stands for a run in a path. Its job is in it, so that it can still be found once it has been given up for lost.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunId {
     pub job: JobId,
     pub token: Token,

@@ -3,7 +3,7 @@
 use axum::http::header;
 use onecron_protocol::operation::READ;
 
-use super::routes::{Nothing, Routes};
+use super::routes::{Nothing, Route, Routes};
 
 /// Only these files run, they fetch only from here, and no other site may frame them.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
@@ -38,7 +38,7 @@ pub(super) fn add(routes: &mut Routes) {
         script!("tables.js"),
         script!("job.js"),
     ] {
-        routes.add(route, READ, move |_, Nothing {}| async move {
+        routes.add(Route::plain(route, READ), move |_, Nothing {}| async move {
             let headers = [
                 (header::CONTENT_TYPE, format!("{media}; charset=utf-8")),
                 (header::CONTENT_SECURITY_POLICY, POLICY.into()),

@@ -5,11 +5,11 @@ use std::{convert::Infallible, time::Duration};
 use axum::response::sse::{self, Sse};
 use futures_util::{StreamExt, stream};
 use onecron_core::{Event, State, model::File, view::View};
-use onecron_protocol::operation::{Operation, Routed, WatchEvents};
+use onecron_protocol::operation::{Operation, WatchEvents};
 use onecron_schedule::digest;
 use tokio::time::{Instant, timeout_at};
 
-use super::routes::Routes;
+use super::routes::{Route, Routes};
 use crate::{api::operations::Asked, base::heavy, cluster::replica::Feed};
 
 /// A comment is sent after this long without an event, so that a dead connection is noticed. The
@@ -19,8 +19,7 @@ const QUIET: Duration = Duration::from_secs(10);
 pub(super) fn add(routes: &mut Routes) {
     routes.describe::<WatchEvents>("text/event-stream");
     routes.add(
-        WatchEvents::ROUTE,
-        WatchEvents::SCOPES,
+        Route::of::<WatchEvents>(),
         |asked: Asked, WatchEvents {}| async move {
             let feed = asked.node.cluster.replica.feed();
             let files = files_seen(&asked, &asked.node.cluster.replica.state());

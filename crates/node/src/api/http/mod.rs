@@ -23,7 +23,7 @@ use tokio_rustls::server::TlsStream;
 
 use crate::api::{
     Node,
-    operations::{self, Table, locks},
+    operations::{self, Table, locks, workers},
     strangers::Stranger,
 };
 
@@ -86,6 +86,7 @@ fn router() -> Router {
     routes.route(locks::acquire_lock);
     routes.route(locks::keep_lock);
     routes.route(locks::free_lock);
+    routes.route(workers::claim_runs);
     events::add(&mut routes);
     dashboard::add(&mut routes);
     routes.finish().merge(probes::router())

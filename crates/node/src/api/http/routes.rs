@@ -13,7 +13,7 @@ use axum::{
 use onecron_core::{Problem, model::Scope, request::RequestKey};
 use onecron_protocol::{
     Error,
-    operation::{ANY, APPLY_OR_TRY, BY_HEADER, GetOpenApi, Operation, Routed, Seen},
+    operation::{ANY, APPLY_OR_TRY, BY_HEADER, CALL_TIME, GetOpenApi, Operation, Routed, Seen},
 };
 use onecron_schedule::digest;
 use schemars::JsonSchema;
@@ -34,14 +34,14 @@ use crate::{
     base::heavy,
 };
 
-/// The largest body and the time for it: of most requests, of one that may hold a job set, and of a dry run by
-/// someone who may only read.
+/// The largest body and the time for it: of most requests, of one that may hold a job set, and of any other
+/// that may be large.
 const BODY: (usize, Duration) = (64 << 10, Duration::from_secs(5));
 const FILE_BODY: (usize, Duration) = (
     2 * onecron_schedule::limits::FILE_BYTES,
     Duration::from_secs(60),
 );
-const TRIAL_BODY: (usize, Duration) = (TRIAL_BYTES, Duration::from_secs(60));
+const BULK_BODY: (usize, Duration) = (TRIAL_BYTES, Duration::from_secs(60));
 
 /// The body of every JSON answer that is no error.
 #[derive(Serialize, JsonSchema)]
@@ -63,6 +63,31 @@ struct Reply<T> {
 #[serde(deny_unknown_fields)]
 pub(super) struct Nothing {}
 
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    /// A method and a path.
+    route: &'static str,
+    scopes: &'static [Scope],
+    is_bulk: bool,
+}
+
+impl Route {
+    pub(super) fn of<O: Routed>() -> Self {
+        Self {
+            is_bulk: O::TIME > CALL_TIME,
+            ..Self::plain(O::ROUTE, O::SCOPES)
+        }
+    }
+
+    pub(super) fn plain(route: &'static str, scopes: &'static [Scope]) -> Self {
+        Self {
+            route,
+            scopes,
+            is_bulk: false,
+        }
+    }
+}
+
 pub(super) struct Routes {
     router: Router,
     document: Document,
@@ -72,7 +97,7 @@ impl Table for Routes {
     fn route<O: Routed<Reply: JsonSchema> + JsonSchema>(&mut self, handler: impl Handler<O>) {
         let content = self.document.json_content::<Reply<O::Reply>>();
         self.document.add::<O>(content);
-        self.add(O::ROUTE, O::SCOPES, move |mut asked, request| async move {
+        self.add(Route::of::<O>(), move |mut asked, request| async move {
             if let Some(key) = &mut asked.key {
                 key.input = digest(&request);
             }
@@ -98,7 +123,7 @@ impl Table for Routes {
         handler: impl Handler<O>,
     ) {
         self.describe::<O>(media);
-        self.add(O::ROUTE, O::SCOPES, move |asked, request| async move {
+        self.add(Route::of::<O>(), move |asked, request| async move {
             let body = handler.handle(asked, request).await?.confirmed()?;
             Ok(([(header::CONTENT_TYPE, media)], body))
         });
@@ -123,8 +148,11 @@ impl Routes {
     /// The input is the path's variable, and the JSON body of a POST or else the query.
     pub(super) fn add<I, B, F>(
         &mut self,
-        route: &'static str,
-        scopes: &'static [Scope],
+        Route {
+            route,
+            scopes,
+            is_bulk,
+        }: Route,
         handle: impl Fn(Asked, I) -> F + Clone + Send + Sync + 'static,
     ) where
         I: DeserializeOwned + Send + 'static,
@@ -150,7 +178,7 @@ impl Routes {
             let input = if head.method == Method::POST {
                 let limit = match scopes {
                     APPLY_OR_TRY if asked.caller.has(Scope::Apply) => FILE_BODY,
-                    APPLY_OR_TRY => TRIAL_BODY,
+                    _ if is_bulk => BULK_BODY,
                     _ => BODY,
                 };
                 let body = read_body(body, limit).await?;
@@ -178,16 +206,12 @@ impl Routes {
     pub(super) fn finish(mut self) -> Router {
         self.describe::<GetOpenApi>("application/json");
         let text = bytes::Bytes::from(self.document.text());
-        self.add(
-            GetOpenApi::ROUTE,
-            GetOpenApi::SCOPES,
-            move |_, GetOpenApi {}| {
-                std::future::ready(Ok((
-                    [(header::CONTENT_TYPE, "application/json")],
-                    text.clone(),
-                )))
-            },
-        );
+        self.add(Route::of::<GetOpenApi>(), move |_, GetOpenApi {}| {
+            std::future::ready(Ok((
+                [(header::CONTENT_TYPE, "application/json")],
+                text.clone(),
+            )))
+        });
 
         // A stranger does not even learn which routes there are.
         let refuse = |code| {
@@ -237,15 +261,20 @@ async fn admit(
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token,
         _ => "",
     });
-    let caller = Caller::identify(&node, has_certificate, token)
-        .await
-        .map_err(|error| match error {
-            Error::Unauthenticated(_) => error,
-            // Why there is no majority is not for a stranger to know.
-            _ => Error::unavailable("the token cannot be checked without a majority"),
-        })?;
+    let identified = match token.and_then(|text| Caller::of_run(&node, text)) {
+        Some(of_run) => of_run,
+        None => Caller::identify(&node, has_certificate, token).await,
+    };
+    let caller = identified.map_err(|error| match error {
+        Error::Unauthenticated(_) => error,
+        // Why there is no majority is not for a stranger to know.
+        _ => Error::unavailable("the token cannot be checked without a majority"),
+    })?;
     stranger.welcome(&caller)?;
-    caller.check(&node, scopes)?;
+    let is_own_report = matches!(&caller, Caller::Run(run) if head.uri.path().starts_with(&format!("/v1/runs/{run}/")));
+    if !is_own_report {
+        caller.check(&node, scopes)?;
+    }
     let key = given("idempotency-key").map(|key| RequestKey {
         id: caller.id_for((head.uri.path(), key)),
         input: 0,

@@ -17,7 +17,11 @@ use onecron_schedule::{CronFile, FileKind, sections};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Asked, Handled, Table};
-use crate::{api::access::forbidden, base::blocking, exec::files};
+use crate::{
+    api::access::{Caller, forbidden},
+    base::blocking,
+    exec::files,
+};
 
 pub fn add(table: &mut impl Table) {
     table.route(apply_file);
@@ -25,7 +29,7 @@ pub fn add(table: &mut impl Table) {
     table.call(register_program);
 }
 
-fn file_of_program(
+pub(super) fn file_of_program(
     asked: &Asked,
     program: &str,
     jobs: &[ProgramJob],
@@ -52,9 +56,13 @@ async fn register_program(
     asked: Asked,
     RegisterProgram { program, jobs }: RegisterProgram,
 ) -> Handled<()> {
-    let Asked { node, caller, .. } = &asked;
-    let file = file_of_program(&asked, &program, &jobs)?;
-    // They would have the nodes call any address that the nodes can reach.
+    register(&asked, file_of_program(&asked, &program, &jobs)?)
+        .await
+        .map(Seen::of)
+}
+
+/// `notify` and `ping` have the nodes call any address that the nodes can reach.
+pub(super) fn check_urls(caller: &Caller, file: &Arc<CronFile>) -> Result<(), Error> {
     let calls_urls = file
         .jobs()
         .any(|job| job.options().notify.is_some() || job.options().ping.is_some());
@@ -62,6 +70,13 @@ async fn register_program(
         let hint = "leave them out, or use a token with that scope";
         return Err(forbidden("`notify` and `ping` need the scope apply", hint));
     }
+
+    Ok(())
+}
+
+pub(super) async fn register(asked: &Asked, file: Arc<CronFile>) -> Result<(), Error> {
+    let Asked { node, caller, .. } = asked;
+    check_urls(caller, &file)?;
 
     let state = node.cluster.current().await?;
     let current = state.file(&file.name).and_then(|file| file.source.as_ref());
@@ -86,9 +101,9 @@ async fn register_program(
             file: Some(file),
             origin,
         };
-        register_in_turn(&asked, change).await?;
+        register_in_turn(asked, change).await?;
     }
-    Ok(Seen::of(()))
+    Ok(())
 }
 
 /// A `lock` token that registered large programs without a pause could keep the state machine busy.

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use onecron_core::{
     limits,
     model::News,
     request::{Applicant, Command, RequestKey, Response},
 };
+use onecron_link::session::Link;
 use onecron_protocol::{
-    Error, in_team,
+    Error, LeaseId, in_team,
     lease::LeaseRequest,
-    operation::{AnswerOffers, GetNews, GetOffers, Offers, POLL, Renew, Seen, Submit},
+    operation::{AnswerOffers, GetNews, GetOffers, LOCK, Offers, POLL, Renew, Seen, Submit},
 };
 use onecron_schedule::check_name;
 use tokio::time::timeout;
@@ -28,7 +30,7 @@ pub async fn submit(asked: Asked, Submit { request }: Submit) -> Handled<Respons
     ))
 }
 
-pub(super) async fn vet_and_submit(
+async fn vet_and_submit(
     node: &Node,
     caller: &Caller,
     mut request: LeaseRequest,
@@ -158,5 +160,45 @@ fn with_leader<T>(asked: &Asked, data: T) -> Seen<T> {
     Seen {
         leader: leader.map(|peer| peer.address.clone()),
         ..Seen::of(data)
+    }
+}
+
+/// The way to the leader for a session that the node keeps for a caller.
+pub(super) struct OnBehalf {
+    node: Arc<Node>,
+    caller: Caller,
+    key: Option<RequestKey>,
+}
+
+impl OnBehalf {
+    pub(super) fn of(asked: &Asked) -> Self {
+        Self {
+            node: asked.node.clone(),
+            caller: asked.caller.clone(),
+            key: asked.key,
+        }
+    }
+}
+
+impl Link for OnBehalf {
+    async fn submit(&self, request: &LeaseRequest) -> Result<Response, Error> {
+        vet_and_submit(&self.node, &self.caller, request.clone(), self.key)
+            .boxed()
+            .await
+    }
+
+    async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
+        // A token that is revoked while it waits ends the wait.
+        self.caller.check(&self.node, LOCK)?;
+        self.node.cluster.renew(lease).boxed().await
+    }
+
+    async fn news(&self, lease: LeaseId, after: u64) -> Result<Vec<(u64, News)>, Error> {
+        let replica = &self.node.cluster.replica;
+        // The replica may not show the lease yet. If it has ended, the next renewal says so.
+        replica
+            .when(|state| state.leases().contains_key(&lease))
+            .await;
+        Ok(replica.news(lease, after).await)
     }
 }

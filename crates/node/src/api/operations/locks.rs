@@ -1,24 +1,19 @@
 //! Locks for programs in any language. The node takes a lock as the library would, and then hands its
 //! lease over to the caller, who renews it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use futures_util::FutureExt;
 use onecron_core::request::{Request, RequestKey};
-use onecron_link::{
-    Uptime,
-    session::{Link, Session},
-};
+use onecron_link::{Uptime, session::Session};
 use onecron_protocol::{
     Error, LeaseId, Problem, check_name,
-    lease::{Applicant, LeaseRequest, News, Response, margin},
-    operation::{AcquireLock, FreeLock, Held, KeepLock, LOCK, Seen},
+    lease::{Applicant, margin},
+    operation::{AcquireLock, FreeLock, Held, KeepLock, Seen},
 };
 
-use super::{Asked, Handled, leases::vet_and_submit};
-use crate::api::{Node, access::Caller};
+use super::{Asked, Handled, leases::OnBehalf};
 
-const DEFAULT_TERM: Duration = Duration::from_secs(10);
+pub(super) const DEFAULT_TERM: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(3_600);
 
 /// If the caller hangs up, the session is dropped, which closes the lease.
@@ -39,18 +34,9 @@ pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Handled<Held> {
     }
 
     let applicant = Applicant::Client {
-        label: asked.label.into(),
+        label: asked.label.as_str().into(),
     };
-    let session = Session::start(
-        OnBehalf {
-            node: asked.node,
-            caller: asked.caller,
-            key: asked.key,
-        },
-        term,
-        applicant,
-        Vec::new(),
-    );
+    let session = Session::start(OnBehalf::of(&asked), term, applicant, Vec::new());
     session
         .opened()
         .await
@@ -141,34 +127,4 @@ async fn own_lease(asked: &Asked, text: &str) -> Result<LeaseId, Error> {
         return Err(ended());
     }
     Ok(lease)
-}
-
-/// The way to the leader for a session that the node keeps for a caller.
-struct OnBehalf {
-    node: Arc<Node>,
-    caller: Caller,
-    key: Option<RequestKey>,
-}
-
-impl Link for OnBehalf {
-    async fn submit(&self, request: &LeaseRequest) -> Result<Response, Error> {
-        vet_and_submit(&self.node, &self.caller, request.clone(), self.key)
-            .boxed()
-            .await
-    }
-
-    async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
-        // A token that is revoked while it waits ends the wait.
-        self.caller.check(&self.node, LOCK)?;
-        self.node.cluster.renew(lease).boxed().await
-    }
-
-    async fn news(&self, lease: LeaseId, after: u64) -> Result<Vec<(u64, News)>, Error> {
-        let replica = &self.node.cluster.replica;
-        // The replica may not show the lease yet. If it has ended, the next renewal says so.
-        replica
-            .when(|state| state.leases().contains_key(&lease))
-            .await;
-        Ok(replica.news(lease, after).await)
-    }
 }

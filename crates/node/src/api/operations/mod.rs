@@ -8,13 +8,15 @@ pub mod locks;
 mod look;
 pub mod output;
 mod reads;
+mod reports;
 mod revisions;
 mod runs;
 pub mod status;
 mod teams;
 mod tokens;
+pub mod workers;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::response::IntoResponse;
 use onecron_core::{
@@ -22,8 +24,8 @@ use onecron_core::{
     request::{Action, RequestKey, SignedAction},
 };
 use onecron_protocol::{
-    Error, JobId,
-    operation::{Operation, Routed, Seen},
+    Error, JobId, Problem,
+    operation::{Operation, Period, Routed, Seen},
 };
 use schemars::JsonSchema;
 
@@ -68,6 +70,18 @@ impl Asked {
     }
 }
 
+/// How long a request waits for something to happen.
+fn waiting_time(given: Option<Period>, default: Duration) -> Result<Duration, Problem> {
+    let wait = given.map_or(default, |wait| wait.0);
+    if wait > Duration::from_mins(1) {
+        return Err(Problem::new(
+            "the wait is too long",
+            "wait for at most 1m, and ask again",
+        ));
+    }
+    Ok(wait)
+}
+
 pub type Handled<T> = Result<Seen<T>, Error>;
 
 /// An `async fn(Asked, O) -> Handled<O::Reply>`.
@@ -107,6 +121,7 @@ pub fn add_all(table: &mut impl Table) {
     changes::add(table);
     files::add(table);
     freezes::add(table);
+    reports::add(table);
     revisions::add(table);
     runs::add(table);
     teams::add(table);

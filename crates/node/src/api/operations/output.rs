@@ -2,17 +2,23 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use onecron_core::view::View;
 use onecron_protocol::{
-    Error, NodeName, Problem, Token,
-    operation::{FindRun, FoundRun, GetOutput, Output, OutputPiece, ReadOutput, Seen},
+    Error, NodeName, PROGRAM_PREFIX, Problem, Token,
+    operation::{FindRun, FoundRun, GetOutput, Output, OutputPiece, ReadOutput, RunId, Seen},
 };
+use serde::de::DeserializeOwned;
 
 use super::{Asked, Handled, Table, look::look};
 use crate::{
     api::Node,
     cluster::peers::{Internal, Lane},
 };
+
+const READ_TIME: Duration = Duration::from_secs(3);
+/// Short, since a heartbeat or a result waits for it.
+const APPEND_TIME: Duration = Duration::from_millis(500);
 
 pub fn add(table: &mut impl Table) {
     table.route(get_output);
@@ -114,44 +120,96 @@ fn whole_characters(output: &Output) -> &[u8] {
     &output.bytes[..output.bytes.len() - cut]
 }
 
+/// The nodes that may have the output of a member's run, in the order in which they are tried. A program has no
+/// disk here, so its runs are spread over the nodes.
+fn keepers(node: &Node, member: &NodeName, token: Token) -> Vec<String> {
+    if !member.starts_with(PROGRAM_PREFIX) {
+        return vec![member.to_string()];
+    }
+    let mut all = Vec::from_iter(
+        node.cluster
+            .consensus
+            .roster()
+            .nodes
+            .values()
+            .map(|peer| peer.name.clone()),
+    );
+    let first = token.0 as usize % all.len().max(1);
+    all.rotate_left(first);
+    all
+}
+
+async fn ask_peer<T: DeserializeOwned>(
+    node: &Node,
+    name: &str,
+    time: Duration,
+    message: &Internal,
+) -> Option<T> {
+    let roster = node.cluster.consensus.roster();
+    let (id, peer) = roster.find(name)?;
+    node.cluster
+        .peers
+        .call(id, peer, Lane::Bulk, time, message)
+        .await
+        .ok()
+}
+
+/// Keeps what a run has printed elsewhere. If no node takes it, that costs the output and not the run.
+pub(super) async fn append(node: &Node, member: &NodeName, run: RunId, bytes: Bytes) {
+    if bytes.is_empty() {
+        return;
+    }
+    for keeper in keepers(node, member, run.token) {
+        if *keeper == *node.config.name {
+            return node.exec.outputs.append(run, bytes).await;
+        }
+        let message = Internal::AppendOutput {
+            run,
+            bytes: bytes.clone(),
+        };
+        if ask_peer::<()>(node, &keeper, APPEND_TIME, &message)
+            .await
+            .is_some()
+        {
+            return;
+        }
+    }
+}
+
 async fn fetch_output(
     node: &Node,
-    name: &NodeName,
+    member: &NodeName,
     token: Token,
     offset: u64,
 ) -> Result<Output, Error> {
-    if *name == node.config.name {
-        return Ok(own_output(node, token, offset).await);
-    }
-    if name.starts_with(onecron_schedule::PROGRAM_PREFIX) {
-        // What an in-process job prints is its program's own.
-        return Ok(Output {
-            complete: !node.cluster.replica.state().runs().contains_key(&token),
-            ..Output::default()
-        });
+    let (mut nothing, mut away) = (None, None);
+    for keeper in keepers(node, member, token) {
+        let fetched = if *keeper == *node.config.name {
+            Some(own_output(node, token, offset).await)
+        } else {
+            ask_peer(
+                node,
+                &keeper,
+                READ_TIME,
+                &Internal::Output { token, offset },
+            )
+            .await
+        };
+        match fetched {
+            Some(output) if output.dropped > 0 || !output.bytes.is_empty() => return Ok(output),
+            Some(output) => nothing = nothing.or(Some(output)),
+            None => away = away.or(Some(keeper)),
+        }
     }
 
-    let roster = node.cluster.consensus.roster();
-    let away = || {
-        Problem::new(
-            format!("the output is on {name}, which cannot be reached"),
-            "try again when that node is up",
-        )
+    let Some(away) = away.filter(|_| nothing.is_none()) else {
+        return Ok(nothing.unwrap_or_default());
     };
-
-    let (id, peer) = roster.find(name).ok_or_else(away)?;
-    let fetched = node
-        .cluster
-        .peers
-        .call(
-            id,
-            peer,
-            Lane::Bulk,
-            Duration::from_secs(3),
-            &Internal::Output { token, offset },
-        )
-        .await;
-    fetched.map_err(|_| away().into())
+    Err(Problem::new(
+        format!("the output is on {away}, which cannot be reached"),
+        "try again when that node is up",
+    )
+    .into())
 }
 
 pub async fn own_output(node: &Node, token: Token, offset: u64) -> Output {

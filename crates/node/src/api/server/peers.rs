@@ -48,6 +48,10 @@ pub async fn answer(node: &Node, is_member: bool, body: Bytes) -> Vec<u8> {
                 .await
                 .map_err(Error::from),
         ),
+        Internal::AppendOutput { run, bytes } => {
+            node.exec.outputs.append(run, bytes).await;
+            reply(Ok(()))
+        }
         Internal::Report => reply(Ok(status::Report::of(node))),
         Internal::Output { token, offset } => reply(Ok(own_output(node, token, offset).await)),
     }

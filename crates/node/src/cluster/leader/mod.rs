@@ -24,6 +24,8 @@ use crate::cluster::{
     raft::allowance,
 };
 pub use duties::attend;
+use onecron_core::model::Run;
+use onecron_protocol::operation::RunId;
 pub use proposals::{Proposal, Proposals, write_entries};
 
 /// How long a node looks for a majority before it says that there is none. Several elections fit in.
@@ -169,6 +171,28 @@ impl Cluster {
                 .await
                 .map(|()| LeaderReply::Done)?,
         })
+    }
+
+    /// Renews a run's own lease, or gives it another. `None` if the run has ended.
+    pub async fn keep_run(&self, id: RunId) -> Result<Option<Run>, Error> {
+        let mut state = self.replica.state();
+        for _ in 0..3 {
+            let run = state.detached_run(id.job, id.token);
+            match run.map(|run| run.lease) {
+                Some(Some(lease)) if self.renew(lease).await? => return Ok(run.cloned()),
+                Some(None) => drop(self.submit(Request::Reattach(id.token).into()).await?),
+                // The replica is behind, or the lease's end is being committed.
+                _ => {}
+            }
+            state = self.current().await?;
+            if state.detached_run(id.job, id.token).is_none() {
+                return Ok(None);
+            }
+        }
+        Err(Error::Unavailable(Problem::new(
+            "the run's lease could not be renewed",
+            "send the heartbeat again",
+        )))
     }
 
     fn stamp(&self) -> Result<Time, Error> {

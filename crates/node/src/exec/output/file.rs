@@ -95,6 +95,23 @@ pub fn write(
     file.write_all_at(&printed.to_le_bytes(), 8)
 }
 
+/// Adds to the end of a file, and returns how much had been printed before.
+pub fn append(path: &Path, bytes: &[u8]) -> io::Result<u64> {
+    let before = match File::open(path) {
+        Ok(file) => count(&file, 8)?,
+        Err(_) => 0,
+    };
+    let mut pending = Pending::after(before);
+    pending.push(bytes);
+    write(path, before, &pending).map(|()| before)
+}
+
+fn count(file: &File, position: u64) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    file.read_at(&mut bytes, position)
+        .map(|_| u64::from_le_bytes(bytes))
+}
+
 /// A piece of output.
 #[derive(Debug, Default)]
 pub struct Piece {
@@ -108,11 +125,7 @@ pub struct Piece {
 /// Reads up to `most` bytes from an offset.
 pub fn read(path: &Path, offset: u64, most: u64) -> io::Result<Piece> {
     let file = File::open(path)?;
-    let count = |position| {
-        let mut bytes = [0; 8];
-        file.read_at(&mut bytes, position)
-            .map(|_| u64::from_le_bytes(bytes))
-    };
+    let count = |position| count(&file, position);
 
     let written = count(8)?;
     let asked = offset.min(written);

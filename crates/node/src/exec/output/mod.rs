@@ -12,8 +12,10 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use bytes::Bytes;
 pub use file::Piece;
 use onecron_core::{limits, model::Token};
+use onecron_protocol::operation::RunId;
 use parking_lot::Mutex;
 pub use recorder::{Recorder, Recording};
 pub use room::Room;
@@ -128,6 +130,8 @@ pub struct Outputs {
     dir: PathBuf,
     cap: u64,
     inventory: Mutex<Inventory>,
+    /// Held while output from elsewhere is written, since two pieces may be for one file.
+    appending: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Outputs {
@@ -142,6 +146,7 @@ impl Outputs {
             dir,
             cap,
             inventory: Mutex::new(inventory),
+            appending: Arc::default(),
         };
         outputs.remove_surplus();
         Ok(outputs)
@@ -156,6 +161,38 @@ impl Outputs {
         self.inventory
             .lock()
             .add(job, token, file::size(printed), SystemTime::now());
+    }
+
+    /// Adds what a run has printed in a program or a service. A disk that is full or stalls costs that output.
+    pub async fn append(self: &Arc<Self>, run: RunId, bytes: Bytes) {
+        let outputs = self.clone();
+        let writing = async {
+            let turn = self.appending.clone().lock_owned().await;
+            spawn_blocking(move || drop((outputs.append_now(run, &bytes), turn))).await
+        };
+        drop(tokio::time::timeout(Recording::PATIENCE, writing).await);
+    }
+
+    fn append_now(&self, run: RunId, bytes: &[u8]) -> io::Result<()> {
+        if Room::of(&self.dir).is_exhausted() {
+            return Ok(());
+        }
+        let before = file::append(&self.path(run.token), bytes)?;
+
+        let blocks = |printed| {
+            if printed == 0 {
+                0
+            } else {
+                file::size(printed).next_multiple_of(BLOCK)
+            }
+        };
+        let grown = blocks(before + bytes.len() as u64) - blocks(before);
+        if grown > 0 {
+            self.inventory
+                .lock()
+                .add(run.job.0, run.token, grown, SystemTime::now());
+        }
+        Ok(())
     }
 
     /// `None` if the run printed nothing, or its output is no longer kept.

@@ -13,7 +13,7 @@ use onecron_link::Uptime;
 use onecron_protocol::http_status::{Fate, Setback};
 use onecron_schedule::{HttpCall, to_bytes};
 use parking_lot::Mutex;
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use url::form_urlencoded;
 
 use super::{
@@ -65,10 +65,19 @@ pub(super) async fn call(run: &LocalRun<'_>, variables: &Variables) -> Result<Ex
             retry_after: None,
         },
     };
-    let ending = run
-        .attempt()
-        .watch_over(run.timeout_at, exchange.try_upstreams())
-        .await;
+    let attempt = run.attempt();
+    let ending = tokio::select! {
+        ending = attempt.watch_over(run.timeout_at, exchange.try_upstreams()) => ending,
+        () = run.keep_alive() => attempt.stopped(),
+    };
+    if run.is_left_to_service(&ending, exchange.setback) {
+        // The service's silence counts from now.
+        drop(run.exec.cluster.keep_run(run.id()).await);
+        return Ok(Executed {
+            is_left_to_service: true,
+            ..ending.into()
+        });
+    }
 
     let recording = exchange.recorder.finish();
     let (printed, tail) = (recording.printed, recording.tail.clone().into());
@@ -97,6 +106,7 @@ pub(super) async fn call(run: &LocalRun<'_>, variables: &Variables) -> Result<Ex
         ending,
         printed,
         tail,
+        is_left_to_service: false,
     })
 }
 
@@ -207,6 +217,16 @@ impl Exchange<'_> {
             fate: Fate::of_status(status.as_u16()),
             retry_after: web::retry_after(&response).max(self.setback.retry_after),
         };
+        let is_async = self.run.claim.spec.options().is_async;
+        if is_async && status == StatusCode::ACCEPTED {
+            self.setback.fate = Fate::Going;
+        }
+        let answered = format!("{origin} answered {status}");
+        // The run's output is now the service's to send.
+        if is_async && matches!(self.setback.fate, Fate::Going | Fate::Unknown) {
+            return Tried::Ended(Ending::error(answered));
+        }
+
         let body = self.read_body(response).await;
         self.calls[index] = CallResult {
             key,
@@ -214,8 +234,10 @@ impl Exchange<'_> {
             took: started.elapsed(),
         };
 
-        let answered = format!("{origin} answered {status}");
         match body {
+            _ if self.setback.fate == Fate::Going => Tried::Ended(Ending::error(format!(
+                "{answered}, so the outcome is unknown, and the work may still be going"
+            ))),
             _ if self.setback.fate == Fate::TurnedAway => Tried::Next(answered),
             _ if !status.is_success() => Tried::Ended(Ending::error(answered)),
             Err(error) if self.run.lists_items() => Tried::Ended(Ending::error(format!(
@@ -307,6 +329,12 @@ impl Exchange<'_> {
                 .get(&format!("ONECRON_{}", name.to_uppercase()))
             {
                 request = request.header(format!("Onecron-{name}"), value.as_bytes());
+            }
+        }
+
+        if options.is_async {
+            for (name, value) in self.run.report_headers() {
+                request = request.header(name, value);
             }
         }
 

@@ -6,6 +6,7 @@
 )]
 
 pub mod advice;
+mod detached;
 mod env;
 mod http;
 mod items;
@@ -141,6 +142,8 @@ struct Executed {
     ending: Ending,
     printed: u64,
     tail: Bytes,
+    /// The run goes on in a service, and the ending is only that of the request.
+    is_left_to_service: bool,
 }
 
 impl From<Ending> for Executed {
@@ -149,6 +152,7 @@ impl From<Ending> for Executed {
             ending,
             printed: 0,
             tail: Bytes::new(),
+            is_left_to_service: false,
         }
     }
 }
@@ -185,7 +189,12 @@ pub fn start(exec: &Arc<Executor>, claim: Claim, guard: Guard) {
             executed
         };
 
-        let (Executed { mut ending, printed, tail }, ()) = tokio::join!(running, log::copy_output(exec, &claim, token, &ended));
+        let (Executed { mut ending, printed, tail, is_left_to_service }, ()) = tokio::join!(running, log::copy_output(exec, &claim, token, &ended));
+        if is_left_to_service {
+            let answer = ending.reason.map(|reason| reason.to_string());
+            tracing::info!(job, token = token.0, answer, "run waits for its service to report");
+            return guard.let_go();
+        }
         if printed > 0 {
             exec.outputs.add(claim.task.job.0, token, printed);
         }

@@ -71,6 +71,7 @@ pub(super) async fn run(run: &LocalRun<'_>, variables: Variables) -> Result<Exec
         ending,
         printed: exit.printed,
         tail: exit.tail,
+        is_left_to_service: false,
     })
 }
 
