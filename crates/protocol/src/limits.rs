@@ -149,6 +149,9 @@ pub const PAUSE_REASON_BYTES: usize = 256;
 /// one more for each 256 bytes.
 pub const BOOKINGS: u64 = 2_000_000;
 
+/// Tasks in one request. They are booked in one Raft entry.
+pub const TASKS_AT_ONCE: usize = 10_000;
+
 /// A key is remembered for this long after its run was due. Past so many keys for one team, a job forgets its
 /// oldest sooner, and always keeps the last few.
 pub const KEY_AGE: Duration = Duration::from_hours(30 * 24);

@@ -72,7 +72,7 @@ impl Apply<'_> {
         id: JobId,
         wishes: &[Wish],
     ) -> Result<Effect, Denial> {
-        self.existing(id)?;
+        self.state.existing(id)?;
         if let [Wish { at: None, input }] = wishes
             && input.key.is_none()
         {

@@ -8,12 +8,6 @@ use super::Apply;
 use crate::{NodeName, Problem, Time, limits, model::*, request::Denial};
 
 impl Apply<'_> {
-    pub(super) fn existing(&self, id: JobId) -> Result<(&Job, schedule::JobSpec), Problem> {
-        self.state.live(id).ok_or_else(|| {
-            Problem::new("the job has been removed", "`onecron jobs` lists the jobs")
-        })
-    }
-
     fn room_for(&self, job: JobId, count: usize) -> Result<(), Problem> {
         if self.state.has_work_room(job, count as u64, count as u64) {
             return Ok(());
@@ -32,7 +26,7 @@ impl Apply<'_> {
         id: JobId,
         input: Option<Arc<Input>>,
     ) -> Result<Time, Denial> {
-        let (job, spec) = self.existing(id)?;
+        let (job, spec) = self.state.existing(id)?;
         self.room_for(id, 1)?;
         // Whole milliseconds survive being printed, and an odd one is never an instant of a schedule.
         let mut at = Time::from_micros(((self.now.micros() / 1_000) | 1) * 1_000);
@@ -87,7 +81,7 @@ impl Apply<'_> {
         firings: &[Time],
         force: bool,
     ) -> Result<u32, Denial> {
-        self.existing(id)?;
+        self.state.existing(id)?;
         let wanted = self.state.backfillable(id, firings, force);
         self.room_for(id, wanted.len())?;
         for at in &wanted {
@@ -109,7 +103,7 @@ impl Apply<'_> {
 
     /// A firing that is open is refused, so that two operators cannot both rerun it.
     pub(super) fn rerun(&mut self, by: &Arc<str>, id: JobId, at: Time) -> Result<(), Denial> {
-        let (job, _) = self.existing(id)?;
+        let (job, _) = self.state.existing(id)?;
         self.room_for(id, 1)?;
         if self.state.is_open(id, at) {
             return Err(Denial::Held(Problem::new(
@@ -220,6 +214,12 @@ impl Apply<'_> {
 }
 
 impl super::State {
+    pub fn existing(&self, id: JobId) -> Result<(&Job, schedule::JobSpec), Problem> {
+        self.live(id).ok_or_else(|| {
+            Problem::new("the job has been removed", "`onecron jobs` lists the jobs")
+        })
+    }
+
     /// A node that holds locks may still be running their jobs.
     pub fn may_forget(&self, node: &NodeName) -> Result<(), Problem> {
         match self.members.get(node).map_or(0, |member| member.running) {

@@ -2,6 +2,8 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
+use onecron_protocol::operation::FiringResult;
+
 use super::{Progress, RunView, View};
 use crate::{
     Time, balance,
@@ -165,6 +167,23 @@ impl View<'_> {
             .is_some_and(|book| book.waiting.contains_key(&scheduled));
         let open = waiting || is_booked || runs.iter().any(|run| run.outcome.is_open());
         (runs, open)
+    }
+
+    /// How a firing stands. `None` if it is past and not on record, or was cancelled.
+    pub fn result(&self, id: JobId, scheduled: Time) -> Option<FiringResult> {
+        let (runs, is_open) = self.firing(id, scheduled);
+        let outcome = if is_open {
+            None
+        } else {
+            Record::verdict(&self.state.history.of_firing(id, scheduled))
+        };
+        let may_come =
+            scheduled > self.state.job(id)?.fence && scheduled == Time::from_secs(scheduled.secs());
+        (is_open || may_come || outcome.is_some()).then_some(FiringResult {
+            scheduled,
+            outcome,
+            runs,
+        })
     }
 
     /// The runs of a firing since an operator last asked for it again.

@@ -28,7 +28,7 @@ routes! {
         /// Also drop all runs that are booked for later.
         #[serde(default)]
         booked: bool,
-    } -> Changed, needs OPERATE;
+    } -> Changed, needs OPERATE_OR_OWN;
 
     /// Skip a job's firings
     "POST /v1/jobs/{job}/pause" PauseJob {

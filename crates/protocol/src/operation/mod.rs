@@ -7,6 +7,7 @@ mod changes;
 mod leases;
 mod period;
 mod reads;
+mod tasks;
 mod workers;
 
 use std::time::Duration;
@@ -17,6 +18,7 @@ pub use leases::*;
 pub use period::Period;
 pub use reads::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+pub use tasks::*;
 pub use workers::*;
 
 use crate::{Error, Problem, Scope, codec};
@@ -28,6 +30,8 @@ pub const OPERATE: &[Scope] = &[Scope::Operate];
 pub const APPLY: &[Scope] = &[Scope::Apply];
 /// `read` is enough for a dry run.
 pub const APPLY_OR_TRY: &[Scope] = &[Scope::Apply, Scope::Read];
+/// `lock` is enough for the jobs of the token's own programs.
+pub const OPERATE_OR_OWN: &[Scope] = &[Scope::Operate, Scope::Lock];
 pub const ANY: &[Scope] = &[Scope::Read, Scope::Lock, Scope::Operate, Scope::Apply];
 
 /// The HTTP header with the name under which a change is recorded. It is the caller's own word.

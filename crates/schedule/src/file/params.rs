@@ -101,7 +101,11 @@ pub(super) fn shown(params: &[Param]) -> Option<String> {
 
 impl JobSpec {
     /// Checks what a run on demand is given against what the job declares.
-    pub fn check_params(&self, given: &BTreeMap<String, String>) -> Result<(), Problem> {
+    pub fn check_params(
+        &self,
+        given: &BTreeMap<String, String>,
+        payload: Option<&str>,
+    ) -> Result<(), Problem> {
         let declared = &self.options().params;
         let names = || declared.iter().map(|param| param.name.as_str());
         for (name, value) in given {
@@ -133,9 +137,16 @@ impl JobSpec {
                 format!("pass --param {name}=VALUE"),
             ));
         }
-        if given.values().map(String::len).sum::<usize>() > PARAM_BYTES {
+        let payload = payload.unwrap_or_default();
+        if payload.contains('\0') {
             return Err(Problem::new(
-                "the parameters are too large",
+                "the payload has a NUL byte",
+                "a variable cannot hold one, so encode it, as in base64",
+            ));
+        }
+        if given.values().map(String::len).sum::<usize>() + payload.len() > PARAM_BYTES {
+            return Err(Problem::new(
+                "the parameters and the payload are too large",
                 format!("they may take {} KiB together", PARAM_BYTES >> 10),
             ));
         }

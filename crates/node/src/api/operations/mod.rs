@@ -12,6 +12,7 @@ mod reports;
 mod revisions;
 mod runs;
 pub mod status;
+mod tasks;
 mod teams;
 mod tokens;
 pub mod workers;
@@ -24,7 +25,7 @@ use onecron_core::{
     request::{Action, RequestKey, SignedAction},
 };
 use onecron_protocol::{
-    Error, JobId, Problem,
+    Error, JobId, Problem, Scope,
     operation::{Operation, Period, Routed, Seen},
 };
 use schemars::JsonSchema;
@@ -52,6 +53,17 @@ impl Asked {
         state
             .find_job(&self.caller.whole_name(name))
             .map_err(Error::NotFound)
+    }
+
+    /// A job needs this scope, unless it is of one of the caller's own programs.
+    fn check_own_or(&self, scope: Scope, job: JobId) -> Result<(), Error> {
+        if self
+            .caller
+            .owns_job(&self.node.cluster.replica.state(), job)
+        {
+            return Ok(());
+        }
+        self.caller.check(&self.node, &[scope])
     }
 
     fn by(&self) -> Arc<str> {
@@ -124,6 +136,7 @@ pub fn add_all(table: &mut impl Table) {
     reports::add(table);
     revisions::add(table);
     runs::add(table);
+    tasks::add(table);
     teams::add(table);
     tokens::add(table);
 }

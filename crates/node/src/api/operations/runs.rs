@@ -7,13 +7,14 @@ use onecron_core::{
     view::{Edge, View},
 };
 use onecron_protocol::{
-    Problem,
-    operation::{Changed, KillJob, RerunJob, RunJob},
+    Problem, Scope,
+    operation::{Changed, KillJob, NewTask, RerunJob, RunJob},
 };
 
 use super::{
     Asked, Handled, Table,
     changes::{change, change_one},
+    tasks::{check_key, wish},
 };
 
 pub fn add(table: &mut impl Table) {
@@ -22,16 +23,7 @@ pub fn add(table: &mut impl Table) {
     table.route(rerun_job);
 }
 
-fn check_key(key: &str) -> Result<(), Problem> {
-    if key.is_empty() || key.len() > limits::KEY_BYTES || key.contains(char::is_control) {
-        let hint = format!("use 1 to {} bytes of text on one line", limits::KEY_BYTES);
-        return Err(Problem::new("the key is not valid", hint));
-    }
-    Ok(())
-}
-
 async fn run_job(asked: Asked, request: RunJob) -> Handled<Changed> {
-    request.key.as_deref().map(check_key).transpose()?;
     let now = asked.node.cluster.clock.now();
     let mut warning = None;
 
@@ -39,28 +31,18 @@ async fn run_job(asked: Asked, request: RunJob) -> Handled<Changed> {
         let Some((job, spec)) = state.live(id) else {
             return Ok(Action::Run(id));
         };
-        spec.check_params(&request.params)?;
         let at = request
             .at
             .as_deref()
             .map(|text| View::new(state, now).moment(id, text, Edge::Ahead))
             .transpose()?;
-        if at > Some(now + limits::DURATION) {
-            return Err(Problem::new(
-                "the time is too far ahead",
-                "a run is booked for at most ten years",
-            )
-            .into());
-        }
-
-        let params = request
-            .params
-            .iter()
-            .map(|(name, value)| (name.as_str().into(), value.as_str().into()));
-        let input = Input {
-            key: request.key.as_deref().map(Into::into),
-            params: params.collect(),
+        let task = NewTask {
+            at,
+            key: request.key.clone(),
+            params: request.params.clone(),
+            ..NewTask::default()
         };
+        let Wish { at, input } = wish(&spec, task, now)?;
         if at.is_none() && input == Input::default() {
             return Ok(Action::Run(id));
         }
@@ -96,6 +78,7 @@ async fn kill_job(asked: Asked, request: KillJob) -> Handled<Changed> {
     let mut warning = None;
 
     let decide = |state: &State, job| {
+        asked.check_own_or(Scope::Operate, job)?;
         if request.key.is_some() || request.booked {
             return Ok(Action::Cancel {
                 job,

@@ -58,6 +58,9 @@ pub(super) async fn variables(run: &LocalRun<'_>) -> Result<Variables, Ending> {
     set("FENCE", guard.token().to_string());
     set("NODE", exec.config.name.to_string());
     set("ATTEMPT", claim.task.attempt.to_string());
+    if let Some(payload) = claim.task.payload() {
+        set("PAYLOAD", payload.into());
+    }
     match &claim.task.part {
         Part::Shard { index, of } => {
             set("SHARD", index.to_string());

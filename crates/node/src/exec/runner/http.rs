@@ -348,11 +348,15 @@ impl Exchange<'_> {
             request = request.header("Idempotency-Key", self.idempotency_key());
         }
 
-        match &options.body {
+        match options.body.as_deref().or(claim.task.payload()) {
             Some(body) => {
                 let is_json = body.trim_start().starts_with(['{', '[']);
                 if is_json && !is_given("content-type") {
                     request = request.header("Content-Type", "application/json");
+                }
+                // A payload is the caller's text, and must not be able to name the job's variables.
+                if options.body.is_none() {
+                    return request.body(body.to_owned());
                 }
                 request.body(expand(body, &self.variables_for_body(is_json)))
             }
@@ -374,8 +378,9 @@ impl Exchange<'_> {
         });
 
         let mut variables = self.variables.clone();
-        for param in &options.params {
-            let Some(value) = variables.get_mut(&param.name) else {
+        let declared = options.params.iter().map(|param| param.name.as_str());
+        for name in declared.chain([onecron_protocol::Input::PAYLOAD]) {
+            let Some(value) = variables.get_mut(name) else {
                 continue;
             };
             if is_form {
