@@ -214,7 +214,10 @@ impl State {
         match (states.is_empty(), tags.len()) {
             (false, _) => states.join(", "),
             (true, 0) if spec.is_in_process() => {
-                format!("no process of {} that has it is running", spec.file().name)
+                format!(
+                    "no process of {} that has it is running",
+                    spec.file().program()
+                )
             }
             (true, 0) if !spec.team_tags().is_empty() => {
                 let tags = Vec::from_iter(spec.team_tags().iter().map(tag));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
-pub use crate::state::{Action, LostHistory, Wish};
+pub use crate::state::{Action, LostHistory, Precondition, Wish};
 use crate::{
     NodeName, Time,
     model::{JobId, LeaseId, Token, TokenDigest},

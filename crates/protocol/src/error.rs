@@ -30,6 +30,8 @@ pub enum Error {
     LeaseEnded(Problem),
     /// Over HTTP, its `Idempotency-Key` was used for another request. Nothing was changed.
     KeyReused(Problem),
+    /// The job is not at the version that the request names. Nothing was changed.
+    Changed(Problem),
 }
 
 impl fmt::Display for Error {
@@ -63,6 +65,7 @@ impl Error {
             | Self::Forbidden(problem)
             | Self::LeaseEnded(problem)
             | Self::KeyReused(problem)
+            | Self::Changed(problem)
             | Self::Unreadable(problem) => std::slice::from_ref(problem),
         }
     }
@@ -94,6 +97,7 @@ impl From<Denial> for Error {
     fn from(denial: Denial) -> Self {
         match denial {
             Denial::Held(problem) => Self::Held(problem),
+            Denial::Changed(problem) => Self::Changed(problem),
             Denial::KeyReused => Self::KeyReused(RequestKey::reused()),
             Denial::Invalid(problems) => Self::Refused(problems),
         }

@@ -506,6 +506,8 @@ pub enum Denial {
     Invalid(Vec<Problem>),
     /// Its id is that of another request.
     KeyReused,
+    /// Its precondition does not hold.
+    Changed(Problem),
 }
 
 impl From<Problem> for Denial {

@@ -24,6 +24,7 @@ fn show(
         chain,
         next,
         runs,
+        ..
     }: &JobDetail,
 ) -> CliResult {
     let next = Vec::from_iter(next.iter().copied().map(print::time)).join("  ");

@@ -98,6 +98,7 @@ fn claim(
                     key,
                     command,
                     claim,
+                    ..
                 }| {
         // The node only knows that the run holds the lock. That it is really going, this process must confirm.
         let unfounded = matches!(&command, Command::Pass { reason: Reason::Overlap { token, .. }, .. } if process.session.is_ending(*token));

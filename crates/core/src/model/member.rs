@@ -66,8 +66,11 @@ impl Member {
             None => !spec.is_in_process(),
             Some(own) => {
                 let file = spec.file();
-                if !spec.is_in_process() || own.file != file.name {
+                if !spec.is_in_process() || own.file != file.program() {
                     return false;
+                }
+                if let Some(handler) = spec.handler() {
+                    return own.versions.contains_key(&handler);
                 }
                 // Code that was written for other options may do harm, as when it knows nothing of shards.
                 own.hash == file.hash

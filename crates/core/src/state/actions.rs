@@ -7,10 +7,11 @@ use onecron_schedule::CronFile;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Apply, ChangeRecord, Deed, Event, Wish, access::NewToken, remember, revisions::Author,
+    Apply, ChangeRecord, Deed, Event, Precondition, Wish, access::NewToken, remember,
+    revisions::Author,
 };
 use crate::{
-    NodeName, Problem, Time,
+    JobName, NodeName, Problem, Time,
     model::{Frozen, JobId, Pause, Reason, Scope, Team, TeamName, TokenDigest},
     request::{Denial, DiskReport, Effect, FileChange, Origin, RequestKey, SignedAction},
 };
@@ -109,6 +110,12 @@ pub enum Action {
         may_replace: bool,
     },
     RemoveTeam(TeamName),
+    /// Creates or replaces a job of its own, or without a file removes it.
+    SetJob {
+        job: JobName,
+        file: Option<Arc<CronFile>>,
+        precondition: Precondition,
+    },
 }
 
 impl Action {
@@ -120,7 +127,9 @@ impl Action {
                 .map(FileChange::needs_format)
                 .max()
                 .unwrap_or(1),
-            Self::ReportDisk(_) => self.files().map(|file| file.needs_format).fold(2, u8::max),
+            Self::ReportDisk(_) | Self::SetJob { .. } => {
+                self.files().map(|file| file.needs_format).fold(2, u8::max)
+            }
             Self::CreateToken { .. }
             | Self::WithdrawCopies(_)
             | Self::SetTimezone(_)
@@ -155,10 +164,15 @@ impl Action {
             Self::ReportDisk(report) => (&[], &report.copies),
             _ => (&[], &[]),
         };
+        let of_job = match self {
+            Self::SetJob { file, .. } => file.as_ref(),
+            _ => None,
+        };
         changes
             .iter()
             .flat_map(|change| &change.file)
             .chain(copies.iter().flat_map(|copy| &copy.file))
+            .chain(of_job)
     }
 
     fn job(&self) -> Option<JobId> {
@@ -290,6 +304,14 @@ impl Apply<'_> {
                 {
                     return self.register(change, token, author);
                 }
+                if let [
+                    FileChange {
+                        name, file: None, ..
+                    },
+                ] = &changes[..]
+                {
+                    self.forget_resources_of(name, author)?;
+                }
                 return self.change_files(changes, author);
             }
             Action::Revise { changes, message } => {
@@ -301,6 +323,27 @@ impl Apply<'_> {
                         message: message.as_ref(),
                     },
                 );
+            }
+            // Services make them by the thousand, which would push operators' changes out of the journal.
+            Action::SetJob {
+                job,
+                file,
+                precondition,
+            } => {
+                let effect = self.set_job(
+                    job,
+                    file.as_ref(),
+                    precondition,
+                    Author { by, message: None },
+                )?;
+                let runs_commands = file
+                    .iter()
+                    .flat_map(|file| file.jobs())
+                    .any(|job| !job.is_in_process() && job.runs_commands());
+                return Ok((
+                    effect,
+                    runs_commands.then(|| Deed::AppliedFile(CronFile::name_for_resource(job))),
+                ));
             }
             Action::ReportDisk(report) => return self.take_report(report, by),
             Action::WithdrawCopies(node) => {

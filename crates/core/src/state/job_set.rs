@@ -47,11 +47,14 @@ impl State {
             .flat_map(|(_, file)| &file.source);
         let new = || changes.values().flat_map(|change| &change.file);
 
-        // A program's names are its own, so the cost of registering one does not grow with the job set.
-        let problems = if changes
-            .values()
-            .all(|change| matches!(change.origin, Origin::Program { .. }))
-        {
+        // These have no links to other files, so the cost of changing one does not grow with the others' jobs.
+        let is_apart = |change: &&FileChange| {
+            matches!(change.origin, Origin::Program { .. }) || self.stands_alone(change)
+        };
+        let problems = if changes.values().all(is_apart) {
+            new()
+                .try_for_each(|file| self.check_names_are_free(file))
+                .map_err(|problem| vec![problem])?;
             check_size(kept.chain(new())).map_err(|problem| vec![problem])?;
             check_links(new())
         } else {
@@ -157,7 +160,16 @@ impl Apply<'_> {
         }
 
         let is_changed = old.hash() != change.hash();
-        if is_changed && !change.name.starts_with(PROGRAM_PREFIX) && !self.state.is_in_format_1() {
+        let is_resource = old
+            .source
+            .iter()
+            .chain(&change.file)
+            .any(|file| file.definition().is_some());
+        if is_changed
+            && !is_resource
+            && !change.name.starts_with(PROGRAM_PREFIX)
+            && !self.state.is_in_format_1()
+        {
             let old_jobs = old
                 .source
                 .iter()

@@ -26,6 +26,7 @@ mod named_locks;
 mod operator;
 mod pauses;
 mod programs;
+mod resources;
 mod restore;
 mod revisions;
 mod settings;
@@ -49,6 +50,7 @@ pub use actions::Action;
 pub use bookings::Wish;
 pub use deeds::{ChangeRecord, Deed};
 pub use lineage::{Lineage, LostHistory};
+pub use resources::Precondition;
 
 /// Everything that the nodes agree on.
 ///
@@ -351,7 +353,7 @@ impl State {
     pub fn files(&self) -> Vec<&Arc<CronFile>> {
         let all = self.files.values().filter_map(|file| file.source.as_ref());
         let mut files: Vec<_> = all
-            .filter(|file| file.kind != schedule::FileKind::Program)
+            .filter(|file| file.kind != schedule::FileKind::Program && file.definition().is_none())
             .collect();
         files.sort_by_key(|file| &file.name);
         files
@@ -360,8 +362,10 @@ impl State {
     /// The zones that a node needs in order to schedule every job.
     pub fn zones(&self) -> std::collections::BTreeSet<Arc<str>> {
         let mut named: Vec<_> = self
-            .files()
-            .iter()
+            .files
+            .values()
+            .flat_map(|file| &file.source)
+            .filter(|file| file.kind != schedule::FileKind::Program)
             .flat_map(|file| file.lines())
             .filter_map(|line| line.zone.as_ref())
             .collect();

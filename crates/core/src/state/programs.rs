@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use onecron_schedule::{FileKind, PROGRAM_PREFIX};
+use onecron_schedule::{FileKind, JobSpec, PROGRAM_PREFIX, digest};
 
-use super::{Apply, State, sight::starting_with};
+use super::{Apply, State, revisions::Author, sight::starting_with};
 use crate::{
     Problem,
     model::{JobId, Owner, Scope, Serves},
-    request::{FileChange, Origin},
+    request::{Denial, FileChange, Origin},
 };
 
 impl State {
@@ -16,7 +16,7 @@ impl State {
     pub fn programs(&self) -> usize {
         let sources = self.files.values().flat_map(|file| &file.source);
         sources
-            .filter(|file| file.kind == FileKind::Program)
+            .filter(|file| file.kind == FileKind::Program && file.definition().is_none())
             .count()
     }
 
@@ -79,6 +79,37 @@ impl State {
 }
 
 impl Apply<'_> {
+    /// Removes the jobs that were made through the API for a program that is being forgotten.
+    pub(super) fn forget_resources_of(
+        &mut self,
+        program: &str,
+        author: Author,
+    ) -> Result<(), Denial> {
+        let specs = self
+            .state
+            .jobs_of_program(program)
+            .filter_map(|id| Some(self.state.live(id)?.1));
+        let removal = |spec: JobSpec| FileChange {
+            name: spec.file().name.clone(),
+            file: None,
+            origin: Origin::Operator,
+        };
+        let removals = Vec::from_iter(
+            specs
+                .filter(|spec| spec.handler().is_some() && spec.file().program() == program)
+                .map(removal),
+        );
+        if removals.is_empty() {
+            return Ok(());
+        }
+
+        self.set_files(&removals, author)?;
+        for removed in removals {
+            self.state.files.remove(&digest(&removed.name));
+        }
+        Ok(())
+    }
+
     /// A process may have got its lease before the program had an owner. It now has none of the jobs.
     pub(super) fn shut_out_strangers(&mut self, file: &str) {
         let mut strangers = Vec::new();

@@ -92,7 +92,13 @@ impl State {
                 self.files_of(name)
                     .filter(|file| !changes.contains_key(&digest(&file.name))),
             );
-            if kept.len() + new.len() > schedule::limits::FILES {
+            // The cap on jobs bounds those that are made through the API.
+            let sources = kept
+                .iter()
+                .flat_map(|file| &file.source)
+                .chain(new.iter().copied());
+            let resources = sources.filter(|file| file.definition().is_some()).count();
+            if kept.len() + new.len() - resources > schedule::limits::FILES {
                 let hint = format!("a team may use {} names for files", schedule::limits::FILES);
                 return Err(vec![Problem::new(
                     format!("the team {name} has too many files"),

@@ -89,7 +89,7 @@ impl View<'_> {
         }
     }
 
-    pub(super) fn next_firing(&mut self, job: &Job) -> Option<Time> {
+    pub fn next_firing(&mut self, job: &Job) -> Option<Time> {
         self.next_firing_after(job, self.now)
     }
 

@@ -40,6 +40,8 @@ impl View<'_> {
             chain: self.why(id, None)?.chain,
             next,
             runs: self.runs(Some(id), SHOWN),
+            version: None,
+            definition: None,
         })
     }
 }

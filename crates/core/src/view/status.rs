@@ -68,7 +68,7 @@ impl View<'_> {
             {
                 let hint = match spec
                     .file()
-                    .name
+                    .program()
                     .strip_prefix(onecron_schedule::PROGRAM_PREFIX)
                 {
                     Some(program) => {

@@ -98,6 +98,9 @@ pub struct JobPlan {
     /// Of its schedule and options.
     #[serde(default)]
     pub digest: u64,
+    /// The job whose code it runs, if that is not itself.
+    #[serde(default)]
+    pub handler: Option<JobName>,
 }
 
 impl ProgramPlan {
@@ -130,6 +133,9 @@ pub struct Offer {
     pub command: Command,
     /// What to run if it is granted, and until when it may start.
     pub claim: Option<(JobName, Task, Time)>,
+    /// For a job that was made through the API, and that the process has therefore not registered.
+    #[serde(default)]
+    pub plan: Option<Box<JobPlan>>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ mod changes;
 mod leases;
 mod period;
 mod reads;
+mod resources;
 mod tasks;
 mod workers;
 
@@ -17,6 +18,7 @@ pub use changes::*;
 pub use leases::*;
 pub use period::Period;
 pub use reads::*;
+pub use resources::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use tasks::*;
 pub use workers::*;
@@ -32,6 +34,8 @@ pub const APPLY: &[Scope] = &[Scope::Apply];
 pub const APPLY_OR_TRY: &[Scope] = &[Scope::Apply, Scope::Read];
 /// `lock` is enough for the jobs of the token's own programs.
 pub const OPERATE_OR_OWN: &[Scope] = &[Scope::Operate, Scope::Lock];
+pub const APPLY_OR_OWN: &[Scope] = &[Scope::Apply, Scope::Lock];
+pub const READ_OR_OWN: &[Scope] = &[Scope::Read, Scope::Apply, Scope::Lock];
 pub const ANY: &[Scope] = &[Scope::Read, Scope::Lock, Scope::Operate, Scope::Apply];
 
 /// The HTTP header with the name under which a change is recorded. It is the caller's own word.
@@ -132,6 +136,9 @@ pub struct Seen<T> {
     /// What the caller should know before it relies on the data.
     #[serde(default)]
     pub warning: Option<Problem>,
+    /// Over HTTP, the `ETag`.
+    #[serde(default)]
+    pub version: Option<String>,
 }
 
 impl<T> Seen<T> {
@@ -142,6 +149,7 @@ impl<T> Seen<T> {
             stale: None,
             leader: None,
             warning: None,
+            version: None,
         }
     }
 
@@ -152,6 +160,7 @@ impl<T> Seen<T> {
             stale: self.stale,
             leader: self.leader,
             warning: self.warning,
+            version: self.version,
         }
     }
 

@@ -32,7 +32,7 @@ routes! {
     } -> Vec<JobRow>, needs READ;
 
     /// One job, with its options, its chain, its next firings and its last runs
-    "GET /v1/jobs/{job}" GetJob { job: String } -> JobDetail, needs READ;
+    "GET /v1/jobs/{job}" GetJob { job: String } -> JobDetail, needs READ_OR_OWN;
 
     /// The history, newest first
     "GET /v1/runs" ListRuns {

@@ -171,6 +171,12 @@ pub struct JobDetail {
     pub next: Vec<Time>,
     /// Newest first.
     pub runs: Vec<RunView>,
+    /// Of a job that `PUT` has made: what to pass as `If-Match`.
+    #[serde(default)]
+    pub version: Option<String>,
+    /// Of such a job, for a caller who may change it.
+    #[serde(default)]
+    pub definition: Option<crate::operation::JobDefinition>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

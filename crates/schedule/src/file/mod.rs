@@ -13,6 +13,7 @@ mod params;
 mod parse;
 mod program;
 mod raw_bytes;
+mod resource;
 mod setters;
 mod targets;
 mod team;
@@ -74,6 +75,8 @@ pub struct CronFile {
     /// The cluster adds this when it takes a team's file.
     #[serde(default)]
     binding: Option<team::Binding>,
+    #[serde(default)]
+    definition: Option<Box<onecron_protocol::operation::JobDefinition>>,
 }
 
 /// What one job line says.

@@ -36,6 +36,7 @@ impl Section<'_> {
                 name: name.to_owned(),
                 is_of_team,
                 binding: None,
+                definition: None,
                 kind,
                 text: self.text.to_owned(),
                 hash: digest((kind, self.text)),

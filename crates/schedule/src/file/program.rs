@@ -95,25 +95,25 @@ impl JobSpec {
             lists_items: options.each.is_some(),
             params: options.params.clone(),
             digest: self.digest,
+            handler: self.handler(),
         }
     }
 }
 
-fn check(
-    ProgramJob {
-        name,
-        schedule,
-        options,
-        timezone,
-    }: &ProgramJob,
-) -> Result<(), Problem> {
-    check_name("job", name)?;
-    if [schedule, options, timezone]
+fn check(job: &ProgramJob) -> Result<(), Problem> {
+    check_name("job", &job.name)?;
+    check_texts(&job.schedule, &[&job.options, &job.timezone])
+}
+
+/// Checks what is about to be written into the lines of a file.
+pub(super) fn check_texts(schedule: &str, others: &[&str]) -> Result<(), Problem> {
+    if others
         .iter()
-        .any(|text| text.contains(['\n', '\r']))
+        .chain([&schedule])
+        .any(|text| text.contains(['\n', '\r', '\0']))
     {
         return Err(Problem::new(
-            "its schedule, options or zone has a line break",
+            "one of its texts has a line break or a NUL byte",
             "write each on one line",
         ));
     }

@@ -29,6 +29,8 @@ pub(super) enum Code {
     NotGranted,
     /// 410: the lease has ended, and its lock may be someone else's.
     LeaseEnded,
+    /// 412: the job is not as `If-Match` or `If-None-Match` expects, and nothing was changed.
+    Changed,
     /// 413.
     TooLarge,
     /// 422: the `Idempotency-Key` was used for another request, and nothing was changed.
@@ -82,6 +84,7 @@ impl From<Error> for Fault {
             Error::Refused(_) => Code::Invalid,
             Error::NotFound(_) => Code::NotFound,
             Error::KeyReused(_) => Code::KeyReused,
+            Error::Changed(_) => Code::Changed,
             Error::Held(_) => Code::NotGranted,
             Error::LeaseEnded(_) => Code::LeaseEnded,
             _ => Code::Unavailable,
@@ -108,6 +111,7 @@ impl IntoResponse for Fault {
             Code::NotGranted => StatusCode::CONFLICT,
             Code::LeaseEnded => StatusCode::GONE,
             Code::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            Code::Changed => StatusCode::PRECONDITION_FAILED,
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };

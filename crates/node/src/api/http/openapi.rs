@@ -4,7 +4,10 @@ use onecron_protocol::operation::Routed;
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{fault::Fault, routes::variable_of};
+use super::{
+    fault::Fault,
+    routes::{CONDITIONS, variable_of},
+};
 
 pub(super) struct Document {
     paths: Value,
@@ -54,7 +57,15 @@ impl Document {
                 .push(json!({ "name": name, "in": "path", "required": true, "schema": schema }));
         }
 
-        if method == "POST" {
+        for (field, header) in CONDITIONS {
+            if let Some(schema) = fields.shift_remove(field) {
+                parameters.push(
+                    json!({ "name": header, "in": "header", "required": false, "schema": schema }),
+                );
+            }
+        }
+
+        if matches!(method, "POST" | "PUT") {
             let needs_body = !required.is_empty();
             request["required"] = required.into();
             request["properties"] = fields.into();

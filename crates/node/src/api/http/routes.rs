@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Extension, Json, RequestPartsExt, Router,
     body::{Body, HttpBody, to_bytes},
-    extract::{Path, Query, Request},
+    extract::{Path, Query, Request, rejection::PathRejection},
     http::{Method, header, request::Parts},
     response::{IntoResponse, Response},
     routing::{MethodFilter, on},
@@ -42,6 +42,10 @@ const FILE_BODY: (usize, Duration) = (
     Duration::from_secs(60),
 );
 const BULK_BODY: (usize, Duration) = (TRIAL_BYTES, Duration::from_secs(60));
+
+/// The fields of a request that HTTP has headers for.
+pub(super) const CONDITIONS: [(&str, &str); 2] =
+    [("if_match", "If-Match"), ("if_none_match", "If-None-Match")];
 
 /// The body of every JSON answer that is no error.
 #[derive(Serialize, JsonSchema)]
@@ -106,14 +110,19 @@ impl Table for Routes {
                 next,
                 stale,
                 warning,
+                version,
                 ..
             } = handler.handle(asked, request).await?;
-            Ok(Json(Reply {
+            let reply = Reply {
                 data,
                 next,
                 stale: stale.map(|why| why.message),
                 warning: warning.map(|warning| warning.message),
-            }))
+            };
+            Ok((
+                version.map(|version| [(header::ETAG, format!("\"{version}\""))]),
+                Json(reply),
+            ))
         });
     }
 
@@ -145,7 +154,7 @@ impl Routes {
         self.document.add::<O>(json!({ media: {} }));
     }
 
-    /// The input is the path's variable, and the JSON body of a POST or else the query.
+    /// The input is the path's variable, and the JSON body of a POST or a PUT, or else the query.
     pub(super) fn add<I, B, F>(
         &mut self,
         Route {
@@ -164,27 +173,18 @@ impl Routes {
                     -> Result<Response, Fault> {
             let (mut head, body) = request.into_parts();
             let asked = admit(visit, &head, scopes).await?;
-            let in_path = match variable_of(route) {
-                Some(name) => Some((
-                    name,
-                    head.extract::<Path<String>>()
-                        .await
-                        .map_err(|error| invalid(error.body_text()))?
-                        .0,
-                )),
-                None => None,
-            };
+            let in_head = fields_in_head(route, &mut head).await?;
 
-            let input = if head.method == Method::POST {
+            let input = if matches!(head.method, Method::POST | Method::PUT) {
                 let limit = match scopes {
                     APPLY_OR_TRY if asked.caller.has(Scope::Apply) => FILE_BODY,
                     _ if is_bulk => BULK_BODY,
                     _ => BODY,
                 };
                 let body = read_body(body, limit).await?;
-                parse_body(&body, &head, in_path)?
+                parse_body(&body, &head, in_head)?
             } else {
-                parse_query(&head, in_path)?
+                parse_query(&head, in_head)?
             };
 
             let headers = [
@@ -198,6 +198,7 @@ impl Routes {
         let method = match method {
             "GET" => MethodFilter::GET,
             "DELETE" => MethodFilter::DELETE,
+            "PUT" => MethodFilter::PUT,
             _ => MethodFilter::POST,
         };
         self.router = std::mem::take(&mut self.router).route(path, on(method, serve));
@@ -328,13 +329,37 @@ pub(super) fn variable_of(route: &str) -> Option<&str> {
         .find_map(|part| part.strip_prefix('{')?.strip_suffix('}'))
 }
 
+/// The path's variable, and the conditions of a PUT or a DELETE.
+async fn fields_in_head(
+    route: &'static str,
+    head: &mut Parts,
+) -> Result<Vec<(&'static str, String)>, Fault> {
+    let mut fields = Vec::new();
+    if let Some(name) = variable_of(route) {
+        let Path(value) = head
+            .extract()
+            .await
+            .map_err(|error: PathRejection| invalid(error.body_text()))?;
+        fields.push((name, value));
+    }
+    if matches!(head.method, Method::PUT | Method::DELETE) {
+        for (field, header) in CONDITIONS {
+            let value = head.headers.get(header);
+            fields.extend(
+                value.map(|value| (field, String::from_utf8_lossy(value.as_bytes()).into())),
+            );
+        }
+    }
+    Ok(fields)
+}
+
 fn parse_query<I: DeserializeOwned>(
     head: &Parts,
-    in_path: Option<(&str, String)>,
+    in_head: Vec<(&str, String)>,
 ) -> Result<I, Fault> {
     let query = head.uri.query().unwrap_or_default().to_owned();
     let query = form_urlencoded::Serializer::for_suffix(query, 0)
-        .extend_pairs(in_path)
+        .extend_pairs(in_head)
         .finish();
     let uri = format!("/?{query}").parse().map_err(invalid)?;
     Ok(Query::try_from_uri(&uri)
@@ -345,26 +370,25 @@ fn parse_query<I: DeserializeOwned>(
 fn parse_body<I: DeserializeOwned>(
     body: &[u8],
     head: &Parts,
-    in_path: Option<(&str, String)>,
+    in_head: Vec<(&str, String)>,
 ) -> Result<I, Fault> {
     // A `?dry_run=true` that was ignored would do for real what was meant as a trial.
     if head.uri.query().is_some() {
         return Err(invalid(
-            "a POST takes its input as a JSON body, not as a query",
+            "a POST or a PUT takes its input as a JSON body, not as a query",
         ));
     }
     let body = if body.is_empty() { b"{}" } else { body };
     let not_valid = |error| invalid(format!("the body is not valid: {error}"));
 
     heavy(body.len(), || {
-        let Some((name, value)) = in_path else {
-            return serde_json::from_slice(body).map_err(not_valid);
-        };
         let mut fields: Map<String, Value> = serde_json::from_slice(body).map_err(not_valid)?;
-        if fields.insert(name.into(), value.into()).is_some() {
-            return Err(invalid(format!(
-                "`{name}` belongs in the path, not in the body"
-            )));
+        for (name, value) in in_head {
+            if fields.insert(name.into(), value.into()).is_some() {
+                return Err(invalid(format!(
+                    "`{name}` belongs in the path or a header, not in the body"
+                )));
+            }
         }
         serde_json::from_value(fields.into()).map_err(not_valid)
     })

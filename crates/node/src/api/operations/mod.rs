@@ -9,6 +9,7 @@ mod look;
 pub mod output;
 mod reads;
 mod reports;
+mod resources;
 mod revisions;
 mod runs;
 pub mod status;
@@ -134,6 +135,7 @@ pub fn add_all(table: &mut impl Table) {
     files::add(table);
     freezes::add(table);
     reports::add(table);
+    resources::add(table);
     revisions::add(table);
     runs::add(table);
     tasks::add(table);

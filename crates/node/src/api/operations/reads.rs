@@ -7,7 +7,7 @@ use onecron_core::view::{Cursor, Edge, Search, View, Which, parse_moment};
 use onecron_protocol::{
     Error, JobName, Problem, Scope, Time, Token,
     operation::*,
-    view::{Audit, JobDetail, JobRow, LockView, RunView, Why},
+    view::{Audit, JobRow, LockView, RunView, Why},
 };
 use onecron_schedule::{Schedule, Zone};
 
@@ -21,7 +21,6 @@ const RECENT: usize = 10;
 pub fn add(table: &mut impl Table) {
     table.route(status::get_status);
     table.route(list_jobs);
-    table.route(get_job);
     table.route(list_runs);
     table.route(explain_firing);
     table.route(get_audit);
@@ -81,14 +80,6 @@ async fn list_jobs(asked: Asked, request: ListJobs) -> Handled<Vec<JobRow>> {
         Ok(rows.map(|row| (row.job.name.to_string(), row)).collect())
     };
     Ok(paged(look(&asked, rows).await?, size))
-}
-
-async fn get_job(asked: Asked, request: GetJob) -> Handled<JobDetail> {
-    look(&asked, |view| {
-        view.show(asked.find_job(view.state(), &request.job)?)
-            .map_err(Error::NotFound)
-    })
-    .await
 }
 
 async fn list_runs(asked: Asked, request: ListRuns) -> Handled<Vec<RunView>> {

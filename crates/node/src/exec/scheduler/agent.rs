@@ -119,6 +119,10 @@ impl Agent {
                              }| Offer {
                     key,
                     command,
+                    plan: claim
+                        .as_ref()
+                        .filter(|claim| claim.spec.file().definition().is_some())
+                        .map(|claim| claim.spec.plan().into()),
                     claim: claim.map(|claim| (claim.name, claim.task, claim.good_until)),
                 };
                 return orders.into_iter().map(offer).collect();

@@ -139,7 +139,9 @@ fn assignment(
     };
     let plan = spec.plan();
     let handler = plan
-        .name
+        .handler
+        .as_ref()
+        .unwrap_or(&plan.name)
         .strip_prefix(&worker.file.name)?
         .strip_prefix('/')?;
     let (shard, shards, item) = match &task.part {
