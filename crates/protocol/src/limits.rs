@@ -133,6 +133,9 @@ pub const DEFINITIONS: usize = 32;
 /// Runs at once on one member. Each is in the state, and on a node has a keeper.
 pub const RUNNING: u32 = 10_000;
 
+/// Records that a listener is sent when it resumes. Past this it is told to look at everything anew.
+pub const EVENTS_REPLAYED: u64 = 50_000;
+
 /// API tokens.
 pub const API_TOKENS: usize = 10_000;
 

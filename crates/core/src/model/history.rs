@@ -253,6 +253,31 @@ impl History {
         own.into_iter().chain(stretch).cloned().collect()
     }
 
+    /// Records are numbered as they are added.
+    pub(crate) fn last_serial(&self) -> u64 {
+        self.serial
+    }
+
+    /// The number of this very record, if it is kept.
+    pub(crate) fn serial_of(&self, job: JobId, record: &Record) -> Option<u64> {
+        let mut of_firing = self.shelf(
+            job,
+            record.outcome.is_trouble(),
+            &(record.scheduled..=record.scheduled),
+        );
+        of_firing
+            .rfind(|(_, kept)| std::ptr::eq(&***kept, record))
+            .map(|(key, _)| key.3)
+    }
+
+    /// Those with a higher number, in order.
+    pub(crate) fn added_after(&self, serial: u64) -> Vec<(u64, JobId, &Arc<Record>)> {
+        let later = self.records.iter().filter(|(key, _)| key.3 > serial);
+        let mut later = Vec::from_iter(later.map(|(key, record)| (key.3, key.0, record)));
+        later.sort_unstable_by_key(|(serial, ..)| *serial);
+        later
+    }
+
     pub fn forgotten(&self, job: JobId) -> Option<Time> {
         self.shelves.get(&job)?.forgotten
     }

@@ -2,6 +2,7 @@
 
 mod audit;
 mod chains;
+mod events;
 mod find;
 mod health;
 mod jobs;
@@ -15,6 +16,7 @@ mod show;
 mod status;
 mod why;
 
+pub use events::{Position, RunEvent};
 pub use find::{LockTarget, Search};
 pub use health::JobHealth;
 pub use moment::{Edge, date_in, in_zone, parse_moment};

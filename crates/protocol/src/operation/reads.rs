@@ -133,7 +133,19 @@ routes! {
     "GET /metrics" GetMetrics {} -> String, needs READ;
 
     /// Server-sent events: `started` and `ended` with a run, `jobs` and `nodes` when those change, and `reset` when events were lost
-    "GET /v1/events" WatchEvents {} -> (), needs READ;
+    "GET /v1/events" WatchEvents {
+        /// Only the runs of this job, or with a `*` at the end of those whose names start so.
+        job: Option<String>,
+        /// Only these, with commas between them: `started`, `ended`, `jobs`, `nodes`.
+        events: Option<String>,
+        /// Only the runs that have not ended well.
+        #[serde(default)]
+        trouble: bool,
+        /// An event's id. What came after it is sent first.
+        after: Option<String>,
+        /// The same, as a browser sends it. It goes before `after`.
+        last_event_id: Option<String>,
+    } -> (), needs READ;
 
     /// This document
     "GET /v1/openapi.json" GetOpenApi {} -> (), needs ANY;

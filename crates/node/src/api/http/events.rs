@@ -4,100 +4,235 @@ use std::{convert::Infallible, time::Duration};
 
 use axum::response::sse::{self, Sse};
 use futures_util::{StreamExt, stream};
-use onecron_core::{Event, State, model::File, view::View};
-use onecron_protocol::operation::{Operation, WatchEvents};
+use onecron_core::{
+    Event, State,
+    model::File,
+    view::{Position, RunEvent, RunView, View},
+};
+use onecron_protocol::{
+    Error, JobId, Problem, excerpt,
+    operation::{Operation, WatchEvents},
+};
 use onecron_schedule::digest;
 use tokio::time::{Instant, timeout_at};
 
 use super::routes::{Route, Routes};
-use crate::{api::operations::Asked, base::heavy, cluster::replica::Feed};
+use crate::{
+    api::operations::Asked,
+    base::{blocking, heavy},
+    cluster::replica::Feed,
+};
 
 /// A comment is sent after this long without an event, so that a dead connection is noticed. The
 /// caller's token is checked at least as often.
 const QUIET: Duration = Duration::from_secs(10);
 
+/// Those that can be asked for. Every listener gets `reset`.
+const KINDS: [&str; 4] = ["started", "ended", "jobs", "nodes"];
+
 pub(super) fn add(routes: &mut Routes) {
     routes.describe::<WatchEvents>("text/event-stream");
-    routes.add(
-        Route::of::<WatchEvents>(),
-        |asked: Asked, WatchEvents {}| async move {
-            let feed = asked.node.cluster.replica.feed();
-            let files = files_seen(&asked, &asked.node.cluster.replica.state());
-            let batches = stream::unfold(
-                (asked, feed, files),
-                |(asked, mut feed, mut files)| async move {
-                    let batch = next(&asked, &mut feed, &mut files).await;
-                    asked.caller.check(&asked.node, WatchEvents::SCOPES).ok()?;
-                    Some((stream::iter(batch), (asked, feed, files)))
-                },
-            );
+    routes.add(Route::of::<WatchEvents>(), |asked, filter| async move {
+        let (listener, first) = Listener::start(asked, filter).await?;
+        let batches = stream::unfold(listener, |mut listener| async move {
+            let batch = listener.next().await;
+            let Asked { node, caller, .. } = &listener.asked;
+            caller.check(node, WatchEvents::SCOPES).ok()?;
+            Some((stream::iter(batch), listener))
+        });
+        let events = stream::iter(first).chain(batches.flatten());
+        Ok(Sse::new(events.map(Ok::<_, Infallible>)))
+    });
+}
 
-            let events = stream::iter([comment()]).chain(batches.flatten());
-            Ok(Sse::new(events.map(Ok::<_, Infallible>)))
-        },
-    );
+struct Listener {
+    asked: Asked,
+    filter: WatchEvents,
+    feed: Feed,
+    position: Position,
+    /// For a team, a digest of its files, so that it is told only of their changes.
+    files: Option<u64>,
+}
+
+fn files_seen(asked: &Asked, state: &State) -> Option<u64> {
+    let team = asked.caller.team()?;
+    Some(digest(Vec::from_iter(state.files_of(team).map(File::hash))))
 }
 
 fn comment() -> sse::Event {
     sse::Event::default().comment("")
 }
 
-/// For a team, a digest of its files, so that it is told only of their changes.
-fn files_seen(asked: &Asked, state: &State) -> Option<u64> {
-    let team = asked.caller.team()?;
-    Some(digest(Vec::from_iter(state.files_of(team).map(File::hash))))
-}
-
-fn is_for_team(team: &str, state: &State, event: &Event) -> bool {
-    let job = match event {
-        Event::Started(token) => state.runs().get(token).map(|run| run.task.job),
-        Event::Recorded(job, _) => Some(*job),
-        _ => return *event == Event::Reset,
-    };
-    job.and_then(|id| state.job(id))
-        .is_some_and(|job| job.team.as_deref() == Some(team))
-}
-
-async fn next(asked: &Asked, feed: &mut Feed, files: &mut Option<u64>) -> Vec<sse::Event> {
-    let node = &asked.node;
-    let until = Instant::now() + QUIET;
-    while timeout_at(until, feed.changed()).await.is_ok() {
-        let (updates, state) = (feed.drain(), node.cluster.replica.state());
-        let view = View::new(&state, node.cluster.clock.now());
-
-        let events = || updates.iter().flat_map(|events| events.iter());
-        let files_before = *files;
-        if events().any(|event| *event == Event::Files) {
-            *files = files_seen(asked, &state);
+impl Listener {
+    /// Also returns what it is sent at once.
+    async fn start(
+        asked: Asked,
+        mut filter: WatchEvents,
+    ) -> Result<(Self, Vec<sse::Event>), Error> {
+        if let Some(unknown) = filter
+            .events
+            .iter()
+            .flat_map(|list| list.split(','))
+            .find(|kind| !KINDS.contains(kind))
+        {
+            return Err(Problem::new(
+                format!("there are no events `{}`", excerpt(unknown)),
+                format!("use {}", KINDS.join(",")),
+            )
+            .into());
         }
-        let may_see = |event: &&Event| match asked.caller.team() {
-            Some(_) if **event == Event::Files => *files != files_before,
-            Some(team) => is_for_team(team, &state, event),
-            None => true,
+        filter.job = filter.job.map(|name| asked.caller.whole_name(&name));
+        let resumed: Option<Position> = filter
+            .last_event_id
+            .as_deref()
+            .or(filter.after.as_deref())
+            .map(str::parse)
+            .transpose()?;
+
+        let cluster = &asked.node.cluster;
+        let feed = cluster.replica.feed();
+        // The position may be from a node that is ahead of this one.
+        let state = if resumed.is_some() {
+            cluster.current().await?
+        } else {
+            cluster.replica.state()
+        };
+        let listener = Self {
+            position: Position::at_end_of(&state),
+            files: files_seen(&asked, &state),
+            asked,
+            filter,
+            feed,
         };
 
-        let batch: Vec<_> = heavy(events().count() * 64, || {
-            events()
-                .filter(may_see)
-                .filter_map(|event| describe(&view, event))
-                .collect()
-        });
-        if !batch.is_empty() {
-            return batch;
+        let mut first = Vec::new();
+        if let Some(resumed) = resumed {
+            let _turn = listener.asked.node.readers.acquire().await;
+            first = blocking(|| listener.missed_since(resumed, &state));
+        }
+        // An id without data is no event, and lets a client resume although it has had none.
+        first.push(comment().id(listener.position.to_string()));
+        Ok((listener, first))
+    }
+
+    fn missed_since(&self, resumed: Position, state: &State) -> Vec<sse::Event> {
+        let view = View::new(state, self.asked.node.cluster.clock.now());
+        let Some(missed) = view.events_since(resumed) else {
+            return self.notice("reset").into_iter().collect();
+        };
+        let of_runs = missed
+            .into_iter()
+            .filter_map(|(position, job, kind, run)| self.of_run(state, position, job, kind, &run));
+        // Nothing says whether they have changed meanwhile.
+        of_runs
+            .chain(self.notice("jobs"))
+            .chain(self.notice("nodes"))
+            .collect()
+    }
+
+    async fn next(&mut self) -> Vec<sse::Event> {
+        let until = Instant::now() + QUIET;
+        while timeout_at(until, self.feed.changed()).await.is_ok() {
+            let cluster = &self.asked.node.cluster;
+            let (updates, state) = (self.feed.drain(), cluster.replica.state());
+            let view = View::new(&state, cluster.clock.now());
+
+            let events = || updates.iter().flat_map(|events| events.iter());
+            let batch: Vec<_> = heavy(events().count() * 64, || {
+                events()
+                    .filter_map(|event| self.describe(&view, event))
+                    .collect()
+            });
+            if !batch.is_empty() {
+                return batch;
+            }
+        }
+        vec![comment().id(self.position.to_string())]
+    }
+
+    fn describe(&mut self, view: &View, event: &Event) -> Option<sse::Event> {
+        let state = view.state();
+        match event {
+            // A run that has already ended is only told of as that.
+            Event::Started(token) if self.position.pass_start(*token) => {
+                let job = state.runs().get(token)?.task.job;
+                self.of_run(
+                    state,
+                    self.position,
+                    job,
+                    RunEvent::Started,
+                    &view.started(*token)?,
+                )
+            }
+            Event::Recorded(job, record) if self.position.pass_record(state, *job, record) => self
+                .of_run(
+                    state,
+                    self.position,
+                    *job,
+                    RunEvent::Ended,
+                    &view.run(*job, record)?,
+                ),
+            Event::Files => {
+                let before = std::mem::replace(&mut self.files, files_seen(&self.asked, state));
+                if before.is_some() && before == self.files {
+                    return None;
+                }
+                self.notice("jobs")
+            }
+            Event::Members => self.notice("nodes"),
+            Event::Reset => self.notice("reset"),
+            _ => None,
         }
     }
-    vec![comment()]
-}
 
-fn describe(view: &View, event: &Event) -> Option<sse::Event> {
-    let (name, run) = match event {
-        // A run that has already ended is only told of as that.
-        Event::Started(token) => ("started", Some(view.started(*token)?)),
-        Event::Recorded(job, record) => ("ended", Some(view.run(*job, record)?)),
-        Event::Files => ("jobs", None),
-        Event::Members => ("nodes", None),
-        Event::Reset => ("reset", None),
-        _ => return None,
-    };
-    sse::Event::default().event(name).json_data(run).ok()
+    fn wants(&self, kind: &str) -> bool {
+        let list = self.filter.events.as_deref();
+        kind == "reset" || list.is_none_or(|list| list.split(',').any(|wanted| wanted == kind))
+    }
+
+    /// An event that has no data.
+    fn notice(&self, kind: &str) -> Option<sse::Event> {
+        if !self.wants(kind) || (kind == "nodes" && self.asked.caller.team().is_some()) {
+            return None;
+        }
+        Some(
+            sse::Event::default()
+                .event(kind)
+                .id(self.position.to_string())
+                .data("null"),
+        )
+    }
+
+    fn of_run(
+        &self,
+        state: &State,
+        position: Position,
+        job: JobId,
+        kind: RunEvent,
+        run: &RunView,
+    ) -> Option<sse::Event> {
+        let kind = match kind {
+            RunEvent::Started => "started",
+            RunEvent::Ended => "ended",
+        };
+        let team = state.job(job)?.team.as_deref();
+        let may_see = self.asked.caller.team().is_none_or(|own| team == Some(own));
+        let is_of_job =
+            self.filter
+                .job
+                .as_deref()
+                .is_none_or(|wanted| match wanted.strip_suffix('*') {
+                    Some(start) => run.job.starts_with(start),
+                    None => *run.job == *wanted,
+                });
+        let has_outcome = !self.filter.trouble || run.outcome.is_trouble();
+        if !(may_see && is_of_job && has_outcome && self.wants(kind)) {
+            return None;
+        }
+        sse::Event::default()
+            .event(kind)
+            .id(position.to_string())
+            .json_data(run)
+            .ok()
+    }
 }

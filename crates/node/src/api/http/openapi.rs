@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     fault::Fault,
-    routes::{CONDITIONS, variable_of},
+    routes::{IN_HEADERS, variable_of},
 };
 
 pub(super) struct Document {
@@ -57,7 +57,7 @@ impl Document {
                 .push(json!({ "name": name, "in": "path", "required": true, "schema": schema }));
         }
 
-        for (field, header) in CONDITIONS {
+        for (field, header) in IN_HEADERS {
             if let Some(schema) = fields.shift_remove(field) {
                 parameters.push(
                     json!({ "name": header, "in": "header", "required": false, "schema": schema }),

@@ -13,7 +13,9 @@ use axum::{
 use onecron_core::{Problem, model::Scope, request::RequestKey};
 use onecron_protocol::{
     Error,
-    operation::{ANY, APPLY_OR_TRY, BY_HEADER, CALL_TIME, GetOpenApi, Operation, Routed, Seen},
+    operation::{
+        ANY, APPLY_OR_TRY, BY_HEADER, CALL_TIME, GetOpenApi, Operation, Routed, Seen, WatchEvents,
+    },
 };
 use onecron_schedule::digest;
 use schemars::JsonSchema;
@@ -44,8 +46,11 @@ const FILE_BODY: (usize, Duration) = (
 const BULK_BODY: (usize, Duration) = (TRIAL_BYTES, Duration::from_secs(60));
 
 /// The fields of a request that HTTP has headers for.
-pub(super) const CONDITIONS: [(&str, &str); 2] =
-    [("if_match", "If-Match"), ("if_none_match", "If-None-Match")];
+pub(super) const IN_HEADERS: [(&str, &str); 3] = [
+    ("last_event_id", "Last-Event-ID"),
+    ("if_match", "If-Match"),
+    ("if_none_match", "If-None-Match"),
+];
 
 /// The body of every JSON answer that is no error.
 #[derive(Serialize, JsonSchema)]
@@ -329,7 +334,7 @@ pub(super) fn variable_of(route: &str) -> Option<&str> {
         .find_map(|part| part.strip_prefix('{')?.strip_suffix('}'))
 }
 
-/// The path's variable, and the conditions of a PUT or a DELETE.
+/// The path's variable, and the headers that stand for fields.
 async fn fields_in_head(
     route: &'static str,
     head: &mut Parts,
@@ -342,8 +347,9 @@ async fn fields_in_head(
             .map_err(|error: PathRejection| invalid(error.body_text()))?;
         fields.push((name, value));
     }
-    if matches!(head.method, Method::PUT | Method::DELETE) {
-        for (field, header) in CONDITIONS {
+    // A condition that a route does not know is refused, since to ignore it would do what was not wanted.
+    if matches!(head.method, Method::PUT | Method::DELETE) || route == WatchEvents::ROUTE {
+        for (field, header) in IN_HEADERS {
             let value = head.headers.get(header);
             fields.extend(
                 value.map(|value| (field, String::from_utf8_lossy(value.as_bytes()).into())),
