@@ -221,6 +221,8 @@ fn program_at_work() -> (State, Vec<Request>) {
                 name: "x".into(),
                 min_interval: Some(Duration::from_secs(1)),
                 ticket: Some(number),
+                slots: 1,
+                label: None,
             },
             Command::Release(Token(number)),
         ];

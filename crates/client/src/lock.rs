@@ -41,7 +41,11 @@ impl Client {
     ) -> Result<Result<Guard, NotGranted>, Error> {
         Ok(self
             .session()
-            .acquire(name, wait, min_interval)
+            .acquire(
+                onecron_link::session::LockRequest::new(name)
+                    .wait(wait)
+                    .min_interval(min_interval),
+            )
             .await?
             .map(Guard))
     }

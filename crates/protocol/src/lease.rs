@@ -191,6 +191,10 @@ pub enum Command {
         name: Arc<str>,
         min_interval: Option<Duration>,
         ticket: Option<u64>,
+        #[serde(default)]
+        slots: u32,
+        #[serde(default)]
+        label: Option<Arc<str>>,
     },
     /// Leaves a lock's queue.
     Withdraw(u64),
@@ -264,7 +268,9 @@ impl Command {
                         .is_none_or(|tail| tail.len() <= limits::TAIL_BYTES)
                     && ending.calls.is_empty()
             }
-            Self::Acquire { name, .. } => crate::check_name("lock", name).is_ok(),
+            Self::Acquire {
+                name, slots, label, ..
+            } => check_lock(name, *slots, label.as_deref()).is_ok(),
             _ => true,
         };
         fits && self.text_bytes() <= limits::TEXT_BYTES
@@ -299,6 +305,23 @@ impl Command {
         };
         fixed + ending.bytes()
     }
+}
+
+/// Checks what a caller asks of a lock.
+pub fn check_lock(name: &str, slots: u32, label: Option<&str>) -> Result<(), Problem> {
+    if !(1..=limits::SLOTS).contains(&slots) {
+        return Err(Problem::new(
+            "the number of slots is out of range",
+            format!("use 1 to {}", limits::SLOTS),
+        ));
+    }
+    if label.is_some_and(|label| label.len() > limits::LABEL_BYTES) {
+        return Err(Problem::new(
+            "the label is too long",
+            format!("keep it within {} bytes", limits::LABEL_BYTES),
+        ));
+    }
+    crate::check_name("lock", name)
 }
 
 /// The firing after a job's fence, as a node's replica shows it.

@@ -108,6 +108,12 @@ pub const WEIGHT: u32 = 100;
 pub const LEASES: usize = 100_000;
 pub const NAMED_LOCKS: usize = 1_000_000;
 
+/// Holders of one lock. A grant may look at every slot.
+pub const SLOTS: u32 = 1_000;
+
+/// Bytes of what a lock's holder says of itself.
+pub const LABEL_BYTES: usize = 256;
+
 /// Free locks whose last grant is remembered, although it asked for no interval that is still running.
 pub const PAST_GRANTS: usize = 10_000;
 

@@ -468,6 +468,8 @@ mod tests {
                 name: "x".into(),
                 min_interval: None,
                 ticket: None,
+                slots: 1,
+                label: None,
             },
         );
         let batch = session.request(Duration::ZERO).unwrap();

@@ -5,7 +5,10 @@ use std::{ffi::OsString, pin::pin, time::Duration};
 use clap::builder::BoolishValueParser;
 use futures_util::{Stream, StreamExt};
 use onecron_core::Problem;
-use onecron_link::{Uptime, session::Guard};
+use onecron_link::{
+    Uptime,
+    session::{Guard, LockRequest},
+};
 use onecron_node::keeper::{
     self, Exit, Keeper, KeeperOrder, KeeperReport, Launch, Newborn, Program, Role, Status, Task,
 };
@@ -49,6 +52,12 @@ pub struct Args {
     /// Do not run if the lock was granted less than this long ago
     #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
     min_interval: Option<Duration>,
+    /// Let so many hold the lock at once
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    slots: u32,
+    /// What `onecron locks` shows beside the holder
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
     /// How long the lock outlives this process, and how long this process lasts without a majority
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = explained(super::serve::lease))]
     lease: Duration,
@@ -71,8 +80,12 @@ pub fn run(args: Args, target: &Target) -> CliResult {
     crate::block_on(async {
         let session = target.client()?.session_for_locks(args.lease);
         let mut ending = signals::of(ENDING.into_iter().filter(|signal| !is_ignored(*signal)))?;
-        let acquiring =
-            session.acquire(&args.name, args.wait.unwrap_or_default(), args.min_interval);
+        let wanted = LockRequest::new(&args.name)
+            .wait(args.wait.unwrap_or_default())
+            .min_interval(args.min_interval)
+            .slots(args.slots)
+            .label(args.label.as_deref());
+        let acquiring = session.acquire(wanted);
         let outcome = tokio::select! {
             Some(signal) = ending.next() => Err(Failure::code(128 + signal.as_raw() as u8)),
             acquired = print::progress("waiting for the lock", acquiring) => Ok(acquired),

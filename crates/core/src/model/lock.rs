@@ -1,6 +1,6 @@
 //! The locks that programs take by name, and those who wait for them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,9 @@ pub struct NamedLock {
     pub keep_until: Time,
     /// An operator has asked its holder to let go.
     pub revoked: bool,
+    /// What its holder says of itself.
+    #[serde(default)]
+    pub label: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,4 +28,9 @@ pub struct Waiter {
     /// The number that its lease gave this wait.
     pub ticket: u64,
     pub min_interval: Option<Duration>,
+    /// How many holders it allows. 0.1.0 left this at 0, which counts as 1.
+    #[serde(default)]
+    pub slots: u32,
+    #[serde(default)]
+    pub label: Option<Arc<str>>,
 }

@@ -227,9 +227,18 @@ impl Apply<'_> {
                     name,
                     min_interval,
                     ticket,
+                    slots,
+                    label,
                 },
             ) => {
-                return self.acquire(lease, name, *min_interval, *ticket);
+                let caller = Waiter {
+                    lease,
+                    ticket: ticket.unwrap_or(0),
+                    min_interval: *min_interval,
+                    slots: *slots,
+                    label: label.clone(),
+                };
+                return self.acquire(name, caller, ticket.is_some());
             }
             (_, Command::Withdraw(ticket)) => {
                 self.withdraw(lease, *ticket);

@@ -1,24 +1,37 @@
 //! Locks that programs take by name, with the interval check for callers that bring their own timer.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use super::{Apply, State, claims::Claimed};
+use super::{Apply, State, claims::Claimed, sight::starting_with};
 use crate::{
     Time, limits,
     model::{LeaseId, NamedLock, News, Reason, Token, Waiter},
     request::{Grant, Refusal, Reply},
 };
 
+/// A lock's first slot is the lock itself, and the others are locks like `NAME#2`, which no caller can name.
+fn slot_name(name: &Arc<str>, number: u32) -> Arc<str> {
+    if number == 1 {
+        name.clone()
+    } else {
+        format!("{name}#{number}").into()
+    }
+}
+
+fn split_slot(name: &str) -> (&str, u32) {
+    name.split_once('#').map_or((name, 1), |(lock, number)| {
+        (lock, number.parse().unwrap_or(1))
+    })
+}
+
 impl State {
     /// Whether a token holds the lock of this name: a program's, or a job's.
     pub fn is_held_by(&self, name: &str, token: Token) -> bool {
-        let named = |name: &str| {
-            self.locks
-                .get(name)
-                .is_some_and(|lock| lock.holder.is_some() && lock.token == token)
-        };
+        let prefix = format!("{name}#");
+        let other_slots = starting_with(&self.locks, &prefix).map(|(_, lock)| lock);
+        let mut slots = self.locks.get(name).into_iter().chain(other_slots);
         let job = self.runs.get(&token).and_then(|run| self.job(run.task.job));
-        named(name)
+        slots.any(|lock| lock.holder.is_some() && lock.token == token)
             || job.is_some_and(|job| &*job.name == name || job.formerly.as_deref() == Some(name))
     }
 
@@ -51,46 +64,45 @@ impl State {
 }
 
 impl Apply<'_> {
-    pub(super) fn acquire(
-        &mut self,
-        lease: LeaseId,
-        name: &Arc<str>,
-        min_interval: Option<Duration>,
-        ticket: Option<u64>,
-    ) -> Claimed {
+    /// `caller.ticket` counts only if it `may_wait`.
+    pub(super) fn acquire(&mut self, name: &Arc<str>, caller: Waiter, may_wait: bool) -> Claimed {
         if self.state.was_name_refused(name) {
             return Err(Refusal::InvalidName);
         }
-        match (self.grant_lock(lease, name, min_interval), ticket) {
-            (Err(Refusal::Held), Some(ticket)) => {
+        match self.grant_a_slot(name, &caller) {
+            Err(Refusal::Held) if may_wait => {
                 if self.state.waiters.len() + self.state.news.len() >= limits::WAITERS {
                     return Err(Refusal::Full);
                 }
-                self.withdraw(lease, ticket);
+                self.withdraw(caller.lease, caller.ticket);
                 let place = (name.clone(), self.next_id());
-                self.state.tickets.insert((lease, ticket), place.clone());
-                self.state.waiters.insert(
-                    place,
-                    Waiter {
-                        lease,
-                        ticket,
-                        min_interval,
-                    },
-                );
+                self.state
+                    .tickets
+                    .insert((caller.lease, caller.ticket), place.clone());
+                self.state.waiters.insert(place, caller);
                 Ok(Reply::Done)
             }
-            (result, _) => result.map(Reply::Granted),
+            result => result.map(Reply::Granted),
         }
     }
 
+    /// Takes the first of the caller's slots that can be had. With an interval, each slot keeps its own.
+    fn grant_a_slot(&mut self, name: &Arc<str>, caller: &Waiter) -> Result<Grant, Refusal> {
+        let mut refusal = Refusal::TooSoon;
+        for number in 1..=caller.slots.max(1) {
+            self.steps += u64::from(number > 1);
+            match self.grant_lock(&slot_name(name, number), caller) {
+                Err(Refusal::Held) => refusal = Refusal::Held,
+                Err(Refusal::TooSoon) => {}
+                result => return result,
+            }
+        }
+        Err(refusal)
+    }
+
     /// The interval check, the lock and the update, in one step.
-    fn grant_lock(
-        &mut self,
-        lease: LeaseId,
-        name: &Arc<str>,
-        min_interval: Option<Duration>,
-    ) -> Result<Grant, Refusal> {
-        let interval = min_interval.unwrap_or_default();
+    fn grant_lock(&mut self, name: &Arc<str>, caller: &Waiter) -> Result<Grant, Refusal> {
+        let (lease, interval) = (caller.lease, caller.min_interval.unwrap_or_default());
         let mut keep_until = self.now + interval;
         match self.state.locks.get(name) {
             Some(lock) if !interval.is_zero() && self.now < lock.granted + interval => {
@@ -122,6 +134,7 @@ impl Apply<'_> {
             granted: self.now,
             keep_until,
             revoked: false,
+            label: caller.label.clone(),
         };
 
         self.state.locks.insert(name.clone(), lock);
@@ -148,21 +161,33 @@ impl Apply<'_> {
             return;
         };
 
-        lock.holder = None;
+        (lock.holder, lock.label) = (None, None);
         let keep_until = lock.keep_until;
+        let (queue, number) = split_slot(&name);
+        let queue: Arc<str> = if number == 1 {
+            name.clone()
+        } else {
+            queue.into()
+        };
         loop {
-            let Some(Waiter {
-                lease,
-                ticket,
-                min_interval,
-            }) = self.state.waiters_of(&name).next().cloned()
+            let Some(next) = self
+                .state
+                .waiters_of(&queue)
+                .find(|waiter| waiter.slots.max(1) >= number)
+                .cloned()
             else {
                 break;
             };
 
-            self.withdraw(lease, ticket);
-            let result = self.grant_lock(lease, &name, min_interval);
-            self.tell(lease, News::Turn { ticket, result });
+            self.withdraw(next.lease, next.ticket);
+            let result = self.grant_lock(&name, &next);
+            self.tell(
+                next.lease,
+                News::Turn {
+                    ticket: next.ticket,
+                    result,
+                },
+            );
             if result.is_ok() {
                 return;
             }

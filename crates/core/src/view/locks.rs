@@ -65,6 +65,7 @@ impl View<'_> {
             state: state.into(),
             free_at,
             waiting: job.queue.len(),
+            label: None,
         }
     }
 
@@ -93,6 +94,7 @@ impl View<'_> {
             state: state.into(),
             free_at: None,
             waiting: self.state.waiters_of(name).count(),
+            label: lock.label.as_deref().map(Into::into),
         }
     }
 }

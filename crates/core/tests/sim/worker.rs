@@ -279,6 +279,8 @@ impl Worker {
                     name: "lock".into(),
                     min_interval: None,
                     ticket,
+                    slots: 1,
+                    label: None,
                 },
             );
         }

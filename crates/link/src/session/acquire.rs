@@ -1,10 +1,10 @@
 //! Taking a lock by name, for the library, `onecron lock` and the HTTP API alike.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use onecron_protocol::{
-    Error, check_name,
-    lease::{Command, NotGranted, Refusal, taken_away},
+    Error,
+    lease::{Command, NotGranted, Refusal, check_lock, taken_away},
     limits,
     operation::CALL_TIME,
 };
@@ -44,25 +44,79 @@ fn no_majority() -> Error {
     Error::unavailable("no majority answered in time")
 }
 
+/// How a lock is to be taken. By default it has one slot, and is tried once.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct LockRequest {
+    name: Arc<str>,
+    wait: Duration,
+    min_interval: Option<Duration>,
+    slots: u32,
+    label: Option<Arc<str>>,
+}
+
+impl LockRequest {
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            wait: Duration::ZERO,
+            min_interval: None,
+            slots: 1,
+            label: None,
+        }
+    }
+
+    /// Waits in turn for at most this long.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self {
+            wait: wait.min(limits::DURATION),
+            ..self
+        }
+    }
+
+    /// Loses if the lock was last granted less than this long ago.
+    pub fn min_interval(self, interval: impl Into<Option<Duration>>) -> Self {
+        Self {
+            min_interval: interval.into(),
+            ..self
+        }
+    }
+
+    /// Lets so many hold the lock at once. All callers should give the same number.
+    pub fn slots(self, slots: u32) -> Self {
+        Self { slots, ..self }
+    }
+
+    /// What others are shown while this caller holds the lock, such as its address.
+    pub fn label<'a>(self, label: impl Into<Option<&'a str>>) -> Self {
+        Self {
+            label: label.into().map(Into::into),
+            ..self
+        }
+    }
+}
+
 impl Session {
-    /// Waits for a lock in turn for at most `wait`, or with no wait tries once.
-    pub async fn acquire(
-        &self,
-        name: &str,
-        wait: Duration,
-        min_interval: Option<Duration>,
-    ) -> Result<Result<Guard, NotGranted>, Error> {
-        check_name("lock", name)?;
-        let wait = wait.min(limits::DURATION);
+    pub async fn acquire(&self, request: LockRequest) -> Result<Result<Guard, NotGranted>, Error> {
+        let LockRequest {
+            name,
+            wait,
+            min_interval,
+            slots,
+            label,
+        } = request;
+        check_lock(&name, slots, label.as_deref())?;
         let limit = Instant::now() + wait;
         let mut ticket = (!wait.is_zero()).then(|| self.ticket());
 
         let number = ticket.as_ref().map(|ticket| ticket.number);
         let failure = self.failure(wait.is_zero());
         let answer = self.send(Command::Acquire {
-            name: name.into(),
+            name,
             min_interval,
             ticket: number,
+            slots,
+            label,
         });
 
         let answer = tokio::select! {

@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+pub use acquire::LockRequest;
 pub use attempt::Attempt;
 pub use guard::Guard;
 use onecron_protocol::{

@@ -21,6 +21,10 @@ routes! {
         wait: Option<Period>,
         /// Refuse it if it was last granted less than this long ago.
         min_interval: Option<Period>,
+        /// At most so many hold it at once. By default 1.
+        slots: Option<u32>,
+        /// What others are shown while the caller holds it, such as its address.
+        label: Option<String>,
     } -> Held, needs LOCK;
 
     /// Keep a lock

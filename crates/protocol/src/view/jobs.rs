@@ -93,6 +93,9 @@ pub struct LockView {
     pub free_at: Option<Time>,
     /// Callers in its queue.
     pub waiting: usize,
+    /// What the holder says of itself, such as where it can be reached.
+    #[serde(default)]
+    pub label: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,10 @@
 use std::time::Duration;
 
 use onecron_core::request::{Request, RequestKey};
-use onecron_link::{Uptime, session::Session};
+use onecron_link::{
+    Uptime,
+    session::{LockRequest, Session},
+};
 use onecron_protocol::{
     Error, LeaseId, Problem, check_name,
     lease::{Applicant, margin},
@@ -46,13 +49,12 @@ pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Handled<Held> {
             problem if problem == RequestKey::reused() => Error::KeyReused(problem),
             _ => error,
         })?;
-    let acquired = session
-        .acquire(
-            &request.name,
-            wait,
-            request.min_interval.map(|interval| interval.0),
-        )
-        .await?;
+    let wanted = LockRequest::new(&request.name)
+        .wait(wait)
+        .min_interval(request.min_interval.map(|interval| interval.0))
+        .slots(request.slots.unwrap_or(1))
+        .label(request.label.as_deref());
+    let acquired = session.acquire(wanted).await?;
     let guard = acquired.map_err(|why| Error::Held(why.problem(&request.name)))?;
 
     let safe_until = session.standing().borrow().safe_until;
