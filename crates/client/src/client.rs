@@ -8,14 +8,23 @@ use std::{
 
 use onecron_link::{Remote, session::Session};
 
-use crate::{Credential, Error, Problem, Secret};
+use onecron_protocol::{
+    lease::Applicant,
+    operation::{CheckFence, Operation, Seen},
+};
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Credential, Error, Problem, Secret, threads};
 
 /// A client of one cluster. Its clones share a connection and a lease.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) remote: Remote,
     pub(crate) session: Arc<OnceLock<Session>>,
-    pub(crate) lease: Duration,
+    lease: Duration,
+    /// The shared connections and the leases live here.
+    runtime: Handle,
 }
 
 impl Client {
@@ -29,6 +38,7 @@ impl Client {
             remote,
             session: Arc::default(),
             lease: Duration::from_secs(10),
+            runtime: threads::LEASES.handle()?,
         })
     }
 
@@ -65,6 +75,39 @@ impl Client {
             session: Arc::default(),
             ..self
         }
+    }
+
+    /// Whether a majority of the nodes answers, and takes this client's credential.
+    pub async fn health(&self) -> Result<(), Error> {
+        // Of all that needs a majority, this costs a node least.
+        self.ask(CheckFence {
+            name: String::new(),
+            token: 0,
+        })
+        .await?
+        .confirmed()
+        .map(drop)
+    }
+
+    pub(crate) async fn ask<O: Operation>(&self, request: O) -> Result<Seen<O::Reply>, Error> {
+        let remote = self.remote.clone();
+        let asking = self.runtime.spawn(async move { remote.ask(request).await });
+        AbortOnDropHandle::new(asking)
+            .await
+            .map_err(Error::unavailable)?
+    }
+
+    pub(crate) fn open_session(&self, applicant: Applicant) -> Session {
+        let _on_own_thread = self.runtime.enter();
+        self.remote.session(self.lease, applicant)
+    }
+
+    /// That of its locks.
+    pub(crate) fn session(&self) -> &Session {
+        self.session.get_or_init(|| {
+            let _on_own_thread = self.runtime.enter();
+            self.remote.session_for_locks(self.lease)
+        })
     }
 }
 

@@ -1,10 +1,10 @@
 //! Proof that a lock is held.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use onecron_link::session;
 
-use crate::Token;
+use crate::{Error, Token};
 
 /// Holds a lock until it is released or dropped.
 ///
@@ -30,6 +30,11 @@ impl Guard {
         self.0.lost().await;
     }
 
+    /// Whether [`lost`](Self::lost) would resolve at once.
+    pub fn is_lost(&self) -> bool {
+        self.0.is_lost()
+    }
+
     /// Waits until the lease covers the present moment. Returns false if the lock was revoked first.
     pub async fn confirmed(&self) -> bool {
         self.0.confirmed().await
@@ -38,6 +43,12 @@ impl Guard {
     /// Releases the lock, and waits until the cluster has committed that.
     pub async fn release(self) {
         self.0.release().await;
+    }
+
+    /// The same, for at most this long. After an error the release is still on its way, or the lease ends.
+    pub async fn release_within(self, limit: Duration) -> Result<(), Error> {
+        let released = tokio::time::timeout(limit, self.release()).await;
+        released.map_err(|_| Error::unavailable("no majority has confirmed the release in time"))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Locks and in-process jobs for programs, on a onecron cluster.
 //!
 //! This crate has no Raft and no store. Nothing in it crosses the network in the clear, and it never
-//! counts a lease from later than the moment it asked for it. It needs a tokio runtime, and Linux.
+//! counts a lease from later than the moment it asked for it. It needs Linux, and either a tokio runtime or
+//! the [`blocking`] client. Leases are renewed on a thread of its own.
 //!
 //! A lock, which is released when its guard is dropped:
 //!
@@ -39,13 +40,20 @@
 
 #![warn(missing_debug_implementations)]
 
+pub mod blocking;
 mod client;
 mod guard;
 mod lock;
 mod program;
+mod tasks;
+mod threads;
 
 pub use client::Client;
 pub use guard::Guard;
-pub use onecron_link::{AccessToken, Credential, Secret};
-pub use onecron_protocol::{Error, JobName, Problem, Time, Token, lease::NotGranted};
-pub use program::{Job, JobError, Program, Run, Running};
+pub use lock::Holder;
+pub use onecron_link::{AccessToken, Credential, Secret, session::LockRequest};
+pub use onecron_protocol::{
+    Error, JobName, Outcome, Problem, Time, Token, lease::NotGranted, operation::JobDefinition,
+};
+pub use program::{Hold, Job, JobError, Missed, OnLost, Overlap, Program, Run, Running, Trial};
+pub use tasks::Task;

@@ -2,10 +2,21 @@
 
 use std::time::Duration;
 
-use onecron_link::session::Session;
-use onecron_protocol::operation::CheckFence;
+use onecron_protocol::operation::{CheckFence, GetLock};
 
-use crate::{Client, Error, Guard, NotGranted, Token};
+use crate::{Client, Error, Guard, LockRequest, NotGranted, Time, Token};
+
+/// Whoever holds a lock.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// From its [`LockRequest::label`].
+    pub label: Option<String>,
+    /// Its API token and its process, as `onecron locks` shows them.
+    pub client: String,
+    pub token: Token,
+    pub since: Time,
+}
 
 impl Client {
     /// Takes a lock if it is free, and was last granted at least `min_interval` ago.
@@ -39,26 +50,26 @@ impl Client {
         wait: Duration,
         min_interval: Option<Duration>,
     ) -> Result<Result<Guard, NotGranted>, Error> {
-        Ok(self
-            .session()
-            .acquire(
-                onecron_link::session::LockRequest::new(name)
-                    .wait(wait)
-                    .min_interval(min_interval),
-            )
-            .await?
-            .map(Guard))
+        self.lock_with(LockRequest::new(name).wait(wait).min_interval(min_interval))
+            .await
+    }
+
+    /// The same, also with slots or a label.
+    pub async fn lock_with(
+        &self,
+        request: LockRequest,
+    ) -> Result<Result<Guard, NotGranted>, Error> {
+        Ok(self.session().acquire(request).await?.map(Guard))
     }
 
     /// Whether a token holds a lock, be it a program's or a job's, as a majority confirms now.
     pub async fn fence(&self, name: &str, token: Token) -> Result<bool, Error> {
-        self.remote
-            .ask(CheckFence {
-                name: name.into(),
-                token: token.0,
-            })
-            .await?
-            .confirmed()
+        self.ask(CheckFence {
+            name: name.into(),
+            token: token.0,
+        })
+        .await?
+        .confirmed()
     }
 
     /// Frees all locks of this client and its clones at once, which can then take no more.
@@ -70,8 +81,25 @@ impl Client {
         }
     }
 
-    fn session(&self) -> &Session {
-        self.session
-            .get_or_init(|| self.remote.session_for_locks(self.lease))
+    /// Who holds a lock, as a majority confirms now. So followers find their leader.
+    pub async fn holder(&self, name: &str) -> Result<Option<Holder>, Error> {
+        let lock = match self
+            .ask(GetLock {
+                name: format!("lock:{name}"),
+            })
+            .await
+        {
+            Err(Error::NotFound(_)) => return Ok(None),
+            seen => seen?.confirmed()?,
+        };
+        let holder = || {
+            Some(Holder {
+                client: lock.holder?,
+                label: lock.label,
+                token: lock.token?,
+                since: lock.held_since?,
+            })
+        };
+        Ok(holder())
     }
 }

@@ -1,17 +1,19 @@
 //! In-process jobs: every process of a program registers the same jobs, and exactly one runs each firing.
 
+mod job;
 mod offers;
+mod options;
 mod run;
+mod supervise;
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt, io::Write, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
-use onecron_link::session::Session;
+use onecron_link::{Uptime, session::Session};
 use onecron_protocol::{
     Epoch, JobName, NodeName, Profile,
     lease::{Applicant, Command},
     limits,
-    operation::{CALL_TIME, JobPlan, PlanProgram, ProgramJob, RegisterProgram},
+    operation::{CALL_TIME, JobPlan, PlanProgram, RegisterProgram},
 };
 use tokio::time::timeout;
 use tokio_util::{
@@ -19,63 +21,18 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use crate::{Client, Error, client::process_name};
-pub use run::Run;
+use crate::{Client, Error, Problem, client::process_name};
+use job::Handler;
+pub use job::{Job, JobError, Trial};
+pub use options::{Missed, OnLost, Overlap};
+pub use run::{Hold, Run};
 
-/// Whatever made a run fail. Its text is recorded.
-pub type JobError = Box<dyn std::error::Error + Send + Sync>;
+/// Is told when the cluster refuses a running program.
+struct Alarm(Box<dyn Fn(&Error) + Send + Sync>);
 
-type Handler = Arc<dyn Fn(Run) -> BoxFuture<'static, Result<(), JobError>> + Send + Sync>;
-
-/// A name, a schedule and the code to run.
-pub struct Job {
-    spec: ProgramJob,
-    handler: Handler,
-}
-
-impl Job {
-    /// The schedule is one of a cron file. An error or a panic is a failed run.
-    ///
-    /// A run is stopped by dropping its future: on a timeout, on `onecron kill`, and before its lock
-    /// can go to another process. Work that outlives the future, such as a spawned task, is not.
-    pub fn new<F>(
-        name: &str,
-        schedule: &str,
-        run: impl Fn(Run) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        F: Future<Output = Result<(), JobError>> + Send + 'static,
-    {
-        let spec = ProgramJob {
-            name: name.into(),
-            schedule: schedule.into(),
-            options: String::new(),
-            timezone: String::new(),
-        };
-        Self {
-            spec,
-            handler: Arc::new(move |context| run(context).boxed()),
-        }
-    }
-
-    /// Options as in a cron file, such as `"retries=2 timeout=10m"`.
-    pub fn options(mut self, options: &str) -> Self {
-        self.spec.options = options.into();
-        self
-    }
-
-    /// The zone of its schedule, if not the cluster's.
-    pub fn timezone(mut self, zone: &str) -> Self {
-        self.spec.timezone = zone.into();
-        self
-    }
-}
-
-impl fmt::Debug for Job {
+impl fmt::Debug for Alarm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Job")
-            .field(&self.spec)
-            .finish_non_exhaustive()
+        f.write_str("Alarm")
     }
 }
 
@@ -87,12 +44,22 @@ pub struct Program {
     name: String,
     jobs: Vec<Job>,
     profile: Profile,
+    alarm: Alarm,
 }
 
 impl Client {
     /// A job `report` of the program `billing` is known to the cluster as `app:billing/report`.
     pub fn program(&self, name: &str) -> Program {
+        let program = name.to_owned();
+        let print = move |error: &Error| {
+            let Problem { message, hint, .. } = error.problem();
+            let _ = writeln!(
+                std::io::stderr(),
+                "onecron: the jobs of {program} have stopped: {message}; {hint}"
+            );
+        };
         Program {
+            alarm: Alarm(Box::new(print)),
             client: self.clone(),
             name: name.into(),
             jobs: Vec::new(),
@@ -137,6 +104,13 @@ impl Program {
         self
     }
 
+    /// What is called if the cluster refuses the program after its start, as when its API token is revoked. Its jobs
+    /// then do not run. By default a line is printed to standard error.
+    pub fn on_failure(mut self, tell: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        self.alarm = Alarm(Box::new(tell));
+        self
+    }
+
     /// Makes these the program's jobs, and starts to take its share of their firings.
     ///
     /// While processes differ, the newest definition that a live one has is in force. The others run only the jobs
@@ -147,11 +121,13 @@ impl Program {
             name: program,
             jobs,
             profile,
+            alarm,
         } = self;
-        let (specs, handlers): (Vec<_>, Vec<_>) =
-            jobs.into_iter().map(|job| (job.spec, job.handler)).unzip();
+        let (specs, handlers): (Vec<_>, Vec<_>) = jobs
+            .into_iter()
+            .map(|job| (job.spec(), job.handler))
+            .unzip();
         let plan = client
-            .remote
             .ask(PlanProgram {
                 program: program.clone(),
                 jobs: specs.clone(),
@@ -174,21 +150,18 @@ impl Program {
             ..Epoch::default()
         };
 
-        let session = client.remote.session(
-            client.lease,
-            Applicant::Program {
-                name,
-                epoch,
-                profile,
-                serves,
-            },
-        );
+        let session = client.open_session(Applicant::Program {
+            name,
+            epoch,
+            profile,
+            serves,
+        });
         session.opened().await?;
         let registration = RegisterProgram {
             program,
             jobs: specs,
         };
-        client.remote.ask(registration.clone()).await?;
+        client.ask(registration.clone()).await?;
 
         let abort = CancellationToken::new();
         let process = Arc::new(Process {
@@ -200,15 +173,35 @@ impl Program {
             abort: abort.clone(),
         });
 
+        // Claims are made on the caller's runtime, so that one that is blocked takes no new runs.
         tokio::spawn(
             abort
                 .clone()
                 .run_until_cancelled_owned(offers::follow(process.clone())),
         );
+        tokio::spawn(
+            abort
+                .clone()
+                .run_until_cancelled_owned(raise_alarms(process.session.clone(), alarm)),
+        );
         Ok(Running {
             process,
             _abort: abort.drop_guard(),
         })
+    }
+}
+
+async fn raise_alarms(session: Session, alarm: Alarm) {
+    let mut standing = session.standing();
+    loop {
+        alarm.0(&session.failure(false).await);
+        if standing
+            .wait_for(|now| now.rejected.is_none())
+            .await
+            .is_err()
+        {
+            return;
+        }
     }
 }
 
@@ -220,12 +213,31 @@ pub struct Running {
 }
 
 impl Running {
-    /// Takes no new firings, gives the runs that are going `grace` to finish, and reports their results.
+    /// Whether it can take firings now, as for a readiness probe. It asks no node.
+    pub fn health(&self) -> Result<(), Error> {
+        let standing = self.process.session.standing().borrow().clone();
+        match standing.rejected {
+            Some(error) => Err(error),
+            None if standing.safe_until > Uptime::now() => Ok(()),
+            None => Err(Error::unavailable(
+                "the program's lease could not be renewed",
+            )),
+        }
+    }
+
+    /// Resolves when the cluster refuses the program, as when its API token is revoked. An outage is no refusal.
+    pub async fn failed(&self) -> Error {
+        self.process.session.failure(false).await
+    }
+
+    /// Takes no new firings, and gives the runs that are going `grace` to finish. Those that have not are told to
+    /// stop, and have their job's own grace for that. Then it reports their results.
     pub async fn stop(self, grace: Duration) {
         let Process {
             session,
             tasks,
             abort,
+            jobs,
             ..
         } = &*self.process;
         // Claims that were sent before this are answered before it, so none is granted afterwards.
@@ -233,6 +245,8 @@ impl Running {
         tasks.close();
         drop(timeout(grace, tasks.wait()).await);
         abort.cancel();
+        let to_stop = jobs.values().map(|(_, handler)| handler.grace).max();
+        drop(timeout(to_stop.unwrap_or_default(), tasks.wait()).await);
         drop(timeout(CALL_TIME, session.settled()).await);
         session.close().await;
     }

@@ -10,7 +10,10 @@ use onecron_protocol::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Process, run};
+use super::{
+    Process,
+    supervise::{self, Granted},
+};
 
 /// A node that takes this much longer than it may is left for another.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -41,7 +44,6 @@ pub(super) async fn follow(process: Arc<Process>) {
         if registered_under != Some(lease)
             && process
                 .client
-                .remote
                 .ask(process.registration.clone())
                 .await
                 .is_ok()
@@ -98,13 +100,14 @@ fn claim(
                     key,
                     command,
                     claim,
-                    ..
+                    plan,
                 }| {
         // The node only knows that the run holds the lock. That it is really going, this process must confirm.
         let unfounded = matches!(&command, Command::Pass { reason: Reason::Overlap { token, .. }, .. } if process.session.is_ending(*token));
         (
             key,
             claim,
+            plan,
             (!unfounded).then(|| process.session.send(command)),
         )
     };
@@ -112,7 +115,7 @@ fn claim(
     let sent: Vec<_> = offers.into_iter().map(send).collect();
     async move {
         let mut answered = Vec::with_capacity(sent.len());
-        for (key, claim, answer) in sent {
+        for (key, claim, plan, answer) in sent {
             let answer = if let Some(answer) = answer {
                 answer.await.ok()
             } else {
@@ -132,9 +135,15 @@ fn claim(
                 refused: result.is_err(),
             });
             if let (Ok(Some(guard)), Some(claim)) = (result, claim) {
-                process
-                    .tasks
-                    .spawn(run::execute(process.clone(), claim, guard, clock));
+                process.tasks.spawn(supervise::execute(
+                    process.clone(),
+                    Granted {
+                        claim,
+                        plan,
+                        guard,
+                        clock,
+                    },
+                ));
             }
         }
         answered

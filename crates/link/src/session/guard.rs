@@ -55,12 +55,37 @@ impl Guard {
     /// Resolves when the holder must stop: it was revoked, or its lease could not be renewed. In the
     /// second case that is before anyone else can be granted the lock.
     pub async fn lost(&self) {
+        tokio::select! {
+            biased;
+            () = self.revoked() => {}
+            () = self.deadline_reached() => {}
+        }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        let deadline = self
+            .session
+            .standing()
+            .borrow()
+            .safe_until
+            .max(self.stop_by());
+        self.revoked.is_cancelled() || deadline <= Uptime::now()
+    }
+
+    /// The same, but not if the cluster has only asked for the lock, and waits for it.
+    pub async fn unprotected(&self) {
+        self.lost().await;
+        if self.why_revoked().is_some() {
+            self.deadline_reached().await;
+        }
+    }
+
+    async fn deadline_reached(&self) {
         let mut standing = self.session.standing();
         loop {
             let deadline = standing.borrow_and_update().safe_until.max(self.stop_by());
             tokio::select! {
                 biased;
-                () = self.revoked() => return,
                 Ok(()) = standing.changed() => {}
                 () = deadline.reached() => return,
             }
