@@ -58,6 +58,51 @@ fn params(names: Vec<String>, common_name: String) -> Result<CertificateParams, 
     Ok(params)
 }
 
+pub fn params_of_authority(common_name: String) -> Result<CertificateParams, Problem> {
+    let mut params = params(Vec::new(), common_name)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    Ok(params)
+}
+
+pub fn params_of_node(hosts: &[String]) -> Result<CertificateParams, Problem> {
+    let mut params = params([hosts, &[SERVER_NAME.into()]].concat(), SERVER_NAME.into())?;
+    params.use_authority_key_identifier_extension = true;
+    Ok(params)
+}
+
+/// Stretches a line of the secret into the seed of a key.
+pub fn seed_from(secret_line: &str, purpose: &[u8]) -> Result<[u8; 32], Problem> {
+    let mut seed = [0; 32];
+    hkdf::Salt::new(hkdf::HKDF_SHA256, b"onecron")
+        .extract(secret_line.as_bytes())
+        .expand(&[purpose], hkdf::HKDF_SHA256)
+        .and_then(|stretched| stretched.fill(&mut seed))
+        .map_err(tls_problem)?;
+    Ok(seed)
+}
+
+pub fn with_key(
+    chain: Vec<CertificateDer<'static>>,
+    key: &KeyPair,
+) -> Result<Arc<CertifiedKey>, Problem> {
+    let key = provider()
+        .key_provider
+        .load_private_key(PrivatePkcs8KeyDer::from(key.serialize_der()).into());
+    Ok(Arc::new(CertifiedKey::new(
+        chain,
+        key.map_err(tls_problem)?,
+    )))
+}
+
+/// Whether a server name is one that a [`Dialer`] has made of the authorities that it trusts.
+pub fn is_name_with_pins(name: &str) -> bool {
+    let is_label =
+        |part: &str| part.len() == label(&Fingerprint::default()).len() && part.starts_with("ca");
+    name.rsplit_once('.')
+        .is_some_and(|(pins, last)| last == SERVER_NAME && pins.split('.').all(is_label))
+}
+
 pub(crate) struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     pub(crate) fingerprint: Fingerprint,
@@ -68,21 +113,12 @@ impl Authority {
         // PKCS #8 for an Ed25519 key is this prefix and then the seed (RFC 8410).
         let mut pkcs8 =
             b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20".to_vec();
-        pkcs8.resize(48, 0);
-        hkdf::Salt::new(hkdf::HKDF_SHA256, b"onecron")
-            .extract(secret_line.as_bytes())
-            .expand(&[b"certificate authority 1"], hkdf::HKDF_SHA256)
-            .and_then(|seed| seed.fill(&mut pkcs8[16..]))
-            .map_err(tls_problem)?;
+        pkcs8.extend(seed_from(secret_line, b"certificate authority 1")?);
         let key = KeyPair::from_pkcs8_der_and_sign_algo(&pkcs8.into(), &PKCS_ED25519)
             .map_err(tls_problem)?;
         let fingerprint = sha256(&[KEY_INFO, key.public_key_raw()].concat());
-        let mut params = params(
-            Vec::new(),
-            format!("onecron cluster {}", label(&fingerprint)),
-        )?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+
+        let params = params_of_authority(format!("onecron cluster {}", label(&fingerprint)))?;
         Ok(Self {
             issuer: CertifiedIssuer::self_signed(params, key).map_err(tls_problem)?,
             fingerprint,
@@ -96,22 +132,10 @@ impl Authority {
     /// A certificate for a fresh key, followed by the authority's own.
     fn issue(&self, hosts: &[String]) -> Result<Arc<CertifiedKey>, Problem> {
         let key = KeyPair::generate_for(&PKCS_ED25519).map_err(tls_problem)?;
-        let mut params = params([hosts, &[SERVER_NAME.into()]].concat(), SERVER_NAME.into())?;
-        params.use_authority_key_identifier_extension = true;
-        let chain = vec![
-            params
-                .signed_by(&key, &self.issuer)
-                .map_err(tls_problem)?
-                .into(),
-            self.issuer.der().clone(),
-        ];
-        let key = provider()
-            .key_provider
-            .load_private_key(PrivatePkcs8KeyDer::from(key.serialize_der()).into());
-        Ok(Arc::new(CertifiedKey::new(
-            chain,
-            key.map_err(tls_problem)?,
-        )))
+        let own = params_of_node(hosts)?
+            .signed_by(&key, &self.issuer)
+            .map_err(tls_problem)?;
+        with_key(vec![own.into(), self.issuer.der().clone()], &key)
     }
 }
 
@@ -309,7 +333,7 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn tls_problem(error: impl std::fmt::Display) -> Problem {
+pub fn tls_problem(error: impl std::fmt::Display) -> Problem {
     Problem::new(
         format!("cannot set up TLS: {error}"),
         "this is a bug in onecron; please report it",

@@ -8,7 +8,6 @@ use std::{
 };
 
 use onecron_core::{Problem, membership::Seeds};
-use onecron_link::trust;
 use onecron_schedule::Zone;
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -52,6 +51,9 @@ pub async fn serve(config: Config, controls: &Arc<Controls>) -> Result<Ended, Ve
         let hint = "create the user and start the node as root, or leave out --user";
         return Err(one(Problem::new(format!("--user: the node {lack}"), hint)));
     }
+    if config.tls_files.is_some() {
+        api::certificates::server(&config, Vec::new()).map_err(one)?;
+    }
     if !Dir::is_used(&config.data) {
         if config.timezone.is_none() && !matches!(config.seeds, Seeds::Join(_)) {
             Zone::local().map_err(one)?;
@@ -63,7 +65,7 @@ pub async fn serve(config: Config, controls: &Arc<Controls>) -> Result<Ended, Ve
 
 async fn run(config: Arc<Config>, controls: &Arc<Controls>) -> Result<Ended, Problem> {
     let (dir, listener, address) = take_directory_and_port(&config).await?;
-    let tls = trust::server(&config.secret, &host_names(&config, &address))?;
+    let tls = api::certificates::server(&config, host_names(&config, &address))?;
 
     let groundwork = Groundwork::lay(&config, &dir).await?;
     let (cluster, proposals) = Cluster::open(&config, dir, address.clone()).await?;
@@ -264,7 +266,7 @@ fn host_names(config: &Config, address: &str) -> Vec<String> {
         "127.0.0.1".into(),
         "::1".into(),
     ];
-    BTreeSet::from(names)
+    BTreeSet::from_iter(names.into_iter().chain(config.tls_names.clone()))
         .into_iter()
         .filter(|name| name.is_ascii() && !name.is_empty())
         .collect()

@@ -17,7 +17,9 @@ mod embedded;
 mod exec;
 mod shutdown;
 
+pub use api::certificates::authorities;
 pub use app::{Ended, serve};
+pub use base::config::TlsFiles;
 pub use base::{
     config::Config,
     controls::Controls,

@@ -90,6 +90,25 @@ pub struct Args {
     /// Do not mail a job's output to its user when it has no MAILTO
     #[arg(long, env = "ONECRON_NO_OWNER_MAIL", value_parser = Flag::new())]
     no_owner_mail: bool,
+    /// More names or addresses under which callers over HTTP reach this node
+    #[arg(long, env = "ONECRON_TLS_NAME", value_name = "NAME,…", value_delimiter = ',', value_parser = explained(tls_name))]
+    tls_name: Vec<String>,
+    /// Your own certificate chain in PEM, for callers over HTTP that ask for one of its names
+    #[arg(
+        long,
+        env = "ONECRON_TLS_CERT",
+        value_name = "FILE",
+        requires = "tls_key"
+    )]
+    tls_cert: Option<PathBuf>,
+    /// Its private key in PEM
+    #[arg(
+        long,
+        env = "ONECRON_TLS_KEY",
+        value_name = "FILE",
+        requires = "tls_cert"
+    )]
+    tls_key: Option<PathBuf>,
     /// Copy what jobs print to the log
     #[arg(long, env = "ONECRON_LOG_OUTPUT", value_parser = Flag::new())]
     log_output: bool,
@@ -270,6 +289,11 @@ fn config(args: Args, target: &Target) -> CliResult<Config> {
         grace: args.grace,
         dry_run: args.shared.dry_run,
         log_output: args.log_output,
+        tls_names: args.tls_name,
+        tls_files: args
+            .tls_cert
+            .zip(args.tls_key)
+            .map(|(certificate, key)| onecron_node::TlsFiles { certificate, key }),
         output_bytes: args.max_output.as_u64(),
         use_cgroups: !args.no_cgroup,
         user: args.user,
@@ -332,4 +356,23 @@ fn steer(controls: Arc<Controls>) -> std::io::Result<impl Future<Output = ()>> {
         };
         tokio::join!(announce, obey);
     })
+}
+
+fn tls_name(text: &str) -> Result<String, Problem> {
+    let name = text.trim().to_lowercase();
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
+    if name.parse::<std::net::IpAddr>().is_err()
+        && !name.trim_start_matches("*.").split('.').all(is_label)
+    {
+        return Err(Problem::new(
+            format!("`{text}` is not a host's name or address"),
+            "write it without a port, as in onecron.infra.svc",
+        ));
+    }
+    Ok(name)
 }

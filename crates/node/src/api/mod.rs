@@ -1,6 +1,7 @@
 //! What a node answers: clients and peers on the framed protocol, and HTTP.
 
 mod access;
+pub mod certificates;
 mod http;
 mod metrics;
 mod operations;

@@ -42,6 +42,16 @@ pub struct Config {
     pub mail_owner: bool,
     /// A file with seconds to add to the wall clock, for tests of a wrong clock.
     pub clock_offset_file: Option<PathBuf>,
+    /// More names for the certificates that the node makes for itself.
+    pub tls_names: Vec<String>,
+    pub tls_files: Option<TlsFiles>,
+}
+
+/// The operator's own certificate for callers over HTTP, in PEM.
+#[derive(Debug, Clone)]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
 }
 
 impl Config {
@@ -101,6 +111,8 @@ impl Config {
             smtp: None,
             mail_owner: false,
             clock_offset_file: None,
+            tls_names: Vec::new(),
+            tls_files: None,
         })
     }
 }

@@ -256,7 +256,9 @@ async fn get_backup(asked: Asked, _: GetBackup) -> Handled<Bytes> {
 }
 
 async fn get_authority(asked: Asked, _: GetAuthority) -> Handled<String> {
-    Ok(Seen::of(asked.node.config.secret.authorities()?))
+    Ok(Seen::of(crate::api::certificates::authorities(
+        &asked.node.config.secret,
+    )?))
 }
 
 async fn get_metrics(Asked { node, caller, .. }: Asked, _: GetMetrics) -> Handled<String> {
