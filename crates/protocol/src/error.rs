@@ -32,6 +32,8 @@ pub enum Error {
     KeyReused(Problem),
     /// The job is not at the version that the request names. Nothing was changed.
     Changed(Problem),
+    /// Over HTTP, a lock was last granted less than the minimum interval ago.
+    TooSoon(Problem),
 }
 
 impl fmt::Display for Error {
@@ -66,6 +68,7 @@ impl Error {
             | Self::LeaseEnded(problem)
             | Self::KeyReused(problem)
             | Self::Changed(problem)
+            | Self::TooSoon(problem)
             | Self::Unreadable(problem) => std::slice::from_ref(problem),
         }
     }

@@ -220,7 +220,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
             Call::of(&PreviewBackfill {
                 job: x(),
                 from: x(),
-                to: x(),
+                to: Some(x()),
                 force: false,
             }),
             READ,

@@ -307,7 +307,7 @@ fn ask_on_the_wire(cluster: &Cluster, remote: &Remote) {
             PreviewBackfill {
                 job: job.into(),
                 from: "1d".into(),
-                to: "now".into(),
+                to: None,
                 force: true,
             },
         )

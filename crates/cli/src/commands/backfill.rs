@@ -38,7 +38,7 @@ pub async fn run(
             .ask(PreviewBackfill {
                 job,
                 from,
-                to,
+                to: Some(to),
                 force,
             })
             .await?;

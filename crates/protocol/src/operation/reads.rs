@@ -52,6 +52,17 @@ routes! {
         time: Option<String>,
     } -> Why, needs READ;
 
+    /// The firings that a backfill would run
+    "GET /v1/jobs/{job}/backfill" PreviewBackfill {
+        job: String,
+        from: String,
+        /// By default now.
+        to: Option<String>,
+        /// Also the firings that have run, or may have.
+        #[serde(default)]
+        force: bool,
+    } -> Vec<Time>, needs READ;
+
     /// A piece of a run's output
     "GET /v1/jobs/{job}/output" GetOutput {
         job: String,
@@ -162,9 +173,6 @@ calls! {
 
     /// From the node that ran it, byte for byte.
     ReadOutput { job: String, node: NodeName, token: Token, offset: u64 } -> Output, needs READ;
-
-    /// What a backfill would run.
-    PreviewBackfill { job: String, from: String, to: String, force: bool } -> Vec<Time>, needs READ;
 
     /// The only job that has this text in its name or, for a caller who may read, its command.
     SearchJob { text: String } -> JobName, needs ANY;

@@ -10,34 +10,72 @@ use onecron_protocol::Error;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+// With a comment on a variant, the schema would be one that generators of clients take for many types.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Code {
-    /// 400: the request is wrong, and nothing was changed.
     Invalid,
-    /// 401: there is no credential, or it is not known.
     Unauthenticated,
-    /// 403: the token lacks the scope.
     Forbidden,
-    /// 404.
     NotFound,
-    /// 405.
     WrongMethod,
-    /// 408: the body did not arrive in time.
     TooSlow,
-    /// 409: a lock stood in the way.
     NotGranted,
-    /// 410: the lease has ended, and its lock may be someone else's.
+    TooSoon,
     LeaseEnded,
-    /// 412: the job is not as `If-Match` or `If-None-Match` expects, and nothing was changed.
     Changed,
-    /// 413.
     TooLarge,
-    /// 422: the `Idempotency-Key` was used for another request, and nothing was changed.
     KeyReused,
-    /// 503: no majority answered. A change may or may not have been made.
     Unavailable,
 }
+
+/// Each status of an error, with its codes and what they mean.
+pub(super) const STATUSES: [(u16, &[Code], &str); 12] = [
+    (
+        400,
+        &[Code::Invalid],
+        "The request is wrong, and nothing was changed",
+    ),
+    (
+        401,
+        &[Code::Unauthenticated],
+        "There is no credential, or it is not known",
+    ),
+    (403, &[Code::Forbidden], "The token lacks the scope"),
+    (
+        404,
+        &[Code::NotFound],
+        "What the request names is not there",
+    ),
+    (405, &[Code::WrongMethod], "The path has no such method"),
+    (408, &[Code::TooSlow], "The body did not arrive in time"),
+    (
+        409,
+        &[Code::NotGranted, Code::TooSoon],
+        "A lock is held, or was granted less than the minimum interval ago",
+    ),
+    (
+        410,
+        &[Code::LeaseEnded],
+        "The lease or the run has ended, and its lock may be someone else's",
+    ),
+    (
+        412,
+        &[Code::Changed],
+        "The job is not as If-Match or If-None-Match expects, and nothing was changed",
+    ),
+    (413, &[Code::TooLarge], "The body is too large"),
+    (
+        422,
+        &[Code::KeyReused],
+        "The Idempotency-Key was used for another request, and nothing was changed",
+    ),
+    (
+        503,
+        &[Code::Unavailable],
+        "No majority answered. A change may or may not have been made",
+    ),
+];
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Fault {
@@ -85,6 +123,7 @@ impl From<Error> for Fault {
             Error::NotFound(_) => Code::NotFound,
             Error::KeyReused(_) => Code::KeyReused,
             Error::Changed(_) => Code::Changed,
+            Error::TooSoon(_) => Code::TooSoon,
             Error::Held(_) => Code::NotGranted,
             Error::LeaseEnded(_) => Code::LeaseEnded,
             _ => Code::Unavailable,
@@ -101,20 +140,12 @@ impl From<Problem> for Fault {
 
 impl IntoResponse for Fault {
     fn into_response(self) -> Response {
-        let status = match self.error.code {
-            Code::Invalid => StatusCode::BAD_REQUEST,
-            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-            Code::Forbidden => StatusCode::FORBIDDEN,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
-            Code::TooSlow => StatusCode::REQUEST_TIMEOUT,
-            Code::NotGranted => StatusCode::CONFLICT,
-            Code::LeaseEnded => StatusCode::GONE,
-            Code::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
-            Code::Changed => StatusCode::PRECONDITION_FAILED,
-            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        };
+        let known = STATUSES
+            .iter()
+            .find(|(_, codes, _)| codes.contains(&self.error.code));
+        let status = known
+            .and_then(|(status, ..)| StatusCode::from_u16(*status).ok())
+            .unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
 
         let mut response = (status, Json(self)).into_response();
         if status == StatusCode::UNAUTHORIZED {

@@ -5,7 +5,7 @@ use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{
-    fault::Fault,
+    fault::{Fault, STATUSES},
     routes::{IN_HEADERS, variable_of},
 };
 
@@ -40,9 +40,12 @@ impl Document {
             "security": Vec::from_iter(O::SCOPES.iter().map(|scope| json!({ "token": [scope] }))),
             "responses": {
                 "200": { "description": "Done", "content": content },
-                "default": { "description": "An error", "content": self.json_content::<Fault>() },
-            },
+                },
         });
+        for (status, ..) in STATUSES {
+            operation["responses"][status.to_string()] =
+                json!({ "$ref": format!("#/components/responses/{status}") });
+        }
 
         let mut required = request["required"].as_array().cloned().unwrap_or_default();
         let mut fields = request["properties"]
@@ -83,12 +86,19 @@ impl Document {
     }
 
     pub(super) fn text(&mut self) -> String {
+        let mut errors = json!({});
+        for (status, _, meaning) in STATUSES {
+            errors[status.to_string()] =
+                json!({ "description": meaning, "content": self.json_content::<Fault>() });
+        }
+
         let document = json!({
             "openapi": "3.1.0",
             "info": { "title": "onecron", "version": "1" },
             "paths": self.paths,
             "components": {
                 "schemas": self.schemas.take_definitions(true),
+                "responses": errors,
                 "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
             },
         });

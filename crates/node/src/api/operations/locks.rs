@@ -10,7 +10,7 @@ use onecron_link::{
 };
 use onecron_protocol::{
     Error, LeaseId, Problem, check_name,
-    lease::{Applicant, margin},
+    lease::{Applicant, NotGranted, margin},
     operation::{AcquireLock, FreeLock, Held, KeepLock, Seen},
 };
 
@@ -55,7 +55,10 @@ pub async fn acquire_lock(asked: Asked, request: AcquireLock) -> Handled<Held> {
         .slots(request.slots.unwrap_or(1))
         .label(request.label.as_deref());
     let acquired = session.acquire(wanted).await?;
-    let guard = acquired.map_err(|why| Error::Held(why.problem(&request.name)))?;
+    let guard = acquired.map_err(|why| match why {
+        NotGranted::TooSoon => Error::TooSoon(why.problem(&request.name)),
+        _ => Error::Held(why.problem(&request.name)),
+    })?;
 
     let safe_until = session.standing().borrow().safe_until;
     let safe_for_ms = safe_until.remaining().as_millis() as u64;

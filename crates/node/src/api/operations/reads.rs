@@ -40,7 +40,7 @@ pub fn add(table: &mut impl Table) {
 
     table.call(latest_runs);
     table.call(get_firing);
-    table.call(preview_backfill);
+    table.route(preview_backfill);
     table.call(search_job);
 }
 
@@ -208,7 +208,7 @@ async fn preview_backfill(asked: Asked, request: PreviewBackfill) -> Handled<Vec
     let mut warning = None;
     let firings = |view: &mut View| {
         let job = asked.find_job(view.state(), &request.job)?;
-        let all = view.firings(job, &request.from, &request.to)?;
+        let all = view.firings(job, &request.from, request.to.as_deref().unwrap_or("now"))?;
         warning = view.warn_of_backfill(job, &all, request.force);
         Ok(view.state().backfillable(job, &all, request.force))
     };
