@@ -226,3 +226,31 @@ fn a_due_booking_is_not_kept_out_by_later_runs() {
     let reply = rig.send(0, Command::CallBookings { job });
     assert!(matches!(reply, Reply::Done), "{reply:?}");
 }
+
+#[test]
+fn due_bookings_of_a_job_that_may_overlap_are_claimed_many_at_once_on_every_node() {
+    let mut rig = Rig::new("# onecron: name=a overlap=allow\n@manual true\n");
+    book(
+        &mut rig,
+        (0..600).map(|n| wish(1, &n.to_string())).collect(),
+    );
+    rig.now = at(2);
+    rig.send(0, Command::CallBookings { job: rig.id("a") });
+
+    for node in 0..3 {
+        let mut scheduler =
+            onecron_core::scheduler::Scheduler::new(format!("n{node}").parse().unwrap());
+        scheduler.reload_zones(&rig.state);
+        let orders = scheduler.poll(&rig.state, rig.now, &crate::scheduling::Machines::default());
+        assert_eq!(orders.len(), 200);
+        let batch = rig.batch(
+            node,
+            orders.into_iter().map(|order| order.command).collect(),
+        );
+        assert!(
+            rig.replies(batch)
+                .iter()
+                .all(|reply| matches!(reply, Reply::Granted(_)))
+        );
+    }
+}

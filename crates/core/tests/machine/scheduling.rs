@@ -14,7 +14,7 @@ use crate::rig::{Rig, at};
 
 /// The runs that are going: node, job, start and end.
 #[derive(Default)]
-struct Machines(BTreeMap<Token, (usize, JobId, Time, Time)>);
+pub struct Machines(BTreeMap<Token, (usize, JobId, Time, Time)>);
 
 impl Host for Machines {
     fn cannot_run(&self, _: &onecron_schedule::JobSpec) -> Option<String> {

@@ -179,10 +179,17 @@ impl Planner<'_> {
             needs_room && !has_slot
         };
         let parts_before = task.spread.map_or(0, |_| 1 + u64::from(task.part.index()));
+        // Many booked runs wait in a line at once, and each needs a round of its own, or they would keep other jobs out.
+        let rows_before = match key {
+            Key::Part(..) if !is_of_spread => {
+                job.queue.partition_point(|other| *other < row) as u64
+            }
+            _ => 0,
+        };
         if let Some(group) = spec.groups().find(must_wait) {
             // A group is served in order. Under a team's cap, its jobs take turns.
             let round = if Some(group) == spec.team_cap() {
-                parts_before.max(1)
+                parts_before.max(1) + rows_before
             } else {
                 0
             };
@@ -224,7 +231,7 @@ impl Planner<'_> {
                         round: if is_of_spread {
                             parts_before
                         } else {
-                            job.runs.len() as u64
+                            job.runs.len() as u64 + rows_before
                         },
                         row,
                         is_of_spread,
