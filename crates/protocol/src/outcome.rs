@@ -161,6 +161,8 @@ pub enum Reason {
     MayHaveRun,
     NoLongerFollows,
     AlreadyFollowed,
+    /// The run's own lease has ended.
+    Silent,
 }
 
 impl Reason {
@@ -263,6 +265,7 @@ Self::Holiday => f.write_str("it is on a holiday of the job's calendar"),
             Self::JobRemoved => f.write_str("the job was removed"),
             Self::NodeRestarted => f.write_str("its node restarted"),
             Self::LeaseEnded => f.write_str("its node's lease ended"),
+            Self::Silent => f.write_str("its heartbeats have stopped"),
             Self::NeverStarted => {
                 f.write_str("its node was cut off before it could start the command")
             }

@@ -103,7 +103,10 @@ fn row(lock: &LockView) -> [String; 6] {
         lock.free_at.map_or(lock.state.clone(), |at| {
             format!("{} until {}", lock.state, print::time(at))
         }),
-        print::or_dash(lock.holder.as_ref()),
+        match &lock.label {
+            Some(label) => format!("{}: {label}", print::or_dash(lock.holder.as_ref())),
+            None => print::or_dash(lock.holder.as_ref()),
+        },
         print::or_dash(lock.token),
         lock.waiting.to_string(),
         print::or_dash(lock.last_exec.map(print::time)),

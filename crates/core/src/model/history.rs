@@ -63,7 +63,7 @@ impl Record {
     pub(crate) fn of_run(token: Token, run: &Run, now: Time) -> Self {
         let (outcome, reason) = match run.lease {
             Some(_) => (Outcome::Running, None),
-            None => (Outcome::Unreachable, Some(Reason::LeaseEnded)),
+            None => (Outcome::Unreachable, Some(run.why_unreachable())),
         };
         Self {
             node: Some(run.node.clone()),

@@ -72,6 +72,17 @@ pub struct Run {
     pub own_term: Option<std::time::Duration>,
 }
 
+impl Run {
+    /// Why it has no lease.
+    pub(crate) fn why_unreachable(&self) -> Reason {
+        if self.own_term.is_some() {
+            Reason::Silent
+        } else {
+            Reason::LeaseEnded
+        }
+    }
+}
+
 /// Whether claiming a task opens rows for its parts and runs nothing.
 pub(crate) fn splits(task: &Task, spec: &onecron_schedule::JobSpec) -> bool {
     task.part == Part::Whole && (spec.options().shards.is_some() || spec.runs_everywhere())

@@ -410,7 +410,11 @@ impl Apply<'_> {
             .state
             .runs_where(|run| run.lease.is_none() && run.stop_by <= now)
         {
-            self.abandon(token, Outcome::Lost, Reason::LeaseEnded);
+            self.abandon(
+                token,
+                Outcome::Lost,
+                self.state.runs[&token].why_unreachable(),
+            );
         }
     }
 }
