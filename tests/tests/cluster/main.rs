@@ -3,12 +3,16 @@
 mod access;
 mod alerts;
 mod api;
+mod async_jobs;
 mod backup;
 mod calendars;
+mod certificates;
 mod clocks;
 mod containment;
 mod crontab;
+mod deploys;
 mod dev;
+mod events;
 mod examples;
 mod expectations;
 mod fan_out;
@@ -17,6 +21,7 @@ mod fitness;
 mod formats;
 mod http_jobs;
 mod job_set;
+mod library;
 mod lock_command;
 mod lock_map;
 mod locks;
@@ -40,8 +45,10 @@ mod rolled_back;
 mod scale;
 mod secrets;
 mod slow;
+mod tasks;
 mod team_walls;
 mod teams;
+mod workers;
 
 /// Jobs named `j0`, `j1` and so on.
 fn many(count: usize, options: &str, line: &str) -> String {

@@ -37,6 +37,9 @@ const APPLY: Allowed = &["apply", "admin"];
 const APPLY_OR_TRY: Allowed = &["apply", "read", "admin"];
 const READ: Allowed = &["read", "admin"];
 const LOCK: Allowed = &["lock", "admin"];
+/// Which of its jobs a `lock` token may touch is tested with programs.
+const OPERATE_OR_OWN: Allowed = &["operate", "lock", "admin"];
+const APPLY_OR_OWN: Allowed = &["apply", "lock", "admin"];
 const ADMIN: Allowed = &["admin"];
 const NO_TOKEN: Allowed = &[];
 
@@ -83,12 +86,20 @@ const ROUTES: &[(&str, Allowed)] = &[
     ("POST /v1/resume", OPERATE),
     ("POST /v1/go-live", ADMIN),
     ("POST /v1/jobs/{x}/rerun", OPERATE),
-    ("GET /v1/jobs/{x}", READ),
+    ("GET /v1/jobs/{x}", &["read", "apply", "lock", "admin"]),
+    ("PUT /v1/jobs/{x}", APPLY_OR_OWN),
+    ("DELETE /v1/jobs/{x}", APPLY_OR_OWN),
+    ("POST /v1/jobs/{x}/tasks", OPERATE_OR_OWN),
+    ("GET /v1/jobs/{x}/result", ANY),
+    ("GET /v1/jobs/{x}/backfill", READ),
+    ("POST /v1/programs/{x}/claim", LOCK),
+    ("POST /v1/runs/{x}/heartbeat", LOCK),
+    ("POST /v1/runs/{x}/finish", LOCK),
     ("POST /v1/freeze", OPERATE),
     ("POST /v1/thaw", OPERATE),
     ("POST /v1/timezone", ADMIN),
     ("POST /v1/jobs/{x}/run", OPERATE),
-    ("POST /v1/jobs/{x}/kill", OPERATE),
+    ("POST /v1/jobs/{x}/kill", OPERATE_OR_OWN),
     ("POST /v1/jobs/{x}/pause", OPERATE),
     ("POST /v1/jobs/{x}/resume", OPERATE),
     ("POST /v1/jobs/{x}/backfill", OPERATE),
@@ -271,7 +282,7 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
                 key: None,
                 booked: false,
             }),
-            OPERATE,
+            OPERATE_OR_OWN,
         ),
         (
             Call::of(&PauseJob {

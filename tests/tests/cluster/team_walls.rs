@@ -170,6 +170,10 @@ fn request(
     {
         let value = match key {
             "token" => json!(1),
+
+            "tasks" => json!([{}]),
+            "outcome" => json!("failed"),
+            "schedule" => json!("@daily"),
             "from" | "time" => json!("yesterday"),
             "text" => json!("@manual true\n"),
             _ => json!(name),
@@ -180,8 +184,11 @@ fn request(
     if operation.to_string().contains("dry_run") {
         input.insert("dry_run".into(), true.into());
     }
-    if method == "post" {
-        return (format!("POST {path}"), Value::from(input).to_string());
+    if method == "post" || method == "put" {
+        return (
+            format!("{} {path}", method.to_uppercase()),
+            Value::from(input).to_string(),
+        );
     }
     let query = input
         .iter()
@@ -222,7 +229,8 @@ fn no_operation_reads_changes_or_shows_what_is_not_the_teams() {
     let document = api.get("/v1/openapi.json").json();
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
-            if path == "/v1/events" || path == "/v1/openapi.json" {
+            // A claim would add a program of that name to the team. Its guards are those of `RegisterProgram` and `Submit`.
+            if path.ends_with("/claim") || path == "/v1/events" || path == "/v1/openapi.json" {
                 continue;
             }
             let has_field = |field: &&str| {
