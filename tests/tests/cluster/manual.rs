@@ -76,7 +76,7 @@ fn the_commands_work_as_written() {
 #[test]
 #[ignore = "needs curl"]
 fn the_request_works_as_written() {
-    assert!(follow(&["docs/library.md"]).contains(r#"{"data":[{"job":"#));
+    assert!(follow(&["docs/http.md"]).contains(r#"{"data":[{"job":"#));
 }
 
 #[test]
