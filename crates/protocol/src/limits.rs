@@ -136,6 +136,9 @@ pub const PROGRAMS: usize = 1_024;
 /// Definitions of one program whose order is remembered. An earlier one that comes back counts as new.
 pub const DEFINITIONS: usize = 32;
 
+/// The definitions that are not in force and are kept for a rollback, all programs together. The largest fits once.
+pub const STANDBY_BYTES: usize = 32 << 20;
+
 /// Runs at once on one member. Each is in the state, and on a node has a keeper.
 pub const RUNNING: u32 = 10_000;
 

@@ -326,17 +326,24 @@ impl History {
         token: Token,
         node: Option<&NodeName>,
     ) -> Option<Arc<Record>> {
+        self.remove(self.lost(job, token, node)?)
+    }
+
+    pub(crate) fn lost(
+        &self,
+        job: JobId,
+        token: Token,
+        node: Option<&NodeName>,
+    ) -> Option<RecordKey> {
         let is_it = |record: &Record| {
             record.token == Some(token)
                 && record.outcome == Outcome::Lost
                 && node.is_none_or(|node| record.node.as_ref() == Some(node))
         };
-        let key = *self
-            .shelf(job, true, &(Time::MIN..=Time::MAX))
-            .rev()
-            .find(|(_, record)| is_it(record))?
-            .0;
-        self.remove(key)
+        let mut trouble = self.shelf(job, true, &(Time::MIN..=Time::MAX));
+        trouble
+            .rfind(|(_, record)| is_it(record))
+            .map(|(key, _)| *key)
     }
 
     pub(crate) fn forget(&mut self, job: JobId) {

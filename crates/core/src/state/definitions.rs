@@ -44,6 +44,12 @@ impl State {
     }
 }
 
+impl Definition {
+    fn bytes(&self) -> usize {
+        self.standby.as_ref().map_or(0, |file| file.bytes())
+    }
+}
+
 impl File {
     fn place_of(&self, hash: u64) -> Option<usize> {
         self.definitions.iter().position(|known| known.hash == hash)
@@ -144,9 +150,17 @@ impl Apply<'_> {
     /// A replica that comes back with a definition registers it again.
     fn drop_unused_definitions(&mut self, program: &str) {
         let live = self.state.live_definitions(program);
+        let mut bytes: usize = self
+            .state
+            .files
+            .values()
+            .flat_map(|file| &file.definitions)
+            .map(Definition::bytes)
+            .sum();
         let file = &mut self.state.files[&digest(program)];
         for known in &mut file.definitions {
-            if !live.contains(&known.hash) {
+            if !live.contains(&known.hash) || bytes > limits::STANDBY_BYTES {
+                bytes -= known.bytes();
                 known.standby = None;
             }
         }

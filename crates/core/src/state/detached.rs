@@ -23,6 +23,11 @@ impl State {
             .filter(|run| run.task.job == job && run.own_term.is_some())
     }
 
+    /// Whether a result would change anything.
+    pub fn awaits_result(&self, job: JobId, token: Token) -> bool {
+        self.detached_run(job, token).is_some() || self.history.lost(job, token, None).is_some()
+    }
+
     /// A worker's runs that it may not have been told of yet, oldest first.
     pub fn runs_granted_after<'a>(
         &'a self,
@@ -31,7 +36,7 @@ impl State {
     ) -> impl Iterator<Item = (Token, &'a Run)> {
         let later = self.runs.range(Token(after.0.saturating_add(1))..);
         later
-            .filter(move |(_, run)| run.node == *worker && run.lease.is_some())
+            .filter(move |(_, run)| run.node == *worker)
             .map(|(token, run)| (*token, run))
     }
 

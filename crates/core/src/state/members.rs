@@ -187,19 +187,18 @@ impl Apply<'_> {
         }
     }
 
-    /// Nodes look after a program's jobs only while none of its processes does, so those are planned anew.
     pub(super) fn member_changed(&mut self, name: &NodeName) {
-        self.events.push(Event::Members);
         let serves = self
             .state
             .members
             .get(name)
             .and_then(|member| member.serves.clone());
-        let Some(serves) = serves else { return };
+        let Some(serves) = serves else {
+            return self.events.push(Event::Members);
+        };
 
         self.follow_newest_definition(&serves.file);
-        let jobs = self.state.jobs_of_program(&serves.file);
-        self.events.extend(jobs.map(Event::Job));
+        self.plan_program_anew(&serves.file);
     }
 
     /// A program's process is a member only while it has a lease or a run.

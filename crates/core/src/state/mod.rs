@@ -324,6 +324,11 @@ impl State {
         self.jobs.get(&id).map(|job| &**job)
     }
 
+    /// It includes those that have been removed and are still remembered.
+    pub fn jobs_remembered(&self) -> usize {
+        self.jobs.len()
+    }
+
     /// The jobs that have not been removed, by name.
     pub fn jobs(&self) -> impl Iterator<Item = (JobId, &Job, schedule::JobSpec)> {
         self.names

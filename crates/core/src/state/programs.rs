@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use onecron_schedule::{FileKind, JobSpec, PROGRAM_PREFIX, digest};
 
-use super::{Apply, State, revisions::Author, sight::starting_with};
+use super::{Apply, Event, State, revisions::Author, sight::starting_with};
 use crate::{
     Problem,
-    model::{JobId, Owner, Scope, Serves},
+    model::{File, JobId, Owner, Scope, Serves},
     request::{Denial, FileChange, Origin},
 };
 
@@ -110,6 +110,13 @@ impl Apply<'_> {
         Ok(())
     }
 
+    /// Nodes look after a program's jobs only while none of its processes does, so a change of those concerns all.
+    pub(super) fn plan_program_anew(&mut self, file: &str) {
+        self.events.push(Event::Members);
+        self.events
+            .extend(self.state.jobs_of_program(file).map(Event::Job));
+    }
+
     /// A process may have got its lease before the program had an owner. It now has none of the jobs.
     pub(super) fn shut_out_strangers(&mut self, file: &str) {
         let mut strangers = Vec::new();
@@ -117,7 +124,7 @@ impl Apply<'_> {
             let is_of_program = member
                 .serves
                 .as_ref()
-                .is_some_and(|serves| serves.file == file);
+                .is_some_and(|serves| serves.file == file && serves.hash != File::ABSENT);
             let lease = member.lease.and_then(|lease| self.state.leases.get(&lease));
             if is_of_program
                 && lease.is_some_and(|lease| self.state.may_run_program(file, lease.owner).is_err())
@@ -132,7 +139,8 @@ impl Apply<'_> {
                 ..Serves::default()
             };
             self.edit_member(&name, |member| member.serves = Some(Arc::new(nothing)));
-            self.member_changed(&name);
+            // Not `member_changed`: this is a step in putting a definition in force, which must not begin again.
+            self.plan_program_anew(file);
         }
     }
 }

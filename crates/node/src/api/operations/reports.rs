@@ -47,10 +47,13 @@ async fn heartbeat(asked: Asked, request: Heartbeat) -> Handled<Beat> {
     let cluster = &asked.node.cluster;
     let state = state_for(&asked, id).await?;
     let run = state.detached_run(id.job, id.token).ok_or_else(ended)?;
-    output::append(&asked.node, &run.node, id, request.output.into()).await;
-
     let began = cluster.clock.now();
-    let run = cluster.keep_run(id).await?.ok_or_else(ended)?;
+    let keeping = cluster.keep_run(id);
+    let (kept, ()) = tokio::join!(
+        keeping,
+        output::append(&asked.node, &run.node, id, request.output.into())
+    );
+    let run = kept?.ok_or_else(ended)?;
     let now = cluster.clock.now();
     let stop = state.stop_wanted(&run, now);
     Ok(Seen::of(Beat {
@@ -95,6 +98,10 @@ async fn finish_run(asked: Asked, request: FinishRun) -> Handled<()> {
         return Err(Problem::new("the items are too many or too long", hint).into());
     }
 
+    // A repeat costs no write, so a run's credential is good for nothing once its result is in.
+    if !state.awaits_result(id.job, id.token) {
+        return Ok(Seen::of(()));
+    }
     if let Some(run) = state.detached_run(id.job, id.token) {
         output::append(&asked.node, &run.node, id, request.output.into()).await;
     }
