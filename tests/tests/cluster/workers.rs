@@ -1,5 +1,13 @@
 //! The worker protocol over HTTP.
 
+use std::time::Duration;
+
+use onecron_link::{Credential, Remote};
+use onecron_protocol::{
+    Error, Serves,
+    lease::{Applicant, LeaseRequest, Open},
+    operation::Submit,
+};
 use onecron_tests::*;
 use serde_json::{Value, json};
 
@@ -107,14 +115,17 @@ fn a_run_is_claimed_heard_of_and_finished_through_any_node() {
 fn a_run_whose_answer_was_lost_comes_again_on_another_node_and_only_then() {
     let mut cluster = Cluster::start("");
     let (token, first) = (cluster.token("lock"), cluster.follower());
-    let mut worker = Worker::start(cluster.api(first, &token), job(""));
-    worker.claim["lease"] = "30s".into();
+    let mut worker = Worker::start(
+        cluster.api(first, &token),
+        json!([{ "name": "j", "schedule": "@yearly" }]),
+    );
     cluster.ok("run app:p/j");
 
     let unheard = until("it is granted", || {
         worker.send_claim()["runs"].get(0).cloned()
     });
     cluster.kill(first);
+    cluster.run_with("app:p/j", "unreachable");
     worker.api = cluster.api(cluster.leader(), &token);
     assert_eq!(worker.next_run()["token"], unheard["token"]);
     assert_eq!(worker.claim().len(), 0);
@@ -256,4 +267,37 @@ fn only_its_program_reports_on_a_run_and_bad_claims_say_why() {
             .send("POST /v1/programs/p/claim", &claim.to_string())
             .refused(400, words);
     }
+}
+
+#[test]
+fn no_process_takes_the_name_of_a_teams_worker() {
+    let cluster = Cluster::start("");
+    let _worker = Worker::start(cluster.api(1, &cluster.team("a", "")), job(""));
+    let name = cluster.json("status")["programs"][0]["name"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+
+    let serves = Serves {
+        file: "app:a".into(),
+        ..Serves::default()
+    }
+    .into();
+    let applicant = Applicant::Program {
+        name,
+        epoch: Default::default(),
+        profile: Default::default(),
+        serves,
+    };
+    let request = LeaseRequest::Open(Open::new(applicant, Duration::from_secs(1)));
+    let remote = Remote::new(
+        [cluster.address(1)],
+        Credential::Token(cluster.token("lock").parse().unwrap()),
+    )
+    .unwrap();
+    assert!(matches!(
+        block_on(remote.ask(Submit { request })),
+        Err(Error::Forbidden(_))
+    ));
 }

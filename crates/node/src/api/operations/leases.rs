@@ -72,7 +72,9 @@ async fn vet_and_submit(
                     // Beside its runs, it may hold those whose results are on their way.
                     let runs = (profile.max_running as usize).max(open.held.len() / 2);
                     // Under the name of another program's process, it could report results for that one's runs.
-                    let is_named_after_program = name.starts_with(&format!("{}/", serves.file));
+                    let is_named_after_program = name
+                        .rsplit_once('/')
+                        .is_some_and(|(file, _)| file == serves.file);
                     if !is_named_after_program
                         || !caller.may_speak_for(&serves.file)
                         || profile.tags.len() > 256

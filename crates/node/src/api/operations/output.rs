@@ -183,7 +183,7 @@ async fn fetch_output(
     offset: u64,
 ) -> Result<Output, Error> {
     let (mut nothing, mut away) = (None, None);
-    for keeper in keepers(node, member, token) {
+    for (rank, keeper) in keepers(node, member, token).into_iter().enumerate() {
         let fetched = if *keeper == *node.config.name {
             Some(own_output(node, token, offset).await)
         } else {
@@ -198,11 +198,13 @@ async fn fetch_output(
         match fetched {
             Some(output) if output.dropped > 0 || !output.bytes.is_empty() => return Ok(output),
             Some(output) => nothing = nothing.or(Some(output)),
-            None => away = away.or(Some(keeper)),
+            // The others have it only if the first was away then too.
+            None if rank == 0 => away = Some(keeper),
+            None => {}
         }
     }
 
-    let Some(away) = away.filter(|_| nothing.is_none()) else {
+    let Some(away) = away.filter(|_| offset == 0 || nothing.is_none()) else {
         return Ok(nothing.unwrap_or_default());
     };
     Err(Problem::new(

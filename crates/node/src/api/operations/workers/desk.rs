@@ -160,8 +160,7 @@ impl Desk {
         let is_busy = || {
             state
                 .runs_granted_after(&self.worker.name, Token(0))
-                .next()
-                .is_some()
+                .any(|(_, run)| run.lease.is_some())
         };
         !self.has_lease(state) || !(is_waiting || is_recent || is_busy())
     }

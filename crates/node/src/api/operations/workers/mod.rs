@@ -4,19 +4,19 @@
 
 mod desk;
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 pub use desk::Desks;
 use onecron_core::{State, limits, model::Run};
 use onecron_protocol::{
-    NodeName, Part, Problem, Profile, Time, Token,
+    Error, NodeName, Part, Problem, Profile, Token,
     operation::{Assignment, ClaimRuns, Claimed, RunId, Seen},
     renewal_pause,
 };
 use onecron_schedule::CronFile;
-use std::sync::Arc;
 
 use super::{Asked, Handled, files::file_of_program, locks::DEFAULT_TERM, waiting_time};
+use crate::cluster::Cluster;
 use desk::Worker;
 
 /// Under the idle limit of common proxies.
@@ -77,16 +77,38 @@ pub async fn claim_runs(asked: Asked, request: ClaimRuns) -> Handled<Claimed> {
         let state = desk
             .wait_for_runs(&asked.node, cursor.last_run, wait)
             .await?;
-        let now = asked.node.cluster.clock.now();
         for (token, run) in state.runs_granted_after(&worker.name, cursor.last_run) {
             cursor.last_run = token;
-            runs.extend(assignment(&state, &worker, token, run, now));
+            if let Some(safe_for) = safe_time(&asked.node.cluster, token, run).await? {
+                runs.extend(assignment(&state, &worker, token, run, safe_for));
+            }
         }
     }
     Ok(Seen::of(Claimed {
         cursor: cursor.to_string(),
         runs,
     }))
+}
+
+/// A run whose answer was lost may have little of its lease left, or none. `None` if it has ended.
+async fn safe_time(cluster: &Cluster, token: Token, run: &Run) -> Result<Option<Duration>, Error> {
+    let (mut renewed, now) = (run.granted, cluster.clock.now());
+    if run.lease.is_none()
+        || now.since(run.granted) > renewal_pause(run.own_term.unwrap_or_default())
+    {
+        if cluster
+            .keep_run(RunId {
+                job: run.task.job,
+                token,
+            })
+            .await?
+            .is_none()
+        {
+            return Ok(None);
+        }
+        renewed = now;
+    }
+    Ok(Some(run.safe_until(renewed).since(cluster.clock.now())))
 }
 
 fn describe(request: &ClaimRuns, file: Arc<CronFile>, id: u64) -> Result<Worker, Problem> {
@@ -127,7 +149,7 @@ fn assignment(
     worker: &Worker,
     token: Token,
     run: &Run,
-    now: Time,
+    safe_for: Duration,
 ) -> Option<Assignment> {
     let task = &run.task;
     let spec = match state.live(task.job) {
@@ -169,6 +191,6 @@ fn assignment(
         payload: task.payload().map(Into::into),
         params: task.params(&plan.params).collect(),
         heartbeat_ms: renewal_pause(run.own_term?).as_millis() as u64,
-        safe_for_ms: run.safe_until(run.granted).since(now).as_millis() as u64,
+        safe_for_ms: safe_for.as_millis() as u64,
     })
 }
