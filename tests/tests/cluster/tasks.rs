@@ -212,7 +212,8 @@ fn each_customer_has_a_schedule_of_its_own_for_one_handler() {
     let start = |jobs: &[&str]| {
         let job = |name| {
             Job::new(name, "@manual", |run| async move {
-                Ok(run.print(run.param("CUSTOMER").unwrap()))
+                run.print(run.param("CUSTOMER").unwrap());
+                Ok(())
             })
         };
         block_on(
@@ -256,6 +257,17 @@ fn each_customer_has_a_schedule_of_its_own_for_one_handler() {
             .unwrap_err()
             .to_string()
             .contains("made through the API")
+    );
+
+    let grouped = JobDefinition {
+        options: "group=g:1".into(),
+        ..definition("report")
+    };
+    assert!(
+        block_on(client.put_job("app:p/c19", grouped))
+            .unwrap_err()
+            .to_string()
+            .contains("cannot have `after` or `group`")
     );
 
     // A deploy leaves it alone.

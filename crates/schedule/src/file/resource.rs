@@ -49,6 +49,16 @@ impl CronFile {
             ))]);
         }
 
+        // A deploy changes the program's own jobs without a look at these, and could break the link.
+        let has_link = |job: JobSpec| job.options().is_follower() || job.options().group.is_some();
+        if kind == FileKind::Program && parsed.jobs().any(has_link) {
+            let problem = Problem::new(
+                "a job with a `handler` cannot have `after` or `group`",
+                "bound its runs with the processes' max_running",
+            );
+            return Err(vec![placed(problem)]);
+        }
+
         Ok(Arc::new(Self {
             name: Self::name_for_resource(job),
             definition: Some(definition.into()),

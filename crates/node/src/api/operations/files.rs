@@ -18,7 +18,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Asked, Handled, Table};
 use crate::{
-    api::access::{Caller, forbidden},
+    api::{
+        Node,
+        access::{Caller, forbidden},
+    },
     base::blocking,
     exec::files,
 };
@@ -112,16 +115,13 @@ async fn register_in_turn(asked: &Asked, change: FileChange) -> Result<(), Error
     const REST_PER_JOB: Duration = Duration::from_micros(200);
 
     let cluster = &asked.node.cluster;
-    let mut next_turn = asked.node.next_registration.lock().await;
-    sleep_until(*next_turn).await;
-
     let old_jobs = cluster
         .replica
         .state()
         .file(&change.name)
         .map_or(0, |file| file.jobs.len());
     let new_jobs = change.file.as_ref().map_or(0, |file| file.lines().len());
-    *next_turn = Instant::now() + REST_PER_JOB * (old_jobs + new_jobs) as u32;
+    take_turn(&asked.node, REST_PER_JOB * (old_jobs + new_jobs) as u32).await;
 
     // Not an id of the caller's choice, with which it could make an operator's change pass for a repeat.
     cluster
@@ -132,6 +132,13 @@ async fn register_in_turn(asked: &Asked, change: FileChange) -> Result<(), Error
         )
         .await
         .map(drop)
+}
+
+/// Waits until the rest after the last change by a program is over. `rest` is that after this one.
+pub(super) async fn take_turn(node: &Node, rest: Duration) {
+    let mut next_turn = node.next_registration.lock().await;
+    sleep_until(*next_turn).await;
+    *next_turn = Instant::now() + rest;
 }
 
 async fn apply_file(asked: Asked, mut upload: ApplyFile) -> Handled<Preview> {

@@ -15,9 +15,11 @@ use onecron_schedule::{CronFile, FileKind};
 
 use super::{
     Asked, Handled, Table,
-    files::check_urls,
+    files::{check_urls, take_turn},
     look::{best_state, work_on},
 };
+
+const REST_PER_JOB: std::time::Duration = std::time::Duration::from_nanos(250);
 
 pub fn add(table: &mut impl Table) {
     table.route(get_job);
@@ -94,6 +96,12 @@ async fn set_job(
     file: Option<Arc<CronFile>>,
     precondition: Precondition,
 ) -> Result<(), Error> {
+    // Each makes the state machine and the schedulers look at every job, so a `lock` token has to pause in between.
+    if !asked.caller.has(Scope::Apply) {
+        let jobs = asked.node.cluster.replica.state().jobs_remembered() as u32;
+        take_turn(&asked.node, REST_PER_JOB * jobs).await;
+    }
+
     let action = Action::SetJob {
         job,
         file,
