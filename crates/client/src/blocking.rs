@@ -10,7 +10,10 @@
 //!     guard.release();
 //! }
 //!
-//! let report = Job::blocking("report", "@daily", |run| Ok(run.println("done")));
+//! let report = Job::blocking("report", "@daily", |run| {
+//!     run.println("done");
+//!     Ok(())
+//! });
 //! let running = client.start(client.program("billing").job(report))?;
 //! running.stop(std::time::Duration::from_secs(30));
 //! # Ok(())

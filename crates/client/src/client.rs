@@ -24,7 +24,7 @@ pub struct Client {
     pub(crate) session: Arc<OnceLock<Session>>,
     lease: Duration,
     /// The shared connections and the leases live here.
-    runtime: Handle,
+    pub(crate) runtime: Handle,
 }
 
 impl Client {

@@ -70,7 +70,8 @@ fn a_blocking_job_keeps_its_lock_past_its_grace_until_it_returns() {
     let own_step = step.clone();
     let job = Job::blocking("crunch", "@manual", move |run| {
         wait("it is told to stop", || run.is_stopping());
-        (0..2).for_each(|_| drop(own_step.wait()));
+        own_step.wait();
+        own_step.wait();
         Ok(())
     });
     let job = job
@@ -158,4 +159,38 @@ fn a_lock_has_slots_and_followers_see_who_leads() {
         first.release_within(Duration::from_millis(300)),
         Err(Error::Unavailable(_))
     ));
+}
+
+#[test]
+fn work_under_a_hold_keeps_its_lock_after_a_stop_and_after_its_runtime_is_gone() {
+    let cluster = Cluster::start("");
+    for name in ["stopped", "abandoned"] {
+        let (hand_out, held) = mpsc::channel();
+        let job = Job::new(name, "@manual", move |run| {
+            hand_out.send((run.hold(), run)).unwrap();
+            async { Ok(()) }
+        });
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let program = cluster
+            .client()
+            .with_lease(Duration::from_secs(2))
+            .program(name);
+        let running = runtime
+            .block_on(program.job(job.grace(Duration::ZERO)).start())
+            .unwrap();
+        cluster.ok(&format!("run app:{name}/{name}"));
+        let (hold, run) = held.recv_timeout(PATIENCE).unwrap();
+
+        if name == "stopped" {
+            runtime.block_on(running.stop(Duration::ZERO));
+        } else {
+            drop(runtime);
+        }
+        // Longer than the lease.
+        std::thread::sleep(Duration::from_secs(4));
+        assert!(run.is_stopping());
+        cluster.ok(&format!("fence app:{name}/{name} {}", run.token));
+        drop(hold);
+        cluster.run_with(name, "killed");
+    }
 }

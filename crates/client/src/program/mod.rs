@@ -27,6 +27,9 @@ pub use job::{Job, JobError, Trial};
 pub use options::{Missed, OnLost, Overlap};
 pub use run::{Hold, Run};
 
+/// For a run that has been dropped to send the rest of its output.
+const WINDING_UP: Duration = Duration::from_secs(1);
+
 /// Is told when the cluster refuses a running program.
 struct Alarm(Box<dyn Fn(&Error) + Send + Sync>);
 
@@ -231,7 +234,8 @@ impl Running {
     }
 
     /// Takes no new firings, and gives the runs that are going `grace` to finish. Those that have not are told to
-    /// stop, and have their job's own grace for that. Then it reports their results.
+    /// stop, and have their job's own grace for that. Then it reports their results. Blocking work that outlasts
+    /// both keeps its lock for as long as the process lives.
     pub async fn stop(self, grace: Duration) {
         let Process {
             session,
@@ -246,7 +250,13 @@ impl Running {
         drop(timeout(grace, tasks.wait()).await);
         abort.cancel();
         let to_stop = jobs.values().map(|(_, handler)| handler.grace).max();
-        drop(timeout(to_stop.unwrap_or_default(), tasks.wait()).await);
+        if timeout(to_stop.unwrap_or_default() + WINDING_UP, tasks.wait())
+            .await
+            .is_err()
+        {
+            // Some work cannot be stopped. It keeps the lease until it has ended.
+            return;
+        }
         drop(timeout(CALL_TIME, session.settled()).await);
         session.close().await;
     }

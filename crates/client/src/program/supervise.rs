@@ -8,7 +8,7 @@ use onecron_link::{
     session::{Attempt, Guard},
 };
 use onecron_protocol::{
-    JobName, Task, Time,
+    JobName, Outcome, Reason, Task, Time,
     lease::Ending,
     limits,
     operation::{AppendOutput, JobPlan, RunId},
@@ -39,8 +39,45 @@ pub(super) async fn execute(
         clock,
     }: Granted,
 ) {
-    let ending = attempt(&process, claim, plan.as_deref(), &guard, clock).await;
-    drop(guard.finish(ending));
+    let mut held = Held {
+        guard: Some(guard),
+        run: None,
+        process: &process,
+    };
+    let Some(guard) = &held.guard else { return };
+    let ending = attempt(
+        &process,
+        claim,
+        plan.as_deref(),
+        guard,
+        &mut held.run,
+        clock,
+    )
+    .await;
+    drop(held.guard.take().map(|guard| guard.finish(ending)));
+}
+
+/// A run's lock, which must outlast its work even if the caller's runtime is shut down meanwhile.
+struct Held<'a> {
+    guard: Option<Guard>,
+    /// Once its code has been called.
+    run: Option<Run>,
+    process: &'a Process,
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        let (Some(guard), Some(run)) = (self.guard.take(), self.run.take()) else {
+            return;
+        };
+        run.tell_to_stop();
+        self.process.client.runtime.spawn(async move {
+            run.holds_released().await;
+            guard
+                .finish(Ending::new(Outcome::Killed, Some(Reason::NodeStopped)))
+                .await;
+        });
+    }
 }
 
 async fn attempt(
@@ -48,6 +85,7 @@ async fn attempt(
     (job, task, good_until): (JobName, Task, Time),
     plan: Option<&JobPlan>,
     guard: &Guard,
+    started: &mut Option<Run>,
     clock: ClusterClock,
 ) -> Ending {
     let own_job = plan.and_then(|plan| plan.handler.as_ref()).unwrap_or(&job);
@@ -72,6 +110,7 @@ async fn attempt(
         token: guard.token(),
     };
     let run = Run::new(job, task, guard.token(), &plan.params, plan.lists_items);
+    *started = Some(run.clone());
     let mut output = Output {
         process,
         id,
