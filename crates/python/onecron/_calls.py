@@ -1,7 +1,7 @@
 """Waiting for the native client, and the times that it is given."""
 
 import asyncio
-import os
+import select
 from datetime import UTC, datetime, timedelta
 from typing import TypeAlias, TypeVar
 
@@ -20,7 +20,10 @@ def period(seconds: Seconds) -> timedelta:
 def wait(pending: Pending[T]) -> T:
     """Blocks this thread. An exception from a signal handler cancels the call."""
     try:
-        os.read(pending.fileno(), 1)
+        # Unlike a read, this lets other greenlets run under gevent.
+        poll = select.poll()
+        poll.register(pending.fileno(), select.POLLIN)
+        poll.poll()
         return pending.result()
     finally:
         pending.cancel()

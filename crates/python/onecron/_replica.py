@@ -6,6 +6,7 @@ import inspect
 import logging
 import os
 import threading
+import time
 import traceback
 from collections.abc import Awaitable, Iterator, Mapping
 from dataclasses import dataclass
@@ -45,7 +46,13 @@ class Replica:
 
     def _follow(self) -> None:
         while True:
-            events = wait(self.program.events())
+            try:
+                events = wait(self.program.events())
+            except OSError as error:
+                # The process may be out of descriptors for a moment. Runs that nobody took would keep their locks.
+                log.error("the jobs of %s are held up: %s", self._name, error)
+                time.sleep(1)
+                continue
             for granted in events["started"]:
                 self._start(Going(granted, Run._of(granted), self._functions[granted.handler]))
             for token in events["stopped"] + events["cancelled"]:
@@ -78,7 +85,10 @@ class Replica:
     def _call(self, going: Going) -> None:
         with self._reporting(going):
             result = self._begin(going)
-            if inspect.isawaitable(result):
+            # A plain decorator may have hidden that the function is a coroutine.
+            if inspect.isawaitable(result) and self._loop is not None:
+                asyncio.run_coroutine_threadsafe(self._await(going, result), self._loop).result()
+            elif inspect.isawaitable(result):
                 asyncio.run(self._await(going, result))
 
     def _make_task(self, going: Going) -> None:

@@ -112,10 +112,16 @@ class App:
     def run(self) -> None:
         """Takes firings until SIGTERM or Ctrl-C. Raises Forbidden if the cluster comes to refuse the app."""
         signals: list[int] = []
-        before = {
-            number: signal.signal(number, lambda received, _: signals.append(received))
-            for number in (signal.SIGTERM, signal.SIGINT)
-        }
+        process = os.getpid()
+
+        def note(received: int, _: object) -> None:
+            signals.append(received)
+            # A child that a function has forked must still end when it is told to.
+            if os.getpid() != process:
+                signal.signal(received, before[signal.Signals(received)])
+                signal.raise_signal(received)
+
+        before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
         try:
             self.start()
             while not signals and (replica := self._replica):

@@ -44,6 +44,22 @@ class Task:
         return micros, delay, self.key, self.payload, dict(self.params)
 
 
+def _takes_run(code: Callable[..., object], name: str) -> bool:
+    """A parameter with a default keeps it, unless it is named `run`: a Run must never pass for `dry_run=True`."""
+    if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
+        raise TypeError(f"{name} is a generator, whose body would never run; make it a plain function")
+
+    signature = inspect.signature(code)
+    first = next(iter(signature.parameters.values()), None)
+    is_positional = first is not None and first.kind not in (first.KEYWORD_ONLY, first.VAR_KEYWORD)
+    takes_run = first is not None and is_positional and (first.default is first.empty or first.name == "run")
+    try:
+        signature.bind(*([None] if takes_run else []))
+    except TypeError as error:
+        raise TypeError(f"{name} must take a Run or nothing: {error}") from None
+    return takes_run
+
+
 class Function(Generic[P, R]):
     """What `App.scheduled` and `App.task` return. Calling it calls the function, with no cluster.
 
@@ -66,7 +82,7 @@ class Function(Generic[P, R]):
         self.name, self.job = name, f"app:{program}/{name}"
         self._code, self._client, self._program, self._options = code, client, program, options
         self._spec = (name, schedule, as_text(options), timezone or "", period(grace))
-        self._takes_run = bool(inspect.signature(code).parameters)
+        self._timezone, self._takes_run = timezone, _takes_run(code, name)
         self._is_async = inspect.iscoroutinefunction(code)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -120,8 +136,13 @@ class Function(Generic[P, R]):
 
     def _put(self, name: str, schedule: str, zone: str | None, params: Mapping[str, str] | None) -> Pending[object]:
         own = {key: value for key, value in self._options.items() if key not in ("params", "after", "when")}
-        job = f"app:{self._program}/{name}"
-        return self._client._connected().put_job(job, self.name, schedule, zone, as_text(own), dict(params or {}))
+        declared = self._options.get("params", "")
+        pairs = (",".join(declared) if isinstance(declared, list | tuple) else str(declared)).split(",")
+        defaults = dict(pair.split("=", 1) for pair in pairs if "=" in pair)
+        job, zone = f"app:{self._program}/{name}", zone or self._timezone
+        return self._client._connected().put_job(
+            job, self.name, schedule, zone, as_text(own), defaults | dict(params or {})
+        )
 
     def unschedule(self, name: str) -> bool:
         """Removes a job that `schedule` has made. Returns whether there was one."""
