@@ -12,9 +12,9 @@ import java.security.cert.CertificateFactory;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.List;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.FutureTask;
-import java.util.concurrent.locks.ReentrantLock;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
@@ -39,7 +39,7 @@ public final class Replica {
 
     private final HttpClient http;
     private final String[] nodes = System.getenv("ONECRON_ADDR").split(",");
-    private final ReentrantLock busy = new ReentrantLock(true);
+    private volatile boolean stopping;
     private int node;
 
     private Replica() throws IOException, GeneralSecurityException {
@@ -48,19 +48,28 @@ public final class Replica {
 
     public static void main(String[] arguments) throws Exception {
         Replica replica = new Replica();
-        // On SIGTERM the run that is going may end, and no other starts.
-        Runtime.getRuntime().addShutdownHook(new Thread(replica.busy::lock));
-        replica.claimForEver();
+        CountDownLatch ended = new CountDownLatch(1);
+        // On SIGTERM the open claim is answered, and its run may end.
+        Runtime.getRuntime().addShutdownHook(new Thread(new FutureTask<>(() -> {
+            replica.stopping = true;
+            ended.await();
+            return null;
+        })));
+        try {
+            replica.claimUntilStopped();
+        } finally {
+            ended.countDown();
+        }
     }
 
-    private void claimForEver() throws InterruptedException {
+    private void claimUntilStopped() throws InterruptedException {
         String jobs = TASKS.stream()
                 .map(task -> "{\"name\": " + quote(task) + ", \"schedule\": " + quote(SCHEDULE) + "}")
                 .collect(Collectors.joining(", ", "[", "]"));
         String claim = "{\"worker\": \"" + ProcessHandle.current().pid() + "\", \"wait\": \"5s\", \"jobs\": " + jobs;
 
         String cursor = null;
-        while (true) {
+        while (!stopping) {
             String answer = post("programs/monitor/claim", claim + ", \"cursor\": " + quote(cursor) + "}", 8);
             if (answer == null) {
                 continue;
@@ -68,12 +77,7 @@ public final class Replica {
             cursor = field(answer, "cursor");
             // A claim takes one run at a time, unless it gives "max_running".
             if (field(answer, "run") != null) {
-                busy.lock();
-                try {
-                    execute(answer);
-                } finally {
-                    busy.unlock();
-                }
+                execute(answer);
             }
         }
     }
@@ -113,6 +117,18 @@ public final class Replica {
 
         Thread thread = new Thread(task);
         thread.start();
+        try {
+            keepAlive(thread, path, beat, pauseMillis);
+        } finally {
+            // If the token is refused, the work must not go on without its lock.
+            thread.interrupt();
+            thread.join();
+        }
+        return true;
+    }
+
+    private void keepAlive(Thread thread, String path, String firstBeat, long pauseMillis) throws InterruptedException {
+        String beat = firstBeat;
         long safeUntil = 0;
         while (thread.isAlive()) {
             if (beat != null) {
@@ -126,12 +142,12 @@ public final class Replica {
             thread.join(pauseMillis);
             beat = thread.isAlive() ? post(path + "/heartbeat", "{}", 2) : null;
         }
-        return true;
     }
 
     /** Returns the answer, which for a run that has ended is an error. After null, send it again: it goes to the next node. */
     private String post(String path, String body, int seconds) throws InterruptedException {
-        HttpRequest request = HttpRequest.newBuilder(URI.create("https://" + nodes[node] + "/v1/" + path))
+        String address = nodes[node].matches(".*:[0-9]+") ? nodes[node] : nodes[node] + ":7700";
+        HttpRequest request = HttpRequest.newBuilder(URI.create("https://" + address + "/v1/" + path))
                 .header("Authorization", "Bearer " + System.getenv("ONECRON_TOKEN"))
                 .timeout(Duration.ofSeconds(seconds))
                 .POST(HttpRequest.BodyPublishers.ofString(body))
