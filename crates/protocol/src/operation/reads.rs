@@ -22,6 +22,7 @@ routes! {
 
     /// The jobs, by name
     "GET /v1/jobs" ListJobs {
+        #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE_ROWS)))]
         limit: Option<usize>,
         after: Option<String>,
         /// Only those with this text in their name or command.
@@ -36,6 +37,7 @@ routes! {
 
     /// The history, newest first
     "GET /v1/runs" ListRuns {
+        #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE_ROWS)))]
         limit: Option<usize>,
         after: Option<String>,
         /// A job's exact name.
@@ -80,6 +82,7 @@ routes! {
 
     /// The lock map: the jobs' locks, then the programs'
     "GET /v1/locks" ListLocks {
+        #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE_ROWS)))]
         limit: Option<usize>,
         after: Option<String>,
         /// Only the locks that are not free.
@@ -100,6 +103,7 @@ routes! {
         tz: Option<String>,
         /// Firings strictly after this time. By default now.
         after: Option<String>,
+        #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE_ROWS)))]
         limit: Option<usize>,
     } -> Vec<Time>, needs READ;
 
@@ -116,6 +120,7 @@ routes! {
     "GET /v1/history" ListRevisions {
         /// By default all.
         file: Option<String>,
+        #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE_ROWS)))]
         limit: Option<usize>,
     } -> Vec<RevisionView>, needs READ;
 

@@ -156,7 +156,18 @@ impl Routes {
 
     /// For an operation whose reply has no schema.
     pub(super) fn describe<O: Routed + JsonSchema>(&mut self, media: &str) {
-        self.document.add::<O>(json!({ media: {} }));
+        let mut content = json!({ media: {} });
+        // Generators of clients know few types, and would drop an answer that is only text.
+        if media.contains("pem") || media.contains("openmetrics") {
+            content["text/plain"] = json!({ "schema": { "type": "string" } });
+        }
+        if media == "application/octet-stream" {
+            content[media] = json!({ "schema": { "type": "string", "format": "binary" } });
+        }
+        if media == "application/json" {
+            content[media] = json!({ "schema": { "type": "object" } });
+        }
+        self.document.add::<O>(content);
     }
 
     /// The input is the path's variable, and the JSON body of a POST or a PUT, or else the query.
