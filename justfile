@@ -1,3 +1,6 @@
+# Outside the checkout, so that a service can use only what was installed.
+built := env("TMPDIR", "/tmp") / "onecron-languages"
+
 # List the recipes
 default:
     @just --list
@@ -10,12 +13,13 @@ dev *args:
 lint:
     cargo fmt --check
     cargo clippy --all-targets -- -D warnings
+    cargo clippy -p onecron-python -- -D warnings
 
 # Lint and type-check the shell, Python and JavaScript
 lint-scripts:
     shellcheck .ci/run $(git ls-files '*.sh')
-    ruff check --no-cache --line-length 120 --extend-select ANN,B,E,I docs tests
-    ruff format --no-cache --line-length 120 --check $(git ls-files '*.py')
+    ruff check --no-cache --line-length 120 --extend-select ANN,B,E,I crates docs tests
+    ruff format --no-cache --line-length 120 --check $(git ls-files '*.py' '*.pyi')
     mypy --strict --cache-dir target/mypy $(git ls-files '*.py')
     NODE_PATH=/usr/share/nodejs eslint --format unix crates/node/dashboard
     tsc -p crates/node/dashboard/jsconfig.json
@@ -35,7 +39,19 @@ test-real dir="../shared/cron-cases/real":
 # Run the examples that need curl, Python or fixed ports
 test-examples:
     cargo test --no-run
-    cargo test --test cluster -- --ignored
+    cargo test --test cluster -- --ignored --skip languages::
+
+# Build the Python package, and the services in Python, Java and Rust (needs maturin and a JDK)
+build-languages:
+    tests/languages/build.sh '{{built}}'
+
+# Try those on real clusters, and the API with others' tools (needs nginx and tests/requirements.txt)
+test-languages: build-languages test-built-languages
+
+[private]
+test-built-languages:
+    cargo test --no-run
+    BUILT='{{built}}' RUST_TEST_THREADS=8 cargo test --test cluster -- --ignored languages::
 
 # Drive the dashboard in Chromium; screenshots go to target/screenshots
 test-dashboard:

@@ -21,6 +21,7 @@ mod fitness;
 mod formats;
 mod http_jobs;
 mod job_set;
+mod languages;
 mod library;
 mod lock_command;
 mod lock_map;
