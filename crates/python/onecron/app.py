@@ -42,7 +42,7 @@ class App:
         *,
         name: str | None = None,
         timezone: str | None = None,
-        grace: Seconds = 10,
+        grace: Seconds = 5,
         **options: Unpack[Options],
     ) -> Callable[[Callable[P, R]], Function[P, R]]:
         """Runs a function on a schedule. It takes a Run or nothing, and an exception is a failed run.
@@ -74,7 +74,7 @@ class App:
         return register
 
     def task(
-        self, *, name: str | None = None, grace: Seconds = 10, **options: Unpack[Options]
+        self, *, name: str | None = None, grace: Seconds = 5, **options: Unpack[Options]
     ) -> Callable[[Callable[P, R]], Function[P, R]]:
         """Runs a function for each task that is booked with its `delay` or `book`, by default side by side."""
         options.setdefault("overlap", "allow")

@@ -13,7 +13,7 @@ pub type JobError = Box<dyn std::error::Error + Send + Sync>;
 type Code = dyn Fn(Run) -> BoxFuture<'static, Result<(), JobError>> + Send + Sync;
 
 /// As long as a command has between SIGTERM and SIGKILL.
-const DEFAULT_GRACE: Duration = Duration::from_secs(10);
+const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(super) struct Handler {
@@ -95,7 +95,7 @@ impl Job {
         self
     }
 
-    /// How long a run that was told to stop may take to do so: 10 s by default.
+    /// How long a run that was told to stop may take to do so: 5 s by default.
     pub fn grace(mut self, grace: Duration) -> Self {
         self.handler.grace = grace;
         self
