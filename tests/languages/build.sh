@@ -43,4 +43,4 @@ done
 # The tests run with a plain PATH.
 ln -s "$(command -v java)" "$built/java"
 ln -s "$(command -v nginx)" "$built/nginx"
-ln -s "$(dirname "$(command -v schemathesis)")" "$built/tools"
+ln -s "$(dirname "$(command -v schemathesis)")/.." "$built/tools"

@@ -159,13 +159,13 @@ fn a_generated_client_handles_every_documented_answer() {
     );
     cluster.run_with("tick", "succeeded");
 
-    let mut generate = as_user(&cluster, &token, built("tools/openapi-python-client"));
-    generate.env("PATH", built("tools")).args(
+    let mut generate = as_user(&cluster, &token, built("tools/bin/openapi-python-client"));
+    generate.env("PATH", built("tools/bin")).args(
         "generate --path openapi.json --meta none --output-path generated --fail-on-warning"
             .split(' '),
     );
     Ran::of(&mut generate).expect(0, "");
-    let mut python = as_user(&cluster, &token, built("tools/python"));
+    let mut python = as_user(&cluster, &token, built("tools/bin/python"));
     Ran::of(
         python
             .env("PYTHONPATH", ".")
@@ -188,7 +188,7 @@ fn schemathesis_finds_nothing_on_a_dry_run_node() {
         &cluster.api(1, &token).get("/v1/openapi.json").body,
     );
 
-    let mut schemathesis = as_user(&cluster, &token, built("tools/schemathesis"));
+    let mut schemathesis = as_user(&cluster, &token, built("tools/bin/schemathesis"));
     schemathesis
         .arg("--config-file")
         .arg(source("tests/languages/schemathesis.toml"));

@@ -10,7 +10,6 @@ use onecron_protocol::Error;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-// With a comment on a variant, the schema would be one that generators of clients take for many types.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Code {

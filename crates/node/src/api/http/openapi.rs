@@ -92,16 +92,51 @@ impl Document {
                 json!({ "description": meaning, "content": self.json_content::<Fault>() });
         }
 
+        let mut schemas = self.schemas.take_definitions(true);
+        schemas.values_mut().for_each(make_plain_enum);
+
         let document = json!({
             "openapi": "3.1.0",
             "info": { "title": "onecron", "version": "1" },
             "paths": self.paths,
             "components": {
-                "schemas": self.schemas.take_definitions(true),
+                "schemas": schemas,
                 "responses": errors,
                 "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
             },
         });
         document.to_string()
     }
+}
+
+/// An enum whose words have comments comes as one schema for each word, and generated clients stop at the first.
+fn make_plain_enum(schema: &mut Value) {
+    let is_of_words =
+        |choices: &&Vec<Value>| choices.iter().all(|choice| choice["type"] == "string");
+    let Some(choices) = schema
+        .get("oneOf")
+        .and_then(Value::as_array)
+        .filter(is_of_words)
+    else {
+        return;
+    };
+
+    let mut words = Vec::new();
+    let mut description = schema["description"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned();
+    for choice in choices {
+        words.extend(
+            choice["enum"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain(choice.get("const")),
+        );
+        if let Some(meaning) = choice["description"].as_str() {
+            description += &format!("\n\n{}: {meaning}", choice["const"]);
+        }
+    }
+    *schema = json!({ "type": "string", "enum": words, "description": description.trim() });
 }
