@@ -61,7 +61,7 @@ pub struct Judge {
     /// The runs whose lease has ended at some time.
     cut_off: BTreeSet<Token>,
     going: BTreeSet<Token>,
-    lock_holder: Option<Token>,
+    lock_holders: BTreeSet<Token>,
 }
 
 /// A manual run, and what follows it, has an instant that no schedule has.
@@ -236,21 +236,27 @@ impl Judge {
         self.started.values().rev().any(is_it)
     }
 
+    /// How many may hold the lock at once. It differs from seed to seed.
+    pub fn slots(&self) -> u32 {
+        1 + self.jobs.len() as u32 % 2
+    }
+
     pub fn take_lock(&mut self, now: Time, token: Token) {
         assert!(
-            self.lock_holder.is_none(),
+            self.lock_holders.len() < self.slots() as usize,
             "together: the lock, as {token} beside {:?}",
-            self.lock_holder
+            self.lock_holders
         );
         assert!(
             token > self.restored_at,
             "falling token: the lock, as {token}"
         );
-        (self.lock_holder, self.lock_granted) = (Some(token), now);
+        self.lock_holders.insert(token);
+        self.lock_granted = now;
     }
 
     pub fn end(&mut self, token: Token, outcome: Option<Outcome>) {
-        self.lock_holder.take_if(|holder| *holder == token);
+        self.lock_holders.remove(&token);
         if self.going.remove(&token) {
             self.started.get_mut(&token).unwrap().outcome = outcome;
         }

@@ -279,7 +279,7 @@ impl Worker {
                     name: "lock".into(),
                     min_interval: None,
                     ticket,
-                    slots: 1,
+                    slots: env.judge.slots(),
                     label: None,
                 },
             );
