@@ -9,6 +9,7 @@ mod footprint;
 mod locks;
 mod nomad;
 mod plans;
+mod programs;
 mod table;
 
 use std::time::{Duration, Instant};
@@ -60,7 +61,7 @@ fn main() {
         .skip(1)
         .find(|arg| !arg.starts_with('-'))
         .unwrap_or_default();
-    let parts: [(&str, fn()); 13] = [
+    let parts: [(&str, fn()); 14] = [
         ("lateness", firings::one_job),
         ("burst", firings::burst),
         ("in-process", firings::in_process),
@@ -74,6 +75,7 @@ fn main() {
         ("slow", locks::on_slow_disks),
         ("features", features::all),
         ("plans", plans::all),
+        ("programs", programs::all),
     ];
     table::heading();
     parts
