@@ -1,10 +1,10 @@
-//! A database refuses a write from a holder that has lost its lock and does not know it.
+//! A database refuses a write that arrives after its sender's lock has passed to another.
 //!
 //! With `ONECRON_ADDR` and `ONECRON_TOKEN` set: `cargo run --example fenced_database`
 
 use std::time::Duration;
 
-use onecron_client::{Client, Token};
+use onecron_client::{Client, Guard, Token};
 use rusqlite::Connection;
 
 /// The row remembers the highest token that it has seen, and the write itself checks it.
@@ -30,35 +30,26 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         "CREATE TABLE account (balance, fence); INSERT INTO account VALUES (0, 0)",
     )?;
 
-    // The first holder has a runtime of its own, which nothing drives after this: it is frozen.
-    let (frozen, first) = tokio::task::spawn_blocking(|| {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let client = Client::from_env()?.with_lease(Duration::from_secs(1));
-        let guard = runtime
-            .block_on(client.try_lock("account", None))?
-            .ok_or("the lock is held")?;
-        Ok::<_, onecron_client::JobError>((runtime, guard))
-    })
-    .await?
-    .map_err(|error| error.to_string())?;
+    let client = Client::from_env()?;
+    let take = async || -> Result<Guard, Box<dyn std::error::Error>> {
+        let guard = client
+            .lock("account", Duration::from_secs(30), None)
+            .await?;
+        Ok(guard.ok_or("the lock is held")?)
+    };
+
+    let first = take().await?;
     set_balance(&database, "the first holder", first.token(), 100)?;
 
-    let client = Client::from_env()?;
-    let second = client
-        .lock("account", Duration::from_secs(30), None)
-        .await?
-        .ok_or("the lock is held")?;
+    // Its next write is held up, as it is in a slow network or a frozen process, until the lock has passed on.
+    let stale_token = first.token();
+    let late_write = || set_balance(&database, "the first holder, too late,", stale_token, 110);
+    first.release().await;
+
+    let second = take().await?;
     set_balance(&database, "the second holder", second.token(), 250)?;
-    set_balance(
-        &database,
-        "the first holder, awake again,",
-        first.token(),
-        110,
-    )?;
+    late_write()?;
 
     client.close().await;
-    frozen.shutdown_background();
     Ok(())
 }

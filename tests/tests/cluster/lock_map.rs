@@ -122,23 +122,16 @@ fn guard_frees_its_lock_on_a_panic_an_early_return_and_a_cancelled_task() {
 #[test]
 fn lease_frees_the_lock_of_a_dead_holder() {
     let cluster = Cluster::start("");
-    let (dead, living) = (Runtime::new().unwrap(), Runtime::new().unwrap());
-    let client = cluster.client();
-    std::mem::forget(dead.block_on(take(&client, "x")));
-    drop(dead);
+    let mut holding = cluster.command("lock x -- sh -c");
+    holding.arg("echo held; exec sleep 60");
+    let mut holder = Background::of(holding.stdout(std::process::Stdio::piped()));
+    assert_eq!(holder.line(), "held");
+    holder.signal(Signal::KILL);
+
     let other = cluster.client();
-    assert!(
-        living
-            .block_on(other.try_lock("x", None))
-            .unwrap()
-            .is_none()
-    );
-    wait("the lease ends", || {
-        living
-            .block_on(other.try_lock("x", None))
-            .unwrap()
-            .is_some()
-    });
+    let is_free = || block_on(other.try_lock("x", None)).unwrap().is_some();
+    assert!(!is_free());
+    wait("the lease ends", is_free);
 }
 
 #[test]

@@ -80,19 +80,9 @@ fn no_hint_replaces_another_file_or_removes_live_jobs() {
         .expect(1, "a secret is one line");
     assert!(!refused.stderr.contains("> new.cron"), "{refused:?}");
 
-    let start = |names: &[&str]| {
-        let job = |name: &&str| onecron_client::Job::new(name, "@yearly", |_| async { Ok(()) });
-        let program = names
-            .iter()
-            .map(job)
-            .fold(cluster.client().program("p"), |program, job| {
-                program.job(job)
-            });
-        block_on(program.start()).unwrap()
-    };
-
-    let _old = start(&["live"]);
-    block_on(start(&["live", "orphan"]).stop(std::time::Duration::ZERO));
+    let job = onecron_client::Job::new("orphan", "@yearly", |_| async { Ok(()) });
+    let replica = block_on(cluster.client().program("p").job(job).start()).unwrap();
+    block_on(replica.stop(std::time::Duration::ZERO));
     let status = cluster.says("status", "app:p/orphan has no eligible node");
     assert!(!status.contains("forget"), "{status}");
 }
