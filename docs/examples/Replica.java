@@ -15,6 +15,8 @@ import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
@@ -153,7 +155,9 @@ public final class Replica {
                 .POST(HttpRequest.BodyPublishers.ofString(body))
                 .build();
         try {
-            HttpResponse<String> response = http.send(request, HttpResponse.BodyHandlers.ofString());
+            // The request's own timeout ends with the answer's headers, and would wait for ever for its body.
+            HttpResponse<String> response =
+                    http.sendAsync(request, HttpResponse.BodyHandlers.ofString()).get(seconds, TimeUnit.SECONDS);
             if (response.statusCode() == 200 || response.statusCode() == 410) {
                 return response.body();
             }
@@ -161,7 +165,7 @@ public final class Replica {
                 throw new IllegalStateException("onecron refused " + path + ": " + response.body());
             }
             System.err.println(nodes[node] + ": " + response.body());
-        } catch (IOException error) {
+        } catch (ExecutionException | TimeoutException error) {
             System.err.println(nodes[node] + ": " + error);
         }
         node = (node + 1) % nodes.length;
