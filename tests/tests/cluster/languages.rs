@@ -182,6 +182,7 @@ fn schemathesis_finds_nothing_on_a_dry_run_node() {
         ..Setup::flags("--dry-run")
     }
     .start("[tick]\n@daily true");
+    cluster.ok("token create spare --scope read");
     let token = cluster.token("admin");
     cluster.write(
         "openapi.json",
