@@ -1,6 +1,6 @@
 //! Disks that fill up, stall and lose power.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use onecron_tests::*;
 use rustix::process::Signal;
@@ -79,6 +79,7 @@ fn cut_power_repeatedly(wrapper: Option<fn(usize) -> String>) -> Result<(), Stri
         }
 
         let (stop, pid) = (AtomicBool::new(false), cluster.pid(1));
+        let written = AtomicUsize::new(0);
         std::thread::scope(|scope| {
             let writer = scope.spawn(|| {
                 let write = |n: usize| {
@@ -99,9 +100,14 @@ fn cut_power_repeatedly(wrapper: Option<fn(usize) -> String>) -> Result<(), Stri
                     .take_while(|_| !stop.load(SeqCst))
                     .map_while(write)
                     .flatten()
+                    .inspect(|_| _ = written.fetch_add(1, SeqCst))
                     .collect::<Vec<_>>()
             });
-            std::thread::sleep(std::time::Duration::from_millis(300 + 97 * round));
+            // However busy the machine is, each round has something to lose.
+            wait("some writes are acknowledged", || {
+                written.load(SeqCst) >= 4 || writer.is_finished()
+            });
+            std::thread::sleep(std::time::Duration::from_millis(97 * round));
             cluster.signal(pid, Signal::KILL);
             stop.store(true, SeqCst);
             acknowledged.extend(writer.join().unwrap());
