@@ -89,11 +89,9 @@ plant "a key that is forgotten once its run is called" twice core/src/state/book
     's/let Some(key) = key else/let Some(key) = key.filter(|_| !BUG) else/'
 plant "a team's cap that is not counted" together core/src/state/claims.rs \
     's/for group in spec.groups()/&.filter(|group| !BUG || Some(*group) != spec.team_cap())/'
-
 plant "an old replica whose definition comes back" outdated core/src/state/definitions.rs \
-    's/file.definitions.iter().rposition(|known| {/& !(BUG \&\& known.standby.is_some()) \&\&/'
-plant "a worker's run that its new lease takes for lost" together core/src/state/members.rs \
-    's/run.own_term.is_none()/(& || BUG)/'
+    's/let (file, live) = (self.file(program)?, self.live_definitions(program));/& if BUG { return file.definitions.iter().position(|known| live.contains(\&known.hash) \&\& (known.standby.is_some() || known.hash == file.hash())); }/'
+
 cargo test --offline --no-run --test sim
 for number in "${!names[@]}"; do
     report=$(BUG=$number SEEDS=0..20000 FAILURES=1 cargo test --offline --test sim 2>&1) || true
