@@ -42,7 +42,7 @@ edit $options 's/^ *"each" => /"note" => self.note = given.map(str::to_owned), &
 # An operation, which shows both.
 edit crates/protocol/src/operation/reads.rs \
     's|^routes! {|& "GET /v1/jobs/{job}/note" GetNote { job: String } -> (Option<String>, u64), needs READ;|'
-edit crates/node/src/api/operations/reads.rs 's/^ *table.route(list_jobs);/& table.route(get_note);/'
+edit crates/node/src/api/operations/reads.rs 's/^ *table.route(get_audit);/& table.route(get_note);/'
 cat >>crates/node/src/api/operations/reads.rs <<'RUST'
 async fn get_note(asked: Asked, request: GetNote) -> Handled<(Option<String>, u64)> {
     look(&asked, |view| {

@@ -79,11 +79,12 @@ pub fn table<const N: usize>(
 ) -> CliResult {
     let in_colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
     let cell = |text: String| match text.as_str() {
-        "succeeded" | "active" if in_colour => format!("{GREEN}{text}{PLAIN}"),
+        "succeeded" | "active" | "ok" if in_colour => format!("{GREEN}{text}{PLAIN}"),
         "skipped" | "paused" | "draining" | "drained" | "stopping" if in_colour => {
             format!("{YELLOW}{text}{PLAIN}")
         }
-        "failed" | "timed-out" | "killed" | "unreachable" | "lost" | "missed" | "down"
+        "failing" | "blocked" | "overdue" | "failed" | "timed-out" | "killed" | "unreachable"
+        | "lost" | "missed" | "down"
             if in_colour =>
         {
             format!("{RED}{text}{PLAIN}")

@@ -168,6 +168,13 @@ impl Timeline {
         always.next(always.last(Time::default(), *from)?.just_before())
     }
 
+    /// Whether its next firing depends on when the last run ended.
+    pub(crate) fn depends_on_runs(&self) -> bool {
+        self.eras
+            .last()
+            .is_some_and(|(calendar, ..)| calendar.schedule.delay().is_some())
+    }
+
     pub(crate) fn fires_at_most_daily(&self) -> bool {
         self.eras
             .last()

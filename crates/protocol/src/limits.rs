@@ -21,6 +21,9 @@ pub const BURST_PATIENCE: Duration = Duration::from_secs(3);
 /// A firing that is less late than this is not subject to its job's `missed` policy.
 pub const JUST_LATE: Duration = Duration::from_secs(60);
 
+/// A job whose firing has waited for longer than this is shown as blocked or overdue.
+pub const OVERDUE: Duration = Duration::from_secs(60);
+
 /// The times at which a job was not ready as expected that are remembered, for `why` and `audit`.
 pub const LATE_DAYS: usize = 31;
 

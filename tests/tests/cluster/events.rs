@@ -37,6 +37,18 @@ fn listen(api: &Api, route: &str, last_words: &str, meanwhile: impl FnOnce()) ->
 }
 
 #[test]
+fn a_pause_is_an_event() {
+    let cluster = Cluster::start("[a]\n@manual true");
+    let api = cluster.api(1, &cluster.token("read"));
+    for command in ["pause a", "resume a"] {
+        let events = listen(&api, "GET /v1/events", "event: jobs", || {
+            drop(cluster.ok(command))
+        });
+        assert_eq!(events.last().unwrap()[1], "jobs");
+    }
+}
+
+#[test]
 fn a_listener_resumes_on_any_node_and_hears_only_what_it_asks_for() {
     let cluster = Cluster::start(
         "[a1]\n@manual true\n[a2]\n@manual false\n[b]\n@manual true\n[a3]\n@manual true",

@@ -49,6 +49,7 @@ mod slow;
 mod tasks;
 mod team_walls;
 mod teams;
+mod trouble;
 mod workers;
 
 /// Jobs named `j0`, `j1` and so on.

@@ -51,6 +51,10 @@ const ROUTES: &[(&str, Allowed)] = &[
     ("GET /v1/status", READ),
     ("GET /v1/jobs", READ),
     ("GET /v1/runs", READ),
+    ("GET /v1/upcoming", READ),
+    ("GET /v1/files", READ),
+    ("GET /v1/changes", READ),
+    ("GET /v1/me", ANY),
     ("GET /v1/jobs/{x}/why", READ),
     ("GET /v1/jobs/{x}/output", READ),
     ("GET /v1/audit", READ),
@@ -172,26 +176,16 @@ fn calls(others: LeaseId) -> Vec<(Call, Allowed)> {
         (Call::of(&GetStatus {}), READ),
         (
             Call::of(&ListJobs {
-                limit: None,
-                after: None,
                 matching: x(),
-                recent: None,
+                ..ListJobs::default()
             }),
             READ,
         ),
-        (
-            Call::of(&ListRuns {
-                limit: None,
-                after: None,
-                job: None,
-                going: false,
-            }),
-            READ,
-        ),
+        (Call::of(&ListRuns::default()), READ),
         (
             Call::of(&LatestRuns {
-                job: None,
                 limit: 1,
+                ..LatestRuns::default()
             }),
             READ,
         ),

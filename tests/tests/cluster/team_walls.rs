@@ -284,6 +284,7 @@ fn ask_on_the_wire(cluster: &Cluster, remote: &Remote) {
             LatestRuns {
                 job: Some(job.into()),
                 limit: 9,
+                ..LatestRuns::default()
             },
         )
     });
@@ -334,8 +335,8 @@ fn ask_on_the_wire(cluster: &Cluster, remote: &Remote) {
         &ask(
             remote,
             LatestRuns {
-                job: None,
                 limit: 99,
+                ..LatestRuns::default()
             },
         ),
     );

@@ -14,6 +14,9 @@ const RELEASE_TIME: Duration = Duration::from_secs(10);
 pub struct Args {
     /// Only this lock
     name: Option<String>,
+    /// Only the locks that somebody holds
+    #[arg(long, conflicts_with = "name")]
+    held: bool,
     #[command(subcommand)]
     action: Option<Action>,
 }
@@ -41,7 +44,7 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
                         .list(|after| ListLocks {
                             limit: Some(PAGE_ROWS),
                             after,
-                            held: false,
+                            held: args.held,
                         })
                         .await?
                 }
@@ -49,10 +52,10 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
             let heading = [
                 "LOCK",
                 "STATE",
-                "HOLDER",
-                "TOKEN",
-                "WAITING",
-                "LAST EXECUTION",
+                "HELD BY",
+                "FENCING TOKEN",
+                "CALLERS WAITING",
+                "LAST USED",
             ];
             print::answer(&seen, target.json, |locks| {
                 print::table(heading, locks.iter().map(row))

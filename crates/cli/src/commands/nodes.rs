@@ -37,7 +37,14 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         None => {
             let seen = target.ask(GetStatus {}).await?.map(|status| status.nodes);
             let heading = [
-                "NODE", "ROLE", "STATE", "ZONE", "WEIGHT", "RUNNING", "LOAD", "TAGS",
+                "NODE",
+                "ROLE",
+                "STATE",
+                "ZONE",
+                "WEIGHT",
+                "RUNS GOING",
+                "LOAD PER CORE",
+                "TAGS",
             ];
             print::answer(&seen, target.json, |nodes| {
                 print::table(heading, nodes.iter().map(row))
@@ -77,7 +84,7 @@ fn row(node: &NodeView) -> [String; 8] {
         node.state.clone(),
         print::or_dash(node.zone.as_ref()),
         node.weight.to_string(),
-        format!("{}/{}", node.running, node.max_running),
+        format!("{} of {}", node.running, node.max_running),
         print::or_dash(node.load.map(|load| format!("{load:.2}"))),
         tags.collect::<Vec<_>>().join(","),
     ]

@@ -1,15 +1,36 @@
 //! `onecron runs`
 
-use onecron_core::{span, view::RunView};
-use onecron_protocol::operation::LatestRuns;
+use std::time::Duration;
 
-use crate::{connect::Target, failure::CliResult, print};
+use onecron_core::{span, view::RunView};
+use onecron_protocol::{
+    operation::{LatestRuns, Period},
+    parse_duration,
+};
+
+use crate::{
+    connect::{Target, explained},
+    failure::CliResult,
+    print,
+};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  onecron runs backup --limit 10 --json")]
+#[command(
+    after_help = "Examples:\n  onecron runs --failed --since 24h\n  onecron runs backup --limit 10 --json"
+)]
 pub struct Args {
     /// Any unique part of a job's name or command [default: all jobs]
     job: Option<String>,
+    /// Only the runs that failed, timed out, were killed, lost or missed, or are unreachable
+    #[arg(long)]
+    failed: bool,
+    /// Only the runs of the last so long, such as 90m, 24h or 7d
+    #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
+    since: Option<Duration>,
+    /// Only the runs on this node
+    #[arg(long)]
+    node: Option<String>,
+    /// The most runs to list
     #[arg(long, short = 'n', default_value = "50", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     limit: u32,
 }
@@ -23,6 +44,9 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
         .ask(LatestRuns {
             job,
             limit: args.limit,
+            failed: args.failed,
+            since: args.since.map(Period),
+            node: args.node,
         })
         .await?;
     print::answer(&seen, target.json, |runs| {
@@ -48,9 +72,9 @@ pub fn table(runs: &[RunView]) -> CliResult {
     print::table(
         [
             "JOB",
-            "SCHEDULED",
+            "SCHEDULED FOR",
             "NODE",
-            "TOKEN",
+            "RUN",
             "OUTCOME",
             "TOOK",
             "DETAIL",

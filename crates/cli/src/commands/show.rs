@@ -24,6 +24,7 @@ fn show(
         chain,
         next,
         runs,
+        trouble,
         ..
     }: &JobDetail,
 ) -> CliResult {
@@ -46,7 +47,14 @@ fn show(
         Some(String::new()),
     ];
     print::lines(lines.into_iter().flatten())?;
-    print::table(["OPTION", "VALUE", "FROM"], options.iter().map(option_row))?;
+    if let Some(trouble) = trouble {
+        print::lines(super::status::trouble_lines(trouble, None))?;
+        print::lines([""])?;
+    }
+    print::table(
+        ["OPTION", "VALUE", "SET BY"],
+        options.iter().map(option_row),
+    )?;
 
     if !chain.is_empty() {
         print::lines(["", "Its chain, in the latest firing:"])?;

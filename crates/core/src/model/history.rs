@@ -226,6 +226,13 @@ impl History {
         })
     }
 
+    /// A job's records of trouble, those of its latest firings first.
+    pub(crate) fn troubles(&self, job: JobId) -> impl Iterator<Item = &Arc<Record>> {
+        self.shelf(job, true, &(Time::MIN..=Time::MAX))
+            .rev()
+            .map(|(_, record)| record)
+    }
+
     /// The record of the schedule that starts last at or before an instant. A stretch may reach past it.
     pub(crate) fn covering(&self, job: JobId, at: Time) -> Option<&Arc<Record>> {
         self.newest(job, at)

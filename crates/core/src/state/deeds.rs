@@ -19,6 +19,29 @@ pub struct ChangeRecord {
     pub(super) deed: Option<Deed>,
 }
 
+impl super::State {
+    /// Whether an operator has begun or ended a pause after some time, of a team's jobs or of any.
+    pub fn has_pause_changed(&self, after: Time, team: Option<&str>) -> bool {
+        let mut later = self
+            .changes
+            .iter()
+            .rev()
+            .take_while(|change| change.at > after);
+        later.any(|change| {
+            let is_of_pause = matches!(
+                change.deed,
+                Some(
+                    Deed::Paused { .. }
+                        | Deed::Resumed { .. }
+                        | Deed::Froze { .. }
+                        | Deed::Thawed { .. }
+                )
+            );
+            is_of_pause && team.is_none_or(|team| change.concerns(team))
+        })
+    }
+}
+
 impl ChangeRecord {
     pub(super) fn new(at: Time, by: &str, job: Option<JobName>, deed: Deed) -> Self {
         Self {

@@ -32,6 +32,14 @@ fn note(list: &mut Vec<Finding>, job: &Job, from: Time, through: Time, detail: S
 }
 
 impl View<'_> {
+    /// What operators have done to one job or to anything, newest first.
+    pub fn changes(&self, job: Option<JobId>, limit: usize) -> Vec<Change> {
+        let name = job.and_then(|id| self.state.job(id)).map(|job| &job.name);
+        let newest = self.state.changes.iter().rev();
+        let wanted = newest.filter(|change| name.is_none() || change.job.as_ref() == name);
+        wanted.take(limit).map(change_view).collect()
+    }
+
     pub fn audit(&mut self, period: Duration) -> Audit {
         let (state, since) = (self.state, self.now - period);
         let mut audit = Audit {

@@ -1,11 +1,23 @@
-//! How each job stands, for monitoring.
+//! How each job stands. `status`, `jobs`, the dashboard and the metrics all go by this.
 
 use std::time::Duration;
 
-use super::View;
-use crate::{JobName, Time, timeline};
+use onecron_schedule::JobSpec;
+
+use super::{JobState, View, obstacle::Obstacle};
+use crate::{
+    JobName, Time, limits,
+    model::{
+        Job, JobId, Lateness, Outcome, Part, Pause, Reason, Record, Run, Task, Token, Trigger,
+    },
+    timeline,
+};
+
+/// Records that are looked through for the latest of some kind.
+const RECORDS_SEARCHED: usize = 64;
 
 pub struct JobHealth {
+    pub id: JobId,
     pub name: JobName,
     pub last_success: Option<Time>,
     /// Its last verdict was trouble.
@@ -14,34 +26,175 @@ pub struct JobHealth {
     pub overdue: Duration,
 }
 
-impl View<'_> {
-    pub fn health(&mut self) -> Vec<JobHealth> {
-        let state = self.state;
-        let health = state.jobs().map(|(id, job, spec)| {
-            let queued = state
-                .queue_of(id, job)
-                .find_map(|(_, work)| work.due(&spec));
-            let behind_fence = || {
-                let next = self
-                    .calendars
-                    .timeline(state, job)
-                    .ok()?
-                    .next_at(job.fence)?;
-                Some(timeline::due(id, &spec, next))
-            };
-            let booked = state
-                .book_of(id)
-                .and_then(|book| Some(book.waiting.get_min()?.0))
-                .filter(|_| state.pause_at(job, self.now).is_none());
-            let due = queued.or_else(behind_fence).into_iter().chain(booked).min();
+/// Why a job needs attention.
+pub(super) enum Cause<'a> {
+    Unreachable(Token, &'a Run),
+    Failed(&'a Record),
+    /// It has had trouble and no success since, and history does not say more.
+    NotRecovered,
+    NoNode(String),
+    Waiting {
+        due: Time,
+        scheduled: Time,
+        obstacle: Option<Obstacle<'a>>,
+    },
+    /// This run holds the lock, and later firings are skipped.
+    Overrunning(Token, &'a Run),
+    Late(Lateness),
+    Paused(&'a Pause),
+}
 
-            JobHealth {
-                name: job.name.clone(),
-                last_success: job.last_success,
-                failing: job.troubled,
-                overdue: due.map(|due| self.now.since(due)).unwrap_or_default(),
-            }
+impl Cause<'_> {
+    pub(super) fn state(&self) -> JobState {
+        match self {
+            Self::Unreachable(..) => JobState::Unreachable,
+            Self::Failed(_) | Self::NotRecovered => JobState::Failing,
+            Self::NoNode(_)
+            | Self::Overrunning(..)
+            | Self::Waiting {
+                obstacle: Some(_), ..
+            } => JobState::Blocked,
+            Self::Late(_) | Self::Waiting { obstacle: None, .. } => JobState::Overdue,
+            Self::Paused(_) => JobState::Paused,
+        }
+    }
+}
+
+pub(super) fn state_with(job: &Job, cause: Option<&Cause>) -> JobState {
+    match cause {
+        Some(cause) => cause.state(),
+        None if job.is_locked() => JobState::Running,
+        None => JobState::Ok,
+    }
+}
+
+impl<'a> View<'a> {
+    pub fn health(&mut self) -> Vec<JobHealth> {
+        let health = self.state.jobs().map(|(id, job, spec)| JobHealth {
+            id,
+            name: job.name.clone(),
+            last_success: job.last_success,
+            failing: job.troubled,
+            overdue: self
+                .longest_waiting(id, job, &spec)
+                .map_or(Duration::ZERO, |(due, _)| self.now.since(due)),
         });
         health.collect()
+    }
+
+    pub(super) fn state_of(&mut self, id: JobId, job: &'a Job, spec: &JobSpec) -> JobState {
+        state_with(job, self.cause(id, job, spec).as_ref())
+    }
+
+    pub(super) fn cause(&mut self, id: JobId, job: &'a Job, spec: &JobSpec) -> Option<Cause<'a>> {
+        let state = self.state;
+        if let Some((token, run)) = state.runs_of(job).find(|(_, run)| run.lease.is_none()) {
+            return Some(Cause::Unreachable(token, run));
+        }
+        if let Some(record) = self.last_failure(id, job) {
+            return Some(Cause::Failed(record));
+        }
+
+        let pause = state.pause_at(job, self.now);
+        if pause.is_none()
+            && let Some(cause) = self.hold_up(id, job, spec)
+        {
+            return Some(cause);
+        }
+
+        let last_lateness = job
+            .expected
+            .as_ref()
+            .and_then(|expected| expected.late.last());
+        if let Some(late) =
+            last_lateness.filter(|late| job.troubled && job.newest_success() < Some(late.scheduled))
+        {
+            return Some(Cause::Late(*late));
+        }
+        if job.troubled && !job.is_locked() {
+            return Some(Cause::NotRecovered);
+        }
+        pause.map(Cause::Paused)
+    }
+
+    /// The latest record of what went wrong, unless the job has succeeded since.
+    fn last_failure(&self, id: JobId, job: &Job) -> Option<&'a Record> {
+        if !job.troubled {
+            return None;
+        }
+        let troubles = self.state.history.troubles(id).take(RECORDS_SEARCHED);
+        let failures = troubles.filter(|record| record.outcome != Outcome::Killed);
+        let last = failures.max_by_key(|record| record.ended)?;
+        (Some(last.ended) >= job.last_success).then_some(last)
+    }
+
+    /// What keeps the job's firings from starting on time.
+    fn hold_up(&mut self, id: JobId, job: &'a Job, spec: &JobSpec) -> Option<Cause<'a>> {
+        let state = self.state;
+        if let Some(why) = state
+            .lacks_node(spec)
+            .or(job.stranded.as_deref().map(str::to_owned))
+        {
+            return Some(Cause::NoNode(why));
+        }
+        if let Some((due, task)) = self.longest_waiting(id, job, spec)
+            && self.now.since(due) > limits::OVERDUE
+        {
+            let obstacle = self.obstacle(job, spec, &task);
+            return Some(Cause::Waiting {
+                due,
+                scheduled: task.scheduled,
+                obstacle,
+            });
+        }
+
+        let (token, run) = state.runs_of(job).next()?;
+        let last = state.history.newest(id, Time::MAX).next()?;
+        let is_in_the_way =
+            matches!(last.reason, Some(Reason::Overlap { token: holder, .. }) if holder == token);
+        (is_in_the_way && self.now.since(last.scheduled) > limits::OVERDUE)
+            .then_some(Cause::Overrunning(token, run))
+    }
+
+    /// The job's oldest firing that has neither started nor been recorded, and when it fell due or will.
+    fn longest_waiting(&mut self, id: JobId, job: &Job, spec: &JobSpec) -> Option<(Time, Task)> {
+        let state = self.state;
+        let queued = state
+            .queue_of(id, job)
+            .find_map(|(_, work)| Some((work.due(spec)?, work.task.clone())));
+        let scheduled = queued.or_else(|| {
+            let at = self.first_open_firing(id, job)?;
+            Some((
+                timeline::due(id, spec, at),
+                Task::new(id, at, Trigger::Schedule),
+            ))
+        });
+
+        let booked = state
+            .book_of(id)
+            .and_then(|book| book.waiting.get_min())
+            .filter(|_| state.pause_at(job, self.now).is_none())
+            .map(|(at, booking)| (*at, booking.task(id, *at)));
+        scheduled
+            .into_iter()
+            .chain(booked)
+            .min_by_key(|(due, _)| *due)
+    }
+
+    /// How long the job's last run that has ended took. For a firing in parts, that is from the start of the
+    /// first to the end of the last.
+    pub fn last_duration(&self, id: JobId) -> Option<Duration> {
+        let history = &self.state.history;
+        let mut newest = history.newest(id, Time::MAX).take(RECORDS_SEARCHED);
+        let last = newest.find(|record| record.known_end().is_some())?;
+        if last.part == Part::Whole {
+            return Some(last.ended.since(last.started?));
+        }
+
+        let parts = history.between(id, last.scheduled..=last.scheduled);
+        let parts = || parts.iter().filter(|part| part.trigger == last.trigger);
+        let start = parts().filter_map(|part| part.started).min()?;
+        let end = parts().filter_map(|part| part.known_end()).max()?;
+        Some(end.since(start))
     }
 }

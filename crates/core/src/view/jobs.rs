@@ -1,6 +1,6 @@
 //! `onecron jobs` and `onecron export`.
 
-use std::{ops::Bound, sync::Arc};
+use std::sync::Arc;
 
 use onecron_schedule::{self as schedule, Section};
 
@@ -10,23 +10,11 @@ use crate::{
     model::{Job, JobId, Record},
 };
 
-impl View<'_> {
+impl<'a> View<'a> {
     pub fn jobs(&mut self) -> Vec<JobView> {
-        self.jobs_after("", "").collect()
-    }
-
-    /// By name: those after a name that have some text in their name or command, in any letter case.
-    pub fn jobs_after(&mut self, name: &str, text: &str) -> impl Iterator<Item = JobView> {
-        let (state, text) = (self.state, text.to_lowercase());
-        let later = state
-            .names
-            .range::<_, str>((Bound::Excluded(name), Bound::Unbounded));
-        later.filter_map(move |(_, id)| {
-            let (job, spec) = state.live(*id)?;
-            let has = |whole: &str| whole.to_lowercase().contains(&text);
-            (text.is_empty() || has(&job.name) || has(&spec.shown_command()))
-                .then(|| self.job(*id, job, &spec))
-        })
+        let all = self.state.jobs();
+        all.map(|(id, job, spec)| self.job(id, job, &spec))
+            .collect()
     }
 
     /// Newest first.
@@ -48,7 +36,7 @@ impl View<'_> {
         records.take(count).map(recent).collect()
     }
 
-    pub(super) fn job(&mut self, id: JobId, job: &Job, spec: &schedule::JobSpec) -> JobView {
+    pub(super) fn job(&mut self, id: JobId, job: &'a Job, spec: &schedule::JobSpec) -> JobView {
         let pause = self.state.pause_at(job, self.now);
         let last = self.state.history.newest(id, Time::MAX).next();
         let booked = self.state.book_of(id).map(|book| &book.waiting);
@@ -72,11 +60,11 @@ impl View<'_> {
             paused_for: pause
                 .and_then(|pause| pause.why.as_deref())
                 .map(str::to_owned),
-            next: self
-                .next_firing(job)
-                .into_iter()
-                .chain(booked.and_then(|all| Some(all.get_min()?.0)))
-                .min(),
+            next: self.next_run(id, job),
+            state: self.state_of(id, job, spec),
+            team: job.team.as_deref().map(str::to_owned),
+            last_took_ms: self.last_duration(id).map(|took| took.as_millis() as u64),
+            forgotten_until: self.state.history.forgotten(id),
             booked: booked.map_or(0, |all| all.len()),
             running: job.runs.len() as u32,
             last_scheduled: last.map(|record| record.through),
@@ -87,6 +75,15 @@ impl View<'_> {
                 .filter(|(_, run)| run.lease.is_none())
                 .count() as u32,
         }
+    }
+
+    /// Its next firing, or a booked run if that is sooner.
+    pub(super) fn next_run(&mut self, id: JobId, job: &Job) -> Option<Time> {
+        let booked = self
+            .state
+            .book_of(id)
+            .and_then(|book| Some(book.waiting.get_min()?.0));
+        self.next_firing(job).into_iter().chain(booked).min()
     }
 
     pub fn next_firing(&mut self, job: &Job) -> Option<Time> {

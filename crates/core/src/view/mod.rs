@@ -1,27 +1,37 @@
 //! Making the views that people and scripts read from the state.
 
+mod attention;
 mod audit;
 mod chains;
+mod days;
 mod events;
 mod find;
 mod health;
 mod jobs;
+mod known;
+mod listing;
 mod locks;
 mod moment;
+mod obstacle;
 mod pauses;
 mod preview;
 mod revisions;
 mod runs;
 mod show;
 mod status;
+mod upcoming;
 mod why;
 
+pub use attention::{command_for, details_of};
+pub use days::Dates;
 pub use events::{Position, RunEvent};
 pub use find::{LockTarget, Search};
 pub use health::JobHealth;
+pub use known::KnownFirings;
+pub use listing::{JobCursor, JobFilter};
 pub use moment::{Edge, date_in, in_zone, parse_moment};
 pub use onecron_protocol::view::*;
-pub use runs::{Cursor, Which};
+pub use runs::{Cursor, RunFilter, Which};
 pub use status::node_view;
 
 use crate::{Calendars, State, Time};
@@ -34,6 +44,7 @@ pub struct View<'a> {
     state: &'a State,
     now: Time,
     calendars: Calendars,
+    known: Option<&'a KnownFirings>,
 }
 
 impl<'a> View<'a> {
@@ -42,7 +53,20 @@ impl<'a> View<'a> {
             state,
             now,
             calendars: Calendars::default(),
+            known: None,
         }
+    }
+
+    /// The view gives the same answers, and sooner from the second look on.
+    pub fn remembering(self, known: &'a KnownFirings) -> Self {
+        Self {
+            known: Some(known),
+            ..self
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
     }
 
     pub fn state(&self) -> &'a State {

@@ -30,7 +30,31 @@ pub(super) fn pause_in_words(pause: &Pause, zone: &Zone) -> String {
     format!("by {} {start}, until {until}{why}", pause.by)
 }
 
+/// The jobs that a freeze is for, as a sentence and as a command name them.
+pub(super) struct FrozenName {
+    subject: String,
+    pub(super) argument: String,
+}
+
 impl View<'_> {
+    pub(super) fn name_frozen(&self, target: &Frozen) -> FrozenName {
+        let owner = self.state.owner_of_jobs(target).unwrap_or_default();
+        let (subject, argument) = match target {
+            Frozen::All => ("all jobs".into(), "--all".into()),
+            Frozen::File(_) => (format!("the jobs of {owner}"), format!("--file {owner}")),
+            Frozen::Team(team) => (format!("the team {team}"), format!("--team {team}")),
+            Frozen::Job(id) => {
+                let name = self
+                    .state
+                    .job(*id)
+                    .map(|job| job.name.to_string())
+                    .unwrap_or_default();
+                (name.clone(), name)
+            }
+        };
+        FrozenName { subject, argument }
+    }
+
     /// Those that have not ended, the earliest first.
     pub(super) fn freezes(&mut self) -> Vec<Notice> {
         let state = self.state;
@@ -43,19 +67,7 @@ impl View<'_> {
         open.sort_by_key(|(_, freeze)| freeze.from);
 
         let notice = |(target, freeze): (&Frozen, &Pause)| {
-            let owner = state.owner_of_jobs(target).unwrap_or_default();
-            let (subject, argument) = match target {
-                Frozen::All => ("all jobs".into(), "--all".into()),
-                Frozen::File(_) => (format!("the jobs of {owner}"), format!("--file {owner}")),
-                Frozen::Team(team) => (format!("the team {team}"), format!("--team {team}")),
-                Frozen::Job(id) => {
-                    let name = state
-                        .job(*id)
-                        .map(|job| job.name.to_string())
-                        .unwrap_or_default();
-                    (name.clone(), name)
-                }
-            };
+            let FrozenName { subject, argument } = self.name_frozen(target);
             let hint = if freeze.covers(self.now) {
                 format!("`onecron resume {argument}` ends it")
             } else {

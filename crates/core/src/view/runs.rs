@@ -31,11 +31,41 @@ pub enum Which {
     Ended,
 }
 
+#[derive(Debug, Clone, Default)]
+pub struct RunFilter {
+    pub job: Option<JobId>,
+    pub only_trouble: bool,
+    /// Only what was going or was recorded at this time or later.
+    pub since: Option<Time>,
+    pub node: Option<String>,
+}
+
+impl RunFilter {
+    fn admits(&self, record: &Record) -> bool {
+        (!self.only_trouble || record.outcome.is_trouble())
+            && self.since.is_none_or(|since| record.ended >= since)
+            && self
+                .node
+                .as_deref()
+                .is_none_or(|node| record.node.as_deref() == Some(node))
+    }
+}
+
 impl View<'_> {
-    /// Newest first. Runs that are going are never the ones that the limit leaves out.
     pub fn runs(&self, job: Option<JobId>, limit: usize) -> Vec<RunView> {
-        let going = self.runs_before(job, None, limit, Which::Going);
-        let ended = self.runs_before(job, None, limit - going.len(), Which::Ended);
+        self.latest_runs(
+            &RunFilter {
+                job,
+                ..RunFilter::default()
+            },
+            limit,
+        )
+    }
+
+    /// Newest first. Runs that are going are never the ones that the limit leaves out.
+    pub fn latest_runs(&self, filter: &RunFilter, limit: usize) -> Vec<RunView> {
+        let going = self.runs_before(filter, None, limit, Which::Going);
+        let ended = self.runs_before(filter, None, limit - going.len(), Which::Ended);
         let mut all: Vec<_> = going.into_iter().chain(ended).map(|(_, run)| run).collect();
         all.sort_by_key(|run| Reverse(run.through.unwrap_or(run.scheduled)));
         all
@@ -44,7 +74,7 @@ impl View<'_> {
     /// Newest first, from a place in the history on. A run keeps its place when it ends.
     pub fn runs_before(
         &self,
-        job: Option<JobId>,
+        filter: &RunFilter,
         before: Option<Cursor>,
         limit: usize,
         which: Which,
@@ -53,13 +83,15 @@ impl View<'_> {
         let going = if which == Which::Ended {
             Vec::new()
         } else {
-            self.going(job).collect()
+            self.going(filter.job)
+                .filter(|(_, record)| filter.admits(record))
+                .collect()
         };
 
         let mut all = if which == Which::Going {
             Vec::new()
         } else {
-            self.newest(job, before, limit)
+            self.newest(filter, before, limit)
         };
         all.extend(
             going
@@ -86,7 +118,7 @@ impl View<'_> {
 
     fn newest(
         &self,
-        job: Option<JobId>,
+        filter: &RunFilter,
         before: Cursor,
         limit: usize,
     ) -> Vec<(Cursor, JobId, &Record)> {
@@ -101,7 +133,8 @@ impl View<'_> {
         let records = self
             .state
             .history
-            .of(job)
+            .of(filter.job)
+            .filter(|(_, record)| filter.admits(record))
             .filter(is_in_sight)
             .map(|(id, record)| (cursor(id, record), id, &**record));
         let mut ended: Vec<_> = records.filter(|(place, ..)| *place < before).collect();

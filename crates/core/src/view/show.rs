@@ -2,7 +2,7 @@
 
 use onecron_schedule::{JobSpec, Setter, origins_of, shown_tag};
 
-use super::{JobDetail, OptionView, View};
+use super::{JobDetail, OptionView, ParamView, View};
 use crate::{Problem, model::JobId};
 
 /// Firings ahead, and runs behind.
@@ -33,7 +33,15 @@ impl View<'_> {
         next.sort_unstable();
         next.truncate(SHOWN);
 
+        let cause = self.cause(id, job, &spec);
+        let params = spec.options().params.iter().map(|param| ParamView {
+            name: param.name.to_string(),
+            default: param.default.clone(),
+        });
+
         Ok(JobDetail {
+            trouble: cause.map(|cause| self.trouble(job, &cause)),
+            params: params.collect(),
             job: self.job(id, job, &spec),
             description: spec.in_words()?,
             options: options_of(&spec),

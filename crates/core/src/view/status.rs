@@ -133,7 +133,11 @@ impl View<'_> {
                 running: member.running,
                 max_running: member.profile.max_running,
             });
+        let attention = self.attention();
         Status {
+            failing: attention.failing,
+            states: attention.states,
+            attention: attention.listed,
             healthy: false,
             leader: None,
             term: 0,

@@ -1,6 +1,7 @@
 //! The state machine and the scheduler, with time as an argument.
 
 mod alerts;
+mod attention;
 mod bookings;
 mod chains;
 mod history;

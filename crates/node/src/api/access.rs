@@ -110,6 +110,13 @@ impl Caller {
         }
     }
 
+    pub fn scopes(&self) -> Vec<Scope> {
+        Scope::ALL
+            .into_iter()
+            .filter(|scope| self.has(*scope))
+            .collect()
+    }
+
     /// Made for every call, so that a revocation also ends connections that are open.
     pub fn check(&self, node: &Node, scopes: &[Scope]) -> Result<(), Error> {
         let (digest, token) = match self {

@@ -7,6 +7,7 @@ use std::{sync::atomic::AtomicU64, time::Duration};
 
 use onecron_core::{
     Event, State,
+    limits::OVERDUE,
     model::{Outcome, Part, Record, Trigger},
     view::{JobHealth, View},
 };
@@ -20,8 +21,6 @@ use crate::api::Node;
 
 /// Jobs that have series of their own. Those in trouble come first, and the totals count all.
 const JOB_SERIES: usize = 10_000;
-/// A firing that has waited this long counts as overdue.
-const OVERDUE: Duration = Duration::from_secs(60);
 
 type Labelled<M> = Family<[(&'static str, String); 1], M>;
 type Real = Gauge<f64, AtomicU64>;
@@ -99,10 +98,7 @@ impl Metrics {
         if of_node {
             self.add_node(&mut all, node, state);
         }
-        add_jobs(
-            &mut all,
-            View::new(state, node.cluster.clock.now()).health(),
-        );
+        add_jobs(&mut all, node.view(state));
 
         let mut page = String::new();
         let _ = text::encode(&mut page, &all);
@@ -203,7 +199,8 @@ fn add_gauge(all: &mut Registry, name: &str, help: &str, value: f64) {
     all.register(name, help, gauge);
 }
 
-fn add_jobs(all: &mut Registry, mut health: Vec<JobHealth>) {
+fn add_jobs(all: &mut Registry, mut view: View) {
+    let mut health = view.health();
     let count =
         |matches: fn(&JobHealth) -> bool| health.iter().filter(|job| matches(job)).count() as f64;
     for (name, help, value) in [
@@ -223,7 +220,7 @@ fn add_jobs(all: &mut Registry, mut health: Vec<JobHealth>) {
     }
 
     health.sort_by_key(|job| !job.failing && job.overdue <= OVERDUE);
-    let mut by_job = |name, help, value: fn(&JobHealth) -> Option<f64>| {
+    let mut by_job = |name, help, value: &dyn Fn(&JobHealth) -> Option<f64>| {
         let family = Labelled::<Real>::default();
         for (job, value) in health
             .iter()
@@ -241,16 +238,21 @@ fn add_jobs(all: &mut Registry, mut health: Vec<JobHealth>) {
     by_job(
         "job_last_success_timestamp_seconds",
         "When a firing last succeeded",
-        |job| Some(job.last_success?.secs() as f64),
+        &|job| Some(job.last_success?.secs() as f64),
+    );
+    by_job(
+        "job_last_duration_seconds",
+        "How long the job's last run that has ended took",
+        &|job| Some(view.last_duration(job.id)?.as_secs_f64()),
     );
     by_job(
         "job_failing",
         "Whether the job's last verdict was trouble",
-        |job| Some(job.failing.into()),
+        &|job| Some(job.failing.into()),
     );
     by_job(
         "job_overdue_seconds",
         "How long its oldest waiting firing has been due",
-        |job| Some(job.overdue.as_secs() as f64),
+        &|job| Some(job.overdue.as_secs() as f64),
     );
 }

@@ -12,7 +12,10 @@ pub mod trouble;
 use std::{collections::BTreeMap, sync::Arc};
 
 use metrics::Metrics;
-use onecron_core::Problem;
+use onecron_core::{
+    Problem, State,
+    view::{KnownFirings, View},
+};
 use onecron_protocol::{Fingerprint, Time, TokenDigest};
 pub use server::accept;
 use tokio::sync::Semaphore;
@@ -27,6 +30,7 @@ pub struct Node {
     /// An API token counts only if it was made under one of these.
     authorities: Vec<Fingerprint>,
     metrics: Metrics,
+    known_firings: KnownFirings,
     desks: operations::workers::Desks,
     /// When this node last asked the cluster to note that an API token is in use.
     noted_uses: parking_lot::Mutex<BTreeMap<TokenDigest, Time>>,
@@ -43,12 +47,17 @@ impl Node {
             config: exec.config.clone(),
             authorities: exec.config.secret.fingerprints()?,
             metrics: Metrics::default(),
+            known_firings: KnownFirings::default(),
             desks: Default::default(),
             noted_uses: Default::default(),
             readers: Semaphore::new(2),
             next_registration: tokio::time::Instant::now().into(),
             exec,
         })
+    }
+
+    fn view<'a>(&'a self, state: &'a State) -> View<'a> {
+        View::new(state, self.cluster.clock.now()).remembering(&self.known_firings)
     }
 
     pub async fn count_runs(&self) {

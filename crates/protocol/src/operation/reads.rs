@@ -9,18 +9,23 @@ use super::{Period, calls, routes};
 use crate::{
     JobName, NodeName, Scope, Time, Token,
     view::{
-        Audit, JobDetail, JobRow, LockView, RevisionView, RunView, Status, TeamView, TokenView, Why,
+        Audit, CallerView, Change, FileView, JobDetail, JobOrder, JobRow, JobState, LockView,
+        RevisionView, RunView, Status, TeamView, TokenView, Upcoming, Why,
     },
 };
 
 /// The most rows on a page.
 pub const PAGE_ROWS: usize = 10_000;
 
+/// History is kept for 30 days, which touch 31 dates.
+pub const MOST_DAYS: u32 = 31;
+
 routes! {
-    /// The cluster's health, leader, nodes and clocks
+    /// The jobs that need attention, and the cluster's health, leader, nodes and clocks
     "GET /v1/status" GetStatus {} -> Status, needs READ;
 
-    /// The jobs, by name
+    /// The jobs, by name or in another order
+    #[derive(Default)]
     "GET /v1/jobs" ListJobs {
         #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE_ROWS)))]
         limit: Option<usize>,
@@ -30,12 +35,58 @@ routes! {
         matching: String,
         /// How many records come with each job: 10 by default, and at most.
         recent: Option<usize>,
+        /// Only those in this state.
+        #[serde(default)]
+        state: Option<JobState>,
+        /// Only those of this cron file or program.
+        #[serde(default)]
+        file: Option<String>,
+        /// Only those of this team.
+        #[serde(default)]
+        team: Option<String>,
+        /// By default `name`.
+        #[serde(default)]
+        sort: Option<JobOrder>,
+        /// Also how each job fared on so many days, of which the last is today.
+        #[serde(default)]
+        #[cfg_attr(feature = "schema", schemars(range(min = 1, max = MOST_DAYS)))]
+        days: Option<u32>,
+        /// The time zone of those days. By default the cluster's.
+        #[serde(default)]
+        tz: Option<String>,
     } -> Vec<JobRow>, needs READ;
+
+    /// How many jobs fire in each minute of the coming 24 hours
+    "GET /v1/upcoming" GetUpcoming {
+        /// Only the jobs with this text in their name or command.
+        #[serde(default)]
+        matching: String,
+        /// Only the jobs of this cron file or program.
+        file: Option<String>,
+        /// Only the jobs of this team.
+        team: Option<String>,
+    } -> Upcoming, needs READ;
+
+    /// The cron files and programs, by name
+    "GET /v1/files" ListFiles {
+        #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE_ROWS)))]
+        limit: Option<usize>,
+        after: Option<String>,
+    } -> Vec<FileView>, needs READ;
+
+    /// What operators have done, newest first
+    "GET /v1/changes" ListChanges {
+        /// Only what was done to the job with this exact name.
+        job: Option<String>,
+        #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE_ROWS)))]
+        limit: Option<usize>,
+    } -> Vec<Change>, needs READ;
 
     /// One job, with its options, its chain, its next firings and its last runs
     "GET /v1/jobs/{job}" GetJob { job: String } -> JobDetail, needs READ_OR_OWN;
 
     /// The history, newest first
+    #[derive(Default)]
     "GET /v1/runs" ListRuns {
         #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE_ROWS)))]
         limit: Option<usize>,
@@ -45,6 +96,15 @@ routes! {
         /// Only the runs that have not ended.
         #[serde(default)]
         going: bool,
+        /// Only those that failed, timed out, or were killed, lost or missed, or are unreachable.
+        #[serde(default)]
+        failed: bool,
+        /// Only those that were going or were recorded within this long, such as `24h`.
+        #[serde(default)]
+        since: Option<Period>,
+        /// Only those on this node.
+        #[serde(default)]
+        node: Option<String>,
     } -> Vec<RunView>, needs READ;
 
     /// What became of a firing
@@ -110,6 +170,9 @@ routes! {
     /// What the caller may do
     "GET /v1/scopes" ListScopes {} -> Vec<Scope>, needs ANY;
 
+    /// Who the caller is
+    "GET /v1/me" GetCaller {} -> CallerView, needs ANY;
+
     /// The job set as text, with its variables, headers and webhooks
     "GET /v1/export" ExportJobs {
         /// By default all, each under a heading.
@@ -169,7 +232,17 @@ routes! {
 
 calls! {
     /// Newest first. Runs that are going are never the ones that the limit leaves out.
-    LatestRuns { job: Option<String>, limit: u32 } -> Vec<RunView>, needs READ;
+    #[derive(Default)]
+    LatestRuns {
+        job: Option<String>,
+        limit: u32,
+        #[serde(default)]
+        failed: bool,
+        #[serde(default)]
+        since: Option<Period>,
+        #[serde(default)]
+        node: Option<String>,
+    } -> Vec<RunView>, needs READ;
 
     GetFiring { job: String, scheduled: Time, only_last_rerun: bool } -> FiringRuns, needs READ;
 

@@ -8,6 +8,17 @@ use crate::{Scope, TeamName, Time};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct CallerView {
+    /// Whom its changes are recorded as made by.
+    pub name: String,
+    pub team: Option<String>,
+    pub scopes: Vec<Scope>,
+    /// It has signed in to a shared dashboard, and so can sign out.
+    pub signed_in: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TokenView {
     /// Never used again, even for a token of the same name.
     pub id: u64,

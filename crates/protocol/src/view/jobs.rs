@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{ChainStep, Notice, RunView};
+use super::{ChainStep, Day, JobState, JobTrouble, Notice, RunView};
 use crate::{JobName, Outcome, Time, Token};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +31,16 @@ pub struct JobView {
     /// Its runs that are booked for later.
     #[serde(default)]
     pub booked: usize,
+    #[serde(default)]
+    pub state: JobState,
+    #[serde(default)]
+    pub team: Option<String>,
+    /// How long its last run that has ended took.
+    #[serde(default)]
+    pub last_took_ms: Option<u64>,
+    /// History up to this time may no longer be kept.
+    #[serde(default)]
+    pub forgotten_until: Option<Time>,
 }
 
 /// A job with its last records. In JSON it is one object.
@@ -41,6 +51,9 @@ pub struct JobRow {
     pub job: JobView,
     /// Newest first.
     pub recent: Vec<Recent>,
+    /// If `days` was asked for: those on which it fired, oldest first.
+    #[serde(default)]
+    pub days: Vec<Day>,
 }
 
 impl Serialize for JobRow {
@@ -50,19 +63,21 @@ impl Serialize for JobRow {
             #[serde(flatten)]
             job: &'a JobView,
             recent: &'a [Recent],
+            days: &'a [Day],
         }
 
         #[derive(Serialize)]
         struct Nested<'a> {
             job: &'a JobView,
             recent: &'a [Recent],
+            days: &'a [Day],
         }
 
-        let Self { job, recent } = self;
+        let Self { job, recent, days } = self;
         if serializer.is_human_readable() {
-            Flat { job, recent }.serialize(serializer)
+            Flat { job, recent, days }.serialize(serializer)
         } else {
-            Nested { job, recent }.serialize(serializer)
+            Nested { job, recent, days }.serialize(serializer)
         }
     }
 }
@@ -180,6 +195,20 @@ pub struct JobDetail {
     /// Of such a job, for a caller who may change it.
     #[serde(default)]
     pub definition: Option<crate::operation::JobDefinition>,
+    /// Why it needs attention, if it does.
+    #[serde(default)]
+    pub trouble: Option<JobTrouble>,
+    /// What a run on demand may set.
+    #[serde(default)]
+    pub params: Vec<ParamView>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct ParamView {
+    pub name: String,
+    /// Without one, a run must set it.
+    pub default: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

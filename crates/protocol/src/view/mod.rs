@@ -3,12 +3,14 @@
 mod access;
 mod history;
 mod jobs;
+mod overview;
 mod status;
 
-pub use access::{TeamView, TokenView};
+pub use access::{CallerView, TeamView, TokenView};
 pub use history::{Audit, ChainStep, Change, Finding, LossView, Outage, Progress, RunView, Why};
 pub use jobs::{
-    Difference, JobChange, JobDetail, JobRow, JobView, LockView, OptionView, Preview, Recent,
-    RevisionView,
+    Difference, JobChange, JobDetail, JobRow, JobView, LockView, OptionView, ParamView, Preview,
+    Recent, RevisionView,
 };
+pub use overview::{Day, FileView, JobOrder, JobState, JobTrouble, Minute, StateCount, Upcoming};
 pub use status::{Containment, NodeView, Notice, ProgramView, Status};

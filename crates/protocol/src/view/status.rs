@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeName, Problem, Time};
+use super::{JobTrouble, StateCount};
+use crate::{JobName, NodeName, Problem, Time};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Status {
-    /// There is a majority, every voter is up, and there is nothing in `problems`.
+    /// There is a majority, every voter is up, and there is nothing in `problems`. Jobs may be failing all the same.
     pub healthy: bool,
     pub leader: Option<NodeName>,
     pub term: u64,
@@ -29,6 +30,15 @@ pub struct Status {
     /// What is worth knowing, and does not make the cluster unhealthy.
     #[serde(default)]
     pub notes: Vec<Notice>,
+    /// The names of the failing jobs, up to 10,000.
+    #[serde(default)]
+    pub failing: Vec<JobName>,
+    /// How many jobs are in each state, the worst first.
+    #[serde(default)]
+    pub states: Vec<StateCount>,
+    /// Up to 25 jobs of each state that needs attention, the worst first.
+    #[serde(default)]
+    pub attention: Vec<JobTrouble>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

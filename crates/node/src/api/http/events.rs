@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use axum::response::sse::{self, Sse};
 use futures_util::{StreamExt, stream};
 use onecron_core::{
-    Event, State,
+    Event, State, Time,
     model::File,
     view::{Position, RunEvent, RunView, View},
 };
@@ -52,6 +52,10 @@ struct Listener {
     position: Position,
     /// For a team, a digest of its files, so that it is told only of their changes.
     files: Option<u64>,
+    /// Up to when it has been told of pauses.
+    pauses_seen: Time,
+    /// Whether the node was in touch with a leader. No event says that it has lost its majority.
+    in_touch: bool,
 }
 
 fn files_seen(asked: &Asked, state: &State) -> Option<u64> {
@@ -100,6 +104,8 @@ impl Listener {
         let listener = Self {
             position: Position::at_end_of(&state),
             files: files_seen(&asked, &state),
+            pauses_seen: state.last_stamp(),
+            in_touch: cluster.consensus.in_touch(),
             asked,
             filter,
             feed,
@@ -138,16 +144,27 @@ impl Listener {
             let view = View::new(&state, cluster.clock.now());
 
             let events = || updates.iter().flat_map(|events| events.iter());
-            let batch: Vec<_> = heavy(events().count() * 64, || {
+            let mut batch: Vec<_> = heavy(events().count() * 64, || {
                 events()
                     .filter_map(|event| self.describe(&view, event))
                     .collect()
             });
+            let seen = std::mem::replace(&mut self.pauses_seen, state.last_stamp());
+            if state.has_pause_changed(seen, self.asked.caller.team()) {
+                batch.extend(self.notice("jobs"));
+            }
             if !batch.is_empty() {
                 return batch;
             }
         }
-        vec![comment().id(self.position.to_string())]
+
+        let mut batch = vec![comment().id(self.position.to_string())];
+        let in_touch = self.asked.node.cluster.consensus.in_touch();
+        if in_touch != self.in_touch {
+            self.in_touch = in_touch;
+            batch.extend(self.notice("nodes"));
+        }
+        batch
     }
 
     fn describe(&mut self, view: &View, event: &Event) -> Option<sse::Event> {

@@ -35,10 +35,7 @@ pub fn work_on<T>(
     stale: Option<Problem>,
     look: impl FnOnce(&mut View) -> Result<T, Error>,
 ) -> Result<Seen<T>, Error> {
-    match (
-        blocking(|| look(&mut View::new(state, node.cluster.clock.now()))),
-        stale,
-    ) {
+    match (blocking(|| look(&mut node.view(state))), stale) {
         (Ok(data), stale) => Ok(Seen {
             stale,
             ..Seen::of(data)

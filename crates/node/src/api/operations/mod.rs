@@ -4,6 +4,7 @@ mod changes;
 mod files;
 mod freezes;
 pub mod leases;
+mod lists;
 pub mod locks;
 mod look;
 pub mod output;
@@ -130,6 +131,7 @@ pub trait Table {
 
 pub fn add_all(table: &mut impl Table) {
     reads::add(table);
+    lists::add(table);
     output::add(table);
     changes::add(table);
     files::add(table);

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use onecron_core::view::{Cursor, Edge, Search, View, Which, parse_moment};
+use onecron_core::view::{Edge, Search, View, parse_moment};
 use onecron_protocol::{
     Error, JobName, Problem, Scope, Time, Token,
     operation::*,
-    view::{Audit, JobRow, LockView, RunView, Why},
+    view::{Audit, CallerView, LockView, Why},
 };
 use onecron_schedule::{Schedule, Zone};
 
@@ -15,13 +15,9 @@ use super::{Asked, Handled, Table, look::look, status};
 use crate::{base::blocking, cluster::backup};
 
 const DEFAULT_PAGE_ROWS: usize = 100;
-/// Records that come with each job.
-const RECENT: usize = 10;
 
 pub fn add(table: &mut impl Table) {
     table.route(status::get_status);
-    table.route(list_jobs);
-    table.route(list_runs);
     table.route(explain_firing);
     table.route(get_audit);
     table.route(list_locks);
@@ -29,6 +25,7 @@ pub fn add(table: &mut impl Table) {
     table.route(check_fence);
     table.route(list_next_firings);
     table.route(list_scopes);
+    table.route(get_caller);
     table.route(export_jobs);
 
     table.download("application/octet-stream", get_backup);
@@ -38,7 +35,6 @@ pub fn add(table: &mut impl Table) {
         get_metrics,
     );
 
-    table.call(latest_runs);
     table.call(get_firing);
     table.route(preview_backfill);
     table.call(search_job);
@@ -56,69 +52,11 @@ pub(super) fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
 }
 
 /// Makes a page of up to one row more than its size, each with its cursor.
-fn paged<T>(mut seen: Seen<Vec<(String, T)>>, size: usize) -> Seen<Vec<T>> {
+pub(super) fn paged<T>(mut seen: Seen<Vec<(String, T)>>, size: usize) -> Seen<Vec<T>> {
     if seen.data.len() > size {
         seen.next = Some(seen.data[size - 1].0.clone());
     }
     seen.map(|rows| rows.into_iter().take(size).map(|(_, row)| row).collect())
-}
-
-async fn list_jobs(asked: Asked, request: ListJobs) -> Handled<Vec<JobRow>> {
-    let size = page_size(request.limit)?;
-    let recent = request.recent.unwrap_or(RECENT).min(RECENT);
-    let after = request.after.unwrap_or_default();
-
-    let rows = |view: &mut View| {
-        let jobs: Vec<_> = view
-            .jobs_after(&after, &request.matching)
-            .take(size + 1)
-            .collect();
-        let rows = jobs.into_iter().map(|job| JobRow {
-            recent: view.recent(&job.name, recent),
-            job,
-        });
-        Ok(rows.map(|row| (row.job.name.to_string(), row)).collect())
-    };
-    Ok(paged(look(&asked, rows).await?, size))
-}
-
-async fn list_runs(asked: Asked, request: ListRuns) -> Handled<Vec<RunView>> {
-    let size = page_size(request.limit)?;
-    let before = request.after.as_deref().map(parse_cursor).transpose()?;
-    let which = if request.going {
-        Which::Going
-    } else {
-        Which::All
-    };
-
-    let rows = |view: &mut View| {
-        let job = request
-            .job
-            .map(|name| asked.find_job(view.state(), &name))
-            .transpose()?;
-        let runs = view.runs_before(job, before, size + 1, which).into_iter();
-        Ok(runs
-            .map(|(cursor, run)| (cursor.map(|number| number.to_string()).join("-"), run))
-            .collect())
-    };
-    Ok(paged(look(&asked, rows).await?, size))
-}
-
-fn parse_cursor(text: &str) -> Result<Cursor, Problem> {
-    let numbers: Option<Vec<u64>> = text.split('-').map(|number| number.parse().ok()).collect();
-    let cursor = numbers.and_then(|numbers| Cursor::try_from(numbers).ok());
-    cursor.ok_or_else(|| Problem::new("`after` is not a cursor", "pass what `next` held"))
-}
-
-async fn latest_runs(asked: Asked, request: LatestRuns) -> Handled<Vec<RunView>> {
-    let runs = |view: &mut View| {
-        let job = request
-            .job
-            .map(|name| asked.find_job(view.state(), &name))
-            .transpose()?;
-        Ok(view.runs(job, request.limit as usize))
-    };
-    look(&asked, runs).await
 }
 
 async fn get_firing(asked: Asked, request: GetFiring) -> Handled<FiringRuns> {
@@ -237,10 +175,16 @@ async fn search_job(asked: Asked, request: SearchJob) -> Handled<JobName> {
 }
 
 async fn list_scopes(asked: Asked, _: ListScopes) -> Handled<Vec<Scope>> {
-    let all = Scope::ALL.into_iter();
-    Ok(Seen::of(
-        all.filter(|scope| asked.caller.has(*scope)).collect(),
-    ))
+    Ok(Seen::of(asked.caller.scopes()))
+}
+
+async fn get_caller(asked: Asked, _: GetCaller) -> Handled<CallerView> {
+    Ok(Seen::of(CallerView {
+        name: asked.by().to_string(),
+        team: asked.caller.team().map(str::to_owned),
+        scopes: asked.caller.scopes(),
+        signed_in: false,
+    }))
 }
 
 async fn export_jobs(asked: Asked, request: ExportJobs) -> Handled<String> {

@@ -2,8 +2,8 @@
 
 use onecron_core::{
     Time,
-    model::{Alert, AlertKind, Outcome, Part, Reason, Record},
-    view::in_zone,
+    model::{Alert, AlertKind, Reason},
+    view::{command_for, details_of, in_zone},
 };
 use onecron_schedule::Zone;
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ pub fn of_job(alert: &Alert) -> Value {
     let mut text = format!(
         "onecron: {job} {}{}.",
         what_happened(alert),
-        details(record)
+        details_of(record)
     );
     if kind.is_about_a_firing() {
         text += &match through {
@@ -114,42 +114,20 @@ fn what_happened(alert: &Alert) -> String {
     words.into()
 }
 
-fn details(record: &Record) -> String {
-    let details = [
-        record.node.as_ref().map(|node| format!(" on {node}")),
-        record
-            .exit_code
-            .filter(|code| *code != 0)
-            .map(|code| format!(" with exit code {code}")),
-        (record.attempt > 1).then(|| format!(" in attempt {}", record.attempt)),
-        (!matches!(record.part, Part::Whole | Part::Node(_)))
-            .then(|| format!(" ({})", record.part)),
-        record.reason.as_ref().map(|reason| format!(": {reason}")),
-    ];
-    details.into_iter().flatten().collect()
-}
-
 /// The command that explains or repairs it. A name has no character that a shell would act on.
 fn command(
     Alert {
         kind, job, record, ..
     }: &Alert,
 ) -> String {
-    let is_backfillable = *kind == AlertKind::Missed
-        && record.outcome == Outcome::Missed
-        && record.trigger.is_scheduled()
-        && record.part == Part::Whole;
     match (kind, record.token) {
         (AlertKind::Removed, _) => "onecron history".into(),
         (AlertKind::EditNotTaken | AlertKind::NoNode, _) => "onecron status".into(),
         (AlertKind::HistoryLost, _) => "onecron audit".into(),
         (AlertKind::Recovered | AlertKind::Digest, _) => format!("onecron runs {job}"),
-        (_, Some(token)) if record.tail.is_some() => format!("onecron logs {job} --run {token}"),
-        _ if is_backfillable => format!(
-            "onecron backfill {job} --from {} --to {}",
-            record.scheduled, record.through
-        ),
-        _ => format!("onecron why {job} {}", record.scheduled),
+        // A firing that is only late may still start, so it must not be backfilled.
+        (AlertKind::Late, None) => format!("onecron why {job} {}", record.scheduled),
+        _ => command_for(job, record),
     }
 }
 
