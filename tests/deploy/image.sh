@@ -6,12 +6,7 @@ cd "$(dirname "$0")/../.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-if ! docker image inspect onecron-test-base >/dev/null 2>&1; then
-    # The program needs the C library of the machine that built it.
-    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
-    debootstrap --variant=minbase "$release" "$work/base" >/dev/null
-    tar -C "$work/base" --exclude='*.deb' -c . | docker import - onecron-test-base
-fi
+tests/deploy/base.sh
 
 mkdir "$work/build"
 strip -o "$work/build/onecron" "$1"
