@@ -5,6 +5,7 @@ pub mod controls;
 mod environment;
 pub mod host;
 pub mod run_credential;
+pub mod signed;
 pub mod smtp;
 mod threads;
 pub mod trusted;
