@@ -21,6 +21,7 @@ use crate::{
         config::Config,
         controls::{Controls, Progress},
         host,
+        public_url::PublicUrl,
     },
     cluster::{
         Cluster, clock,
@@ -64,7 +65,7 @@ pub async fn serve(config: Config, controls: &Arc<Controls>) -> Result<Ended, Ve
 }
 
 async fn run(config: Arc<Config>, controls: &Arc<Controls>) -> Result<Ended, Problem> {
-    let (dir, listener, address) = take_directory_and_port(&config).await?;
+    let (dir, listeners, address) = take_directory_and_ports(&config).await?;
     let tls = api::certificates::server(&config, host_names(&config, &address))?;
 
     let groundwork = Groundwork::lay(&config, &dir).await?;
@@ -85,7 +86,7 @@ async fn run(config: Arc<Config>, controls: &Arc<Controls>) -> Result<Ended, Pro
     keep_the_cluster(&mut tasks, &cluster, proposals);
     run_jobs(&mut tasks, &exec);
     tasks.add(&node, |node| async move {
-        forever(api::accept(&node, listener, tls)).await
+        forever(api::accept(&node, listeners, tls)).await
     });
 
     tasks.add(
@@ -218,19 +219,33 @@ async fn forever(task: impl Future<Output = ()>) -> Result<(), Problem> {
 }
 
 /// Also returns the address at which other nodes reach this one.
-async fn take_directory_and_port(config: &Config) -> Result<(Dir, TcpListener, String), Problem> {
+async fn take_directory_and_ports(
+    config: &Config,
+) -> Result<(Dir, api::Listeners, String), Problem> {
     // A directory that is in use explains a port that is in use, so it is reported first.
     let lock = || Dir::lock_for_node(&config.data, &config.name);
     let used = Dir::is_used(&config.data).then(lock).transpose()?;
 
-    let cannot_listen = |error| {
-        let hint = "give --listen an address of this machine and a free port, such as 0.0.0.0:7700";
-        Problem::new(format!("cannot listen on {}: {error}", config.listen), hint)
+    let cannot_listen = |flag: &str, address: &str, error: io::Error| {
+        let hint =
+            format!("give {flag} an address of this machine and a free port, such as 0.0.0.0:7700");
+        Problem::new(format!("cannot listen on {address}: {error}"), hint)
     };
-    let listener = listen(&config.listen).await.map_err(cannot_listen)?;
-    let address = advertised(config, listener.local_addr().map_err(cannot_listen)?);
+    let own_failed = |error| cannot_listen("--listen", &config.listen, error);
+    let own = listen(&config.listen).await.map_err(own_failed)?;
+    let address = advertised(config, own.local_addr().map_err(own_failed)?);
 
-    Ok((used.map_or_else(lock, Ok)?, listener, address))
+    let mut dashboard = None;
+    if let Some(shared) = &config.dashboard {
+        let failed = |error| cannot_listen("--ui-listen", &shared.listen, error);
+        dashboard = Some(listen(&shared.listen).await.map_err(failed)?);
+    }
+
+    Ok((
+        used.map_or_else(lock, Ok)?,
+        api::Listeners { own, dashboard },
+        address,
+    ))
 }
 
 /// Listening everywhere takes in IPv6, since the other nodes may know this one by a name that has nothing else.
@@ -261,6 +276,16 @@ fn host_names(config: &Config, address: &str) -> Vec<String> {
     let names = [
         of(address),
         of(&config.listen),
+        config
+            .dashboard
+            .as_ref()
+            .map(|shared| of(&shared.listen))
+            .unwrap_or_default(),
+        config
+            .public_url
+            .as_ref()
+            .and_then(PublicUrl::host)
+            .unwrap_or_default(),
         host::hostname(),
         "localhost".into(),
         "127.0.0.1".into(),

@@ -1,8 +1,8 @@
 //! A node: Raft, its store and transport, cluster time, the scheduler and what runs the jobs.
 //!
 //! Decisions are made in `onecron-core`; the tasks here carry them out. A node never starts a
-//! process itself, except the warden, whose keepers start all others. It never answers anything but a health
-//! probe to someone without a credential.
+//! process itself, except the warden, whose keepers start all others. To someone without a credential it
+//! answers only a health probe, and on a shared dashboard's port the page on which to sign in.
 //!
 //! A service becomes a node itself with [`Embedded`].
 //!
@@ -19,11 +19,11 @@ mod shutdown;
 
 pub use api::certificates::authorities;
 pub use app::{Ended, serve};
-pub use base::config::TlsFiles;
 pub use base::{
-    config::Config,
+    config::{Config, SharedDashboard, TlsFiles},
     controls::Controls,
     host::{LocalHost, hostname},
+    public_url::PublicUrl,
     runtime,
     smtp::Smtp,
     trusted,

@@ -45,6 +45,7 @@ mod rights;
 mod rolled_back;
 mod scale;
 mod secrets;
+mod sharing;
 mod slow;
 mod tasks;
 mod team_walls;

@@ -8,7 +8,7 @@ use clap::{builder::BoolishValueParser as Flag, value_parser};
 use futures_util::StreamExt;
 use onecron_core::{NodeName, Problem, limits, model::Profile};
 use onecron_link::{Secret, parse_address as address};
-use onecron_node::{Config, Controls, Ended, Seeds};
+use onecron_node::{Config, Controls, Ended, PublicUrl, Seeds, SharedDashboard};
 use onecron_schedule::{FileKind, Zone, check_name, parse_duration, parse_tag, parse_targets};
 use rustix::process::Signal;
 use sd_notify::NotifyState;
@@ -109,6 +109,20 @@ pub struct Args {
         requires = "tls_cert"
     )]
     tls_key: Option<PathBuf>,
+    /// Also serve the dashboard here, over HTTPS, to people who sign in with an API token
+    #[arg(long, env = "ONECRON_UI_LISTEN", value_name = "HOST:PORT", value_parser = explained(ui_address))]
+    ui_listen: Option<String>,
+    /// Let a proxy sign people in. It sends its own API token, and the user's name in this header
+    #[arg(
+        long,
+        env = "ONECRON_UI_USER_HEADER",
+        value_name = "HEADER",
+        requires = "ui_listen"
+    )]
+    ui_user_header: Option<axum::http::HeaderName>,
+    /// The dashboard's address as people open it. Alerts link to it [default: that of --ui-listen]
+    #[arg(long, env = "ONECRON_PUBLIC_URL", value_name = "URL", value_parser = explained(str::parse::<PublicUrl>))]
+    public_url: Option<PublicUrl>,
     /// Copy what jobs print to the log
     #[arg(long, env = "ONECRON_LOG_OUTPUT", value_parser = Flag::new())]
     log_output: bool,
@@ -187,6 +201,18 @@ fn peer(text: &str) -> Result<(NodeName, String), Problem> {
     };
     let (name, at) = text.split_once('=').ok_or_else(unnamed)?;
     Ok((name.trim().parse()?, address(at)?))
+}
+
+/// `:PORT` is all addresses.
+fn ui_address(text: &str) -> Result<String, Problem> {
+    match text.trim().rsplit_once(':') {
+        Some(("", port)) if port.parse::<u16>().is_ok() => Ok(format!(":{port}")),
+        Some(_) => address(text),
+        None => Err(Problem::new(
+            format!("`{text}` needs both a host and a port"),
+            "write 10.0.0.1:7780, or :7780 for all of this machine's addresses",
+        )),
+    }
 }
 
 pub fn lease(text: &str) -> Result<Duration, Problem> {
@@ -294,6 +320,13 @@ fn config(args: Args, target: &Target) -> CliResult<Config> {
             .tls_cert
             .zip(args.tls_key)
             .map(|(certificate, key)| onecron_node::TlsFiles { certificate, key }),
+        public_url: args
+            .public_url
+            .or_else(|| PublicUrl::of_listener(args.ui_listen.as_deref()?)),
+        dashboard: args.ui_listen.map(|listen| SharedDashboard {
+            listen,
+            user_header: args.ui_user_header.map(|name| name.to_string()),
+        }),
         output_bytes: args.max_output.as_u64(),
         use_cgroups: !args.no_cgroup,
         user: args.user,

@@ -8,7 +8,7 @@ use onecron_core::{
     request::Request,
 };
 use onecron_link::AccessToken;
-use onecron_protocol::{Error, JobId, codec, in_team, operation::RunId, team_in};
+use onecron_protocol::{Error, Fingerprint, JobId, codec, in_team, operation::RunId, team_in};
 use serde::Serialize;
 
 use crate::{
@@ -72,14 +72,22 @@ impl Caller {
         };
 
         let token: AccessToken = token.parse().map_err(Error::Unauthenticated)?;
+        Self::of_token(node, token.authority, token.digest()).await
+    }
+
+    /// Whoever has proved that they have the API token with this digest, which was made under this authority.
+    pub async fn of_token(
+        node: &Node,
+        authority: Fingerprint,
+        digest: TokenDigest,
+    ) -> Result<Self, Error> {
         // A client such as curl trusts whatever it is told to, so only the node can tell.
-        if !node.authorities.contains(&token.authority) {
+        if !node.authorities.contains(&authority) {
             return Err(unauthenticated(
                 "the token was made under a secret that this node does not have",
             ));
         }
 
-        let digest = token.digest();
         let mut state = node.cluster.replica.state();
         // It may be so new that this replica does not have it yet.
         if state.api_token(&digest).is_none() {

@@ -17,7 +17,7 @@ use onecron_core::{
     view::{KnownFirings, View},
 };
 use onecron_protocol::{Fingerprint, Time, TokenDigest};
-pub use server::accept;
+pub use server::{Listeners, accept};
 use tokio::sync::Semaphore;
 
 use crate::{base::config::Config, cluster::Cluster, exec::Executor};
@@ -30,6 +30,7 @@ pub struct Node {
     /// An API token counts only if it was made under one of these.
     authorities: Vec<Fingerprint>,
     metrics: Metrics,
+    ended_sessions: http::EndedSessions,
     known_firings: KnownFirings,
     desks: operations::workers::Desks,
     /// When this node last asked the cluster to note that an API token is in use.
@@ -48,6 +49,7 @@ impl Node {
             authorities: exec.config.secret.fingerprints()?,
             metrics: Metrics::default(),
             known_firings: KnownFirings::default(),
+            ended_sessions: Default::default(),
             desks: Default::default(),
             noted_uses: Default::default(),
             readers: Semaphore::new(2),

@@ -15,7 +15,10 @@ use tokio::time::sleep;
 
 use super::{Node, operations::status};
 use crate::exec::{
-    alerts::{payload::as_slack_text, webhook},
+    alerts::{
+        payload::{as_slack_text, what_to_do},
+        webhook,
+    },
     undelivered::{Channel, Failure},
 };
 
@@ -126,7 +129,12 @@ fn payload(node: &Node, tidings: Tidings, problems: &[Notice]) -> Value {
     for Notice { message, hint } in problems.iter().take(LISTED) {
         text += &format!("\n- {message}: {hint}");
     }
-    text += "\nRun `onecron status`";
+    let url = node
+        .config
+        .public_url
+        .as_ref()
+        .map(|dashboard| dashboard.of_overview());
+    text += &what_to_do("onecron status", url.as_deref());
     json!({
         "text": as_slack_text(&text),
         "event": event,
@@ -134,5 +142,6 @@ fn payload(node: &Node, tidings: Tidings, problems: &[Notice]) -> Value {
         "time": node.cluster.clock.now(),
         "problems": problems,
         "command": "onecron status",
+        "url": url,
     })
 }

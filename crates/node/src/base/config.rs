@@ -6,7 +6,7 @@ use onecron_core::{NodeName, Problem, membership::Seeds, model::Profile};
 use onecron_link::{Secret, parse_address};
 use onecron_schedule::FileKind;
 
-use crate::base::smtp::Smtp;
+use crate::base::{public_url::PublicUrl, smtp::Smtp};
 
 pub struct Config {
     pub name: NodeName,
@@ -45,6 +45,18 @@ pub struct Config {
     /// More names for the certificates that the node makes for itself.
     pub tls_names: Vec<String>,
     pub tls_files: Option<TlsFiles>,
+    pub dashboard: Option<SharedDashboard>,
+    /// Where alerts link to.
+    pub public_url: Option<PublicUrl>,
+}
+
+/// A port on which people sign in to the dashboard.
+#[derive(Debug, Clone)]
+pub struct SharedDashboard {
+    /// As [`Config::listen`].
+    pub listen: String,
+    /// With this, a proxy signs people in. It shows its own API token, and names the user in this header.
+    pub user_header: Option<String>,
 }
 
 /// The operator's own certificate for callers over HTTP, in PEM.
@@ -113,6 +125,8 @@ impl Config {
             clock_offset_file: None,
             tls_names: Vec::new(),
             tls_files: None,
+            dashboard: None,
+            public_url: None,
         })
     }
 }

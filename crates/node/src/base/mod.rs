@@ -4,6 +4,7 @@ pub mod config;
 pub mod controls;
 mod environment;
 pub mod host;
+pub mod public_url;
 pub mod run_credential;
 pub mod signed;
 pub mod smtp;

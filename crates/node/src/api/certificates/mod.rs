@@ -43,6 +43,18 @@ pub fn server(config: &Config, hosts: Vec<String>) -> Result<Arc<ServerConfig>, 
     Ok(Arc::new(server))
 }
 
+/// For the port of a shared dashboard: the same certificates, and only HTTP. It asks for no certificate of the
+/// caller's, since a browser would pass that question on to its user.
+pub fn for_browsers(own: &ServerConfig) -> Arc<ServerConfig> {
+    let mut server = ServerConfig::builder_with_provider(trust::provider())
+        .with_safe_default_protocol_versions()
+        .expect("the node's own port was set up with the same provider")
+        .with_no_client_auth()
+        .with_cert_resolver(own.cert_resolver.clone());
+    server.alpn_protocols = vec![trust::HTTP.to_vec()];
+    Arc::new(server)
+}
+
 #[derive(Debug)]
 struct Choice {
     of_cluster: Arc<dyn ResolvesServerCert>,

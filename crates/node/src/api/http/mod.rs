@@ -6,6 +6,7 @@ mod fault;
 mod openapi;
 mod probes;
 mod routes;
+mod shared;
 
 use std::{
     sync::{Arc, OnceLock},
@@ -18,6 +19,7 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+pub use shared::EndedSessions;
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
@@ -33,12 +35,24 @@ const HEADER_TIME: Duration = Duration::from_secs(10);
 
 /// Built on first use, since many nodes are never asked.
 #[derive(Default)]
-pub struct Site(OnceLock<Router>);
+pub struct Site {
+    own: OnceLock<Router>,
+    shared: OnceLock<Router>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Port {
+    /// That of `--listen`.
+    Own,
+    /// That of `--ui-listen`.
+    Dashboard,
+}
 
 /// What a request knows of its connection.
 #[derive(Clone)]
 struct Visit {
     node: Arc<Node>,
+    port: Port,
     has_certificate: bool,
     from: String,
     stranger: Arc<Stranger>,
@@ -49,9 +63,11 @@ impl Site {
         &self,
         node: Arc<Node>,
         stream: TlsStream<TcpStream>,
-        has_certificate: bool,
+        port: Port,
         stranger: Arc<Stranger>,
     ) {
+        // A certificate that is there has been checked against the cluster's authority.
+        let has_certificate = stream.get_ref().1.peer_certificates().is_some();
         let from = stream
             .get_ref()
             .0
@@ -60,13 +76,19 @@ impl Site {
             .unwrap_or_default();
         let visit = Visit {
             node,
+            port,
             has_certificate,
             from,
             stranger,
         };
 
+        let own = self.own.get_or_init(router);
+        let routes = match port {
+            Port::Own => own,
+            Port::Dashboard => self.shared.get_or_init(|| shared::router(own.clone())),
+        };
         let router = Router::new()
-            .fallback_service(self.0.get_or_init(router).clone())
+            .fallback_service(routes.clone())
             .layer(Extension(visit));
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())

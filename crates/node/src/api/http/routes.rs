@@ -24,9 +24,10 @@ use serde_json::{Map, Value, json};
 use url::form_urlencoded;
 
 use super::{
-    Visit,
+    Port, Visit,
     fault::{Code, Fault},
     openapi::Document,
+    shared,
 };
 use crate::{
     api::{
@@ -188,7 +189,7 @@ impl Routes {
                                 request: Request|
                     -> Result<Response, Fault> {
             let (mut head, body) = request.into_parts();
-            let asked = admit(visit, &head, scopes).await?;
+            let asked = admit(visit, &head, route, scopes).await?;
             let in_head = fields_in_head(route, &mut head).await?;
 
             let input = if matches!(head.method, Method::POST | Method::PUT) {
@@ -237,7 +238,7 @@ impl Routes {
                     format!("there is no {} {}", head.method, head.uri.path()),
                     "/v1/openapi.json lists the routes",
                 );
-                admit(visit, &head, ANY)
+                admit(visit, &head, "", ANY)
                     .await
                     .err()
                     .unwrap_or(Fault::new(code, problem))
@@ -258,50 +259,72 @@ fn invalid(message: impl ToString) -> Fault {
     .into()
 }
 
-async fn admit(
-    Visit {
-        node,
-        has_certificate,
-        from,
-        stranger,
-    }: Visit,
-    head: &Parts,
-    scopes: &[Scope],
-) -> Result<Asked, Fault> {
-    let given = |name: &str| {
-        head.headers
-            .get(name)
-            .map(|value| value.to_str().unwrap_or_default())
-    };
+/// Who has sent a request.
+pub(super) struct Identity {
+    pub(super) caller: Caller,
+    pub(super) label: String,
+    pub(super) signed_in: bool,
+}
 
-    let token = given("authorization").map(|value| match value.split_once(' ') {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token,
-        _ => "",
-    });
-    let identified = match token.and_then(|text| Caller::of_run(&node, text)) {
-        Some(of_run) => of_run,
-        None => Caller::identify(&node, has_certificate, token).await,
-    };
-    let caller = identified.map_err(|error| match error {
+pub(super) fn bearer_token(head: &Parts) -> Option<&str> {
+    let value = head
+        .headers
+        .get(header::AUTHORIZATION)?
+        .to_str()
+        .unwrap_or_default();
+    match value.split_once(' ') {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Some(token),
+        _ => Some(""),
+    }
+}
+
+/// Why there is no majority is not for a stranger to know.
+pub(super) fn hide_outage(error: Error) -> Error {
+    match error {
         Error::Unauthenticated(_) => error,
-        // Why there is no majority is not for a stranger to know.
         _ => Error::unavailable("the token cannot be checked without a majority"),
-    })?;
-    stranger.welcome(&caller)?;
+    }
+}
+
+async fn identify(visit: &Visit, head: &Parts) -> Result<Identity, Error> {
+    let token = bearer_token(head);
+    let identified = match token.and_then(|text| Caller::of_run(&visit.node, text)) {
+        Some(of_run) => of_run,
+        None => Caller::identify(&visit.node, visit.has_certificate, token).await,
+    };
+    let label = match head.headers.get(BY_HEADER) {
+        Some(label) => String::from_utf8_lossy(label.as_bytes()).into_owned(),
+        None => format!("HTTP from {}", visit.from),
+    };
+    Ok(Identity {
+        caller: identified.map_err(hide_outage)?,
+        label,
+        signed_in: false,
+    })
+}
+
+async fn admit(visit: Visit, head: &Parts, route: &str, scopes: &[Scope]) -> Result<Asked, Fault> {
+    let Identity {
+        caller,
+        label,
+        signed_in,
+    } = match visit.port {
+        Port::Own => identify(&visit, head).await?,
+        Port::Dashboard => shared::identify(&visit, head, route).await?,
+    };
+    let node = visit.node;
+    visit.stranger.welcome(&caller)?;
     let is_own_report = matches!(&caller, Caller::Run(run) if head.uri.path().starts_with(&format!("/v1/runs/{run}/")));
     if !is_own_report {
         caller.check(&node, scopes)?;
     }
-    let key = given("idempotency-key").map(|key| RequestKey {
-        id: caller.id_for((head.uri.path(), key)),
+    let key = head.headers.get("idempotency-key").map(|key| RequestKey {
+        id: caller.id_for((head.uri.path(), key.to_str().unwrap_or_default())),
         input: 0,
     });
-    let label = match head.headers.get(BY_HEADER) {
-        Some(label) => String::from_utf8_lossy(label.as_bytes()).into_owned(),
-        None => format!("HTTP from {from}"),
-    };
 
     Ok(Asked {
+        signed_in,
         node,
         caller,
         label,

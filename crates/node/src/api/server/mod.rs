@@ -1,4 +1,4 @@
-//! The node's one port: TLS, and behind it the framed protocol or HTTP.
+//! The node's ports: TLS, and behind it the framed protocol or HTTP.
 
 mod calls;
 mod peers;
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use rustls::ServerConfig;
 use tokio::{
+    io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
     sync::mpsc,
     task::JoinSet,
@@ -27,7 +28,8 @@ use crate::{
     api::{
         Node,
         access::{Caller, TRIAL_BYTES},
-        http,
+        certificates,
+        http::{self, Port},
         strangers::{Limits, Stranger, Strangers},
     },
     exec::scheduler::Agent,
@@ -39,7 +41,32 @@ const SILENCE: Duration = Duration::from_secs(900);
 const SMALL_FRAME: usize = 16 << 10;
 const PROGRAM_FRAME: usize = 2 * limits::ITEMS_BYTES;
 
-pub async fn accept(node: &Arc<Node>, listener: TcpListener, tls: Arc<ServerConfig>) {
+/// The first byte of a TLS connection.
+const HANDSHAKE: u8 = 22;
+
+/// For whoever types a shared dashboard's address without `https://`.
+const USE_TLS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\nOpen this address with https:// in front.\n";
+
+pub struct Listeners {
+    pub own: TcpListener,
+    pub dashboard: Option<TcpListener>,
+}
+
+impl Listeners {
+    async fn accept(&self) -> (Port, std::io::Result<(TcpStream, std::net::SocketAddr)>) {
+        let Some(dashboard) = &self.dashboard else {
+            return (Port::Own, self.own.accept().await);
+        };
+        tokio::select! {
+            accepted = self.own.accept() => (Port::Own, accepted),
+            accepted = dashboard.accept() => (Port::Dashboard, accepted),
+        }
+    }
+}
+
+/// Both ports share one limit on connections.
+pub async fn accept(node: &Arc<Node>, listeners: Listeners, tls: Arc<ServerConfig>) {
+    let tls_for_browsers = TlsAcceptor::from(certificates::for_browsers(&tls));
     let limits = Limits::new(
         getrlimit(Resource::Nofile).current,
         node.config.profile.max_running,
@@ -52,13 +79,18 @@ pub async fn accept(node: &Arc<Node>, listener: TcpListener, tls: Arc<ServerConf
     let mut connections = JoinSet::new();
     loop {
         // While the node is full, callers wait in the kernel's queue, where they take no descriptor.
-        let accepted = tokio::select! {
-            accepted = listener.accept(), if connections.len() < limits.connections => accepted,
+        let (port, accepted) = tokio::select! {
+            accepted = listeners.accept(), if connections.len() < limits.connections => accepted,
             Some(_) = connections.join_next() => continue,
         };
 
         match accepted {
             Ok((socket, _)) => {
+                let tls = if port == Port::Own {
+                    &tls
+                } else {
+                    &tls_for_browsers
+                };
                 let (node, tls, site, stranger) = (
                     node.clone(),
                     tls.clone(),
@@ -68,7 +100,7 @@ pub async fn accept(node: &Arc<Node>, listener: TcpListener, tls: Arc<ServerConf
                 connections.spawn(async move {
                     tokio::select! {
                         biased;
-                        () = converse(node, tls, &site, socket, stranger.clone()) => {}
+                        () = converse(node, tls, &site, port, socket, stranger.clone()) => {}
                         () = stranger.unwelcome() => {}
                     }
                 });
@@ -85,9 +117,17 @@ async fn converse(
     node: Arc<Node>,
     tls: TlsAcceptor,
     site: &http::Site,
-    socket: TcpStream,
+    port: Port,
+    mut socket: TcpStream,
     stranger: Arc<Stranger>,
 ) {
+    let mut first = [0];
+    if port == Port::Dashboard && socket.peek(&mut first).await.is_ok() && first != [HANDSHAKE] {
+        drop((socket.write_all(USE_TLS).await, socket.shutdown().await));
+        // To close with the request unread would reset the connection, and the browser would not show the answer.
+        return drop(tokio::io::copy(&mut socket, &mut tokio::io::sink()).await);
+    }
+
     drop(socket.set_nodelay(true));
     let from = socket.peer_addr();
     let stream = match tls.accept(socket).await {
@@ -105,7 +145,7 @@ async fn converse(
         .find(|ours| **ours == protocol)
     {
         Some(protocol) => serve_frames(node, stream, protocol, has_certificate, &stranger).await,
-        None => Box::pin(site.serve(node, stream, has_certificate, stranger)).await,
+        None => Box::pin(site.serve(node, stream, port, stranger)).await,
     }
 }
 

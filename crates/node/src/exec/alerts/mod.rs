@@ -117,7 +117,8 @@ enum Again {
 }
 
 async fn send(exec: &Executor, alert: &Alert) -> Again {
-    let body = (alert.kind != AlertKind::Ping).then(|| payload::of_job(alert));
+    let body = (alert.kind != AlertKind::Ping)
+        .then(|| payload::of_job(alert, exec.config.public_url.as_ref()));
     let attempt = async {
         let url = stored_url::resolve(exec, alert)
             .await

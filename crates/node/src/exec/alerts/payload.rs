@@ -8,11 +8,13 @@ use onecron_core::{
 use onecron_schedule::Zone;
 use serde_json::{Value, json};
 
+use crate::base::public_url::PublicUrl;
+
 /// Of a run's output. A chat message has room for little more.
 const OUTPUT_LINES: usize = 10;
 const OUTPUT_BYTES: usize = 1_000;
 
-pub fn of_job(alert: &Alert) -> Value {
+pub fn of_job(alert: &Alert, dashboard: Option<&PublicUrl>) -> Value {
     let Alert {
         kind, job, record, ..
     } = alert;
@@ -51,7 +53,8 @@ pub fn of_job(alert: &Alert) -> Value {
         // Its own backticks would end the block.
         text += &format!("\n```\n{}\n```", output.replace('`', "'"));
     }
-    text += &format!("\nRun `{command}`");
+    let url = dashboard.map(|dashboard| page_of(alert, dashboard));
+    text += &what_to_do(&command, url.as_deref());
 
     json!({
         "text": as_slack_text(&text),
@@ -69,9 +72,32 @@ pub fn of_job(alert: &Alert) -> Value {
         "reason": record.reason.as_ref().map(ToString::to_string),
         "output": output,
         "command": command,
+        "url": url,
         "count": alert.troubles.map(|(count, _)| count),
         "since": alert.troubles.map(|(_, since)| since),
     })
+}
+
+/// The last line of an alert's text.
+pub fn what_to_do(command: &str, url: Option<&str>) -> String {
+    match url {
+        Some(url) => format!("\nRun `{command}`, or open {url}"),
+        None => format!("\nRun `{command}`"),
+    }
+}
+
+fn page_of(
+    Alert {
+        kind, job, record, ..
+    }: &Alert,
+    dashboard: &PublicUrl,
+) -> String {
+    match (kind, record.token) {
+        (AlertKind::Removed, _) => dashboard.of_changes(),
+        (AlertKind::EditNotTaken | AlertKind::HistoryLost, _) => dashboard.of_overview(),
+        (_, Some(token)) => dashboard.of_run(job, token),
+        (_, None) => dashboard.of_firing(job, record.scheduled),
+    }
 }
 
 /// These three would make a link or a mention of a job's own text.
