@@ -19,7 +19,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Target {
-    /// Any of the nodes. Without this and a secret, a running `onecron dev` is found
+    /// The address of any node [default: a running `onecron dev`, or else the cluster of this machine's `setup`]
     #[arg(long, global = true, env = "ONECRON_ADDR", value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = explained(parse_address))]
     addr: Vec<String>,
     /// The file with the cluster secret. An API token in ONECRON_TOKEN is used instead
@@ -65,6 +65,7 @@ impl Target {
                 ));
             }
             ([], None) => dev_cluster::find()
+                .or_else(crate::installed::find)
                 .map(|(addresses, secret_file)| (addresses, Some(secret_file)))
                 .ok_or_else(|| {
                     let hint =

@@ -8,12 +8,14 @@ mod connect;
 mod dev_cluster;
 mod failure;
 mod init;
+mod installed;
 mod logging;
 #[cfg(target_arch = "x86_64")]
 mod memory;
 mod print;
 mod signals;
 mod terminal;
+mod whole_file;
 
 use std::process::ExitCode;
 
@@ -46,6 +48,8 @@ enum Command {
     Dev(dev::Args),
     /// Run a node
     Serve(Box<serve::Args>),
+    /// Make this machine a node, after the package has been installed
+    Setup(setup::Args),
     /// Print a new cluster secret
     #[command(after_help = "Example:\n  (umask 077; onecron secret > secret)")]
     Secret,
@@ -139,6 +143,7 @@ fn dispatch(command: Command, target: &Target) -> CliResult {
     match command {
         Command::Warden => Ok(onecron_node::warden::main()?),
         Command::Serve(args) => serve::run(*args, target),
+        Command::Setup(args) => setup::run(args, target),
         Command::Secret => secret::run(),
         Command::Check(args) => check::run(&args, target.json),
         Command::Next(args) => next::run(&args, target.json),

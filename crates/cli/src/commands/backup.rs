@@ -1,10 +1,6 @@
 //! `onecron backup` and `onecron restore`
 
-use std::{
-    fs::File,
-    io::{self, Read, Write},
-    path::{Path, PathBuf},
-};
+use std::{fs::File, io::Read, path::PathBuf};
 
 use axum::body::Bytes;
 use onecron_core::{Problem, State};
@@ -15,7 +11,7 @@ use onecron_protocol::operation::{GetBackup, Seen};
 use crate::{
     connect::{Target, operator},
     failure::CliResult,
-    print,
+    print, whole_file,
 };
 
 #[derive(clap::Args)]
@@ -50,13 +46,7 @@ pub async fn backup(BackupArgs { file, data }: BackupArgs, target: &Target) -> C
         None => target.ask(GetBackup {}).await?,
     };
     let state = backup::decode(&seen.data)?;
-    write(&file, &seen.data).map_err(|error| {
-        Problem::new(
-            format!("cannot write it: {error}"),
-            "give a path in a directory that you may write to",
-        )
-        .in_file(file.display())
-    })?;
+    whole_file::write(&file, &seen.data, 0o600)?;
 
     print::note(format_args!(
         "wrote {}: {}",
@@ -64,19 +54,6 @@ pub async fn backup(BackupArgs { file, data }: BackupArgs, target: &Target) -> C
         summary(&state)
     ));
     print::fresh(&seen)
-}
-
-fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    if path.metadata().is_ok_and(|found| !found.is_file()) {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let dir = path.parent().unwrap_or(&path);
-    let mut draft = tempfile::NamedTempFile::new_in(dir)?;
-    draft.write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    File::open(dir)?.sync_all()
 }
 
 pub fn restore(RestoreArgs { file, data }: RestoreArgs) -> CliResult {

@@ -27,6 +27,7 @@ pub mod run;
 pub mod runs;
 pub mod secret;
 pub mod serve;
+pub mod setup;
 pub mod show;
 pub mod status;
 pub mod team;

@@ -29,24 +29,14 @@ Example, with the same --peers on each of three machines:
   onecron serve --name n1 --peers n1=10.0.0.1:7700,n2=10.0.0.2:7700,n3=10.0.0.3:7700 \\
                 --data /var/lib/onecron --secret-file /etc/onecron/secret --jobs /etc/onecron/jobs.cron")]
 pub struct Args {
-    /// This node's name [default: the host name]
-    #[arg(long, env = "ONECRON_NAME", value_parser = explained(str::parse::<NodeName>))]
-    name: Option<NodeName>,
+    #[command(flatten)]
+    membership: Membership,
     /// Where to listen [default: all addresses, on the port in --peers or 7700]
     #[arg(long, env = "ONECRON_LISTEN", value_name = "HOST:PORT", value_parser = explained(address))]
     listen: Option<String>,
     /// Where other nodes reach this one [default: its entry in --peers, or --listen]
     #[arg(long, env = "ONECRON_ADVERTISE", value_name = "HOST:PORT", value_parser = explained(address))]
     advertise: Option<String>,
-    /// The founding nodes, this one included. Without this or --join, it is a cluster of one
-    #[arg(long, env = "ONECRON_PEERS", value_name = "NAME=HOST:PORT,…", value_delimiter = ',', value_parser = explained(peer))]
-    peers: Vec<(NodeName, String)>,
-    /// Join the cluster that this node belongs to
-    #[arg(long, env = "ONECRON_JOIN", value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = explained(address), conflicts_with = "peers")]
-    join: Vec<String>,
-    /// Run jobs without voting. Needs --join
-    #[arg(long, env = "ONECRON_WORKER", value_parser = Flag::new())]
-    worker: bool,
     /// This node's own directory
     #[arg(long, env = "ONECRON_DATA", value_name = "DIR")]
     data: PathBuf,
@@ -146,6 +136,23 @@ pub struct Args {
     clock_offset_file: Option<PathBuf>,
 }
 
+// Which cluster a node belongs to, and as what. `setup` has these flags too.
+#[derive(clap::Args)]
+pub struct Membership {
+    /// This node's name [default: the host name]
+    #[arg(long, env = "ONECRON_NAME", value_parser = explained(str::parse::<NodeName>))]
+    name: Option<NodeName>,
+    /// The nodes that found the cluster, this one included. Without this or --join, the node is a cluster of one
+    #[arg(long, env = "ONECRON_PEERS", value_name = "NAME=HOST:PORT,…", value_delimiter = ',', value_parser = explained(peer))]
+    peers: Vec<(NodeName, String)>,
+    /// Join the running cluster that has a node at this address
+    #[arg(long, env = "ONECRON_JOIN", value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = explained(address), conflicts_with = "peers")]
+    join: Vec<String>,
+    /// Run jobs, but do not vote. Needs --join
+    #[arg(long, env = "ONECRON_WORKER", value_parser = Flag::new())]
+    pub worker: bool,
+}
+
 /// The flags that `dev` passes on to its nodes.
 #[derive(clap::Args)]
 pub struct Shared {
@@ -227,47 +234,52 @@ pub fn lease(text: &str) -> Result<Duration, Problem> {
         .ok_or_else(out_of_range)
 }
 
-fn seeds(args: &Args, name: &NodeName) -> CliResult<Seeds> {
-    if !args.join.is_empty() {
-        return Ok(Seeds::Join(args.join.clone()));
-    }
-    if args.worker {
-        return Err(Failure::usage(
-            "a worker cannot found a cluster",
-            "give it --join with a node's address, and no --peers",
-        ));
+impl Membership {
+    pub fn name(&self) -> Result<NodeName, Problem> {
+        self.name
+            .clone()
+            .map_or_else(|| onecron_node::hostname().parse(), Ok)
     }
 
-    let peers: BTreeMap<_, _> = args.peers.iter().cloned().collect();
-    let addresses: std::collections::BTreeSet<_> = peers.values().collect();
-    if peers.is_empty() {
-        Ok(Seeds::Alone)
-    } else if addresses.len() < args.peers.len() {
-        Err(Failure::usage(
-            "--peers has a name or an address twice",
-            "list each node once",
-        ))
-    } else if peers.len() > FOUNDERS {
-        Err(Failure::usage(
-            format!("--peers has more than {FOUNDERS} nodes"),
-            "list three or five; start the rest with --join --worker",
-        ))
-    } else if !peers.contains_key(name) {
-        Err(Failure::usage(
-            format!("this node, {name}, is not in --peers"),
-            "give it its name from that list with --name",
-        ))
-    } else {
-        Ok(Seeds::Peers(peers))
+    pub fn seeds(&self, name: &NodeName) -> CliResult<Seeds> {
+        if !self.join.is_empty() {
+            return Ok(Seeds::Join(self.join.clone()));
+        }
+        if self.worker {
+            return Err(Failure::usage(
+                "a worker cannot found a cluster",
+                "give it --join with a node's address, and no --peers",
+            ));
+        }
+
+        let peers: BTreeMap<_, _> = self.peers.iter().cloned().collect();
+        let addresses: std::collections::BTreeSet<_> = peers.values().collect();
+        if peers.is_empty() {
+            Ok(Seeds::Alone)
+        } else if addresses.len() < self.peers.len() {
+            Err(Failure::usage(
+                "--peers has a name or an address twice",
+                "list each node once",
+            ))
+        } else if peers.len() > FOUNDERS {
+            Err(Failure::usage(
+                format!("--peers has more than {FOUNDERS} nodes"),
+                "list three or five; start the rest with --join --worker",
+            ))
+        } else if !peers.contains_key(name) {
+            Err(Failure::usage(
+                format!("this node, {name}, is not in --peers"),
+                "give it its name from that list with --name",
+            ))
+        } else {
+            Ok(Seeds::Peers(peers))
+        }
     }
 }
 
 fn config(args: Args, target: &Target) -> CliResult<Config> {
-    let name = args
-        .name
-        .clone()
-        .map_or_else(|| onecron_node::hostname().parse(), Ok)?;
-    let seeds = seeds(&args, &name)?;
+    let name = args.membership.name()?;
+    let seeds = args.membership.seeds(&name)?;
     let secret_file = target.secret_file.as_ref().ok_or_else(|| {
         Failure::usage(
             "a node needs the cluster's secret; there is no default",
@@ -276,6 +288,7 @@ fn config(args: Args, target: &Target) -> CliResult<Config> {
     })?;
 
     let own = args
+        .membership
         .peers
         .iter()
         .find(|(peer, _)| *peer == name)
@@ -299,7 +312,7 @@ fn config(args: Args, target: &Target) -> CliResult<Config> {
         name,
         advertise: args.advertise,
         seeds,
-        worker: args.worker,
+        worker: args.membership.worker,
         data: args.data,
         secret,
         jobs: args.jobs,
