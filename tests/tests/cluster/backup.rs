@@ -43,6 +43,23 @@ fn a_restore_repeats_no_firing_and_issues_only_higher_tokens() {
 }
 
 #[test]
+fn the_end_of_a_failed_runs_output_outlasts_its_nodes_disk() {
+    let mut cluster = Cluster::start("[a]\n@manual echo 'the bank is closed'; exit 1");
+    cluster.cli("run a --wait").expect(1, "the bank is closed");
+    cluster.ok("backup saved");
+    (1..=3).for_each(|node| cluster.wipe(node));
+    cluster.ok("restore saved --data data1");
+    cluster.start_all();
+
+    cluster.cli("logs a").expect(0, "the bank is closed");
+    let output = cluster
+        .api(1, &cluster.token("read"))
+        .get("/v1/jobs/a/output")
+        .data();
+    assert_eq!(output["text"], "the bank is closed\n");
+}
+
+#[test]
 fn the_last_nodes_directory_is_the_way_back_from_a_lost_majority() {
     let mut cluster = Cluster::start(TICK);
     cluster.ok("pause --all --for 1ms");

@@ -78,27 +78,30 @@ async fn get_output(
     let FoundRun { run, tail } = found.ok_or_else(no_run)?;
     let (ran_on, token) = run.node.as_ref().zip(run.token).ok_or_else(no_run)?;
 
-    let piece = match (fetch_output(&asked.node, ran_on, token, offset).await, tail) {
-        (Ok(output), _) => {
-            let bytes = whole_characters(&output);
-            OutputPiece {
-                run,
-                dropped: output.dropped,
-                text: String::from_utf8_lossy(bytes).into(),
-                offset: offset.saturating_add(output.dropped + bytes.len() as u64),
-                complete: output.complete,
-            }
-        }
+    let fetched = fetch_output(&asked.node, ran_on, token, offset).await;
+    let is_at_hand = fetched
+        .as_ref()
+        .is_ok_and(|output| offset > 0 || output.dropped > 0 || !output.bytes.is_empty());
 
-        // The cluster keeps the end of a failed run's output.
-        (Err(_), Some(tail)) => OutputPiece {
+    // The cluster keeps the end of a failed run's output.
+    let piece = if let Some(tail) = tail.filter(|_| !is_at_hand) {
+        OutputPiece {
             run,
             dropped: 0,
             text: tail.to_string(),
             offset,
             complete: true,
-        },
-        (Err(error), None) => return Err(error),
+        }
+    } else {
+        let output = fetched?;
+        let bytes = whole_characters(&output);
+        OutputPiece {
+            run,
+            dropped: output.dropped,
+            text: String::from_utf8_lossy(bytes).into(),
+            offset: offset.saturating_add(output.dropped + bytes.len() as u64),
+            complete: output.complete,
+        }
     };
 
     Ok(Seen {
