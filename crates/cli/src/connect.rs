@@ -22,7 +22,7 @@ pub struct Target {
     /// The address of any node [default: a running `onecron dev`, or else the cluster of this machine's `setup`]
     #[arg(long, global = true, env = "ONECRON_ADDR", value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = explained(parse_address))]
     addr: Vec<String>,
-    /// The file with the cluster secret. An API token in ONECRON_TOKEN is used instead
+    /// The file with the cluster's secret. If ONECRON_TOKEN holds an API token, that is used instead
     #[arg(long, global = true, env = "ONECRON_SECRET_FILE", value_name = "FILE")]
     pub secret_file: Option<PathBuf>,
     /// Print JSON

@@ -31,10 +31,11 @@ use failure::CliResult;
 Try it:
   onecron dev                    three nodes on this machine, with example jobs
   onecron check jobs.cron        what a cron file means, and what is wrong with it
-  onecron why backup 02:30       what became of a firing
+  onecron status                 what is broken, and what to type next
+  onecron why backup 02:30       why a job did or did not run
   onecron lock deploy -- make    run a command under a cluster lock
 
-Exit codes: 0 done, 1 refused or failed, 2 usage, 69 no majority, 75 lock not granted.")]
+Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 69 no majority, 75 lock not granted.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -57,25 +58,25 @@ enum Command {
     Check(check::Args),
     /// Print the next firings of an expression
     Next(next::Args),
-    /// Show the cluster's health, leader, nodes and clocks
+    /// Show which jobs need attention, and whether the cluster is healthy
     Status,
     /// List, drain, resume or remove nodes
     Nodes(nodes::Args),
-    /// Show the lock map, free a lock or lift a fence
+    /// List the locks and who holds them, or free one
     Locks(locks::Args),
-    /// List the jobs with their next firing and last result
+    /// List the jobs, each with its state, its next firing and its last outcome
     Jobs(jobs::Args),
     /// Show a job's options, its chain, its next firings and its last runs
     Show(show::Args),
-    /// Show the history, newest first
+    /// List past and present runs, newest first
     Runs(runs::Args),
     /// Print a run's output
     Logs(logs::Args),
-    /// Explain what became of a firing
+    /// Explain why a job did or did not run at some time
     Why(why::Args),
-    /// Check the history against the schedules for doubles and gaps
+    /// Check that no firing ran twice, and that none is missing from the history
     Audit(audit::Args),
-    /// Replace or remove one cron file
+    /// Send a cron file to the cluster, or remove one from it
     Apply(apply::Args),
     /// List the revisions of the cron files
     History(history::Args),
@@ -83,7 +84,7 @@ enum Command {
     Diff(diff::Args),
     /// Go back to an earlier revision of a cron file
     Rollback(rollback::Args),
-    /// Print the job set
+    /// Print the cron files that the cluster runs
     Export(export::Args),
     /// Start a job, now or later
     Run(run::Args),
@@ -93,17 +94,17 @@ enum Command {
     Kill(kill::Args),
     /// Skip the firings of a job, a file or all jobs, now or later
     Pause(pause::PauseArgs),
-    /// End a pause, without catching up
+    /// End a pause. The firings that it skipped are not made up for
     Resume(pause::ResumeArgs),
-    /// Run the firings of a period that did not run
+    /// Make up for the firings that did not run in some period
     Backfill(backfill::Args),
-    /// Change the time zone of the jobs that name none
+    /// Change the cluster's time zone, which jobs use unless they name their own
     Timezone(timezone::Args),
     /// End a dry run for good, so that later firings are executed
     GoLive,
     /// Run a command under a cluster lock
     Lock(lock::Args),
-    /// Exit with 0 only if a fencing token still holds a lock
+    /// Check that a fencing token still holds its lock. Exits with 0 only if it does
     Fence(fence::Args),
     /// Create, list or remove teams
     #[command(subcommand)]

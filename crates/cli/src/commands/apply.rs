@@ -23,14 +23,14 @@ const SHOWN: usize = 50;
     after_help = "Examples:\n  onecron apply jobs.cron --dry-run\n  onecron apply reports.cron --as reports.cron -m 'Add the reports'\n  onecron apply --delete reports.cron"
 )]
 pub struct Args {
-    /// It replaces the cluster's file of the same name, which is a team's if its folder has the team's name. - is standard input
+    /// The cron file, or - for standard input. It replaces the cluster's file of the same name. In a folder that has a team's name, it is that team's file
     file: PathBuf,
     #[command(flatten)]
     revising: Revising,
     /// Remove the cluster's file of this name, with its jobs
     #[arg(long, conflicts_with_all = ["name", "system", "allow_empty"])]
     delete: bool,
-    /// Replace or add the file of this name instead
+    /// The name that the file has in the cluster. A file that is new there needs this
     #[arg(long = "as", value_name = "NAME")]
     name: Option<PathBuf>,
     /// The file has a user column [default: as the file that it replaces]

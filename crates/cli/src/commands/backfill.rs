@@ -9,10 +9,10 @@ use crate::{connect::Target, failure::CliResult, print};
 pub struct Args {
     /// The job's exact name
     job: String,
-    /// The first time, included. Without an offset it is in the job's zone
+    /// The start of the period. A time with no offset is in the job's time zone
     #[arg(long, value_name = "TIME")]
     from: String,
-    /// The last time, included
+    /// The end of the period. A firing at exactly this time is included
     #[arg(long, value_name = "TIME", default_value = "now")]
     to: String,
     /// Also run the firings that have run, or may have

@@ -19,7 +19,7 @@ use crate::{
     after_help = "A backup holds the jobs with their variables, the locks and the history, but no output."
 )]
 pub struct BackupArgs {
-    /// Replaced whole or not at all, and readable only by you
+    /// The file to write. Only you can read it, and a failed backup leaves an earlier file as it was
     file: PathBuf,
     /// Read a stopped node's directory, and not the running cluster
     #[arg(long, value_name = "DIR")]
@@ -34,6 +34,7 @@ others, with their usual flags and empty directories.
 Example:
   onecron restore onecron.backup --data /var/lib/onecron")]
 pub struct RestoreArgs {
+    /// A file that `onecron backup` has written
     file: PathBuf,
     /// An unused directory, for the first node of the new cluster
     #[arg(long, env = "ONECRON_DATA", value_name = "DIR")]

@@ -24,7 +24,7 @@ pub struct Args {
     /// The file has a user column, as /etc/crontab has
     #[arg(long, env = "ONECRON_SYSTEM", value_parser = BoolishValueParser::new())]
     system: bool,
-    /// The zone of jobs without CRON_TZ [default: this machine's]
+    /// The time zone of jobs that name none [default: this machine's]
     #[arg(long, visible_alias = "tz", env = "ONECRON_TIMEZONE", value_name = "ZONE", value_parser = explained(Zone::named))]
     timezone: Option<Zone>,
     /// In a directory, also read this team's folder. `apply --dry-run` checks what the team may use

@@ -33,7 +33,7 @@ const RESTART: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A cron file or a directory of them. Its commands really run, unless --dry-run [default: an example]
+    /// A cron file or a directory of them. Its commands really run, unless you pass --dry-run [default: an example]
     file: Option<PathBuf>,
     #[command(flatten)]
     shared: Shared,

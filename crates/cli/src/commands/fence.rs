@@ -12,6 +12,7 @@ use crate::{connect::Target, failure::CliResult, print};
 pub struct Args {
     /// A lock's name, or a job's in full
     name: String,
+    /// The fencing token, which a job finds in ONECRON_FENCE
     token: u64,
 }
 

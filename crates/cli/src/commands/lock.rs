@@ -38,13 +38,15 @@ const STOPPING: [Signal; 3] = [Signal::INT, Signal::QUIT, Signal::TERM];
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The command gets its fencing token in ONECRON_FENCE, and its exit code is passed on. Without the lock
-the exit code is 75. If the lock is lost, all that the command started is killed, and the exit code is 1.
+The command gets its fencing token in ONECRON_FENCE, and its exit code is passed on.
+If the lock is not granted, the command does not run, and the exit code is 75.
+If the lock is lost, all that the command started is killed, and the exit code is 1.
 
 Examples:
   onecron lock deploy --wait 10m -- ./deploy.sh
   0 * * * *  onecron lock report --min-interval 50m -- ./report     (in the crontab of every host)")]
 pub struct Args {
+    /// The lock's name. Only one command with this name runs at a time, on any machine
     name: String,
     /// Wait this long for the lock, in turn [default: try once]
     #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
@@ -52,18 +54,19 @@ pub struct Args {
     /// Do not run if the lock was granted less than this long ago
     #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
     min_interval: Option<Duration>,
-    /// Let so many hold the lock at once
+    /// How many may hold the lock at once
     #[arg(long, value_name = "N", default_value_t = 1)]
     slots: u32,
     /// What `onecron locks` shows beside the holder
     #[arg(long, value_name = "TEXT")]
     label: Option<String>,
-    /// How long the lock outlives this process, and how long this process lasts without a majority
+    /// How soon the lock is freed if this process dies. The command is stopped if no majority answers for this long
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = explained(super::serve::lease))]
     lease: Duration,
     /// Give the command no cgroup, even where that is possible
     #[arg(long, env = "ONECRON_NO_CGROUP", value_parser = BoolishValueParser::new())]
     no_cgroup: bool,
+    /// The command and its arguments, after --
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }

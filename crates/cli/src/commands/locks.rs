@@ -25,13 +25,17 @@ pub struct Args {
 enum Action {
     /// Stop the run that holds a lock, which frees it
     Release {
+        /// The exact name of the job or the lock
         name: String,
-        /// Free it at once. With this you vouch that the holder's machine is dead
+        /// Free the lock at once. Use this only if you know that the holder's machine is off, or the job may run twice at once
         #[arg(long)]
         force: bool,
     },
-    /// Lift a fence that lies in the future, and the interval check
-    Reset { name: String },
+    /// Let a job fire again after the clocks were wrongly ahead, or a lock be granted before its min-interval is over
+    Reset {
+        /// The exact name of the job or the lock
+        name: String,
+    },
 }
 
 pub async fn run(args: Args, target: &Target) -> CliResult {

@@ -21,8 +21,8 @@ pub const POLL: Duration = Duration::from_millis(50);
 pub struct Args {
     /// Any unique part of a job's name or command
     job: String,
-    /// The run with this token, as `runs` shows it [default: the latest]
-    #[arg(long, value_name = "TOKEN")]
+    /// The run with this number, from the RUN column of `onecron runs` [default: the latest]
+    #[arg(long, value_name = "NUMBER")]
     run: Option<u64>,
     /// Go on until the run ends
     #[arg(long, short)]

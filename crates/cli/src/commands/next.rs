@@ -20,6 +20,7 @@ pub struct Args {
     /// Firings strictly after this time
     #[arg(long, value_name = "TIME", default_value = "now")]
     after: String,
+    /// How many firings to print
     #[arg(long, short = 'n', default_value = "5", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     count: u32,
 }

@@ -21,15 +21,22 @@ pub struct Args {
 enum Action {
     /// Give a node no new work until it is resumed, even if it restarts
     Drain {
+        /// The node's name, as `onecron nodes` shows it
         name: String,
-        /// Return when it is idle and the majority can spare it
+        /// Wait until the node's runs have ended, and the other nodes are a majority without it
         #[arg(long)]
         wait: bool,
     },
     /// Give a drained node work again
-    Resume { name: String },
+    Resume {
+        /// The node's name
+        name: String,
+    },
     /// Take a node out of the cluster for good
-    Remove { name: String },
+    Remove {
+        /// The node's name
+        name: String,
+    },
 }
 
 pub async fn run(args: Args, target: &Target) -> CliResult {

@@ -25,7 +25,7 @@ struct Which {
     /// Every job of this team
     #[arg(long)]
     team: Option<String>,
-    /// Every job. One that was paused by name stays paused until it is resumed by name
+    /// Every job. `resume --all` does not resume a job that was paused by its own name
     #[arg(long)]
     all: bool,
 }
@@ -37,16 +37,16 @@ struct Which {
 pub struct PauseArgs {
     #[command(flatten)]
     which: Which,
-    /// Resume by itself after this long
+    /// End the pause after this long, such as 30m
     #[arg(long = "for", value_name = "DURATION", value_parser = explained(parse_duration), conflicts_with = "until")]
     period: Option<Duration>,
-    /// Start then. Without an offset it is in the job's zone, or else the cluster's [default: now]
+    /// When the pause begins. A time with no offset is in the job's time zone, or else the cluster's [default: now]
     #[arg(long, value_name = "TIME")]
     from: Option<String>,
-    /// Resume by itself then. A date is included
+    /// When the pause ends. With a date, the pause covers all of that day
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
-    /// Why, for `why`, `status` and the history
+    /// The reason, which `status`, `why` and `runs` then show
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }

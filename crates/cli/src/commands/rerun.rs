@@ -12,10 +12,10 @@ use crate::{connect::Target, failure::CliResult, print};
 pub struct Args {
     /// The job's exact name
     job: String,
-    /// The firing's time, or its date if it is the only one then. Without an offset it is in the job's zone
+    /// The firing's time, in the job's time zone unless it has an offset. A date is enough if the job fired once that day
     #[arg(required = true)]
     time: Vec<String>,
-    /// Even if a job that it follows has not succeeded
+    /// Run it even if a job that it follows has not succeeded
     #[arg(long)]
     force: bool,
     /// Print its output, and exit with its exit code

@@ -32,10 +32,10 @@ pub struct Args {
     /// Set one of the job's `params`
     #[arg(long = "param", short, value_name = "NAME=VALUE", value_parser = explained(name_and_value))]
     params: Vec<(String, String)>,
-    /// Start then. Without an offset it is in the job's zone [default: now]
+    /// When to start. A time with no offset is in the job's time zone [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
-    /// The job runs once for each key, and `onecron kill --key` cancels that run
+    /// A name for this run. Asking again with the same key starts no second run, and `onecron kill --key` cancels it
     #[arg(long)]
     key: Option<String>,
 }

@@ -37,7 +37,7 @@ pub struct Args {
     /// Where other nodes reach this one [default: its entry in --peers, or --listen]
     #[arg(long, env = "ONECRON_ADVERTISE", value_name = "HOST:PORT", value_parser = explained(address))]
     advertise: Option<String>,
-    /// This node's own directory
+    /// The directory in which this node keeps its data. No other node may use it
     #[arg(long, env = "ONECRON_DATA", value_name = "DIR")]
     data: PathBuf,
     /// A cron file, or a directory of them. Changes are picked up
@@ -51,19 +51,19 @@ pub struct Args {
     /// The availability zone that this node is in
     #[arg(long, env = "ONECRON_ZONE", value_parser = explained(|zone| check_name("zone", zone).map(|()| zone.to_owned())))]
     zone: Option<String>,
-    /// Its share under placement=weighted
+    /// This node's share of the jobs that have placement=weighted
     #[arg(long, env = "ONECRON_WEIGHT", default_value = "1", value_parser = value_parser!(u32).range(1..=i64::from(limits::WEIGHT)))]
     weight: u32,
-    /// Runs that it takes at once. With 0 it only votes
+    /// The most runs that this node has going at once. With 0 it runs no jobs, and only votes
     #[arg(long, env = "ONECRON_MAX_RUNNING", default_value = "256", value_parser = value_parser!(u32).range(0..=i64::from(limits::RUNNING)))]
     max_running: u32,
-    /// How long it keeps its locks without a majority
+    /// How long this node keeps its locks after it has lost touch with the majority
     #[arg(long, env = "ONECRON_LEASE", default_value = "10s", value_parser = explained(lease))]
     lease: Duration,
-    /// How long a stop waits for runs
+    /// When this node is stopped, how long its runs get to finish
     #[arg(long, env = "ONECRON_GRACE", default_value = "1h", value_parser = explained(parse_duration))]
     grace: Duration,
-    /// Run jobs that name no user as this one, so that they cannot read the secret [default: the node's]
+    /// The Unix user for jobs that name none, so that they cannot read the secret [default: the node's own]
     #[arg(long, env = "ONECRON_USER")]
     user: Option<String>,
     /// Tell these URLs when the cluster itself is in trouble. Give all voters the same
@@ -116,7 +116,7 @@ pub struct Args {
     /// Copy what jobs print to the log
     #[arg(long, env = "ONECRON_LOG_OUTPUT", value_parser = Flag::new())]
     log_output: bool,
-    /// The most disk space for what jobs print. They get less if the disk is short of room
+    /// The most disk space for the output of runs. Less is used if the disk is nearly full
     #[arg(
         long,
         env = "ONECRON_MAX_OUTPUT",
@@ -127,9 +127,10 @@ pub struct Args {
     /// Give runs no cgroups, even where that is possible
     #[arg(long, env = "ONECRON_NO_CGROUP", value_parser = Flag::new())]
     no_cgroup: bool,
+    /// How the node writes its log
     #[arg(long, env = "ONECRON_LOG_FORMAT", default_value = "text")]
     log_format: logging::Format,
-    /// error, warn, info or debug
+    /// How much the node logs: error, warn, info or debug
     #[arg(long, env = "ONECRON_LOG_LEVEL", default_value = "info")]
     log_level: LevelFilter,
     #[arg(long, hide = true)]
@@ -159,7 +160,7 @@ pub struct Shared {
     /// The files have a user column, as /etc/crontab has
     #[arg(long, env = "ONECRON_SYSTEM", value_parser = Flag::new())]
     system: bool,
-    /// The zone of jobs without CRON_TZ, in a cluster that forms now [default: the machine's]
+    /// The time zone of jobs that name none. It counts only when the cluster first forms [default: the machine's]
     #[arg(long, env = "ONECRON_TIMEZONE", value_name = "ZONE", value_parser = explained(Zone::named))]
     timezone: Option<Zone>,
     /// Record firings and execute nothing, until `onecron go-live`

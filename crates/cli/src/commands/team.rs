@@ -10,16 +10,20 @@ use crate::{connect::Target, failure::CliResult, print};
     after_help = "Example:\n  onecron team create billing --user billing --env-dir /etc/onecron/billing --max-running 20"
 )]
 pub enum Action {
-    /// Create a team. It owns all whose name starts with its own and a slash
+    /// Create a team. It owns the files, jobs and locks whose names start with TEAM/
     Create(Settings),
     /// List the teams
     List,
     /// Remove a team that has no files left, and revoke its tokens
-    Remove { name: String },
+    Remove {
+        /// The team's name
+        name: String,
+    },
 }
 
 #[derive(clap::Args)]
 pub struct Settings {
+    /// The team's name
     name: String,
     /// A Unix user that its jobs may run as. The first is their default. Without one it has no shell jobs
     #[arg(long = "user", value_name = "USER")]
@@ -30,7 +34,7 @@ pub struct Settings {
     /// Its jobs run only on nodes that have one of its tags [default: on all nodes]
     #[arg(long = "tag", value_name = "KEY[=VALUE]")]
     tags: Vec<String>,
-    /// Gets the alerts of all its jobs
+    /// A URL that gets the alerts of all the team's jobs
     #[arg(long, value_name = "URL")]
     notify: Option<String>,
     /// The most jobs that it may have [default: 10000]

@@ -16,30 +16,35 @@ use crate::{
     after_help = "Example:\n  export ONECRON_TOKEN=$(onecron token create billing --scope lock)"
 )]
 pub enum Action {
-    /// Print a new token. It is shown only this once
+    /// Create an API token and print it. It cannot be shown again
     Create {
+        /// Whom it is for. Changes that are made with it are recorded under this name
         name: String,
         /// read (look), lock (locks and in-process jobs), operate (run, kill, pause), apply (cron files) or admin (everything); several with commas
         #[arg(long, required = true, value_delimiter = ',', value_parser = explained(str::parse::<Scope>))]
         scope: Vec<Scope>,
-        /// Its scopes count only inside this team, and it sees nothing else
+        /// Limit the API token to this team. It then sees nothing of any other
         #[arg(long)]
         team: Option<String>,
         /// It ends after this long [default: never]
         #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
         expires: Option<Duration>,
     },
-    /// Print a new text for a token, which keeps its rights and its locks
+    /// Replace an API token with a new one that has the same name, rights and locks
     Rotate {
+        /// The API token's name, as `onecron token list` shows it
         name: String,
-        /// The old text works for this much longer [default: it ends at once]
+        /// Let the old API token work for this much longer [default: it ends at once]
         #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
         grace: Option<Duration>,
     },
     /// List the tokens
     List,
-    /// End a token at once. Locks that it holds run out with their leases
-    Revoke { name: String },
+    /// End an API token at once. Locks that it holds are freed when their leases run out
+    Revoke {
+        /// The API token's name, as `onecron token list` shows it
+        name: String,
+    },
 }
 
 pub async fn run(action: Action, target: &Target) -> CliResult {

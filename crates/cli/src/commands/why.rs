@@ -12,7 +12,7 @@ use crate::{connect::Target, failure::CliResult, print};
 pub struct Args {
     /// Any unique part of a job's name or command
     job: String,
-    /// The last firing up to this time. Without an offset it is in the job's zone [default: now]
+    /// Explain the last firing up to this time. A time with no offset is in the job's time zone [default: now]
     time: Vec<String>,
 }
 

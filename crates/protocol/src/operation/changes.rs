@@ -110,12 +110,12 @@ routes! {
     /// Take a lock from its holder
     "POST /v1/locks/{name}/release" ReleaseLock {
         name: String,
-        /// At once. With this you vouch that the holder's machine is dead.
+        /// Free the lock at once. Use this only if you know that the holder's machine is off, or the job may run twice at once.
         #[serde(default)]
         force: bool,
     } -> Changed, needs ADMIN;
 
-    /// Lift a fence that lies in the future, and the interval check
+    /// Let a job fire again after the clocks were wrongly ahead, or a lock be granted before its min-interval is over
     "POST /v1/locks/{name}/reset" ResetLock { name: String } -> Changed, needs ADMIN;
 
     /// Give a node no new work

@@ -28,14 +28,27 @@ impl Story<'_> {
             subject = format!("Attempt {}{of}", record.attempt);
         }
 
-        if let Trigger::Backfill { by, .. } = &record.trigger {
-            subject = format!("{subject}, in a backfill by {by},");
+        let asked_for = match &record.trigger {
+            Trigger::Backfill { by, .. } => Some(format!("{by} backfilled this firing.")),
+            Trigger::Rerun { by, .. } => Some(format!("{by} reran this firing.")),
+            _ => None,
+        };
+        if let Some(line) = asked_for {
+            let is_said = among_parts && self.lines.contains(&line);
+            if record.attempt == 1 && !is_said {
+                self.say(line);
+            }
         }
-        if let Trigger::Rerun { by, .. } = &record.trigger {
-            subject = format!("{subject}, in a rerun by {by},");
-        }
+
         let (Some(node), Some(token), Some(started)) = (&record.node, record.token, record.started)
         else {
+            if let Some(reason) = record
+                .reason
+                .as_ref()
+                .filter(|_| record.through == record.scheduled)
+            {
+                return self.say(format!("{subject} was {}: {reason}.", record.outcome));
+            }
             return self.say(format!("{subject} did not run: {}", self.unrun(record)));
         };
 
