@@ -1,6 +1,18 @@
 // Building the page. Whatever users wrote becomes a text node, and nothing is ever parsed as HTML.
 
-/** @typedef {string | Node} Content */
+/** @typedef {string | Node | null} Content */
+/** @typedef {Record<string, string | number | boolean>} Attributes */
+
+/** What a terminal would act on, and what would reorder a line. */
+const INVISIBLE = /(?![\n\t])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
+
+/**
+ * @param {string} text
+ * @returns {string}
+ */
+export function visible(text) {
+  return text.replace(/\r\n/g, "\n").replace(INVISIBLE, (character) => `\\u{${character.charCodeAt(0).toString(16)}}`);
+}
 
 /**
  * @param {string} id
@@ -11,59 +23,94 @@ export function byId(id) {
 }
 
 /**
- * @param {string} id
- * @returns {HTMLInputElement}
+ * @template {Element} T
+ * @param {T} element
+ * @param {string | Attributes} attributes A string is its class. An attribute that is `false` is left out.
+ * @param {Content[]} children
+ * @returns {T}
  */
-export function control(id) {
-  return /** @type {HTMLInputElement} */ (byId(id));
-}
-
-/**
- * @param {string} tag
- * @param {string} className
- * @param {...Content} children
- * @returns {HTMLElement}
- */
-export function make(tag, className, ...children) {
-  const element = Object.assign(document.createElement(tag), { className });
-  element.append(...children);
+function fill(element, attributes, children) {
+  const all = typeof attributes === "string" ? { class: attributes || false } : attributes;
+  for (const [name, value] of Object.entries(all)) {
+    if (value !== false) element.setAttribute(name, String(value));
+  }
+  for (const child of children) {
+    if (child) element.append(typeof child === "string" ? visible(child) : child);
+  }
   return element;
 }
 
 /**
- * A button that opens a job, or one run of it.
- * @param {string} className
- * @param {Content} label
- * @param {{job: string, scheduled?: string, token?: ?number}} target
+ * @param {string} tag
+ * @param {string | Attributes} attributes
+ * @param {...Content} children
  * @returns {HTMLElement}
  */
-export function opener(className, label, { job, scheduled, token }) {
-  const button = make("button", className, label);
-  Object.assign(button.dataset, { job, scheduled: scheduled || "", token: token || "" });
-  return button;
+export function make(tag, attributes, ...children) {
+  return fill(document.createElement(tag), attributes, children);
 }
 
 /**
- * Changes only what differs, so that the focus and a selection survive a refresh.
+ * The same for a part of a picture.
+ * @param {string} tag
+ * @param {string | Attributes} attributes
+ * @param {...Content} children
+ * @returns {Element}
+ */
+export function draw(tag, attributes, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/**
+ * Changes only what differs, so that the focus, a selection and a scroll position survive a refresh. What is in an
+ * element with `data-slot` is left alone, since that is filled later.
  * @param {Node} parent
  * @param {Node[]} wanted
  * @returns {void}
  */
 export function update(parent, wanted) {
+  const present = Array.from(parent.childNodes);
   wanted.forEach((next, index) => {
-    const present = parent.childNodes[index];
-    if (!present) {
+    const old = present[index];
+    if (!old) {
       parent.appendChild(next);
-    } else if (present instanceof HTMLElement && next instanceof HTMLElement && present.tagName === next.tagName) {
-      Object.assign(present, { className: next.className, title: next.title });
-      Object.assign(present.dataset, next.dataset);
-      present.style.cssText = next.style.cssText;
-      update(present, Array.from(next.childNodes));
-    } else if (!present.isEqualNode(next)) {
-      parent.replaceChild(next, present);
+    } else if (old instanceof Element && next instanceof Element && isAlike(old, next)) {
+      updateElement(old, next);
+    } else if (!old.isEqualNode(next)) {
+      parent.replaceChild(next, old);
     }
   });
-  Array.from(parent.childNodes).slice(wanted.length).forEach((surplus) => surplus.remove());
+  present.slice(wanted.length).forEach((surplus) => surplus.remove());
+}
+
+/**
+ * @param {Element} old
+ * @param {Element} next
+ * @returns {boolean}
+ */
+function isAlike(old, next) {
+  return old.tagName === next.tagName && old.getAttribute("data-slot") === next.getAttribute("data-slot");
+}
+
+/**
+ * @param {Element} old
+ * @param {Element} next
+ * @returns {void}
+ */
+function updateElement(old, next) {
+  if (old.hasAttribute("data-slot")) return;
+  const value = next instanceof HTMLInputElement || next instanceof HTMLSelectElement ? next.value : null;
+
+  if (!old.isEqualNode(next)) {
+    for (const name of old.getAttributeNames()) {
+      if (!next.hasAttribute(name)) old.removeAttribute(name);
+    }
+    for (const { name, value } of Array.from(next.attributes)) old.setAttribute(name, value);
+  }
+  update(old, Array.from(next.childNodes));
+
+  const isBeingTypedIn = old instanceof HTMLInputElement && old === document.activeElement;
+  if (value !== null && !isBeingTypedIn) /** @type {HTMLInputElement} */ (old).value = value;
 }
 
 /**
@@ -72,45 +119,5 @@ export function update(parent, wanted) {
  * @returns {void}
  */
 export function setText(id, text) {
-  update(byId(id), text ? [document.createTextNode(text)] : []);
-}
-
-/**
- * @param {string} id
- * @param {string[]} heading
- * @param {Content[][]} rows
- * @param {string} note Shown below the rows, unless it is empty.
- * @returns {void}
- */
-export function table(id, heading, rows, note) {
-  /** @type {(tag: string, cells: Content[]) => HTMLElement} */
-  const row = (tag, cells) => make("tr", "", ...cells.map((cell) => make(tag, "", cell)));
-  const notes = note ? [make("tr", "quiet", make("td", "", note))] : [];
-  const body = make("tbody", "", ...rows.map((cells) => row("td", cells)), ...notes);
-  update(byId(id), [make("thead", "", row("th", heading)), body]);
-}
-
-/**
- * @param {number} ms
- * @returns {string}
- */
-export function span(ms) {
-  if (ms < 1000) return `${Math.max(0, Math.round(ms))}ms`;
-  if (ms < 60e3) return `${Math.round(ms / 100) / 10}s`;
-  if (ms < 3600e3) return `${Math.floor(ms / 60e3)}m ${Math.floor(ms / 1000) % 60}s`;
-  if (ms < 86400e3) return `${Math.floor(ms / 3600e3)}h ${Math.floor(ms / 60e3) % 60}m`;
-  return `${Math.floor(ms / 86400e3)}d ${Math.floor(ms / 3600e3) % 24}h`;
-}
-
-const TIME = new Intl.DateTimeFormat("sv", { timeStyle: "medium" });
-const DATE = new Intl.DateTimeFormat("sv", { dateStyle: "short" });
-
-/**
- * In the browser's zone, with the date unless it is today.
- * @param {string | number} time
- * @returns {string}
- */
-export function clock(time) {
-  const date = new Date(time);
-  return DATE.format(date) === DATE.format() ? TIME.format(date) : `${DATE.format(date)} ${TIME.format(date)}`;
+  update(byId(id), text ? [document.createTextNode(visible(text))] : []);
 }

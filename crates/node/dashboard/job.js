@@ -1,88 +1,174 @@
-// The dialog of one job: why a firing went as it did, its output as it comes, and what can be done.
+// A job's page: one firing with its output, and around it the job's history, chain and options.
 
-import { get, jobPath, post } from "./api.js";
-import { byId, setText } from "./dom.js";
-import { showRuns } from "./tables.js";
+import { questionsAbout } from "./actions.js";
+import { addressOf, addressOfJob } from "./address.js";
+import { Refusal, get, jobPath } from "./api.js";
+import { hasRevisions, latestChanges } from "./changes.js";
+import { make, update } from "./dom.js";
+import { showOutput } from "./output.js";
+import { badge, card, count, heading, link, moment, slot, table, withCode } from "./parts.js";
+import { chainPicture, durationChart } from "./pictures.js";
+import { runTable } from "./runs.js";
+import { clock, withClockTimes } from "./time.js";
 
-/** Characters of output that the page keeps. */
-const OUTPUT = 300e3;
+/** @typedef {import("./api.js").Run} Run */
+/** @typedef {import("./api.js").Detail} Detail */
+/** @typedef {import("./api.js").Why} Why */
+/** @typedef {import("./dom.js").Content} Content */
 
-const dialog = /** @type {HTMLDialogElement} */ (byId("job"));
-
-/**
- * Without a token it follows the job's latest run. `reading` is the run whose output is on the page.
- * @type {{job: string, scheduled: ?string, token: ?number, reading: ?number, offset: number, complete: boolean}}
- */
-let shown = { job: "", scheduled: null, token: null, reading: null, offset: 0, complete: false };
-
-/**
- * @param {DOMStringMap} target
- * @returns {void}
- */
-export function openJob({ job = "", scheduled, token }) {
-  shown = { job, scheduled: scheduled || null, token: Number(token) || null, reading: null, offset: 0, complete: false };
-  setText("job-name", job);
-  ["notice", "why", "output"].forEach((id) => setText(id, ""));
-  if (!dialog.open) dialog.showModal();
-}
+const CHARTED_RUNS = 90;
+const LISTED_RUNS = 10;
+const LISTED_CHANGES = 5;
 
 /**
- * @param {typeof shown} view
- * @param {?number} token
- * @returns {Promise<void>}
+ * @param {string} name
+ * @returns {Promise<?Detail>} `null` for a job that has been removed. An alert may still link to its runs.
  */
-async function followOutput(view, token) {
-  const page = byId("output");
-  if (view.reading !== token) {
-    Object.assign(view, { reading: token, offset: 0, complete: false });
-    page.textContent = "";
-  }
-  setText("output-title", token ? `Output of run ${token}` : "Output");
-  while (token && !view.complete) {
-    /** @type {import("./api.js").Output} */
-    const piece = (await get(`${jobPath(view.job)}/output`, { run: token, offset: view.offset })).data;
-    if (view !== shown) return;
-    Object.assign(view, { offset: piece.offset, complete: piece.complete });
-    if (!piece.text && !piece.dropped) return;
-    const atEnd = page.scrollTop + page.clientHeight >= page.scrollHeight - 4;
-    const all = page.textContent + (piece.dropped ? `\n[… ${piece.dropped} bytes not kept …]\n` : "") + piece.text;
-    page.textContent = all.length > OUTPUT ? `[… onecron logs has the start …]\n${all.slice(-OUTPUT)}` : all;
-    if (atEnd) page.scrollTop = page.scrollHeight;
-  }
-}
-
-/** @returns {Promise<void>} */
-export async function refreshJob() {
-  const view = shown;
-  if (!dialog.open) return;
+async function detailOf(name) {
   try {
-    const [why, runs] = await Promise.all([
-      get(`${jobPath(view.job)}/why`, { time: view.scheduled }),
-      get("runs", { job: view.job, limit: 15 }),
-    ]);
-    if (view !== shown) return;
-    setText("why", why.data.explanation.join("\n"));
-    showRuns(runs.data);
-    const latest = runs.data.find((/** @type {import("./api.js").Run} */ run) => run.token);
-    await followOutput(view, view.scheduled || !latest ? view.token : latest.token);
+    return (await get(jobPath(name))).data;
   } catch (error) {
-    setText("notice", /** @type {Error} */ (error).message);
+    if (error instanceof Refusal && error.message.includes("has been removed")) return null;
+    throw error;
   }
 }
 
 /**
- * @param {string} action
- * @returns {Promise<void>}
+ * The firing and the run that the address names. By default they are those that are in trouble, or else the latest.
+ * @param {import("./parts.js").Visit} visit
+ * @param {?Detail} detail
+ * @param {Run[]} runs
+ * @returns {Promise<{scheduled: ?string, token: ?number}>}
  */
-export async function act(action) {
-  const { job } = shown;
-  if (["run", "kill"].includes(action) && !confirm(`${action === "run" ? "Run" : "Kill"} ${job} now?`)) return;
-  try {
-    await post(`${jobPath(job)}/${action}`);
-    if (!dialog.open || shown.job !== job) return;
-    openJob({ job });
-    setText("notice", `Done: ${action}.`);
-  } catch (error) {
-    setText("notice", /** @type {Error} */ (error).message);
-  }
+async function chosenRun({ name, query }, detail, runs) {
+  const token = Number(query.run) || null;
+  if (query.at) return { scheduled: query.at, token };
+  if (token) return runs.find((run) => run.token === token) || (await get(`${jobPath(name)}/output`, { run: token })).data.run;
+  if (detail && detail.trouble && !detail.job.running) return detail.trouble;
+  return runs.find((run) => run.outcome === "running" || run.outcome === "unreachable") || { scheduled: null, token: null };
+}
+
+/**
+ * What `onecron why` says, without the parts that this page shows in another way.
+ * @param {Why} why
+ * @returns {HTMLElement}
+ */
+function explanation({ explanation, verdict }) {
+  const isShownElsewhere = (/** @type {string} */ line) =>
+    line.startsWith("  ") || line.endsWith(`: ${verdict}`) || ["Its chain:", "Its output ended with:"].includes(line);
+  const lines = explanation.filter((line) => !isShownElsewhere(line)).map(withClockTimes);
+  return make("div", { id: "why", class: "why" }, ...lines.map((line) => make("p", "", ...withCode(line))));
+}
+
+/**
+ * Links to the attempts and parts of a firing that has several.
+ * @param {Run[]} runs
+ * @param {?Run} shown
+ * @returns {HTMLElement}
+ */
+function runTabs(runs, shown) {
+  const few = runs.length > 12 ? runs.filter((run) => run === shown || run.outcome !== "succeeded").slice(-12) : runs;
+  const tabs = few.map((run) => {
+    const part = run.item !== null ? run.item.slice(0, 20) : run.shard !== null ? `shard ${run.shard}` : `run ${runs.indexOf(run) + 1}`;
+    return make("a", { href: addressOfJob(run), "aria-current": run === shown }, badge(run.outcome, `${part} on ${run.node}`));
+  });
+  return make("div", "tabs", ...(runs.length > 1 ? tabs : []));
+}
+
+/**
+ * @param {import("./api.js").Trouble} trouble
+ * @returns {HTMLElement}
+ */
+function troubleBox(trouble) {
+  const words = make("p", "", `${withClockTimes(trouble.cause)} `, make("span", "quiet", moment(trouble.since)));
+  return make("section", `card trouble ${trouble.state}`, words, make("code", "command", trouble.command));
+}
+
+/**
+ * @param {Detail} detail
+ * @returns {HTMLElement}
+ */
+function facts({ job, description, next }) {
+  const file = hasRevisions(job) ? link(addressOf("files", job.file), `${job.file}, line ${job.line}`) : job.file;
+  /** @type {[string, Content][]} */
+  const all = [
+    ["Command", make("code", "wrap", job.command)],
+    ["Schedule", make("span", "", make("code", "", job.schedule), make("div", "", `${description} (${job.timezone})`))],
+    ["Next", next.length ? make("div", "", ...next.slice(0, 3).map((time) => make("div", "", moment(time)))) : null],
+    ["Booked", job.booked ? count(job.booked, "run") : null],
+    ["Runs as", job.user],
+    ["Team", job.team && link(addressOf("jobs", "", { team: job.team }), job.team)],
+    ["File", file],
+  ];
+  return make("dl", "", ...all.flatMap(([term, value]) => (value ? [make("dt", "", term), make("dd", "", value)] : [])));
+}
+
+/**
+ * Those that somebody has set come first.
+ * @param {import("./api.js").Option[]} options
+ * @returns {HTMLElement}
+ */
+function optionTable(options) {
+  const sorted = options.slice().sort((one, other) => Number(one.source === "default") - Number(other.source === "default"));
+  const rows = sorted.map(({ key, value, source, line }) => {
+    const setBy = line === null ? source : `${source === "file" ? "the defaults on " : ""}line ${line}`;
+    const tone = source === "default" ? "quiet wrap" : "wrap";
+    return [make("code", tone, key), make("code", tone, value), make("span", tone, setBy)];
+  });
+  return table("options", ["Option", "Value", "Set by"], rows, "");
+}
+
+/**
+ * @param {import("./parts.js").Visit} visit
+ * @returns {Promise<import("./parts.js").Page>}
+ */
+export async function jobPage(visit) {
+  const { name } = visit;
+  const [detail, history, { caller }] = await Promise.all([detailOf(name), get("runs", { job: name, limit: CHARTED_RUNS }), visit.known]);
+  /** @type {Run[]} */
+  const runs = history.data;
+  const chosen = await chosenRun(visit, detail, runs);
+  /** @type {Why} */
+  const why = (await get(`${jobPath(name)}/why`, { time: chosen.scheduled })).data;
+
+  const started = why.runs.filter((run) => run.token);
+  const candidates = why.verdict === "succeeded" ? started : started.filter((run) => run.outcome !== "succeeded");
+  const shown = started.concat(runs).find((run) => chosen.token && run.token === chosen.token) || candidates[candidates.length - 1] || null;
+  const token = shown && shown.token;
+
+  const actions = detail && caller.scopes.includes("operate") ? questionsAbout(detail, why) : {};
+  const buttons = Object.keys(actions).map((action) => make("button", { type: "button", "data-action": action }, action));
+  const firing = card(
+    why.scheduled ? `The firing of ${clock(why.scheduled)}` : "No firing yet",
+    why.scheduled && badge(why.verdict),
+    explanation(why),
+    runTabs(started, shown),
+    token ? slot(`output-${token}`) : null,
+  );
+
+  const left = [
+    firing,
+    why.chain.length ? card("Its chain in this firing", null, chainPicture(why.chain, name)) : null,
+    card("How long its runs took", null, durationChart(runs, why.scheduled)),
+    card("Latest runs", link(addressOf("runs", "", { job: name }), "All its runs »"), runTable(runs.slice(0, LISTED_RUNS), false)),
+  ];
+  const right = detail
+    ? [card("The job", null, facts(detail)), card("What has changed", null, slot("changed")), card("Options in force", null, optionTable(detail.options))]
+    : [card("The job", null, make("p", "empty", "It has been removed."))];
+
+  return {
+    title: name,
+    content: [
+      heading(name, detail && badge(detail.job.state), make("div", { id: "actions", class: "buttons" }, ...buttons)),
+      make("div", "", detail && detail.trouble && troubleBox(detail.trouble)),
+      make("div", "pair wide-left", make("div", "stack", ...left), make("div", "stack", ...right)),
+    ],
+    actions,
+    slots: {
+      [`output-${token}`]: (place) => showOutput(place, name, token || 0),
+      async changed(place) {
+        if (detail) update(place, [await latestChanges({ limit: LISTED_CHANGES, job: detail.job })]);
+      },
+    },
+  };
 }

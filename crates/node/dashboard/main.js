@@ -1,108 +1,185 @@
-// Fetches what the page shows once a second, and connects its controls. Only one page of each list is
-// ever fetched, so ten thousand jobs cost no more than ten.
+// Draws the page that the address names, and connects the controls that all pages share.
 
-import { get } from "./api.js";
-import { byId, control, make, setText, update } from "./dom.js";
-import { act, openJob, refreshJob } from "./job.js";
-import { showJobs, showLocks, showNodes } from "./tables.js";
-import { showTimeline } from "./timeline.js";
+import { ask } from "./actions.js";
+import { addressOf, addressOfJob, addressWith, currentAddress } from "./address.js";
+import { Refusal, get, inWords } from "./api.js";
+import { changesPage, filePage } from "./changes.js";
+import { clusterPage } from "./cluster.js";
+import { byId, make, setText, update } from "./dom.js";
+import { Refresher } from "./fresh.js";
+import { jobPage } from "./job.js";
+import { jobsPage } from "./jobs.js";
+import { overviewPage, troubledStates } from "./overview.js";
+import { heading, link, withCode } from "./parts.js";
+import { runsPage } from "./runs.js";
+import { connectSession, showCaller } from "./session.js";
+import { chosenZone, connectSettings, offerZones } from "./settings.js";
+import { setClock } from "./time.js";
+import { upcomingPage } from "./upcoming.js";
 
-/** The cursors of the pages of jobs up to the one that is shown. */
-let pages = [""];
-let nextPage = "";
-let wake = () => {};
-let wanted = false;
+/** @typedef {import("./parts.js").Page} Page */
+/** @typedef {import("./parts.js").Visit} Visit */
+
+/** @type {Map<string, (visit: Visit) => Promise<Page>>} */
+const PAGES = new Map([
+  ["", overviewPage],
+  ["jobs", jobsPage],
+  ["jobs/", jobPage],
+  ["upcoming", upcomingPage],
+  ["runs", runsPage],
+  ["changes", changesPage],
+  ["files/", filePage],
+  ["cluster", clusterPage],
+]);
+
+/** @type {{place: ?string, page: ?Page}} */
+let shown = { place: null, page: null };
+
+/** Whether the next page should put the cursor into its search field. */
+let wantsSearch = false;
+
+const refresher = new Refresher(draw);
+
+/** @returns {Visit["known"]} */
+async function askWhatAllPagesNeed() {
+  const [{ data: status, stale }, { data: caller }] = await Promise.all([get("status"), get("me")]);
+  const clusterZone = status.timezone || "UTC";
+  setClock(status.time, chosenZone() || clusterZone);
+  offerZones(clusterZone);
+  return { status, stale, caller };
+}
 
 /**
- * @param {string} className
- * @param {string} text
+ * @param {Visit} visit
+ * @returns {Promise<Page>}
+ */
+async function pageFor(visit) {
+  /** @type {(words: string) => Page} */
+  const notFound = (words) => ({
+    title: "Not found",
+    content: [heading("Not found"), make("section", "card", make("p", "", ...withCode(words)), link(addressOf("jobs"), "All jobs »"))],
+  });
+
+  const build = PAGES.get(visit.section + (visit.name && "/"));
+  try {
+    return build ? await build(visit) : notFound("The dashboard has no such page.");
+  } catch (error) {
+    if (error instanceof Refusal && [400, 404].includes(error.status)) return notFound(inWords(error));
+    throw error;
+  }
+}
+
+/**
+ * @param {Visit} visit
+ * @param {Page} page
  * @returns {void}
  */
-function showHealth(className, text) {
-  byId("health").className = className;
-  setText("health", `● ${text}`);
+function show({ section, name }, page) {
+  const main = byId("page");
+  const place = `${section}/${name}`;
+  if (place === shown.place) {
+    update(main, page.content);
+  } else {
+    main.replaceChildren(...page.content);
+    scrollTo(0, 0);
+    // So that the keyboard and a screen reader go on from the new page's top.
+    const start = main.querySelector(wantsSearch ? "#search" : "h1");
+    if (shown.place !== null && start instanceof HTMLElement) start.focus({ preventScroll: true });
+  }
+  shown = { place, page };
+  wantsSearch = false;
+
+  for (const tab of Array.from(document.querySelectorAll("nav a"))) {
+    const isCurrent = tab.getAttribute("href") === addressOf(section === "files" ? "changes" : section);
+    tab.setAttribute("aria-current", isCurrent ? "page" : "false");
+  }
 }
 
-/** @returns {Promise<void>} */
-async function refresh() {
-  const [{ data, stale }, jobs, runs, going, locks] = await Promise.all([
-    get("status"),
-    get("jobs", { limit: 25, after: pages[pages.length - 1], matching: control("search").value }),
-    get("runs", { limit: 1000 }),
-    get("runs", { limit: 500, going: true }),
-    get("locks", { limit: 50, held: !control("free").checked }),
-  ]);
-  /** @type {import("./api.js").Status} */
-  const status = data;
-  if (stale) showHealth("failed", `Stale: ${stale}`);
-  else showHealth(status.healthy ? "succeeded" : "paused", status.healthy ? "Healthy" : "Running, with problems");
-  setText("counts", `${status.jobs} jobs, ${status.running} running, ${status.waiting} waiting${status.dry_run ? " (dry run)" : ""}`);
-  update(byId("problems"), status.problems.map(({ message, hint }) => make("li", "", message, make("div", "quiet", hint))));
-  showTimeline(status, runs, going.data, Number(control("window").value));
-  showJobs(jobs.data);
-  showNodes(status.nodes);
-  showLocks(locks);
-  nextPage = jobs.next || "";
-  control("earlier").disabled = pages.length === 1;
-  control("later").disabled = !nextPage;
+/**
+ * @param {import("./api.js").Status} status
+ * @param {string | undefined} stale
+ * @returns {string}
+ */
+function warningFor(status, stale) {
+  if (stale) return `No job can start, and this is only one node's last view: ${stale}.`;
+  return status.dry_run ? "This is a dry run: firings are recorded, and nothing is executed." : "";
 }
 
-/** @returns {void} */
-function refreshSoon() {
-  wanted = true;
-  wake();
-}
+/**
+ * @param {() => boolean} isWanted
+ * @returns {Promise<"drawn" | "failed" | "signed out">}
+ */
+async function draw(isWanted) {
+  try {
+    const visit = { ...currentAddress(), zone: chosenZone(), known: askWhatAllPagesNeed() };
+    const [page, { status, stale, caller }] = await Promise.all([pageFor(visit), visit.known]);
+    if (!isWanted()) return "drawn";
 
-/** @returns {Promise<void>} */
-async function keepFresh() {
-  for (;;) {
-    wanted = false;
-    if (!document.hidden) {
-      await Promise.all([refresh().catch((error) => showHealth("failed", `Not current: ${error.message}`)), refreshJob()]);
+    const inTrouble = troubledStates(status).reduce((sum, { state, jobs }) => sum + (state === "paused" ? 0 : jobs), 0);
+    document.title = `${inTrouble ? `(${inTrouble}) ` : ""}${page.title} · onecron`;
+    setText("warning", warningFor(status, stale));
+    showCaller(caller);
+    show(visit, page);
+
+    const slots = Array.from(byId("page").querySelectorAll("div"), (element) => ({ element, fill: (page.slots || {})[element.dataset.slot || ""] }));
+    await Promise.all(slots.map(({ element, fill }) => fill && fill(element)));
+    return "drawn";
+  } catch (error) {
+    if (!isWanted()) return "failed";
+    if (error instanceof Refusal && error.status === 401) {
+      showCaller(null);
+      return "signed out";
     }
-    await new Promise((resolve) => {
-      wake = () => resolve(null);
-      setTimeout(resolve, wanted ? 0 : 1000);
-    });
+    setText("warning", `What you see may be out of date, because the node cannot be asked: ${inWords(error)}. Trying again…`);
+    return "failed";
   }
 }
 
 /**
- * @param {string} id
- * @param {string} event
- * @param {(event: Event) => unknown} handle
+ * Goes to an address without the `hashchange` that would clear a notice.
+ * @param {string} address
+ * @param {"pushState" | "replaceState"} how
  * @returns {void}
  */
-function on(id, event, handle) {
-  byId(id).addEventListener(event, (happened) => Promise.resolve(handle(happened)).then(refreshSoon));
+function go(address, how) {
+  history[how](null, "", address);
+  refresher.now();
 }
 
-on("search", "input", () => (pages = [""]));
-on("earlier", "click", () => pages.length > 1 && pages.pop());
-on("later", "click", () => nextPage && !pages.includes(nextPage) && pages.push(nextPage));
-on("window", "change", () => {});
-on("free", "change", () => {});
-on("actions", "click", ({ target }) => target instanceof HTMLButtonElement && act(target.value));
-on("theme", "click", () => {
-  const root = document.documentElement;
-  const dark = root.className ? root.className === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.className = dark ? "light" : "dark";
+addEventListener("hashchange", () => {
+  setText("notice", "");
+  refresher.now();
 });
-document.addEventListener("click", ({ target }) => {
-  if (target instanceof HTMLElement && target.dataset.job) {
-    openJob(target.dataset);
-    refreshSoon();
-  }
-});
-document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && event.target !== byId("search")) {
-    event.preventDefault();
-    byId("search").focus();
-  }
-});
-document.addEventListener("visibilitychange", refreshSoon);
+document.addEventListener("visibilitychange", () => refresher.now());
 
-update(byId("legend"), ["running", "succeeded", "failed", "missed", "skipped"].map((word) => make("span", word, word)));
-byId("actions").hidden = true;
-get("scopes").then(({ data }) => (byId("actions").hidden = !data.includes("operate")));
-keepFresh();
+byId("page").addEventListener("input", ({ target }) => {
+  const control = /** @type {HTMLInputElement} */ (target);
+  const name = control.dataset.filter;
+  // Each letter that is typed is not worth a step back.
+  if (name) go(addressWith({ [name]: control.value }), name === "text" ? "replaceState" : "pushState");
+});
+
+byId("page").addEventListener("click", ({ target }) => {
+  const actions = (shown.page && shown.page.actions) || {};
+  const question = actions[/** @type {HTMLElement} */ (target).dataset.action || ""];
+  if (!question) return;
+  const { name, query } = currentAddress();
+  ask(question, (scheduled) => {
+    if (question.showsItsRun) go(addressOfJob({ job: name, scheduled: scheduled || query.at }), "pushState");
+    else refresher.now();
+  });
+});
+
+document.addEventListener("keydown", (event) => {
+  const isTyping = event.target instanceof HTMLInputElement;
+  if (event.key !== "/" || isTyping || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  const search = document.getElementById("search");
+  if (search) return search.focus();
+  wantsSearch = true;
+  location.hash = addressOf("jobs");
+});
+
+connectSettings(() => refresher.now());
+connectSession(() => refresher.now());
+refresher.now();

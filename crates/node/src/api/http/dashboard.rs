@@ -40,12 +40,25 @@ macro_rules! script {
 const FILES: &[File] = &[
     embedded!("GET /", "text/html", "index.html"),
     embedded!("GET /style.css", "text/css", "style.css"),
-    script!("main.js"),
+    script!("actions.js"),
+    script!("address.js"),
     script!("api.js"),
+    script!("changes.js"),
+    script!("cluster.js"),
     script!("dom.js"),
-    script!("timeline.js"),
-    script!("tables.js"),
+    script!("fresh.js"),
     script!("job.js"),
+    script!("jobs.js"),
+    script!("main.js"),
+    script!("output.js"),
+    script!("overview.js"),
+    script!("parts.js"),
+    script!("pictures.js"),
+    script!("runs.js"),
+    script!("session.js"),
+    script!("settings.js"),
+    script!("time.js"),
+    script!("upcoming.js"),
 ];
 
 impl IntoResponse for File {
