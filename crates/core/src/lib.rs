@@ -13,6 +13,7 @@ pub mod clock;
 pub mod deadlines;
 pub mod files;
 pub mod fitness;
+mod known_firings;
 pub mod membership;
 pub mod model;
 pub mod pace;
@@ -25,6 +26,7 @@ mod timeline;
 pub mod trouble;
 pub mod view;
 
+pub use known_firings::KnownFirings;
 pub use onecron_protocol::{FORMAT, JobName, NodeName, Problem, Time, limits, span};
 pub use state::{Event, Lineage, State};
 pub use timeline::Calendars;

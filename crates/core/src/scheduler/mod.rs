@@ -12,6 +12,7 @@ mod timers;
 use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -23,7 +24,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use timers::Timers;
 
 use crate::{
-    Calendars, Event, JobName, NodeName, State, Time, limits,
+    Calendars, Event, JobName, KnownFirings, NodeName, State, Time, limits,
     model::{JobId, Task, Token, Wait},
     placement::Tally,
     request::Command,
@@ -97,6 +98,7 @@ struct UnseenAnswer {
 pub struct Scheduler {
     me: NodeName,
     calendars: Calendars,
+    known: Option<Arc<KnownFirings>>,
     rivals: RefCell<Rivals>,
     timers: Timers,
     /// To be planned at the next poll.
@@ -137,6 +139,7 @@ impl Scheduler {
         Self {
             me,
             calendars: Calendars::default(),
+            known: None,
             rivals: RefCell::default(),
             timers: Timers::default(),
             dirty: BTreeSet::new(),
@@ -154,6 +157,14 @@ impl Scheduler {
             last_served: Resource::Room(None),
             waited: FxHashMap::default(),
             called: BTreeMap::new(),
+        }
+    }
+
+    /// It notes there the next firings that it works out, for the views.
+    pub fn sharing(self, known: Arc<KnownFirings>) -> Self {
+        Self {
+            known: Some(known),
+            ..self
         }
     }
 
@@ -418,6 +429,7 @@ impl Scheduler {
             parked: &self.lines,
             called: &self.called,
             rivals: &self.rivals,
+            known: self.known.as_deref(),
             has_expectations: Cell::new(false),
         };
 

@@ -181,6 +181,19 @@ impl<'a> View<'a> {
             .min_by_key(|(due, _)| *due)
     }
 
+    /// The job's first firing that has been neither granted, queued nor recorded.
+    pub(super) fn first_open_firing(&mut self, id: JobId, job: &Job) -> Option<Time> {
+        if let Some(known) = self.known.and_then(|all| all.get(id, job, self.now)) {
+            return known.first;
+        }
+        let timeline = self.calendars.timeline(self.state, job).ok()?;
+        let first = timeline.next_at(job.fence);
+        if let Some(all) = self.known {
+            all.note(id, job, &timeline, first, self.now);
+        }
+        first
+    }
+
     /// How long the job's last run that has ended took. For a firing in parts, that is from the start of the
     /// first to the end of the last.
     pub fn last_duration(&self, id: JobId) -> Option<Duration> {

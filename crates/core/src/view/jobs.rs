@@ -60,7 +60,7 @@ impl<'a> View<'a> {
             paused_for: pause
                 .and_then(|pause| pause.why.as_deref())
                 .map(str::to_owned),
-            next: self.next_run(id, job),
+            next: self.next_run(id, job, spec),
             state: self.state_of(id, job, spec),
             team: job.team.as_deref().map(str::to_owned),
             last_took_ms: self.last_duration(id).map(|took| took.as_millis() as u64),
@@ -78,12 +78,23 @@ impl<'a> View<'a> {
     }
 
     /// Its next firing, or a booked run if that is sooner.
-    pub(super) fn next_run(&mut self, id: JobId, job: &Job) -> Option<Time> {
+    pub(super) fn next_run(
+        &mut self,
+        id: JobId,
+        job: &Job,
+        spec: &schedule::JobSpec,
+    ) -> Option<Time> {
+        let may_be_skipped =
+            spec.options().holidays.is_some() || self.state.freezes_of(job).next().is_some();
+        let firing = match self.first_open_firing(id, job) {
+            Some(first) if may_be_skipped || first <= self.now => self.next_firing(job),
+            first => first,
+        };
         let booked = self
             .state
             .book_of(id)
             .and_then(|book| Some(book.waiting.get_min()?.0));
-        self.next_firing(job).into_iter().chain(booked).min()
+        firing.into_iter().chain(booked).min()
     }
 
     pub fn next_firing(&mut self, job: &Job) -> Option<Time> {

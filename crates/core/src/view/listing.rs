@@ -147,7 +147,7 @@ impl<'a> View<'a> {
         let rank = match order {
             JobOrder::Name => Some(0),
             JobOrder::State => Some(self.state_of(id, job, spec) as i64),
-            JobOrder::Next => self.next_run(id, job).map(Time::micros),
+            JobOrder::Next => self.next_run(id, job, spec).map(Time::micros),
             JobOrder::Last => {
                 let last = self.state.history.newest(id, Time::MAX).next();
                 last.map(|record| -record.through.micros())

@@ -8,7 +8,6 @@ mod events;
 mod find;
 mod health;
 mod jobs;
-mod known;
 mod listing;
 mod locks;
 mod moment;
@@ -27,14 +26,13 @@ pub use days::Dates;
 pub use events::{Position, RunEvent};
 pub use find::{LockTarget, Search};
 pub use health::JobHealth;
-pub use known::KnownFirings;
 pub use listing::{JobCursor, JobFilter};
 pub use moment::{Edge, date_in, in_zone, parse_moment};
 pub use onecron_protocol::view::*;
 pub use runs::{Cursor, RunFilter, Which};
 pub use status::node_view;
 
-use crate::{Calendars, State, Time};
+use crate::{Calendars, KnownFirings, State, Time};
 
 /// For how long `status` mentions something that has happened.
 const NEWS: std::time::Duration = std::time::Duration::from_secs(86_400);
@@ -57,7 +55,7 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The view gives the same answers, and sooner from the second look on.
+    /// The view gives the same answers, and sooner.
     pub fn remembering(self, known: &'a KnownFirings) -> Self {
         Self {
             known: Some(known),

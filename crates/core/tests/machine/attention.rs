@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use onecron_core::{
-    Time,
+    KnownFirings, Time,
     model::*,
     request::*,
-    view::{JobFilter, JobOrder, JobState, JobTrouble, KnownFirings, View},
+    view::{JobFilter, JobOrder, JobState, JobTrouble, View},
 };
 
 use crate::{
@@ -217,6 +217,19 @@ fn remembered_firings_give_way_to_an_edit_and_to_a_run() {
     rig.set_jobs("# onecron: name=a\n@hourly true\n");
     rig.now = at(HOUR + 61);
     assert_eq!(state(&rig), JobState::Overdue);
+
+    // Nor may a firing that is remembered stand for the next one.
+    fire(&mut rig, HOUR, Outcome::Succeeded);
+    assert_eq!(
+        view(&rig).remembering(&known).jobs()[0].next,
+        Some(at(2 * HOUR))
+    );
+    rig.now = at(2 * HOUR + 61);
+    assert_eq!(state(&rig), JobState::Overdue);
+    assert_eq!(
+        view(&rig).remembering(&known).jobs()[0].next,
+        Some(at(3 * HOUR))
+    );
 
     // An `@delay` job has no firing ahead while it runs, and has one again afterwards.
     let mut rig = Rig::new("# onecron: name=a\n@delay 10s true\n");

@@ -12,10 +12,7 @@ pub mod trouble;
 use std::{collections::BTreeMap, sync::Arc};
 
 use metrics::Metrics;
-use onecron_core::{
-    Problem, State,
-    view::{KnownFirings, View},
-};
+use onecron_core::{Problem, State, view::View};
 use onecron_protocol::{Fingerprint, Time, TokenDigest};
 pub use server::{Listeners, accept};
 use tokio::sync::Semaphore;
@@ -31,7 +28,6 @@ pub struct Node {
     authorities: Vec<Fingerprint>,
     metrics: Metrics,
     ended_sessions: http::EndedSessions,
-    known_firings: KnownFirings,
     desks: operations::workers::Desks,
     /// When this node last asked the cluster to note that an API token is in use.
     noted_uses: parking_lot::Mutex<BTreeMap<TokenDigest, Time>>,
@@ -48,7 +44,6 @@ impl Node {
             config: exec.config.clone(),
             authorities: exec.config.secret.fingerprints()?,
             metrics: Metrics::default(),
-            known_firings: KnownFirings::default(),
             ended_sessions: Default::default(),
             desks: Default::default(),
             noted_uses: Default::default(),
@@ -59,7 +54,7 @@ impl Node {
     }
 
     fn view<'a>(&'a self, state: &'a State) -> View<'a> {
-        View::new(state, self.cluster.clock.now()).remembering(&self.known_firings)
+        View::new(state, self.cluster.clock.now()).remembering(&self.cluster.replica.known_firings)
     }
 
     pub async fn count_runs(&self) {

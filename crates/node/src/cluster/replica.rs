@@ -22,6 +22,7 @@ pub type Events = Arc<Vec<Event>>;
 
 pub struct Replica {
     pub digests: Digests,
+    pub known_firings: Arc<onecron_core::KnownFirings>,
     state: watch::Sender<Arc<State>>,
     events: broadcast::Sender<Events>,
     /// Those who wait for a lease's news. Waking only them keeps a thousand idle clients free.
@@ -32,6 +33,7 @@ impl Default for Replica {
     fn default() -> Self {
         Self {
             digests: Digests::default(),
+            known_firings: Arc::default(),
             state: watch::Sender::default(),
             events: broadcast::Sender::new(UPDATES),
             listeners: Mutex::default(),

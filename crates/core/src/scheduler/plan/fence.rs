@@ -21,7 +21,11 @@ impl Planner<'_> {
             timeline,
         } = subject;
         let options = spec.options();
-        let Some(next) = timeline.next(job.fence) else {
+        let next = timeline.next(job.fence);
+        if let Some(known) = self.known {
+            known.note(*id, job, timeline, next.map(|next| next.at), self.now);
+        }
+        let Some(next) = next else {
             return self.without_firings(subject);
         };
 

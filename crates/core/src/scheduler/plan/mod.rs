@@ -117,6 +117,7 @@ pub(super) struct Planner<'a> {
     /// The rows whose turn in a group has come, each with the group.
     pub(super) called: &'a BTreeMap<Key, String>,
     pub(super) rivals: &'a RefCell<Rivals>,
+    pub(super) known: Option<&'a crate::KnownFirings>,
     /// Set if the job that is planned has any.
     pub(super) has_expectations: Cell<bool>,
 }

@@ -34,7 +34,8 @@ impl Driver {
     pub(super) fn new(cluster: &Cluster, member: NodeName) -> Self {
         let (feed, clock) = (cluster.replica.feed(), cluster.clock.subscribe());
         Self {
-            scheduler: Scheduler::new(member.clone()),
+            scheduler: Scheduler::new(member.clone())
+                .sharing(cluster.replica.known_firings.clone()),
             member,
             feed,
             clock,
