@@ -12,7 +12,9 @@ use crate::{
 
 /// This program with the arguments that it was given.
 pub fn own_command() -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap_or("/proc/self/exe".into()));
+    // After an upgrade its file is gone, and only the kernel's link still leads to it. With the link, `ps` calls it `exe`.
+    let file = std::env::current_exe().ok().filter(|path| path.exists());
+    let mut command = Command::new(file.unwrap_or("/proc/self/exe".into()));
     command.arg0("onecron").args(std::env::args_os().skip(1));
     command
 }

@@ -70,6 +70,36 @@ fn a_node_whose_store_is_damaged_or_has_gone_back_rejoins_as_a_new_member() {
 }
 
 #[test]
+fn a_node_restarts_itself_although_an_upgrade_has_replaced_its_program() {
+    let mut cluster = Cluster::start(TICK);
+    let run =
+        |cluster: &Cluster, script: &str| drop(Ran::of(&mut cluster.shell(script)).expect(0, ""));
+    cluster.stop([3]);
+    run(
+        &cluster,
+        &format!("cp -a data3 old; cp {} installed", binary().display()),
+    );
+    cluster.up([3]);
+    cluster.let_run("tick", 3);
+    cluster.stop([3]);
+    run(&cluster, "rm -r data3; cp -a old data3");
+
+    let usual = cluster.serve(3);
+    let mut node = std::process::Command::new(cluster.path("installed"));
+    node.args(usual.get_args()).current_dir(cluster.path(""));
+    node.envs(
+        usual
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    cluster.spawn(3, node);
+    fs::remove_file(cluster.path("installed")).unwrap();
+
+    cluster.logs(3, "rejoins as a new member");
+    cluster.says("status", "healthy");
+}
+
+#[test]
 fn a_lone_node_with_a_damaged_store_refuses_to_start_afresh() {
     let mut cluster = Setup {
         voters: Some(1),
