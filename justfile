@@ -9,6 +9,11 @@ default:
 dev *args:
     cargo run --release -- dev {{args}}
 
+# Build the release program, and pack it as a tarball and a .deb in target/dist (needs dpkg-dev)
+dist:
+    cargo build --release --locked --bin onecron
+    deploy/package/pack.sh target/release/onecron target/dist
+
 # Check formatting and lints
 lint:
     cargo fmt --check
@@ -58,12 +63,34 @@ test-dashboard:
     cargo test --no-run
     python3 tests/dashboard/dashboard.py target/debug/onecron target/screenshots
 
-# Try what is in deploy/ (needs root, Docker, debootstrap and Prometheus)
-test-deploy:
+# Try what is in deploy/ (needs root, Docker, debootstrap, dpkg-dev and Prometheus)
+test-deploy: && test-deploy-parts
     cargo test --no-run
     kubernetes-validate --strict deploy/kubernetes/onecron.yaml
+    tests/deploy/base.sh
+
+[private, parallel]
+test-deploy-parts: test-package test-image test-grafana
+
+[private]
+test-package:
+    tests/deploy/package/run.sh target/debug/onecron
+
+[private]
+test-image:
     tests/deploy/image.sh target/debug/onecron
     cargo test --test deploy -- --ignored
+
+[private]
+test-grafana:
+    python3 tests/deploy/grafana.py target/debug/onecron
+
+# Run the Kubernetes manifest on a real cluster of four containers (needs root, Docker, debootstrap and micromamba)
+test-kubernetes:
+    cargo test --no-run
+    [ -d target/tools/kubernetes ] || micromamba create -y -q -p "$PWD/target/tools/kubernetes" -c conda-forge \
+        kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd coredns
+    tests/deploy/kubernetes/run.sh target/debug/onecron target/tools/kubernetes
 
 # Upgrade a busy cluster, one node at a time, to a build with a new field, option and operation
 test-upgrade:
