@@ -72,6 +72,14 @@ impl<'a> View<'a> {
         let zone = job.eras.last().and_then(|era| era.zone.as_ref());
         let zone = self.calendars.zone(self.state, zone).unwrap_or(Zone::utc());
         let mut words = self.cause_in_words(cause, &zone);
+        if let Cause::Failed(record) = cause
+            && self
+                .state
+                .find_job(&job.name)
+                .is_ok_and(|id| self.state.is_open(id, record.scheduled))
+        {
+            words += " The firing is not over, and may be tried again.";
+        }
         if cause.state() != JobState::Paused && self.state.pause_at(job, self.now).is_some() {
             words += " The job is paused.";
         }
@@ -88,12 +96,19 @@ impl<'a> View<'a> {
 
         let name = &job.name;
         let command = match (cause, scheduled) {
-            (Cause::Failed(record), _) => command_for(name, record),
+            // Whether to make up for a missed firing is for its owner to say, so this never advises a backfill.
+            (Cause::Failed(record), _) if record.outcome != Outcome::Missed => {
+                command_for(name, record)
+            }
             (Cause::Overrunning(token, _), _) => format!("onecron logs {name} --run {token}"),
             (Cause::NotRecovered, _) => format!("onecron runs {name}"),
-            (Cause::Paused(pause), _) => {
-                format!("onecron resume {}", self.what_to_resume(job, pause))
-            }
+            (Cause::Paused(pause), _) => match self.what_to_resume(job, pause) {
+                all if all == "--all" && self.is_for_a_team => {
+                    words += " Only an operator of the whole cluster can end this pause.";
+                    format!("onecron why {name}")
+                }
+                argument => format!("onecron resume {argument}"),
+            },
             (_, Some(scheduled)) => format!("onecron why {name} {scheduled}"),
             (_, None) => format!("onecron why {name}"),
         };
@@ -114,7 +129,7 @@ impl<'a> View<'a> {
     fn cause_in_words(&self, cause: &Cause, zone: &Zone) -> String {
         match cause {
             Cause::Unreachable(token, run) => format!(
-                "Run {token} may still be going on {}, but {}. The run keeps the lock until {}.",
+                "Run {token} started on {}, and {}. The run may still be going, so it keeps the lock until {}.",
                 run.node,
                 run.why_unreachable(),
                 in_zone(run.stop_by, zone)

@@ -1,4 +1,4 @@
-//! How each job stands. `status`, `jobs`, the dashboard and the metrics all go by this.
+//! How each job stands: its state for people, and its figures for monitoring.
 
 use std::time::Duration;
 
@@ -13,14 +13,15 @@ use crate::{
     timeline,
 };
 
-/// Records that are looked through for the latest of some kind.
-const RECORDS_SEARCHED: usize = 64;
+/// Records that are looked through for the latest of some kind. A firing may have one for each node.
+const RECORDS_SEARCHED: usize = 2 * limits::MEMBERS;
 
 pub struct JobHealth {
     pub id: JobId,
     pub name: JobName,
     pub last_success: Option<Time>,
-    /// Its last verdict was trouble.
+    /// Its last verdict was trouble. Unlike the state `failing`, this waits for the last retry, and takes in all
+    /// other trouble that an alert is sent for.
     pub failing: bool,
     /// How long its oldest firing that has neither started nor been recorded has been due.
     pub overdue: Duration,
@@ -74,7 +75,10 @@ impl<'a> View<'a> {
             id,
             name: job.name.clone(),
             last_success: job.last_success,
-            failing: job.troubled,
+            failing: job.troubled
+                || self
+                    .open_failure(id, job)
+                    .is_some_and(|failure| !self.state.is_open(id, failure.scheduled)),
             overdue: self
                 .longest_waiting(id, job, &spec)
                 .map_or(Duration::ZERO, |(due, _)| self.now.since(due)),
@@ -91,8 +95,12 @@ impl<'a> View<'a> {
         if let Some((token, run)) = state.runs_of(job).find(|(_, run)| run.lease.is_none()) {
             return Some(Cause::Unreachable(token, run));
         }
-        if let Some(record) = self.last_failure(id, job) {
-            return Some(Cause::Failed(record));
+        if let Some(record) = self.open_failure(id, job) {
+            // For as long as it has no node, that is why its firings are missed.
+            let lack = self
+                .lack_of_node(job, spec)
+                .filter(|_| record.outcome == Outcome::Missed);
+            return Some(lack.unwrap_or(Cause::Failed(record)));
         }
 
         let pause = state.pause_at(job, self.now);
@@ -117,25 +125,18 @@ impl<'a> View<'a> {
         pause.map(Cause::Paused)
     }
 
-    /// The latest record of what went wrong, unless the job has succeeded since.
-    fn last_failure(&self, id: JobId, job: &Job) -> Option<&'a Record> {
-        if !job.troubled {
-            return None;
-        }
-        let troubles = self.state.history.troubles(id).take(RECORDS_SEARCHED);
-        let failures = troubles.filter(|record| record.outcome != Outcome::Killed);
-        let last = failures.max_by_key(|record| record.ended)?;
-        (Some(last.ended) >= job.last_success).then_some(last)
+    fn lack_of_node(&self, job: &Job, spec: &JobSpec) -> Option<Cause<'a>> {
+        let why = self
+            .state
+            .lacks_node(spec)
+            .or(job.stranded.as_deref().map(str::to_owned));
+        why.map(Cause::NoNode)
     }
 
     /// What keeps the job's firings from starting on time.
     fn hold_up(&mut self, id: JobId, job: &'a Job, spec: &JobSpec) -> Option<Cause<'a>> {
-        let state = self.state;
-        if let Some(why) = state
-            .lacks_node(spec)
-            .or(job.stranded.as_deref().map(str::to_owned))
-        {
-            return Some(Cause::NoNode(why));
+        if let Some(lack) = self.lack_of_node(job, spec) {
+            return Some(lack);
         }
         if let Some((due, task)) = self.longest_waiting(id, job, spec)
             && self.now.since(due) > limits::OVERDUE
@@ -148,12 +149,42 @@ impl<'a> View<'a> {
             });
         }
 
-        let (token, run) = state.runs_of(job).next()?;
-        let last = state.history.newest(id, Time::MAX).next()?;
-        let is_in_the_way =
-            matches!(last.reason, Some(Reason::Overlap { token: holder, .. }) if holder == token);
-        (is_in_the_way && self.now.since(last.scheduled) > limits::OVERDUE)
-            .then_some(Cause::Overrunning(token, run))
+        if job.runs.is_empty() {
+            self.stuck_work(id, job, spec)
+        } else {
+            self.overrun(id, job)
+        }
+    }
+
+    /// A run by hand, a retry or a part that cannot start. While other runs of the job are going, such a wait is
+    /// only its turn.
+    fn stuck_work(&self, id: JobId, job: &Job, spec: &JobSpec) -> Option<Cause<'a>> {
+        let (_, work) = self.state.work_of(id).next()?;
+        if self.now.since(work.not_before) <= limits::OVERDUE {
+            return None;
+        }
+        let obstacle = self.obstacle(job, spec, &work.task)?;
+        Some(Cause::Waiting {
+            due: work.not_before,
+            scheduled: work.task.scheduled,
+            obstacle: Some(obstacle),
+        })
+    }
+
+    /// A run that is still going, and for which a firing was skipped over a minute ago.
+    fn overrun(&self, id: JobId, job: &Job) -> Option<Cause<'a>> {
+        let state = self.state;
+        let earlier = state
+            .history
+            .newest(id, (self.now - limits::OVERDUE).just_before());
+        earlier
+            .take(RECORDS_SEARCHED)
+            .find_map(|record| match record.reason {
+                Some(Reason::Overlap { token, .. }) if job.runs.contains(&token) => {
+                    Some(Cause::Overrunning(token, state.runs.get(&token)?))
+                }
+                _ => None,
+            })
     }
 
     /// The job's oldest firing that has neither started nor been recorded, and when it fell due or will.

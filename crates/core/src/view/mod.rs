@@ -5,6 +5,7 @@ mod audit;
 mod chains;
 mod days;
 mod events;
+mod failures;
 mod find;
 mod health;
 mod jobs;
@@ -43,6 +44,7 @@ pub struct View<'a> {
     now: Time,
     calendars: Calendars,
     known: Option<&'a KnownFirings>,
+    is_for_a_team: bool,
 }
 
 impl<'a> View<'a> {
@@ -52,6 +54,7 @@ impl<'a> View<'a> {
             now,
             calendars: Calendars::default(),
             known: None,
+            is_for_a_team: false,
         }
     }
 
@@ -61,6 +64,11 @@ impl<'a> View<'a> {
             known: Some(known),
             ..self
         }
+    }
+
+    /// Its reader has a team's token, and must not be advised to do what only an operator can.
+    pub fn address_a_team(&mut self) {
+        self.is_for_a_team = true;
     }
 
     pub fn now(&self) -> Time {

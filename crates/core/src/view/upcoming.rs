@@ -53,7 +53,7 @@ impl View<'_> {
                 continue;
             }
             let (id, job, spec) = &jobs[0];
-            let firings = self.one_firing_a_minute(job, end);
+            let firings = self.one_firing_a_minute(job, spec, end);
             steps += firings.len();
 
             let going_ahead = firings
@@ -63,7 +63,7 @@ impl View<'_> {
                 Vec::from_iter(going_ahead.map(|at| start_of_minute(timeline::due(*id, spec, at))));
             starts.sort_unstable();
             starts.dedup();
-            for at in starts.into_iter().filter(|at| *at < end) {
+            for at in starts.into_iter().filter(|at| (from..end).contains(at)) {
                 let minute = minutes.entry(at).or_insert(Minute {
                     at,
                     jobs: 0,
@@ -101,17 +101,15 @@ impl View<'_> {
         })
     }
 
-    /// The job's first firing in each minute from now until `end`.
-    fn one_firing_a_minute(&mut self, job: &Job, end: Time) -> Vec<Time> {
+    /// The job's first firing in each minute until `end`, from the earliest that its jitter may still hold back.
+    fn one_firing_a_minute(&mut self, job: &Job, spec: &JobSpec, end: Time) -> Vec<Time> {
+        let start = (self.now - spec.options().jitter.unwrap_or_default()).max(job.fence);
         let Ok(timeline) = self.calendars.timeline(self.state, job) else {
             return Vec::new();
         };
         let in_a_later_minute =
             |at: &Time| timeline.next_to_run(Time::from_secs(start_of_minute(*at).secs() + 59));
-        let firings = std::iter::successors(
-            timeline.next_to_run(self.now.max(job.fence)),
-            in_a_later_minute,
-        );
+        let firings = std::iter::successors(timeline.next_to_run(start), in_a_later_minute);
         firings.take_while(|at| *at < end).collect()
     }
 }

@@ -11,7 +11,7 @@ use onecron_core::{
 
 use crate::{
     rig::{Rig, at},
-    scheduling::run,
+    scheduling::{run, run_with},
 };
 
 const HOUR: i64 = 3_600;
@@ -104,6 +104,153 @@ fn a_job_is_failing_from_a_failure_until_its_next_success() {
     assert_eq!(standing(&rig), (JobState::Ok, None));
 }
 
+/// The first job's runs fail if `fails` says so, and take a second; on n2 they take two.
+fn run_failing(rig: &mut Rig, until: i64, fails: impl Fn(&Task, usize) -> bool) {
+    run_with(rig, at(until), |task, node| {
+        let outcome = if fails(task, node) {
+            Outcome::Failed
+        } else {
+            Outcome::Succeeded
+        };
+        (Duration::from_secs(1 + node as u64 / 2), outcome)
+    });
+}
+
+#[test]
+fn a_success_on_another_node_does_not_hide_a_failure() {
+    let mut rig = Rig::new("# onecron: name=a on=every-node\n@hourly true\n");
+    run_failing(&mut rig, HOUR + 10, |_, node| node == 0);
+    assert_trouble(&rig, JobState::Failing, "failed on n0", "onecron why a");
+    assert!(view(&rig).health()[0].failing);
+
+    run_failing(&mut rig, 2 * HOUR + 10, |_, _| false);
+    assert_eq!(standing(&rig).0, JobState::Ok);
+}
+
+#[test]
+fn a_backfill_of_an_earlier_firing_does_not_hide_the_latest_failure_and_a_rerun_mends_it() {
+    let mut rig = Rig::new("# onecron: name=a\n@hourly true\n");
+    run_failing(&mut rig, HOUR + 10, |_, _| true);
+    rig.act(Action::Backfill {
+        job: rig.id("a"),
+        firings: vec![at(-HOUR)],
+        force: true,
+    })
+    .unwrap();
+    run_failing(&mut rig, HOUR + 20, |_, _| false);
+    assert_eq!(rig.outcomes("a"), [Outcome::Succeeded, Outcome::Failed]);
+    assert_eq!(standing(&rig).0, JobState::Failing);
+
+    rig.act(Action::Rerun {
+        job: rig.id("a"),
+        scheduled: at(HOUR),
+    })
+    .unwrap();
+    run_failing(&mut rig, HOUR + 30, |_, _| false);
+    assert_eq!(standing(&rig).0, JobState::Ok);
+}
+
+#[test]
+fn a_job_is_failing_while_it_waits_for_a_retry_and_the_metric_waits_for_the_last() {
+    let mut rig = Rig::new("# onecron: name=a retries=1 backoff=10m\n@hourly true\n");
+    run_failing(&mut rig, HOUR + 10, |_, _| true);
+    assert_trouble(
+        &rig,
+        JobState::Failing,
+        "may be tried again",
+        "onecron why a",
+    );
+    assert!(!view(&rig).health()[0].failing);
+
+    run_failing(&mut rig, HOUR + 1_000, |_, _| false);
+    assert_eq!(standing(&rig).0, JobState::Ok);
+}
+
+#[test]
+fn a_fan_out_is_blamed_on_the_part_that_did_not_recover() {
+    let mut rig = Rig::new("# onecron: name=a shards=2 retries=1 backoff=1ms\n@hourly true\n");
+    run_with(&mut rig, at(HOUR + 60), |task, _| {
+        match (task.part.index(), task.attempt) {
+            (0, _) => (Duration::from_secs(1), Outcome::Failed),
+            (_, 1) => (Duration::from_secs(10), Outcome::Failed),
+            _ => (Duration::from_secs(1), Outcome::Succeeded),
+        }
+    });
+    assert_trouble(&rig, JobState::Failing, "in attempt 2", "onecron why a");
+}
+
+#[test]
+fn a_job_that_has_missed_firings_for_want_of_a_node_stays_blocked() {
+    let mut rig = Rig::new("# onecron: name=a tags=gpu missed=skip\n* * * * * true\n");
+    run(&mut rig, at(300), Duration::ZERO);
+    assert!(rig.outcomes("a").contains(&Outcome::Missed));
+    assert_trouble(
+        &rig,
+        JobState::Blocked,
+        "No node can run the job",
+        "onecron why a",
+    );
+}
+
+#[test]
+fn a_run_by_hand_or_a_fan_out_that_waits_for_its_group_is_blocked() {
+    for options in ["", "shards=2"] {
+        let jobs = format!(
+            "# onecron: name=a group=g:1 {options}\n@manual true\n# onecron: name=b group=g:1\n1 0 * * * * true\n"
+        );
+        let mut rig = Rig::new(&jobs);
+        run(&mut rig, at(5), Duration::from_hours(5));
+        rig.act(Action::Run(rig.id("a"))).unwrap();
+        run(&mut rig, at(100), Duration::from_hours(5));
+        assert_trouble(
+            &rig,
+            JobState::Blocked,
+            "slots of the group g",
+            "onecron why a",
+        );
+    }
+}
+
+#[test]
+fn a_run_that_hangs_on_one_of_all_nodes_blocks_its_job() {
+    let mut rig = Rig::new("# onecron: name=a on=every-node\n* * * * * true\n");
+    run_with(&mut rig, at(250), |_, node| {
+        (
+            Duration::from_secs(if node == 0 { 9_999 } else { 1 }),
+            Outcome::Succeeded,
+        )
+    });
+    assert_trouble(
+        &rig,
+        JobState::Blocked,
+        "on n0 has been going",
+        "onecron logs a",
+    );
+}
+
+#[test]
+fn a_team_is_not_told_to_end_the_pause_of_the_whole_cluster() {
+    let mut rig = Rig::new("# onecron: name=a\n@hourly true\n");
+    rig.act(Action::Pause {
+        job: None,
+        period: None,
+    })
+    .unwrap();
+    let mut view = view(&rig);
+    view.address_a_team();
+    assert_eq!(view.status().attention[0].command, "onecron why a");
+}
+
+#[test]
+fn a_firing_that_its_jitter_holds_back_is_still_to_come() {
+    let mut rig = Rig::new("# onecron: name=a jitter=50m\n0 9 * * 5 true\n");
+    let coming = |rig: &Rig| view(rig).upcoming(&JobFilter::default()).unwrap().minutes;
+    let before = coming(&rig);
+    rig.now = at(HOUR + 1);
+    assert!(before[0].at > rig.now);
+    assert_eq!(coming(&rig), before);
+}
+
 #[test]
 fn a_firing_that_nobody_starts_is_overdue_after_a_minute() {
     let mut rig = Rig::new("# onecron: name=a\n@hourly true\n");
@@ -159,7 +306,7 @@ fn a_job_without_a_node_is_blocked_and_one_on_a_silent_node_is_unreachable() {
     assert_trouble(
         &rig,
         JobState::Unreachable,
-        "may still be going on n0",
+        "started on n0, and its node's lease ended",
         "onecron why a",
     );
 }

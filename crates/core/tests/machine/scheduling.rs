@@ -12,9 +12,9 @@ use onecron_core::{
 
 use crate::rig::{Rig, at};
 
-/// The runs that are going: node, job, start and end.
+/// The runs that are going: node, job, start, end and outcome.
 #[derive(Default)]
-pub struct Machines(BTreeMap<Token, (usize, JobId, Time, Time)>);
+pub struct Machines(BTreeMap<Token, (usize, JobId, Time, Time, Outcome)>);
 
 impl Host for Machines {
     fn cannot_run(&self, _: &onecron_schedule::JobSpec) -> Option<String> {
@@ -28,6 +28,15 @@ impl Host for Machines {
 
 /// Runs the cluster until a time, with every run taking `takes`. Returns each start: task, node and time.
 pub fn run(rig: &mut Rig, until: Time, takes: Duration) -> Vec<(Task, usize, Time)> {
+    run_with(rig, until, |_, _| (takes, Outcome::Succeeded))
+}
+
+/// The same, where `fate` says how long a task takes on a node, and how it ends.
+pub fn run_with(
+    rig: &mut Rig,
+    until: Time,
+    fate: impl Fn(&Task, usize) -> (Duration, Outcome),
+) -> Vec<(Task, usize, Time)> {
     let mut schedulers = [0, 1, 2].map(|node| Scheduler::new(format!("n{node}").parse().unwrap()));
     let (mut machines, mut starts) = (Machines::default(), Vec::new());
     rig.events = vec![onecron_core::Event::Reset];
@@ -40,14 +49,14 @@ pub fn run(rig: &mut Rig, until: Time, takes: Duration) -> Vec<(Task, usize, Tim
             run.3 = rig.now;
         }
 
-        for (token, (node, job, from, to)) in machines
+        for (token, (node, job, from, to, outcome)) in machines
             .0
             .extract_if(.., |_, run| run.3 <= rig.now)
             .collect::<Vec<_>>()
         {
             let ending = Box::new(Ending {
                 going: Some((from, to)),
-                ..Ending::new(Outcome::Succeeded, None)
+                ..Ending::new(outcome, None)
             });
             rig.send(node, Command::Finish { job, token, ending });
         }
@@ -75,9 +84,10 @@ pub fn run(rig: &mut Rig, until: Time, takes: Duration) -> Vec<(Task, usize, Tim
                 rig.now,
             );
             if let (Reply::Granted(grant), Some(claim)) = (reply, order.claim) {
+                let (takes, outcome) = fate(&claim.task, node);
                 machines.0.insert(
                     grant.token,
-                    (node, claim.task.job, rig.now, rig.now + takes),
+                    (node, claim.task.job, rig.now, rig.now + takes, outcome),
                 );
                 starts.push((claim.task, node, rig.now));
             }
@@ -245,9 +255,10 @@ fn a_run_that_is_slow_to_start_is_still_replaced() {
     assert!(scheduler.poll(&rig.state, at(2), &machines).is_empty());
 
     // No event tells of the start.
-    machines
-        .0
-        .insert(token, (0, rig.id("job"), at(2), Time::MAX));
+    machines.0.insert(
+        token,
+        (0, rig.id("job"), at(2), Time::MAX, Outcome::Succeeded),
+    );
     let orders = scheduler.poll(&rig.state, at(3), &machines);
     let commands = Vec::from_iter(orders.into_iter().map(|order| order.command));
     assert!(

@@ -14,7 +14,12 @@ pub async fn look<T>(
 ) -> Result<Seen<T>, Error> {
     let (state, stale) = best_state(&asked.node).await;
     let _turn = asked.node.readers.acquire().await;
-    work_on(&asked.node, &asked.caller.sight(state), stale, at)
+    work_on(&asked.node, &asked.caller.sight(state), stale, |view| {
+        if asked.caller.team().is_some() {
+            view.address_a_team();
+        }
+        at(view)
+    })
 }
 
 /// Without a majority the local replica is still shown: that is when it is needed most.
