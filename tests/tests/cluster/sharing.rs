@@ -1,9 +1,13 @@
 //! The dashboard on a port of its own: signing in, a proxy, and links from alerts.
 
-use std::io::{Read, Write};
+use std::{
+    io::{Read, Write},
+    time::Duration,
+};
 
 use onecron_tests::*;
 use serde_json::Value;
+use tokio::io::AsyncReadExt;
 
 const OWN_PAGE: &str = "onecron-dashboard: 1";
 
@@ -205,6 +209,27 @@ fn a_session_ends_by_signing_out_with_its_token_and_after_twelve_hours() {
     assert_eq!(status(&cluster, &left_open), 200);
     cluster.outage(13 * 3_600);
     assert_eq!(status(&cluster, &left_open), 401);
+}
+
+#[test]
+fn a_stream_of_events_ends_with_its_session() {
+    let cluster = sharing("", "");
+    let cookie = sign_in(&cluster, &cluster.token("read"));
+    let mut api = cluster.api(1, "");
+    api.address = ui_address(&cluster, 1);
+    let mut stream =
+        block_on(api.open(format!("GET /v1/events HTTP/1.0\r\n{cookie}\r\n\r\n").as_bytes()));
+    let mut status_line = [0; 12];
+    block_on(stream.read_exact(&mut status_line)).unwrap();
+    assert!(status_line.ends_with(b"200"));
+
+    send(&cluster, 1, "DELETE /session", &[&cookie, OWN_PAGE]);
+    cluster.cli("run a --wait").expect(3, "");
+    let mut rest = String::new();
+    let ended = block_on(async {
+        tokio::time::timeout(Duration::from_secs(60), stream.read_to_string(&mut rest)).await
+    });
+    assert!(ended.is_ok() && !rest.contains("event:"), "{rest}");
 }
 
 #[test]

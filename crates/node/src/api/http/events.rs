@@ -36,7 +36,15 @@ pub(super) fn add(routes: &mut Routes) {
         let (listener, first) = Listener::start(asked, filter).await?;
         let batches = stream::unfold(listener, |mut listener| async move {
             let batch = listener.next().await;
-            let Asked { node, caller, .. } = &listener.asked;
+            let Asked {
+                node,
+                caller,
+                session,
+                ..
+            } = &listener.asked;
+            if session.is_some_and(|session| !session.is_open(node)) {
+                return None;
+            }
             caller.check(node, WatchEvents::SCOPES).ok()?;
             Some((stream::iter(batch), listener))
         });

@@ -19,7 +19,7 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-pub use shared::EndedSessions;
+pub use shared::{EndedSessions, Session};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 

@@ -263,7 +263,7 @@ fn invalid(message: impl ToString) -> Fault {
 pub(super) struct Identity {
     pub(super) caller: Caller,
     pub(super) label: String,
-    pub(super) signed_in: bool,
+    pub(super) session: Option<shared::Session>,
 }
 
 pub(super) fn bearer_token(head: &Parts) -> Option<&str> {
@@ -299,7 +299,7 @@ async fn identify(visit: &Visit, head: &Parts) -> Result<Identity, Error> {
     Ok(Identity {
         caller: identified.map_err(hide_outage)?,
         label,
-        signed_in: false,
+        session: None,
     })
 }
 
@@ -307,7 +307,7 @@ async fn admit(visit: Visit, head: &Parts, route: &str, scopes: &[Scope]) -> Res
     let Identity {
         caller,
         label,
-        signed_in,
+        session,
     } = match visit.port {
         Port::Own => identify(&visit, head).await?,
         Port::Dashboard => shared::identify(&visit, head, route).await?,
@@ -324,7 +324,7 @@ async fn admit(visit: Visit, head: &Parts, route: &str, scopes: &[Scope]) -> Res
     });
 
     Ok(Asked {
-        signed_in,
+        session,
         node,
         caller,
         label,

@@ -70,8 +70,8 @@ const SESSION_TIME: Duration = Duration::from_hours(12);
 const ENDED_SESSIONS: usize = 10_000;
 
 /// What the cookie holds, signed. It does not hold the API token, and works on every node.
-#[derive(Serialize, Deserialize)]
-struct Session {
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Session {
     expires: Time,
     id: u64,
     authority: Fingerprint,
@@ -95,12 +95,16 @@ impl Session {
 
         let text = signed::verify(&node.config.secret, PURPOSE, value)?;
         let session: Self = codec::decode(&URL_SAFE_NO_PAD.decode(text).ok()?).ok()?;
+        session.is_open(node).then_some(session)
+    }
+
+    pub(super) fn is_open(&self, node: &Node) -> bool {
         let has_ended = node
             .ended_sessions
             .0
             .lock()
-            .contains(&(session.expires, session.id));
-        (node.cluster.clock.now() < session.expires && !has_ended).then_some(session)
+            .contains(&(self.expires, self.id));
+        node.cluster.clock.now() < self.expires && !has_ended
     }
 }
 
@@ -160,7 +164,7 @@ pub(super) async fn identify(visit: &Visit, head: &Parts, route: &str) -> Result
                     .await
                     .map_err(hide_outage)?,
                 label: format!("dashboard from {}", visit.from),
-                signed_in: true,
+                session: Some(session),
             }
         }
     };
@@ -184,7 +188,7 @@ async fn behind_proxy(node: &Node, head: &Parts, user_header: &str) -> Result<Id
         (Some(user), None) if !user.is_empty() => Ok(Identity {
             caller,
             label: String::from_utf8_lossy(user.as_bytes()).into_owned(),
-            signed_in: false,
+            session: None,
         }),
         _ => Err(forbidden(
             &format!("the proxy must name the user in one header {user_header}"),

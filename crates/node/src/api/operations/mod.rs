@@ -41,8 +41,8 @@ pub struct Asked {
     pub caller: Caller,
     /// Who the caller says it is, or else where it calls from.
     pub label: String,
-    /// It has shown the cookie of a shared dashboard.
-    pub signed_in: bool,
+    /// If it has shown the cookie of a shared dashboard.
+    pub session: Option<super::http::Session>,
     /// The same for a call that is repeated.
     pub id: u64,
     /// For an HTTP request with an `Idempotency-Key`.

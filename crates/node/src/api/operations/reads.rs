@@ -183,7 +183,7 @@ async fn get_caller(asked: Asked, _: GetCaller) -> Handled<CallerView> {
         name: asked.by().to_string(),
         team: asked.caller.team().map(str::to_owned),
         scopes: asked.caller.scopes(),
-        signed_in: asked.signed_in,
+        signed_in: asked.session.is_some(),
     }))
 }
 

@@ -62,7 +62,7 @@ pub async fn answer(node: Arc<Node>, caller: Caller, agent: Arc<Agent>, body: By
             label: by,
             id,
             key: None,
-            signed_in: false,
+            session: None,
             agent,
         },
         request,
