@@ -3,7 +3,7 @@
 import json
 import re
 
-from playwright.sync_api import Page, expect
+from playwright.sync_api import Page, Route, expect
 from stage import Stage
 
 HTML = "<img src=x onerror=document.title='owned'>"
@@ -55,6 +55,24 @@ def a_job_is_run_killed_and_paused_by_keyboard_and_under_a_name(stage: Stage, pa
     page.get_by_role("button", name="Resume").press("Enter")
     confirm(page, "Resume")
     expect(page.locator(".trouble")).to_have_count(0)
+
+
+def a_run_whose_answer_is_lost_is_not_started_again(stage: Stage, page: Page) -> None:
+    def lose_the_answer(route: Route) -> None:
+        route.fetch()
+        route.abort()
+
+    stage.onecron("apply", "-", "--as", "once", given="# onecron: name=once\n@manual true\n")
+    page.goto(stage.url + "#/jobs/once")
+    page.route("**/run", lose_the_answer, times=1)
+    page.get_by_role("button", name="Run now").click()
+    page.locator("dialog").get_by_role("button", name="Run").click()
+    expect(page.locator("#question-error")).not_to_be_empty()
+    expect(page.locator(".runs tbody tr")).to_have_count(1)
+
+    confirm(page, "Run")
+    changes = json.loads(stage.onecron("audit", "--json"))["changes"]
+    assert [change["what"] for change in changes if change["job"] == "once"] == ["started a run"]
 
 
 def a_rerun_mends_a_chain_and_the_failure_stays_in_the_grid(stage: Stage, page: Page) -> None:

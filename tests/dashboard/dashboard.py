@@ -28,6 +28,7 @@ def main() -> None:
             looking.the_coming_day_names_its_crowded_minutes_and_times_name_their_zone,
             looking.it_follows_events_and_does_not_poll,
             acting.a_job_is_run_killed_and_paused_by_keyboard_and_under_a_name,
+            acting.a_run_whose_answer_is_lost_is_not_started_again,
             acting.a_rerun_mends_a_chain_and_the_failure_stays_in_the_grid,
             acting.hostile_text_stays_text,
         ]:

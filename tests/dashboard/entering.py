@@ -84,12 +84,12 @@ def the_manuals_proxy_signs_people_in(stage: Stage) -> None:
 
     page = stage.new_page(http_credentials={"username": "night-shift", "password": "password"})
     page.set_extra_http_headers({"X-Forwarded-User": "somebody-else"})
-    page.goto(f"http://{stage.network}.9:7781/cron/#/jobs/renew-certificates")
+    page.goto(f"http://{stage.network}.9:7781/#/jobs/shop%2Fimport-catalogue")
     page.get_by_role("button", name="Pause").click()
     page.locator("dialog").get_by_role("button", name="Pause").click()
     expect(page.locator(".changes")).to_contain_text("by token proxy (night-shift)")
 
-    stage.onecron("resume", "renew-certificates")
+    stage.onecron("resume", "shop/import-catalogue")
     expect(page.get_by_role("button", name="Pause")).to_be_visible(timeout=20_000)
     page.close()
 

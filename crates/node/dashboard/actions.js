@@ -106,19 +106,26 @@ export function ask(question, afterwards) {
     )
   );
 
+  // If an answer is lost and the button is pressed again, the job must not run a second time.
+  const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  // By the time of the answer, the question may have been closed, and another one asked.
+  const isStillAsked = () => form.isConnected && dialog.open;
+
   cancel.addEventListener("click", () => dialog.close());
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     const [path, body] = question.request(/** @type {Record<string, string>} */ (Object.fromEntries(new FormData(form))));
-    // A second click must not start a second run.
     confirm.disabled = true;
     try {
-      const { data, warning } = await send("POST", `v1/${path}`, { body });
-      dialog.close();
-      afterwards(question.showsItsRun ? data.scheduled : null);
+      const { data, warning } = await send("POST", `v1/${path}`, { body, key });
+      if (isStillAsked()) {
+        dialog.close();
+        afterwards(question.showsItsRun ? data.scheduled : null);
+      }
       setText("notice", `${question.done(data.count)}${warning ? ` Note: ${warning}.` : ""}`);
     } catch (error) {
-      setText("question-error", inWords(error));
+      if (isStillAsked()) setText("question-error", inWords(error));
+      else setText("notice", `"${question.title}" was not confirmed by the cluster: ${inWords(error)}`);
       confirm.disabled = false;
     }
   });

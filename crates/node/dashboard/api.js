@@ -71,14 +71,15 @@ export function inWords(error) {
 /**
  * @param {string} method
  * @param {string} path
- * @param {{body?: object, token?: string}} [extras]
+ * @param {{body?: object, token?: string, key?: string}} [extras] A request takes effect once for each `key`.
  * @returns {Promise<Reply<any>>}
  */
 export async function send(method, path, extras = {}) {
-  const { body, token } = extras;
+  const { body, token, key } = extras;
   // No other site can set this header, which is how a shared dashboard knows that the request is its own.
   const headers = new Headers({ "Onecron-Dashboard": "1" });
   if (token) headers.set("Authorization", `Bearer ${token}`);
+  if (key) headers.set("Idempotency-Key", key);
   const deadline = new AbortController();
   setTimeout(() => deadline.abort(new Error("the node has not answered")), PATIENCE_MS);
 

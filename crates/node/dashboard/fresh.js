@@ -31,7 +31,7 @@ export class Refresher {
   async now() {
     clearTimeout(this.timer);
     this.turn += 1;
-    const [turn, began] = [this.turn, performance.now()];
+    const [turn, began, address] = [this.turn, performance.now(), location.hash];
     this.events = 0;
     this.isDrawing = true;
     const result = await this.draw(() => turn === this.turn);
@@ -39,11 +39,15 @@ export class Refresher {
 
     this.isDrawing = false;
     this.restUntil = performance.now() + Math.max(REST_MS, 4 * (performance.now() - began));
-    // A browser has only six connections to a host, so a tab that nobody looks at must not keep one.
-    if (result === "signed out" || document.hidden) return this.stopListening();
+    if (result === "signed out") return this.stopListening();
     if (result === "failed") return this.after(RETRY_MS);
-    this.listen();
-    this.after(this.events ? this.restUntil - performance.now() : QUIET_MS);
+
+    // A browser has only six connections to a host, so a tab that nobody looks at must not keep one. Its title
+    // still counts the jobs in trouble.
+    if (document.hidden) this.stopListening();
+    else this.listen();
+    const isBehind = this.events > 0 || address !== location.hash;
+    this.after(isBehind ? this.restUntil - performance.now() : QUIET_MS);
   }
 
   /**

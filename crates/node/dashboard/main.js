@@ -32,6 +32,8 @@ const PAGES = new Map([
   ["cluster", clusterPage],
 ]);
 
+const TYPING_PAUSE_MS = 200;
+
 /** @type {{place: ?string, page: ?Page}} */
 let shown = { place: null, page: null };
 
@@ -138,11 +140,10 @@ async function draw(isWanted) {
 /**
  * Goes to an address without the `hashchange` that would clear a notice.
  * @param {string} address
- * @param {"pushState" | "replaceState"} how
  * @returns {void}
  */
-function go(address, how) {
-  history[how](null, "", address);
+function go(address) {
+  history.pushState(null, "", address);
   refresher.now();
 }
 
@@ -155,8 +156,13 @@ document.addEventListener("visibilitychange", () => refresher.now());
 byId("page").addEventListener("input", ({ target }) => {
   const control = /** @type {HTMLInputElement} */ (target);
   const name = control.dataset.filter;
-  // Each letter that is typed is not worth a step back.
-  if (name) go(addressWith({ [name]: control.value }), name === "text" ? "replaceState" : "pushState");
+  if (name === "text") {
+    // One letter is worth neither a step back nor a search of all jobs.
+    history.replaceState(null, "", addressWith({ text: control.value }));
+    refresher.after(TYPING_PAUSE_MS);
+  } else if (name) {
+    go(addressWith({ [name]: control.value }));
+  }
 });
 
 byId("page").addEventListener("click", ({ target }) => {
@@ -165,7 +171,7 @@ byId("page").addEventListener("click", ({ target }) => {
   if (!question) return;
   const { name, query } = currentAddress();
   ask(question, (scheduled) => {
-    if (question.showsItsRun) go(addressOfJob({ job: name, scheduled: scheduled || query.at }), "pushState");
+    if (question.showsItsRun) go(addressOfJob({ job: name, scheduled: scheduled || query.at }));
     else refresher.now();
   });
 });

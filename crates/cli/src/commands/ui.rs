@@ -25,6 +25,8 @@ use tokio::{net::TcpListener, time::timeout};
 
 use crate::{connect::Target, failure::CliResult, print};
 
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
 #[derive(clap::Args)]
 #[command(
     after_help = "From another machine:\n  ssh -L 7780:127.0.0.1:7780 HOST onecron ui --port 7780 --no-open"
@@ -129,11 +131,14 @@ impl Door {
                 .into_response();
         }
 
-        let onward = Request::builder()
+        let mut onward = Request::builder()
             .method(request.method())
             .uri(format!("/{rest}"))
             .header(header::HOST, "onecron")
             .header(BY_HEADER, &self.operator);
+        if let Some(key) = request.headers().get(IDEMPOTENCY_KEY) {
+            onward = onward.header(IDEMPOTENCY_KEY, key);
+        }
         self.forward(onward, request.into_body()).await.unwrap_or_else(|error| {
             let body = serde_json::json!({ "error": { "code": "unavailable", "message": error.to_string(), "hint": "" } });
             (StatusCode::BAD_GATEWAY, Json(body)).into_response()
