@@ -142,7 +142,7 @@ pub struct Args {
 pub struct Membership {
     /// This node's name [default: the host name]
     #[arg(long, env = "ONECRON_NAME", value_parser = explained(str::parse::<NodeName>))]
-    name: Option<NodeName>,
+    pub name: Option<NodeName>,
     /// The nodes that found the cluster, this one included. Without this or --join, the node is a cluster of one
     #[arg(long, env = "ONECRON_PEERS", value_name = "NAME=HOST:PORT,…", value_delimiter = ',', value_parser = explained(peer))]
     peers: Vec<(NodeName, String)>,

@@ -33,13 +33,11 @@ pub struct Args {
 
 pub fn run(
     Args {
-        membership,
+        mut membership,
         timezone,
     }: Args,
     target: &Target,
 ) -> CliResult {
-    let name = membership.name()?;
-    let seeds = membership.seeds(&name)?;
     if !rustix::process::geteuid().is_root() {
         return Err(Problem::new(
             "only root can make this machine a node",
@@ -52,6 +50,17 @@ pub fn run(
         Problem::new(format!("cannot read it: {error}"), hint).in_file(SETTINGS)
     })?;
 
+    // The node's data belongs to its name, so a second setup keeps that.
+    if membership.name.is_none() {
+        membership.name = setting(&earlier, "ONECRON_NAME")
+            .map(str::parse)
+            .transpose()?;
+    }
+    membership.worker |= setting(&earlier, "ONECRON_WORKER") == Some("true");
+    let name = membership.name()?;
+    let seeds = membership.seeds(&name)?;
+
+    let own_address = setting(&earlier, "ONECRON_LISTEN").unwrap_or("localhost:7700");
     let peers = Vec::from_iter(
         seeds
             .peers()
@@ -60,19 +69,21 @@ pub fn run(
     )
     .join(",");
     let (join, addresses) = match &seeds {
-        Seeds::Alone => (String::new(), "localhost:7700".to_owned()),
+        Seeds::Alone => (String::new(), own_address.to_owned()),
         Seeds::Peers(peers) => (
             String::new(),
             Vec::from_iter(peers.values().cloned()).join(","),
         ),
-        Seeds::Join(addresses) => (addresses.join(","), addresses.join(",")),
+        Seeds::Join(addresses) => (
+            addresses.join(","),
+            format!("{own_address},{}", addresses.join(",")),
+        ),
     };
     // With a new disk, a node that has lost its peers would found a second cluster.
-    if matches!(seeds, Seeds::Alone)
-        && earlier
-            .lines()
-            .any(|line| sets(line, "ONECRON_PEERS") || sets(line, "ONECRON_JOIN"))
-    {
+    let had_others = setting(&earlier, "ONECRON_PEERS")
+        .or(setting(&earlier, "ONECRON_JOIN"))
+        .is_some();
+    if had_others && matches!(seeds, Seeds::Alone) {
         return Err(Failure::usage(
             "this machine is set up as a node of a cluster with others",
             format!("pass --peers or --join again, or edit {SETTINGS}"),
@@ -148,6 +159,15 @@ fn sets(line: &str, variable: &str) -> bool {
         .is_some_and(|(name, _)| name.trim() == variable)
 }
 
+/// The value that the settings give a variable. As for systemd, the last line counts.
+fn setting<'a>(settings: &'a str, variable: &str) -> Option<&'a str> {
+    let (_, value) = settings
+        .lines()
+        .rfind(|line| sets(line, variable))?
+        .split_once('=')?;
+    Some(value.trim().trim_matches(['"', '\''])).filter(|value| !value.is_empty())
+}
+
 /// An empty value removes a setting. All other lines stay.
 fn with_settings(earlier: &str, settings: &[(&str, String)]) -> String {
     let kept = earlier
@@ -182,6 +202,15 @@ fn start() -> CliResult {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_earlier_setting_is_read_as_systemd_reads_it() {
+        let earlier =
+            "#ONECRON_JOIN=a\nONECRON_NAME=old\nONECRON_NAME = \"n1\"\r\nONECRON_PEERS=\n";
+        let found = ["ONECRON_NAME", "ONECRON_JOIN", "ONECRON_PEERS"]
+            .map(|variable| setting(earlier, variable));
+        assert_eq!(found, [Some("n1"), None, None]);
+    }
 
     #[test]
     fn a_second_setup_replaces_its_own_settings_and_keeps_the_rest() {
