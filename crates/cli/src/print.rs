@@ -92,11 +92,18 @@ pub fn table<const N: usize>(
         _ => safe(text),
     };
 
-    let mut out = TabWriter::new(BufWriter::new(io::stdout().lock()))
-        .padding(2)
-        .ansi(in_colour);
+    // A line keeps its tabs until it is aligned. One with fewer would end the columns, and those below would move.
+    let mut aligned = TabWriter::new(Vec::new()).padding(2).ansi(in_colour);
     for row in [heading.map(str::to_owned)].into_iter().chain(rows) {
-        writeln!(out, "{}", row.map(cell).join("\t").trim_end())?;
+        writeln!(aligned, "{}", row.map(cell).join("\t"))?;
+    }
+    let aligned = aligned
+        .into_inner()
+        .map_err(|error| io::Error::other(error.to_string()))?;
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    for line in String::from_utf8_lossy(&aligned).lines() {
+        writeln!(out, "{}", line.trim_end())?;
     }
     Ok(out.flush()?)
 }

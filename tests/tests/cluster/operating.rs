@@ -127,7 +127,7 @@ fn a_pause_is_one_record_resuming_never_catches_up_and_backfill_runs_only_the_re
     wait("it has run again", || times_run(first) == 2);
     cluster
         .cli("audit")
-        .expect(0, "backfilled 1 firings by force");
+        .expect(0, "backfilled 1 firing by force");
     cluster
         .cli("backfill tick --from 2020-01-01")
         .expect(1, "at most 10000");

@@ -70,6 +70,34 @@ fn status_says_how_many_it_does_not_list() {
 }
 
 #[test]
+fn without_a_majority_status_neither_calls_the_jobs_well_nor_advises_what_needs_one() {
+    let mut cluster = Cluster::start("[a]\n@manual true");
+    cluster.kill(2);
+    cluster.kill(3);
+    let shown = cluster.says("status", "none of the 1 can start");
+    assert!(
+        shown.contains("n2 is down") && !shown.contains("nodes remove"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn columns_stay_in_line_below_a_row_whose_last_cell_is_empty() {
+    let cluster = Cluster::start("");
+    for (file, flags) in [("a", "-m why"), ("b", ""), ("c", "-m why")] {
+        cluster.write(file, &format!("@manual echo {file}\n"));
+        cluster.ok(&format!("apply {file} --as {file} {flags}"));
+    }
+    let shown = cluster.ok("history");
+    let details = Vec::from_iter(
+        shown
+            .lines()
+            .filter_map(|line| line.find("MESSAGE").or(line.find("why"))),
+    );
+    assert_eq!(details, [details[0]; 3], "{shown}");
+}
+
+#[test]
 fn the_lists_can_be_narrowed() {
     let cluster = Cluster::start(
         "[good placement=prefer:n1]\n@manual sleep 0.3\n[bad placement=prefer:n2]\n@manual false\n[long]\n@manual sleep 600",

@@ -44,7 +44,9 @@ fn summary(status: &Status, stale: Option<&Problem>) -> [String; 4] {
         .iter()
         .filter(|count| count.state.needs_attention() && count.jobs > 0);
     let troubled = Vec::from_iter(troubled.map(|count| format!("{} {}", count.jobs, count.state)));
-    let jobs = if troubled.is_empty() {
+    let jobs = if stale.is_some() {
+        format!("none of the {} can start without a majority", status.jobs)
+    } else if troubled.is_empty() {
         format!("{} in all, and none needs attention", status.jobs)
     } else {
         format!("{} ({} in all)", troubled.join(", "), status.jobs)

@@ -153,6 +153,9 @@ impl fmt::Display for Deed {
             }
             Self::WentLive => f.write_str("ended the dry run"),
             Self::StartedRun => f.write_str("started a run"),
+            Self::Backfilled { firings: 1, force } => {
+                write!(f, "backfilled 1 firing{}", by_force(force))
+            }
             Self::Backfilled { firings, force } => {
                 write!(f, "backfilled {firings} firings{}", by_force(force))
             }

@@ -98,7 +98,11 @@ impl View<'_> {
             .collect())
     }
 
-    pub(super) fn recent_removals(&self) -> Vec<Notice> {
+    pub(super) fn recent_removals(&mut self) -> Vec<Notice> {
+        let zone = self
+            .calendars
+            .zone(self.state, None)
+            .unwrap_or(onecron_schedule::Zone::utc());
         let mut removals = Vec::new();
         for file in self.state.files.values() {
             let recent = file
@@ -123,7 +127,8 @@ impl View<'_> {
                           ..
                       }| Notice {
             message: format!(
-                "at {at}, {by} changed {file}, which removed {removed_jobs} of its jobs"
+                "at {}, {by} changed {file}, which removed {removed_jobs} of its jobs",
+                super::in_zone(at, &zone)
             ),
             hint: format!(
                 "`onecron diff {file} {} {revision}` shows the change",

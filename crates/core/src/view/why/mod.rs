@@ -316,13 +316,21 @@ impl Story<'_> {
             ));
         }
 
+        // An outage between a date and its backfill has not delayed it.
+        let is_asked_for = records.first().is_some_and(|record| {
+            record.after_backfill
+                || matches!(
+                    record.trigger,
+                    Trigger::Backfill { .. } | Trigger::Rerun { .. }
+                )
+        });
         let settled = records
             .first()
             .map_or(now, |record| record.started.unwrap_or(record.ended));
         for outage in state
             .outages
             .iter()
-            .filter(|outage| outage.from <= settled && at <= outage.to)
+            .filter(|outage| !is_asked_for && outage.from <= settled && at <= outage.to)
             .take(3)
         {
             self.say(format!(

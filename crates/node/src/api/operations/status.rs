@@ -237,6 +237,12 @@ fn assemble(
 
         match report {
             Some(report) => problems.extend(describe(&mut view, report)),
+            // Removing it would need the majority that is missing.
+            None if stale && roster.voters.contains(&id) => {
+                let hint =
+                    "start it again, or if it is running, check the network between the nodes";
+                problems.push(Problem::new(format!("{name} is down"), hint));
+            }
             None if roster.voters.contains(&id) => {
                 let hint = format!(
                     "start it again, or if it is gone for good, run `onecron nodes remove {name}`"

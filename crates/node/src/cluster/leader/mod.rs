@@ -342,7 +342,7 @@ impl Cluster {
                 self.name,
                 absent.join(" or ")
             ),
-            "no job starts until enough of them are back",
+            "no job starts until most nodes are up and can reach each other",
         )
     }
 }
