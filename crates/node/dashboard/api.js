@@ -11,7 +11,7 @@
  *   last_took_ms: ?number, forgotten_until: ?string}} Job
  * @typedef {Job & {days: Day[]}} JobRow
  * @typedef {{job: string, state: string, since: ?string, cause: string, last_line: ?string, command: string,
- *   scheduled: ?string, token: ?number, jobs: number}} Trouble
+ *   scheduled: ?string, token: ?number, jobs: number, diff_command: ?string}} Trouble
  * @typedef {{job: string, after: string[], when: string, depth: number, scheduled: ?string, verdict: string,
  *   holds_up: boolean}} Step
  * @typedef {{name: string, default: ?string}} Param

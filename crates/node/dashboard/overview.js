@@ -56,10 +56,11 @@ function clusterVerdict(status, stale) {
  */
 function troubleRow(trouble) {
   const lastLine = trouble.last_line && make("code", { class: "last-line", title: trouble.last_line }, trouble.last_line);
+  const changed = trouble.diff_command && make("span", "warn", " Its file has changed since it last succeeded.");
   return [
     badge(trouble.state),
     make("span", "", jobLink(trouble), trouble.jobs > 1 ? quiet(` and ${trouble.jobs - 1} more`) : null),
-    make("div", "cause", make("div", { title: trouble.cause }, withClockTimes(trouble.cause)), lastLine),
+    make("div", "cause", make("div", { title: trouble.cause }, withClockTimes(trouble.cause), changed), lastLine),
     trouble.since && make("div", "when", make("div", "", fromNow(trouble.since)), make("div", "quiet", moment(trouble.since))),
     link(addressOfJob(trouble), trouble.token ? "Output" : "Why"),
   ];

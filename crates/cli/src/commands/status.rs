@@ -114,6 +114,12 @@ pub fn trouble_lines(trouble: &JobTrouble, now: Option<Time>) -> Vec<String> {
 
     let mut lines = vec![heading, format!("  {}", trouble.cause)];
     lines.extend(trouble.last_line.iter().map(|line| format!("  | {line}")));
+    lines.extend(
+        trouble
+            .diff_command
+            .iter()
+            .map(|diff| format!("  Its file has changed since it last succeeded: {diff}")),
+    );
     lines.push(format!("  next: {}", trouble.command));
     lines
 }

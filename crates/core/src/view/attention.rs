@@ -123,7 +123,24 @@ impl<'a> View<'a> {
             scheduled,
             token,
             jobs: 1,
+            diff_command: if cause.state() == JobState::Failing {
+                self.diff_since_success(job)
+            } else {
+                None
+            },
         }
+    }
+
+    /// A deploy is the likeliest reason for a job that has worked to fail.
+    fn diff_since_success(&self, job: &Job) -> Option<String> {
+        let (file, succeeded) = (self.state.files.get(&job.source?.0)?, job.last_success?);
+        let good = file
+            .revisions
+            .iter()
+            .rfind(|revision| revision.at <= succeeded)?
+            .number;
+        (good < file.revision())
+            .then(|| format!("onecron diff {} {good} {}", file.name, file.revision()))
     }
 
     fn cause_in_words(&self, cause: &Cause, zone: &Zone) -> String {

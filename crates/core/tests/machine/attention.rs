@@ -252,6 +252,37 @@ fn a_firing_that_its_jitter_holds_back_is_still_to_come() {
 }
 
 #[test]
+fn a_failure_points_to_the_changes_of_its_file_since_the_last_success() {
+    let mut rig = Rig::new("# onecron: name=a\n@hourly true\n");
+    fire(&mut rig, HOUR, Outcome::Succeeded);
+    fire(&mut rig, 2 * HOUR, Outcome::Failed);
+    assert_eq!(standing(&rig).1.unwrap().diff_command, None);
+
+    rig.set_jobs("# onecron: name=a\n@hourly treu\n");
+    assert_eq!(
+        standing(&rig).1.unwrap().diff_command.unwrap(),
+        "onecron diff jobs 1 2"
+    );
+}
+
+#[test]
+fn a_lost_run_leads_to_the_command_that_repeats_it() {
+    let mut rig = Rig::new("# onecron: name=a\n@hourly true\n");
+    rig.grant(0, HOUR);
+    rig.open(0, 2, 0, &[]);
+    assert_trouble(&rig, JobState::Failing, "was lost", "onecron why a");
+    let why = view(&rig)
+        .why(rig.id("a"), None)
+        .unwrap()
+        .explanation
+        .join("\n");
+    assert!(
+        why.contains("`onecron rerun a 2027-01-15T09:00:00Z`"),
+        "{why}"
+    );
+}
+
+#[test]
 fn a_firing_that_nobody_starts_is_overdue_after_a_minute() {
     let mut rig = Rig::new("# onecron: name=a\n@hourly true\n");
     rig.now = at(HOUR + 60);

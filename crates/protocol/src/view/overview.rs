@@ -119,6 +119,8 @@ pub struct JobTrouble {
     pub token: Option<Token>,
     /// How many jobs this stands for. A pause of many jobs is listed once.
     pub jobs: usize,
+    /// If the cron file of a failing job has changed since the job last succeeded: the command that shows how.
+    pub diff_command: Option<String>,
 }
 
 /// One job's firings of one date.

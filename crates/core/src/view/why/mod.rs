@@ -299,6 +299,10 @@ impl Story<'_> {
                 self.say("The jobs that it follows have just ended.".into())
             }
             (None, "waiting") => self.obstacle(&Task::new(self.id, at, Trigger::Schedule)),
+            (None, "lost") if records.iter().any(|record| record.token.is_some()) => self.say(format!(
+                "It may have done all, part or none of its work. If it is safe to repeat, `onecron rerun {} {at:#}` runs it again.",
+                self.job.name
+            )),
             (None, "forgotten") => self.say("It is older than the history that is kept.".into()),
             _ => {}
         }
