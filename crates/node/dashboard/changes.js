@@ -23,7 +23,7 @@ const OF_A_FILE = /^(applied|removed) (?!node |the team )/;
 function revisionInWords({ file, revision, message, deleted, removed_jobs }) {
   const name = link(addressOf("files", file, { revision }), `${file}, revision ${revision}`);
   const removal = deleted ? " removed the file" : ` removed ${count(removed_jobs, "job")}`;
-  return make("span", "wrap", name, message && `: ${message}`, deleted || removed_jobs ? make("strong", "warn", removal) : null);
+  return make("span", "wrap", name, deleted || removed_jobs ? make("strong", "warn", removal) : null, message && `: “${message}”`);
 }
 
 /**

@@ -46,7 +46,7 @@ export function durationChart(newestFirst, chosen) {
   });
 
   let caption = `${count(runs.length, "run")}, from ${clock(runs[0].scheduled)} to ${clock(newestFirst[0].scheduled)}.`;
-  if (durations.length) caption += ` The usual one took ${span(durations[durations.length >> 1])}, and the longest ${span(longest)}.`;
+  if (durations.length) caption += ` A typical run took ${span(durations[durations.length >> 1])}, and the longest ${span(longest)}.`;
   const axis = draw("line", { class: "axis", x1: 0, x2: "100%", y1: floor + 0.5, y2: floor + 0.5 });
   const chart = draw("svg", { id: "durations", class: "chart", height: floor + 2, role: "img", "aria-label": caption }, axis, ...bars);
   return make("figure", "", chart, make("figcaption", "", caption));

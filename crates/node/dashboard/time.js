@@ -86,8 +86,9 @@ export function clock(time) {
  * @returns {string}
  */
 export function withClockTimes(sentence) {
-  const times = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:Z|[+-]\d\d:\d\d)/g;
-  return sentence.replace(times, (time) => (Number.isNaN(Date.parse(time)) ? time : clock(time)));
+  // A time in a command stays as it is, and a backtick follows it there.
+  const times = /( at)? (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:Z|[+-]\d\d:\d\d))(?!`)/g;
+  return sentence.replace(times, (whole, _, time) => (Number.isNaN(Date.parse(time)) ? whole : ` ${clock(time)}`));
 }
 
 /**

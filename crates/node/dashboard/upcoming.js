@@ -47,7 +47,7 @@ export function dayChart(upcoming) {
   }
 
   let caption = `Jobs that fire in each minute, in ${zoneName()}.`;
-  if (busiest) caption += ` The most are ${most.toLocaleString("en")}, ${clock(busiest.at)}.`;
+  if (busiest) caption += ` The busiest minute is ${clock(busiest.at)}, with ${count(most, "job")}.`;
   if (upcoming.uncounted) caption += ` ${count(upcoming.uncounted, "job")} could not be counted; a filter narrows them down.`;
   const axis = draw("line", { class: "axis", x1: 0, x2: "100%", y1: 80.5, y2: 80.5 });
   return make("figure", "", draw("svg", { class: "chart", height: 100, role: "img", "aria-label": caption }, axis, ...lines, ...labels), make("figcaption", "", caption));

@@ -28,7 +28,9 @@ fn assert_accounted_for(cluster: &Cluster, died: &[usize]) {
         .filter(|mark| mark.note.is_empty())
         .collect();
     assert_eq!(&assert_each_once(&marks) - &lost, BTreeSet::new());
-    cluster.cli("audit").expect(0, "every firing has a verdict");
+    cluster
+        .cli("audit")
+        .expect(0, "every firing has a recorded outcome");
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn latest_runs_once_all_runs_in_order_and_skip_runs_nothing() {
         .expect(0, "later than the job's deadline");
     cluster
         .cli("audit --since 2d")
-        .expect(0, "every firing has a verdict")
+        .expect(0, "every firing has a recorded outcome")
         .expect(0, "No majority:");
 }
 
@@ -186,7 +186,10 @@ fn audit_and_backfill_first_say_what_history_has_forgotten() {
         audit.starts_with("Part of this period cannot be checked"),
         "{audit}"
     );
-    assert!(!audit.contains("every firing has a verdict"), "{audit}");
+    assert!(
+        !audit.contains("every firing has a recorded outcome"),
+        "{audit}"
+    );
     for flag in ["--dry-run", ""] {
         cluster
             .cli(&format!(

@@ -148,7 +148,7 @@ fn verdict(audit: &Audit) -> String {
         );
         format!("Found {doubles} and {gaps}.")
     } else if audit.unchecked.is_empty() && audit.losses.is_empty() {
-        "No firing ran twice, and every firing has a verdict.".into()
+        "No firing ran twice, and every firing has a recorded outcome.".into()
     } else {
         "In the part that could be checked, there is no double and no gap.".into()
     }

@@ -59,7 +59,7 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
                 "HELD BY",
                 "FENCING TOKEN",
                 "CALLERS WAITING",
-                "LAST USED",
+                "LAST FIRING OR GRANT",
             ];
             print::answer(&seen, target.json, |locks| {
                 print::table(heading, locks.iter().map(row))

@@ -73,7 +73,9 @@ pub async fn run(args: Args, target: &Target) -> CliResult {
             ));
             write(tail.as_bytes())?;
         }
-        (Ok(0), None) => print::note("it has printed nothing, or its output is no longer kept"),
+        (Ok(0), None) => print::note(
+            "there is no output: the run has printed nothing, or its output is no longer kept",
+        ),
         (result, _) => _ = result?,
     }
     print::fresh(&seen)

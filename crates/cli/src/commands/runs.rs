@@ -87,7 +87,7 @@ fn row(run: &RunView) -> [String; 7] {
     let details = [
         run.through
             .map(|through| format!("through {}", print::time(through))),
-        (run.trigger != "schedule").then(|| run.trigger.clone()),
+        (!matches!(&*run.trigger, "schedule" | "after")).then(|| run.trigger.clone()),
         run.key
             .as_ref()
             .map(|key| format!("key {}", print::shortened(key, 40))),

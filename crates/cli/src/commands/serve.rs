@@ -66,7 +66,7 @@ pub struct Args {
     /// The Unix user for jobs that name none, so that they cannot read the secret [default: the node's own]
     #[arg(long, env = "ONECRON_USER")]
     user: Option<String>,
-    /// Tell these URLs when the cluster itself is in trouble. Give all voters the same
+    /// Tell these URLs when the cluster itself is in trouble. Give every voter the same URLs
     #[arg(
         long,
         env = "ONECRON_NOTIFY",

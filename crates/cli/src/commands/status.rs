@@ -134,7 +134,7 @@ fn members(status: &Status) -> CliResult {
             "ADDRESS",
             "RUNS GOING",
             "CLOCK OFF BY",
-            "KEEPS RUNS IN",
+            "STOPS RUNS BY",
         ];
         print::lines([""])?;
         print::table(heading, status.nodes.iter().map(node_row))?;

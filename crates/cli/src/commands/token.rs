@@ -23,7 +23,7 @@ pub enum Action {
         /// read (look), lock (locks and in-process jobs), operate (run, kill, pause), apply (cron files) or admin (everything); several with commas
         #[arg(long, required = true, value_delimiter = ',', value_parser = explained(str::parse::<Scope>))]
         scope: Vec<Scope>,
-        /// Limit the API token to this team. It then sees nothing of any other
+        /// Limit the API token to this team. The token then sees no other team's jobs
         #[arg(long)]
         team: Option<String>,
         /// It ends after this long [default: never]

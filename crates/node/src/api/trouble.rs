@@ -125,9 +125,12 @@ fn payload(node: &Node, tidings: Tidings, problems: &[Notice]) -> Value {
         Tidings::Recovered => ("cluster-recovered", "has recovered"),
     };
 
-    let mut text = format!("onecron: the cluster of {} {state}.", node.config.name);
+    let mut text = format!(
+        "onecron: {} reports that the cluster {state}.",
+        node.config.name
+    );
     for Notice { message, hint } in problems.iter().take(LISTED) {
-        text += &format!("\n- {message}: {hint}");
+        text += &format!("\n- {message} ({hint})");
     }
     let url = node
         .config

@@ -328,7 +328,7 @@ fn describe(view: &mut NodeView, report: &Report) -> Vec<Problem> {
                 "drift: {name}'s copy of {} differs from the cluster's, which is the one that runs",
                 report.drift.join(", ")
             ),
-            "`onecron apply FILE --dry-run` shows how they differ, and `onecron export FILE` prints the cluster's",
+            "`onecron apply FILE --dry-run` shows how they differ, and `onecron export FILE` prints the cluster's version",
         ));
     }
 
