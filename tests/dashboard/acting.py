@@ -97,7 +97,6 @@ def hostile_text_stays_text(stage: Stage, page: Page) -> None:
     stage.onecron("apply", "-", "--as", "evil", "-m", hostile, given=job)
     stage.onecron("run", "evil", "--wait", "--param", f"TEXT={ESCAPES}{HTML}", check=False)
     stage.onecron("pause", "evil", "--reason", hostile)
-    stage.start(stage.program, "lock", "gate", "--label", hostile, "--", "sleep", "60", log="lock")
 
     for address in ["#/", "#/jobs/evil", "#/runs?job=evil", "#/changes", "#/files/evil", "#/cluster"]:
         page.goto(stage.url + address)

@@ -1,10 +1,11 @@
 """What is broken, why, what runs next, and what has changed."""
 
 import re
+import time
 from pathlib import Path
 
 from playwright.sync_api import Page, expect
-from stage import LAPTOP, PHONE, Stage
+from stage import LAPTOP, PHONE, Stage, wait
 
 PAGES = {
     "overview": ("#/", ".minutes"),
@@ -106,9 +107,10 @@ def a_job_has_its_chain_durations_options_and_changes(stage: Stage, page: Page) 
 def the_coming_day_names_its_crowded_minutes_and_times_name_their_zone(stage: Stage, page: Page) -> None:
     page.goto(stage.url + "#/upcoming")
     busiest = page.locator("section", has_text="most crowded").locator("tbody tr").first
-    expect(busiest).to_contain_text(re.compile("02:00 CES?T"))
+    # While it is two o'clock, the next such minute is just over 24 hours away, and midnight is the busiest.
+    expect(busiest).to_contain_text(re.compile("0[02]:00 CES?T"))
     page.locator("#zone").select_option("UTC")
-    expect(busiest).to_contain_text(re.compile("0[01]:00 UTC"))
+    expect(busiest).to_contain_text(re.compile("(0[01]|2[23]):00 UTC"))
     page.locator("#zone").select_option("")
 
 
@@ -118,11 +120,12 @@ def it_follows_events_and_does_not_poll(stage: Stage, page: Page) -> None:
     expect(page.locator("#jobs-verdict")).to_contain_text("491 paused")
     # Once its stream is open, the page asks once more for what it may have missed.
     page.wait_for_timeout(8_000)
+    # At each full minute, firings that the pause skips are events too.
+    wait("no firing is near", lambda: 8 < time.time() % 60 < 52)
 
     asked: list[str] = []
     page.on("request", lambda request: asked.append(request.url))
     page.wait_for_timeout(5_000)
-    # A firing that the pause skips is an event too.
     assert len([url for url in asked if url.endswith("/status")]) <= 1, asked
 
     stage.onecron("resume", "--all")
