@@ -20,7 +20,7 @@ const SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits with 1 if a firing ran twice or has no verdict, or if history was lost."
+    after_help = "Exits with 1 if a firing ran twice or has no recorded outcome, or if history was lost."
 )]
 pub struct Args {
     /// How far back to look
@@ -93,7 +93,7 @@ fn report(audit: &Audit) -> Vec<String> {
 
     let findings = |findings: &[Finding]| findings.iter().map(finding).collect();
     section("Ran twice", findings(&audit.doubles));
-    section("No verdict", findings(&audit.gaps));
+    section("No outcome is on record", findings(&audit.gaps));
     section("Missed or lost, with a reason", findings(&audit.explained));
     section("Not checked", findings(&audit.unchecked));
     let outages = audit.outages.iter().rev();
