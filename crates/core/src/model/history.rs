@@ -226,6 +226,13 @@ impl History {
         })
     }
 
+    /// It is quicker than to look for them.
+    pub(crate) fn has_troubles(&self, job: JobId) -> bool {
+        self.shelves
+            .get(&job)
+            .is_some_and(|shelf| shelf.weights[1] > 0)
+    }
+
     /// A job's records of trouble, those of its latest firings first.
     pub(crate) fn troubles(&self, job: JobId) -> impl Iterator<Item = &Arc<Record>> {
         self.shelf(job, true, &(Time::MIN..=Time::MAX))

@@ -336,11 +336,22 @@ impl State {
             .filter_map(|id| self.live(*id).map(|(job, spec)| (*id, job, spec)))
     }
 
+    /// The same, in the order in which they were added. With many jobs that is much quicker to go through.
+    pub(crate) fn jobs_as_added(&self) -> impl Iterator<Item = (JobId, &Job, schedule::JobSpec)> {
+        self.jobs
+            .iter()
+            .filter_map(|(id, job)| Some((*id, &**job, self.spec_of(job)?)))
+    }
+
+    fn spec_of(&self, job: &Job) -> Option<schedule::JobSpec> {
+        let (file, index) = job.source?;
+        self.files.get(&file)?.source.as_ref()?.job(index)
+    }
+
     /// A job that has not been removed, with its line.
     pub fn live(&self, id: JobId) -> Option<(&Job, schedule::JobSpec)> {
         let job = self.job(id)?;
-        let (file, index) = job.source?;
-        Some((job, self.files.get(&file)?.source.as_ref()?.job(index)?))
+        Some((job, self.spec_of(job)?))
     }
 
     pub fn file(&self, name: &str) -> Option<&File> {

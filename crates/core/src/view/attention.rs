@@ -36,15 +36,18 @@ impl<'a> View<'a> {
         let mut states = JobState::ALL.map(|state| StateCount { state, jobs: 0 });
         let mut failing = Vec::new();
         let mut causes = Vec::new();
-        for (id, job, spec) in self.state.jobs() {
+        for (id, job, spec) in self.state.jobs_as_added() {
             let cause = self.cause(id, job, &spec);
             let state = state_with(job, cause.as_ref());
             states[state as usize].jobs += 1;
-            if state == JobState::Failing && failing.len() < NAMED {
+            if state == JobState::Failing {
                 failing.push(job.name.clone());
             }
             causes.extend(cause.map(|cause| (job, cause)));
         }
+
+        failing.sort_unstable();
+        failing.truncate(NAMED);
 
         // A job that only suffers from another's failure comes after the jobs that failed.
         causes.sort_by_key(|(_, cause)| {

@@ -24,6 +24,9 @@ fn is_failure(record: &Record) -> bool {
 impl<'a> View<'a> {
     pub(super) fn open_failure(&self, id: JobId, job: &Job) -> Option<&'a Record> {
         let history = &self.state.history;
+        if !history.has_troubles(id) {
+            return None;
+        }
         let failures = || {
             history
                 .troubles(id)

@@ -65,9 +65,7 @@ impl<'a> View<'a> {
     ) -> Result<Vec<(JobCursor, JobId, JobView)>, Problem> {
         // By name the list is in order already, so only one page of it has to be looked at.
         let is_by_name = order == JobOrder::Name;
-        let start = after
-            .filter(|_| is_by_name)
-            .map_or("", |cursor| &cursor.name);
+        let start = is_by_name.then(|| after.map_or("", |cursor| &cursor.name));
 
         let mut chosen = Vec::new();
         for (id, job, spec) in self.jobs_matching(filter, start)? {
@@ -86,8 +84,11 @@ impl<'a> View<'a> {
             }
         }
 
-        // The sort is stable, and they came by name.
-        chosen.sort_by_key(|((rank, _), ..)| *rank);
+        if chosen.len() > limit {
+            chosen.select_nth_unstable_by_key(limit, |(place, ..)| *place);
+            chosen.truncate(limit);
+        }
+        chosen.sort_unstable_by_key(|(place, ..)| *place);
         let rows = chosen
             .into_iter()
             .take(limit)
@@ -104,13 +105,13 @@ impl<'a> View<'a> {
         Ok(rows.collect())
     }
 
-    /// By name, from after a name on. It does not look at the filter's state.
+    /// By name from after a name on, or without one in no useful order. It does not look at the filter's state.
     ///
     /// A file or a team that is not there is an error, so that a typing mistake does not read as "nothing is failing".
     pub(super) fn jobs_matching<'f>(
         &self,
         filter: &'f JobFilter,
-        after: &'f str,
+        after: Option<&str>,
     ) -> Result<impl Iterator<Item = (JobId, &'a Job, JobSpec)> + use<'a, 'f>, Problem> {
         let state = self.state;
         if let Some(team) = &filter.team {
@@ -135,11 +136,18 @@ impl<'a> View<'a> {
                     .is_none_or(|file| spec.file().name == *file)
                 && (text.is_empty() || has_text(&job.name) || has_text(&spec.shown_command()))
         };
-        let later = state
-            .names
-            .range::<_, str>((Bound::Excluded(after), Bound::Unbounded));
-        let live = later.filter_map(|(_, id)| state.live(*id).map(|(job, spec)| (*id, job, spec)));
-        Ok(live.filter(matches))
+        let all: Box<dyn Iterator<Item = _>> = match after {
+            Some(name) => {
+                let later = state
+                    .names
+                    .range::<_, str>((Bound::Excluded(name), Bound::Unbounded));
+                Box::new(
+                    later.filter_map(|(_, id)| state.live(*id).map(|(job, spec)| (*id, job, spec))),
+                )
+            }
+            None => Box::new(state.jobs_as_added()),
+        };
+        Ok(all.filter(matches))
     }
 
     /// The lowest comes first. A job that has no value comes last.

@@ -53,7 +53,7 @@ impl View<'_> {
         let mut notes = self.recent_removals();
         notes.extend(self.freezes());
         let mut calendars = BTreeSet::new();
-        for (id, job, spec) in state.jobs() {
+        for (id, job, spec) in state.jobs_as_added() {
             jobs += 1;
             waiting += if job.spreads.is_empty() {
                 job.queue.len()

@@ -36,7 +36,7 @@ impl View<'_> {
         let end = Time::from_secs(from.secs() + 60 * MINUTES as i64);
 
         let mut together: BTreeMap<Rhythm, Vec<_>> = BTreeMap::new();
-        for (id, job, spec) in self.jobs_matching(filter, "")? {
+        for (id, job, spec) in self.jobs_matching(filter, None)? {
             if let Some(rhythm) = self
                 .rhythm(id, job, &spec)
                 .filter(|rhythm| rhythm.first < end)
