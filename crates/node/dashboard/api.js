@@ -34,7 +34,8 @@
  * @typedef {{file: string, revision: number, by: string, at: string, message: ?string, deleted: boolean,
  *   removed_jobs: number}} Revision
  * @typedef {{at: string, by: string, job: ?string, what: string}} Change
- * @typedef {{name: string, team: ?string, scopes: string[], signed_in: boolean}} Caller
+ * @typedef {{name: string, team: ?string, scopes: string[], signed_in: boolean, time: string,
+ *   timezone: ?string}} Caller
  * @typedef {{run: Run, dropped: number, text: string, offset: number, complete: boolean}} Output
  * @typedef {Record<string, string | number | boolean | null | undefined>} Query
  */

@@ -106,7 +106,7 @@ function diffLines(diff) {
  * @returns {Promise<import("./parts.js").Page>}
  */
 export async function filePage({ name, query, known }) {
-  const [history, { caller }] = await Promise.all([get("history", { file: name, limit: 1000 }), known]);
+  const [history, caller] = await Promise.all([get("history", { file: name, limit: 1000 }), known]);
   /** @type {Revision[]} */
   const revisions = history.data;
   const shown = Number(query.revision) || revisions[0].revision;

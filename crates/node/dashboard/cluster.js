@@ -54,8 +54,9 @@ function lockTable(locks) {
  * @param {import("./parts.js").Visit} visit
  * @returns {Promise<import("./parts.js").Page>}
  */
-export async function clusterPage({ query, known }) {
-  const [locks, { status }] = await Promise.all([get("locks", { held: true, limit: PAGE_ROWS, after: query.after }), known]);
+export async function clusterPage(visit) {
+  const { query, known } = visit;
+  const [locks, { data: status }] = await Promise.all([get("locks", { held: true, limit: PAGE_ROWS, after: query.after }), visit.status(), known]);
   const cards = [
     status.problems.length ? card("What is wrong", null, noticeList(status.problems)) : null,
     card("Nodes", null, nodeTable(status.nodes)),

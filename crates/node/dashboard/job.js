@@ -124,7 +124,7 @@ function optionTable(options) {
  */
 export async function jobPage(visit) {
   const { name } = visit;
-  const [detail, history, { caller }] = await Promise.all([detailOf(name), get("runs", { job: name, limit: CHARTED_RUNS }), visit.known]);
+  const [detail, history, caller] = await Promise.all([detailOf(name), get("runs", { job: name, limit: CHARTED_RUNS }), visit.known]);
   /** @type {Run[]} */
   const runs = history.data;
   const chosen = await chosenRun(visit, detail, runs);

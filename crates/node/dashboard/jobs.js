@@ -11,6 +11,8 @@ import { dateOf, lastDates, span, zoneName } from "./time.js";
 const DAYS = 30;
 const PAGE_ROWS = 50;
 
+const STATES = ["unreachable", "failing", "blocked", "overdue", "paused", "running", "ok"];
+
 const ORDERS = [
   ["", "Trouble first"],
   ["name", "By name"],
@@ -107,13 +109,13 @@ function jobRow(job, dates) {
 export async function jobsPage({ query, zone, known }) {
   const { text, state, team, file, after } = query;
   const wanted = { matching: text, state, team, file, after, sort: query.sort || "state" };
-  const [jobs, files, { status }] = await Promise.all([
+  const [jobs, files] = await Promise.all([
     get("jobs", { ...wanted, limit: PAGE_ROWS, recent: 0, days: DAYS, tz: zone }),
     get("files", { limit: FILES_OFFERED }),
     known,
   ]);
 
-  const states = status.states.map(({ state, jobs }) => [state, `${state} (${jobs.toLocaleString("en")})`]);
+  const states = STATES.map((state) => [state, state]);
   const filters = [
     ...jobFilters(query, files.data),
     choice(query, "state", "State", [["", "All states"], ...states]),

@@ -43,12 +43,24 @@ let wantsSearch = false;
 const refresher = new Refresher(draw);
 
 /** @returns {Visit["known"]} */
-async function askWhatAllPagesNeed() {
-  const [{ data: status, stale }, { data: caller }] = await Promise.all([get("status"), get("me")]);
-  const clusterZone = status.timezone || "UTC";
-  setClock(status.time, chosenZone() || clusterZone);
+async function askWhoAndWhen() {
+  /** @type {import("./api.js").Caller} */
+  const caller = (await get("me")).data;
+  const clusterZone = caller.timezone || "UTC";
+  setClock(caller.time, chosenZone() || clusterZone);
   offerZones(clusterZone);
-  return { status, stale, caller };
+  return caller;
+}
+
+/** @returns {Visit} */
+function newVisit() {
+  /** @type {?ReturnType<Visit["status"]>} */
+  let asked = null;
+  const status = () => {
+    asked = asked || get("status");
+    return asked;
+  };
+  return { ...currentAddress(), zone: chosenZone(), known: askWhoAndWhen(), status };
 }
 
 /**
@@ -98,13 +110,17 @@ function show({ section, name }, page) {
 }
 
 /**
- * @param {import("./api.js").Status} status
- * @param {string | undefined} stale
- * @returns {string}
+ * What every page says of the cluster: in its title the number of jobs in trouble, and a warning if no job runs.
+ * @param {import("./api.js").Reply<import("./api.js").Status>} reply
+ * @param {string} title
+ * @returns {void}
  */
-function warningFor(status, stale) {
-  if (stale) return `No job can start, and this is only one node's last view: ${stale}.`;
-  return status.dry_run ? "This is a dry run: firings are recorded, and nothing is executed." : "";
+function showStanding({ data: status, stale }, title) {
+  const inTrouble = troubledStates(status).reduce((sum, { state, jobs }) => sum + (state === "paused" ? 0 : jobs), 0);
+  document.title = `${inTrouble ? `(${inTrouble}) ` : ""}${title} · onecron`;
+
+  if (stale) setText("warning", `No job can start, and this is only one node's last view: ${stale}.`);
+  else setText("warning", status.dry_run ? "This is a dry run: firings are recorded, and nothing is executed." : "");
 }
 
 /**
@@ -113,18 +129,17 @@ function warningFor(status, stale) {
  */
 async function draw(isWanted) {
   try {
-    const visit = { ...currentAddress(), zone: chosenZone(), known: askWhatAllPagesNeed() };
-    const [page, { status, stale, caller }] = await Promise.all([pageFor(visit), visit.known]);
+    const visit = newVisit();
+    const [page, caller] = await Promise.all([pageFor(visit), visit.known]);
     if (!isWanted()) return "drawn";
-
-    const inTrouble = troubledStates(status).reduce((sum, { state, jobs }) => sum + (state === "paused" ? 0 : jobs), 0);
-    document.title = `${inTrouble ? `(${inTrouble}) ` : ""}${page.title} · onecron`;
-    setText("warning", warningFor(status, stale));
     showCaller(caller);
     show(visit, page);
 
     const slots = Array.from(byId("page").querySelectorAll("div"), (element) => ({ element, fill: (page.slots || {})[element.dataset.slot || ""] }));
     await Promise.all(slots.map(({ element, fill }) => fill && fill(element)));
+
+    const status = await visit.status();
+    if (isWanted()) showStanding(status, page.title);
     return "drawn";
   } catch (error) {
     if (!isWanted()) return "failed";

@@ -85,8 +85,8 @@ function attention(status) {
  * @param {import("./parts.js").Visit} visit
  * @returns {Promise<import("./parts.js").Page>}
  */
-export async function overviewPage({ known }) {
-  const { status, stale } = await known;
+export async function overviewPage(visit) {
+  const [{ data: status, stale }] = await Promise.all([visit.status(), visit.known]);
   const next = card("What runs next", link(addressOf("upcoming"), "The coming 24 hours »"), slot("next"));
   const changed = card("What has changed", link(addressOf("changes"), "All changes »"), slot("changed"));
   const problems = status.problems.length ? card("What is wrong with the cluster", null, noticeList(status.problems)) : null;

@@ -7,9 +7,10 @@ import { clock, fromNow } from "./time.js";
 /** @typedef {import("./dom.js").Content} Content */
 
 /**
- * What a page is given. Its own requests need not wait for `status`, but times can be shown only once that has come.
- * @typedef {import("./address.js").Address & {zone: ?string,
- *   known: Promise<{status: import("./api.js").Status, stale?: string, caller: import("./api.js").Caller}>}} Visit
+ * What a page is given. Times can be shown only once `known` has come. With many jobs `status` is slow, so it is
+ * asked for after the page is drawn, unless the page itself calls for it.
+ * @typedef {import("./address.js").Address & {zone: ?string, known: Promise<import("./api.js").Caller>,
+ *   status: () => Promise<import("./api.js").Reply<import("./api.js").Status>>}} Visit
  */
 
 /**

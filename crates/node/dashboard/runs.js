@@ -60,10 +60,11 @@ export function runTable(runs, namesJobs) {
  * @param {import("./parts.js").Visit} visit
  * @returns {Promise<import("./parts.js").Page>}
  */
-export async function runsPage({ query, known }) {
+export async function runsPage(visit) {
+  const { query, known } = visit;
   const { job, only, since, node, after } = query;
   const wanted = { job, since, node, after, failed: only === "failed", going: only === "going", limit: PAGE_ROWS };
-  const [runs, { status }] = await Promise.all([get("runs", wanted), known]);
+  const [runs, { data: status }] = await Promise.all([get("runs", wanted), visit.status(), known]);
 
   const nodes = status.nodes.map(({ name }) => [name, name]);
   const filters = [

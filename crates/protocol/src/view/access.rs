@@ -15,6 +15,9 @@ pub struct CallerView {
     pub scopes: Vec<Scope>,
     /// It has signed in to a shared dashboard, and so can sign out.
     pub signed_in: bool,
+    /// The cluster's time and zone, which `status` takes longer to tell.
+    pub time: Time,
+    pub timezone: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

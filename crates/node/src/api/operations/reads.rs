@@ -179,7 +179,13 @@ async fn list_scopes(asked: Asked, _: ListScopes) -> Handled<Vec<Scope>> {
 }
 
 async fn get_caller(asked: Asked, _: GetCaller) -> Handled<CallerView> {
+    let cluster = &asked.node.cluster;
+    let state = cluster.replica.state();
     Ok(Seen::of(CallerView {
+        time: cluster.clock.now(),
+        timezone: state
+            .settings()
+            .map(|settings| settings.timezone.to_string()),
         name: asked.by().to_string(),
         team: asked.caller.team().map(str::to_owned),
         scopes: asked.caller.scopes(),
