@@ -129,6 +129,11 @@ soak:
     cargo build --release --bin onecron --test soak
     cargo test --release --test soak -- --ignored --nocapture
 
+# Time the dashboard's pages in Chromium, with 500 and with 100,000 jobs
+bench-dashboard:
+    cargo build --release --bin onecron --example month
+    python3 tests/dashboard/paint.py target/release/onecron target/release/examples/month
+
 # Measure speed beside etcd and Nomad (needs root); words with commas between them pick parts
 bench words="":
     cargo build --release --features peers --bin onecron --bench speed

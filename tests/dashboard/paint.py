@@ -50,6 +50,8 @@ def main() -> None:
         page.goto("about:blank")
         lines = (f"0 {n % 60} {n // 60 % 24} {n // 1440 % 28 + 1} * ? 2099 export {n}\n" for n in range(99_500))
         stage.onecron("apply", "-", "--as", "many", given="".join(lines))
+        # Meanwhile all three nodes plan the new jobs, on the cores that the browser needs.
+        page.wait_for_timeout(15_000)
         large = measure(stage, page)
 
     print("| Page | 500 jobs | 100,000 jobs |\n|---|---|---|")

@@ -21,10 +21,11 @@ const COMMANDS: [&str; 14] = [
     "backup saved",
 ];
 
-/// The first four are what the dashboard asks for.
-const PATHS: [&str; 6] = [
+/// The first five are what the dashboard asks for.
+const PATHS: [&str; 7] = [
     "/v1/status",
-    "/v1/jobs",
+    "/v1/jobs?sort=state&days=30&limit=50",
+    "/v1/upcoming",
     "/v1/runs?limit=1000",
     "/v1/locks?held=true",
     "/v1/jobs?matching=tenant+99",
