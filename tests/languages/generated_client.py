@@ -57,8 +57,17 @@ class GeneratedClient(unittest.TestCase):
         self.use_a_worker()
         self.operate()
         self.read()
+        self.read_as_the_dashboard()
         # The first never ends, and the second would leave two nodes.
         self.assertEqual(OPERATIONS.keys() - self.called, {"watch_events", "remove_node"})
+
+    def read_as_the_dashboard(self) -> None:
+        self.assertIn("read", self.call("get_caller").scopes)
+        self.assertIn("jobs.cron", [file.name for file in self.call("list_files")])
+        self.assertEqual({change.job for change in self.call("list_changes", job="other")}, {"other"})
+        self.assertIn("tick", self.call("get_upcoming").minutes[-1].names)
+        [tick] = [job for job in self.call("list_jobs", days=2) if job.name == "tick"]
+        self.assertGreater(tick.days[-1].records, 0)
 
     def use_locks(self) -> None:
         held = self.post("acquire_lock", "a", lease="1m")
