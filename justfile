@@ -134,7 +134,12 @@ bench-dashboard:
     cargo build --release --bin onecron --example month
     python3 tests/dashboard/paint.py target/release/onecron target/release/examples/month
 
-# Measure speed beside etcd and Nomad (needs root); words with commas between them pick parts
+# Measure speed beside PostgreSQL, etcd and Nomad (needs root); words with commas between them pick parts
 bench words="":
     cargo build --release --features peers --bin onecron --bench speed
-    unshare --net sh -c 'ip link set lo up && cargo bench --offline --features peers --bench speed -- {{words}}'
+    python3 -m venv target/bench-python
+    target/bench-python/bin/pip install --quiet -r tests/requirements.txt
+    target/bench-python/bin/maturin build --quiet --release --manifest-path crates/python/Cargo.toml --out target/bench-wheel
+    target/bench-python/bin/pip install --quiet --force-reinstall --no-index target/bench-wheel/*.whl
+    BENCH_PYTHON=$PWD/target/bench-python/bin/python \
+        unshare --net sh -c 'ip link set lo up && cargo bench --offline --features peers --bench speed -- {{words}}'

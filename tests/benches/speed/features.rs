@@ -1,8 +1,10 @@
 //! Every other feature, on a small and a large cluster.
 
-use onecron_tests::*;
-
-use crate::{cluster, firings::bare, median, table, timed};
+use crate::{
+    cluster,
+    firings::{bare, time_of_fan_out},
+    median, table, timed,
+};
 
 const COMMANDS: [&str; 14] = [
     "check big",
@@ -58,11 +60,8 @@ fn measure(jobs: usize, items: usize, printed: usize) -> Vec<(String, f64)> {
         "`apply`, all new".to_owned(),
         timed(|| drop(cluster.ok("apply big --as big"))),
     )];
-    cluster.set_jobs(&format!("[list each=true]\n@yearly seq {items}\n[hello]\n@yearly seq {printed}\n[done after=list]\n@after : > done"));
-    let fan_out = timed(|| {
-        cluster.ok("run list");
-        wait("all items are done", || cluster.path("done").exists());
-    });
+    cluster.set_jobs(&format!("[hello]\n@yearly seq {printed}"));
+    let fan_out = time_of_fan_out(&cluster, items);
 
     rows.extend([
         ("Fan-out".into(), fan_out),

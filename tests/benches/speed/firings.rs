@@ -82,32 +82,86 @@ pub fn one_job() {
     }
 }
 
+/// How long the last of many jobs that are due at once takes to start, and how long bare spawning takes.
+fn burst_of(count: usize) -> (f64, f64) {
+    let cluster = cluster();
+    let (term, due) = (cluster.term(), once_at(now() as i64 + 4));
+    cluster.set_jobs(&format!(
+        "SHELL=/bin/bash\n{}",
+        String::from_iter((0..count).map(|n| format!("{due} {STAMP} # {n}\n")))
+    ));
+    let last = percentile(&lateness(&cluster.path(""), count), 100);
+    assert_eq!(cluster.term(), term, "there was an election");
+    (last, bare(&cluster, "/bin/bash", STAMP, count))
+}
+
 pub fn burst() {
-    let round = || {
-        let cluster = cluster();
-        let (term, due) = (
-            cluster.term(),
-            onecron_core::Time::from_secs(now() as i64 + 4)
-                .utc()
-                .format("%S %M %H %d %m ?"),
+    for (count, shown, rounds, most) in [(1_000, "1,000", 5, 1.5), (20_000, "20,000", 1, 1.25)] {
+        let (own, floor): (Vec<_>, Vec<_>) = (0..scaled(rounds)).map(|_| burst_of(count)).unzip();
+        table::compare(
+            &format!("{shown} shell jobs due at once: the last starts after"),
+            " ms",
+            percentile(&own, 50),
+            ("bare spawning", percentile(&floor, 50)),
+            Some(1.0 / most),
         );
-        cluster.set_jobs(&format!(
-            "SHELL=/bin/bash\n{}",
-            String::from_iter((0..1_000).map(|n| format!("{due} {STAMP} # {n}\n")))
-        ));
-        let last = percentile(&lateness(&cluster.path(""), 1_000), 100);
-        assert_eq!(cluster.term(), term, "there was an election");
-        (last, bare(&cluster, "/bin/bash", STAMP, 1_000))
+    }
+}
+
+/// From the command that starts a job with so many items until the job that follows it has run.
+pub fn time_of_fan_out(cluster: &Cluster, items: usize) -> f64 {
+    let jobs = format!("[list each=true]\n@yearly seq {items}\n[done after=list]\n@after : > done");
+    cluster.write("fan", &cluster.cron_text(&jobs));
+    cluster.ok("apply fan --as fan");
+    timed(|| {
+        cluster.ok("run list");
+        while !cluster.path("done").exists() {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    })
+}
+
+pub fn fan_out() {
+    let cluster = cluster();
+    table::compare(
+        "A fan-out of 10,000 items",
+        " ms",
+        time_of_fan_out(&cluster, 10_000),
+        ("bare spawning", bare(&cluster, "/bin/sh", "true", 10_000)),
+        Some(1.0 / 1.25),
+    );
+}
+
+/// How late an every-second job gets while the whole job set changes.
+pub fn beside_large_changes() {
+    let cluster = cluster();
+    let dir = cluster.path("");
+    tick(&cluster, 1);
+    let worst_lateness_around = |command: &str| {
+        let before = lateness(&dir, 0).len();
+        // So that a firing falls into the first moments of the change.
+        std::thread::sleep(Duration::from_secs_f64(1.95 - now().fract()));
+        cluster.ok(command);
+        let by_its_end = lateness(&dir, 0).len();
+        percentile(&lateness(&dir, by_its_end + 8)[before..], 100)
     };
 
-    let (own, floor): (Vec<_>, Vec<_>) = (0..scaled(5)).map(|_| round()).unzip();
-    let floor = ("bare spawning", percentile(&floor, 50));
-    table::compare(
-        "1,000 shell jobs due at once: the last starts after",
+    cluster.write("idle", &idle_jobs(199_999));
+    let late = worst_lateness_around("apply idle --as idle");
+    table::bound(
+        "`apply` of 200,000 jobs: the latest other firing",
         " ms",
-        percentile(&own, 50),
-        floor,
-        Some(1.0 / 1.5),
+        late,
+        100.0,
+    );
+    cluster.ok("pause --all");
+    pause(2);
+    let late = worst_lateness_around("resume --all");
+    table::bound(
+        "`resume --all` with those: the latest firing",
+        " ms",
+        late,
+        100.0,
     );
 }
 

@@ -85,6 +85,21 @@ pub fn idle() {
     );
 }
 
+/// All that a node writes, from a new cluster's first firing on. The job prints nothing.
+pub fn written_for_a_firing() {
+    let cluster = cluster();
+    cluster.set_jobs("* * * * * * true");
+    let (pids, seconds) = (processes(&cluster), scaled(300));
+    let before = written(&pids);
+    pause(seconds);
+    table::bound(
+        "Written to a node's disk for a firing, at one a second",
+        " B",
+        ((written(&pids) - before) / 3.0 / seconds as f64).round(),
+        8_192.0,
+    );
+}
+
 pub fn saturated() {
     let cluster = cluster();
     cluster.set_jobs("* * * * * * true");

@@ -1,4 +1,4 @@
-//! Locks, side by side with etcd's.
+//! Locks, side by side with etcd's and with ShedLock's on PostgreSQL.
 
 use std::{
     process::Command,
@@ -7,11 +7,15 @@ use std::{
 
 use futures_util::future::join_all;
 use onecron_tests::*;
+use serde_json::json;
 
 use crate::{
     cluster,
     etcd::{self, Etcd},
-    firings, median, pause, percentile, scaled, table, timed,
+    http::Http,
+    median, pause, percentile,
+    postgres::{Locker, Postgres},
+    scaled, table, timed,
 };
 
 /// Rounds a second over all callers, after a second of warming up. Each counts until it is told that time is up.
@@ -46,53 +50,119 @@ impl Counter {
     }
 }
 
-/// Every client has a connection and a lease of its own. etcd's are connected to its leader.
-fn compare_rates(cluster: &Cluster, etcd: &Etcd, setting: &str, targets: [Option<f64>; 3]) {
-    let cases = [
-        ("1 client", 1, 1),
-        ("64 clients on their own locks", 64, 64),
-        ("64 clients on one lock", 64, 1),
-    ];
-    for ((case, clients, locks), target) in cases.into_iter().zip(targets) {
-        let own = rate(clients, |n, counter| {
-            let (client, name) = (cluster.client(), format!("x{}", n % locks));
+#[derive(Clone, Copy, PartialEq)]
+pub enum Release {
+    Awaited,
+    /// The guard is dropped, and its release goes with the next request.
+    Dropped,
+}
+
+/// Every client has a connection and a lease of its own. Those of the peers are connected to their leaders.
+pub struct Systems {
+    pub cluster: Cluster,
+    pub etcd: Etcd,
+    pub _postgres: Postgres,
+}
+
+impl Systems {
+    pub fn own(&self, clients: usize, locks: usize, release: Release) -> f64 {
+        rate(clients, |n, counter| {
+            let (client, name) = (self.cluster.client(), format!("x{}", n % locks));
             async move {
                 while counter.again() {
-                    client
-                        .lock(&name, Duration::from_secs(60), None)
-                        .await
-                        .unwrap()
-                        .unwrap()
-                        .release()
-                        .await;
+                    let locked = client.lock(&name, Duration::from_secs(60), None).await;
+                    let guard = locked.unwrap().unwrap();
+                    if release == Release::Awaited {
+                        guard.release().await;
+                    }
                 }
             }
-        });
+        })
+    }
 
-        let leader = etcd.leader();
-        let theirs = rate(clients, |n, counter| async move {
-            let (mut client, name) = (
-                etcd::Client::to(leader).await.unwrap(),
-                format!("x{}", n % locks),
-            );
-            let lease = client.lease().await.unwrap();
+    pub fn peers(&self, clients: usize, locks: usize) -> Vec<(&'static str, f64)> {
+        let leader = self.etcd.leader();
+        let of_etcd = rate(clients, |n, counter| async move {
+            let mut client = etcd::Client::to(leader).await.unwrap();
+            let (lease, name) = (client.lease().await.unwrap(), format!("x{}", n % locks));
             while counter.again() {
                 client.lock_and_unlock(&name, lease).await.unwrap();
             }
         });
+        // ShedLock cannot wait for a lock.
+        if locks < clients {
+            return vec![("etcd", of_etcd)];
+        }
 
-        table::compare(
-            &format!("{setting}Lock and release, {case}"),
-            "/s",
-            own,
-            ("etcd", theirs),
-            target,
-        );
+        let of_postgres = rate(clients, |n, counter| async move {
+            let (locker, name) = (Locker::new().await, format!("x{n}"));
+            while counter.again() {
+                locker.lock_and_unlock(&name).await;
+            }
+        });
+        vec![("etcd", of_etcd), ("PostgreSQL", of_postgres)]
+    }
+
+    pub fn compare(&self, work: &str, clients: usize, locks: usize, target: Option<f64>) {
+        let own = self.own(clients, locks, Release::Awaited);
+        table::compare_with_best(work, own, &self.peers(clients, locks), target);
     }
 }
 
 pub fn rates() {
-    compare_rates(&cluster(), &Etcd::start(), "", [2.0, 5.0, 3.0].map(Some));
+    let systems = Systems {
+        cluster: cluster(),
+        etcd: Etcd::start(),
+        _postgres: Postgres::start(),
+    };
+    systems.compare("Lock and release, 1 client", 1, 1, Some(1.5));
+    systems.compare(
+        "Lock and release, 64 clients on their own locks",
+        64,
+        64,
+        Some(3.0),
+    );
+    systems.compare("Lock and release, 64 clients on one lock", 64, 1, Some(3.0));
+}
+
+/// Both are called on their leaders. A client of etcd keeps one lease, and onecron makes one for each lock.
+pub fn over_http() {
+    let (cluster, etcd) = (cluster(), Etcd::start());
+    let api = cluster.api(cluster.leader(), &cluster.token("lock"));
+    let gateway = etcd::url(etcd.leader());
+
+    for (clients, who) in [(1, "1 client"), (64, "64 clients")] {
+        let own = rate(clients, |n, counter| {
+            let (api, acquire) = (api.clone(), format!("POST /v1/locks/x{n}/acquire"));
+            async move {
+                let mut http = Http::to_node(&api).await;
+                while counter.again() {
+                    let held = http.send(&acquire, &json!({})).await;
+                    let release = format!("DELETE /v1/leases/{}", held["data"]["lease"]);
+                    http.send(&release, &json!({})).await;
+                }
+            }
+        });
+
+        let theirs = rate(clients, |n, counter| {
+            let gateway = gateway.clone();
+            async move {
+                let mut http = Http::to(&gateway).await;
+                let lease = http
+                    .send("POST /v3/lease/grant", &json!({ "TTL": 600 }))
+                    .await;
+                // Four digits are valid Base64.
+                let lock = json!({ "name": format!("{n:04}"), "lease": lease["ID"] });
+                while counter.again() {
+                    let held = http.send("POST /v3/lock/lock", &lock).await;
+                    http.send("POST /v3/lock/unlock", &json!({ "key": held["key"] }))
+                        .await;
+                }
+            }
+        });
+        let work = format!("Lock and release over HTTP, {who}");
+        table::compare(&work, "/s", own, ("etcd's gateway", theirs), Some(3.0));
+    }
 }
 
 /// The best of several numbers of callers, over four connections to the leader.
@@ -190,28 +260,5 @@ pub fn failover() {
         own,
         ("etcd", theirs),
         Some(2.0),
-    );
-}
-
-/// With 2 ms added to each sync, and 1 ms to each direction between two nodes.
-pub fn on_slow_disks() {
-    const SLOW: &str = "strace -Df --seccomp-bpf -qq -o /dev/null -e trace=fsync,fdatasync -e inject=fsync,fdatasync:delay_exit=2000";
-    let delay = Duration::from_millis(1);
-    let cluster = Setup {
-        wrapper: Some(|_| SLOW.into()),
-        delay,
-        ..Setup::flags("--lease 10s").relayed()
-    }
-    .start("");
-    let etcd = Etcd::slowed(SLOW, Some(delay));
-    compare_rates(&cluster, &etcd, "Slow: ", [None; 3]);
-    let theirs = ("etcd's compare-and-put", best_compare_and_put(&etcd));
-    drop(etcd);
-    table::compare(
-        "Slow: in-process jobs",
-        "/s",
-        firings::in_process_rate(&cluster, scaled(20)),
-        theirs,
-        None,
     );
 }

@@ -1,4 +1,4 @@
-//! `just bench`: onecron, etcd and Nomad on the same work in the same run. Each has three nodes on
+//! `just bench`: onecron, PostgreSQL, etcd and Nomad on the same work in one run. Each has three nodes on
 //! loopback with every sync on, and onecron has TLS. `just bench WORD` runs the parts that have it in
 //! their names, and `BENCH_SCALE=0.2` shortens every measurement.
 
@@ -6,10 +6,13 @@ mod etcd;
 mod features;
 mod firings;
 mod footprint;
+mod http;
 mod locks;
 mod nomad;
 mod plans;
+mod postgres;
 mod programs;
+mod slow;
 mod table;
 
 use std::time::{Duration, Instant};
@@ -61,21 +64,28 @@ fn main() {
         .skip(1)
         .find(|arg| !arg.starts_with('-'))
         .unwrap_or_default();
-    let parts: [(&str, fn()); 14] = [
+    let parts: [(&str, fn()); _] = [
         ("lateness", firings::one_job),
         ("burst", firings::burst),
+        ("fan-out", firings::fan_out),
+        ("changes", firings::beside_large_changes),
         ("in-process", firings::in_process),
         ("locks", locks::rates),
+        ("gateway", locks::over_http),
         ("lock-command", locks::command),
+        ("tasks", programs::in_rust),
+        ("workers", programs::in_other_languages),
         ("failover", locks::failover),
         ("handover", firings::handover),
         ("saturated", footprint::saturated),
         ("idle", footprint::idle),
+        ("written", footprint::written_for_a_firing),
         ("large", footprint::large),
-        ("slow", locks::on_slow_disks),
+        ("slow", slow::disks_and_links),
+        ("far", slow::far_apart),
         ("features", features::all),
         ("plans", plans::all),
-        ("programs", programs::all),
+        ("one-by-one", programs::jobs_one_by_one),
     ];
     table::heading();
     parts

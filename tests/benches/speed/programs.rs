@@ -1,4 +1,4 @@
-//! Delayed tasks and jobs that are made one by one, through Rust, the worker protocol and Python.
+//! Delayed tasks through Rust, the worker protocol and Python, beside PostgreSQL. Also jobs that are made one by one.
 
 use std::{
     sync::{
@@ -12,15 +12,19 @@ use futures_util::future::join_all;
 use onecron_client::{Client, Job, JobDefinition, Overlap, Task};
 use onecron_tests::*;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
-use crate::{cluster, table, timed};
+use crate::{
+    cluster,
+    http::Http,
+    postgres::{self, Finishing, Postgres},
+    scaled, table, timed,
+};
 
-const BATCH: usize = 10_000;
+pub const BATCH: usize = 10_000;
 const WORKERS: usize = 48;
 
-fn rate(count: usize, millis: f64) -> String {
-    table::figure(count as f64 / millis * 1e3, "/s")
+fn rate(count: usize, millis: f64) -> f64 {
+    count as f64 / millis * 1e3
 }
 
 /// Each has a key and a payload of 32 bytes.
@@ -41,7 +45,8 @@ fn until_done(done: &AtomicUsize, count: usize) {
     }
 }
 
-fn in_rust(count: usize) -> [String; 3] {
+/// Tasks booked in a second, a node's memory with all of them, and tasks run in a second.
+fn own_tasks(count: usize) -> [f64; 3] {
     let (cluster, done) = (cluster(), Arc::new(AtomicUsize::new(0)));
     let replica = |_| {
         let done = done.clone();
@@ -63,44 +68,38 @@ fn in_rust(count: usize) -> [String; 3] {
     cluster.ok("pause app:p/t");
     let booking = timed(|| book(&cluster.client(), "app:p/t", count));
     let resident = memory(cluster.pid(1), "VmRSS");
-    cluster.ok("resume app:p/t");
-    let working = timed(|| until_done(&done, count));
-    [
-        rate(count, booking),
-        format!("{resident} MiB"),
-        rate(count, working),
-    ]
+    let working = timed(|| {
+        cluster.ok("resume app:p/t");
+        until_done(&done, count);
+    });
+    [rate(count, booking), resident as f64, rate(count, working)]
 }
 
-/// One request on a connection that is kept open.
-async fn post(
-    stream: &mut BufReader<impl AsyncRead + AsyncWrite + Unpin>,
-    api: &Api,
-    path: &str,
-    body: &Value,
-) -> Value {
-    let body = body.to_string();
-    let head = api
-        .head(&format!("POST {path}"), body.len())
-        .replace("HTTP/1.0", "HTTP/1.1");
-    stream.write_all((head + &body).as_bytes()).await.unwrap();
-    stream.flush().await.unwrap();
+pub fn in_rust() {
+    let count = scaled(1_000_000);
+    let [booked, resident, run] = own_tasks(count);
 
-    let (mut line, mut length) = (String::new(), 0);
-    while line != "\r\n" {
-        line.clear();
-        stream.read_line(&mut line).await.unwrap();
-        if let Some(value) = line.strip_prefix("content-length: ") {
-            length = value.trim().parse().unwrap();
-        }
-    }
-    let mut answer = vec![0; length];
-    stream.read_exact(&mut answer).await.unwrap();
-    serde_json::from_slice::<Value>(&answer).unwrap()["data"].take()
+    let postgres = Postgres::start();
+    let theirs = ("PostgreSQL", postgres.book(count));
+    table::compare(&format!("{count} tasks booked"), "/s", booked, theirs, None);
+    table::bound("A node's memory with them", " MiB", resident, 300.0);
+    let work = "Those tasks claimed and finished";
+    let theirs = ("PostgreSQL", postgres.work(Finishing::OneByOne, scaled(30)));
+    table::compare(work, "/s", run, theirs, Some(5.0));
+
+    postgres.book(count);
+    let theirs = postgres.work(Finishing::Together, scaled(30));
+    table::compare(
+        work,
+        "/s",
+        run,
+        ("PostgreSQL, deleting 256 at once", theirs),
+        None,
+    );
 }
 
 /// Three workers, each with one loop of claims, and further connections for its results.
-fn over_http(count: usize) -> String {
+fn over_http(count: usize) -> f64 {
     let (cluster, done) = (cluster(), AtomicUsize::new(0));
     let token = cluster.token("lock");
     let jobs = json!([{ "name": "t", "schedule": "@manual", "options": "overlap=allow" }]);
@@ -119,18 +118,16 @@ fn over_http(count: usize) -> String {
 
     let worker = async |node: usize| {
         let (api, mut claim) = (cluster.api(node, &token), claim.clone());
-        let mut streams = Vec::from_iter(
-            join_all((0..WORKERS).map(|_| api.open(b"")))
-                .await
-                .into_iter()
-                .map(BufReader::new),
-        );
+        let mut streams = join_all((0..WORKERS).map(|_| Http::to_node(&api))).await;
         while done.load(Relaxed) < count {
-            let mut answer = post(&mut streams[0], &api, "/v1/programs/p/claim", &claim).await;
+            let mut answer =
+                streams[0].send("POST /v1/programs/p/claim", &claim).await["data"].take();
             claim["cursor"] = answer["cursor"].take();
-            let finish = async |(run, stream): (&Value, _)| {
-                let path = format!("/v1/runs/{}/finish", run["run"].as_str().unwrap());
-                post(stream, &api, &path, &json!({ "outcome": "succeeded" })).await;
+            let finish = async |(run, stream): (&Value, &mut Http)| {
+                let route = format!("POST /v1/runs/{}/finish", run["run"].as_str().unwrap());
+                stream
+                    .send(&route, &json!({ "outcome": "succeeded" }))
+                    .await;
                 done.fetch_add(1, Relaxed);
             };
             join_all(
@@ -150,26 +147,66 @@ fn over_http(count: usize) -> String {
     )
 }
 
-/// Tasks booked, tasks run, and locks.
-fn in_python(count: usize) -> Vec<String> {
-    let Some(python) = std::env::var_os("BENCH_PYTHON") else {
-        return vec!["needs `BENCH_PYTHON`".into(); 3];
-    };
-    let cluster = cluster();
-    let ran = Ran::of(
-        cluster
-            .program(python)
-            .arg(source("tests/benches/speed/tasks.py"))
-            .arg(count.to_string()),
-    );
-    ran.expect(0, "")
-        .stdout
-        .lines()
-        .map(|line| table::figure(line.parse().unwrap(), "/s"))
-        .collect()
+/// Tasks booked, tasks run, and locks, each in a second.
+fn rates_of_script(mut python: std::process::Command, script: &str, count: usize) -> Vec<f64> {
+    let script = source("tests/benches/speed").join(script);
+    let ran = Ran::of(python.arg(script).arg(count.to_string())).expect(0, "");
+    Vec::from_iter(ran.stdout.lines().map(|line| line.parse().unwrap()))
 }
 
-fn schedules(count: usize) -> String {
+pub fn in_other_languages() {
+    let python = std::env::var_os("BENCH_PYTHON").expect("`just bench` sets BENCH_PYTHON");
+    let count = scaled(50_000);
+    let own = rates_of_script(cluster().program(&python), "tasks.py", count);
+    let of_workers = over_http(count);
+
+    let postgres = Postgres::start();
+    let with_threads = |threads: &str| {
+        let mut command = std::process::Command::new(&python);
+        command
+            .env("DATABASE", postgres::ADDRESS)
+            .env("THREADS", threads);
+        rates_of_script(command, "tasks_in_postgres.py", count)
+    };
+    let (few, many) = (with_threads("8"), with_threads("32"));
+    let theirs = Vec::from_iter(few.iter().zip(many).map(|(few, many)| few.max(many)));
+    for (work, own, theirs, target) in [
+        (
+            &*format!("Python: {count} tasks booked"),
+            own[0],
+            theirs[0],
+            None,
+        ),
+        ("Python: those tasks run", own[1], theirs[1], Some(3.0)),
+        (
+            "HTTP workers: those tasks run",
+            of_workers,
+            theirs[1],
+            Some(3.0),
+        ),
+        (
+            "Python: lock and release, 1 thread",
+            own[2],
+            theirs[2],
+            None,
+        ),
+    ] {
+        table::compare(work, "/s", own, ("PostgreSQL from Python", theirs), target);
+    }
+
+    // The HTTP workers are written in Rust, so this is the like of them.
+    postgres.book(count);
+    let theirs = ("PostgreSQL", postgres.work(Finishing::OneByOne, scaled(30)));
+    table::compare(
+        "HTTP workers: those tasks run",
+        "/s",
+        of_workers,
+        theirs,
+        None,
+    );
+}
+
+fn schedules(count: usize) -> f64 {
     let cluster = cluster();
     let client = cluster.client();
     let _running = block_on(
@@ -199,31 +236,7 @@ fn schedules(count: usize) -> String {
     )
 }
 
-pub fn all() {
-    let measure = |tasks: usize, fewer_tasks: usize, jobs: usize| {
-        let mut figures = Vec::from(in_rust(tasks));
-        figures.push(over_http(fewer_tasks));
-        figures.extend(in_python(fewer_tasks));
-        figures.push(schedules(jobs));
-        figures
-    };
-    let rows = [
-        "Rust: 10,000 or a million tasks booked",
-        "A node's memory with them",
-        "Those tasks run, by three replicas",
-        "HTTP: 1,000 or 50,000 tasks claimed and finished, by three workers",
-        "Python: as many booked",
-        "Those tasks run, by one replica",
-        "1,000 locks and releases, by one thread",
-        "100 or 10,000 jobs made one by one, by eight callers",
-    ];
-
-    println!("\n| Work | Small | Large |\n|---|---|---|");
-    let (small, large) = (
-        measure(10_000, 1_000, 100),
-        measure(1_000_000, 50_000, 10_000),
-    );
-    for ((what, small), large) in rows.iter().zip(small).zip(large) {
-        println!("| {what} | {small} | {large} |");
-    }
+pub fn jobs_one_by_one() {
+    let [small, large] = [100, 10_000].map(|jobs| table::figure(schedules(jobs), "/s"));
+    println!("| 100 or 10,000 jobs made one by one, by eight callers | {small} | {large} |");
 }

@@ -40,12 +40,27 @@ pub fn compare(work: &str, unit: &str, own: f64, (peer, theirs): (&str, f64), ta
         figure(theirs, unit),
         target.unwrap_or_default()
     );
-    if peer.starts_with("etcd") || peer == "Nomad" {
+    if ["etcd", "Nomad", "PostgreSQL"]
+        .iter()
+        .any(|name| peer.starts_with(name))
+    {
+        let name = work.split(" (").next().unwrap_or(work).replace('`', "");
         RATIOS
             .lock()
             .unwrap()
-            .push((format!("{} ({peer})", work.replace('`', "")), ratio));
+            .push((format!("{name} ({peer})"), ratio));
     }
+}
+
+/// For rates. The others' figures follow the work's name.
+pub fn compare_with_best(work: &str, own: f64, peers: &[(&str, f64)], target: Option<f64>) {
+    let mut peers = peers.to_vec();
+    peers.sort_by(|one, other| other.1.total_cmp(&one.1));
+    let others = peers[1..]
+        .iter()
+        .map(|(peer, rate)| format!(" ({peer}: {})", figure(*rate, "/s")));
+    let work = format!("{work}{}", String::from_iter(others));
+    compare(&work, "/s", own, peers[0], target);
 }
 
 pub fn bound(work: &str, unit: &str, own: f64, most: f64) {
