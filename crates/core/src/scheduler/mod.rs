@@ -7,6 +7,7 @@
 mod expectations;
 mod plan;
 mod rivals;
+mod spreads;
 mod timers;
 
 use std::{
@@ -21,11 +22,12 @@ use onecron_schedule as schedule;
 use plan::{Act, Occasion, Planner, Priority, Resource, Step};
 use rivals::Rivals;
 use rustc_hash::{FxHashMap, FxHashSet};
+use spreads::Spreads;
 use timers::Timers;
 
 use crate::{
     Calendars, Event, JobName, KnownFirings, NodeName, State, Time, limits,
-    model::{JobId, Task, Token, Wait},
+    model::{JobId, Task, Token, Wait, WorkId},
     placement::Tally,
     request::Command,
 };
@@ -103,6 +105,7 @@ pub struct Scheduler {
     timers: Timers,
     /// To be planned at the next poll.
     dirty: BTreeSet<Key>,
+    spreads: Spreads,
     /// Due, and waiting for a lock, a node or a turn. A change of members concerns only these.
     stuck: FxHashSet<Key>,
     /// Jobs that others attend to, for as long as members and files stay as they are.
@@ -143,6 +146,7 @@ impl Scheduler {
             rivals: RefCell::default(),
             timers: Timers::default(),
             dirty: BTreeSet::new(),
+            spreads: Spreads::default(),
             stuck: FxHashSet::default(),
             foreign: FxHashSet::default(),
             turns: FxHashMap::default(),
@@ -188,7 +192,7 @@ impl Scheduler {
                     self.dirty.insert(Key::Queue(*id));
                 }
             }
-            Event::Part(id, row) => drop(self.dirty.insert(Key::Part(*id, *row))),
+            Event::Part(id, row) => self.notice_part(state, *id, *row),
             Event::Paused => self.dirty.extend(&self.stuck),
             Event::Members | Event::Files => {
                 self.dirty.extend(&self.stuck);
@@ -215,15 +219,29 @@ impl Scheduler {
                     .jobs
                     .keys()
                     .for_each(|id| self.notice(state, &Event::Job(*id)));
-                let parts = state.work.iter().filter(|(_, work)| work.may_go_apart());
-                self.dirty
-                    .extend(parts.map(|((job, row), _)| Key::Part(*job, *row)));
+                for ((job, row), work) in &state.work {
+                    if work.may_go_apart() {
+                        self.notice_part(state, *job, *row);
+                    }
+                }
             }
             Event::Revoked(_)
             | Event::Started(_)
             | Event::Recorded(..)
             | Event::News(_)
             | Event::JobsRemoved(..) => {}
+        }
+    }
+
+    fn notice_part(&mut self, state: &State, job: JobId, row: WorkId) {
+        // A part that has been tried before does not wait behind all the others.
+        let untried = state
+            .work
+            .get(&(job, row))
+            .filter(|work| work.avoid.is_none());
+        match untried.and_then(|work| work.task.spread) {
+            Some(spread) => self.spreads.add(job, spread, row),
+            None => drop(self.dirty.insert(Key::Part(job, row))),
         }
     }
 
@@ -249,7 +267,7 @@ impl Scheduler {
 
     /// When to poll next, if nothing happens before.
     pub fn next_wake(&self) -> Time {
-        if !self.dirty.is_empty() {
+        if !self.dirty.is_empty() || self.spreads.want_planning(self.window) {
             Time::MIN
         } else if self.is_full() {
             Time::MAX
@@ -332,6 +350,14 @@ impl Scheduler {
         if for_room.len() > 1 {
             self.hand_out_room(for_room, &mut pass);
         }
+        // They come last, so that they take no slot from the parts before them.
+        for _ in 0..Self::PLANS_PER_POLL {
+            let Some((job, row)) = self.spreads.take_next(state, self.window) else {
+                break;
+            };
+            self.plan(Key::Part(job, row), &mut pass);
+        }
+
         let lines = &self.lines;
         self.rounds.retain(|name, _| {
             lines
@@ -437,6 +463,10 @@ impl Scheduler {
         // Whatever may change what a job expects has its fence planned.
         if planner.has_expectations.get() && matches!(key, Key::Fence(_)) {
             self.dirty.insert(Key::Expectations(key.job()));
+        }
+
+        if let Key::Part(job, row) = key {
+            self.spreads.note(job, row, step.waits_here());
         }
 
         match step {

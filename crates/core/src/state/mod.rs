@@ -44,7 +44,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     JobName, NodeName, Problem, Time, limits,
     model::*,
-    request::{Denial, Effect, Request, RequestKey, Response},
+    request::{Command, Denial, Effect, Request, RequestKey, Response},
 };
 pub use actions::Action;
 pub use bookings::Wish;
@@ -253,7 +253,8 @@ impl State {
     /// A bound on the work of applying a request, in bytes of a request that would take as long.
     pub fn effort(&self, request: &Request) -> usize {
         let touched = match request {
-            Request::Batch(_) | Request::Report { .. } => 0,
+            Request::Batch(batch) => batch.commands.iter().map(rows_opened_by).sum(),
+            Request::Report { ending, .. } => ending.items.len(),
             _ => self.jobs.len() + self.work.len() + self.runs.len() + self.locks.len(),
         };
         request.bytes() / 4 + touched * 32
@@ -519,6 +520,13 @@ impl<'a> Apply<'a> {
 
     fn edit_member(&mut self, node: &NodeName, change: impl FnOnce(&mut Member)) {
         self.state.members.get_mut(node).map(change);
+    }
+}
+
+fn rows_opened_by(command: &Command) -> usize {
+    match command {
+        Command::Finish { ending, .. } => ending.items.len(),
+        _ => 0,
     }
 }
 

@@ -373,3 +373,66 @@ fn a_firing_on_a_holiday_supersedes_none_after_an_outage() {
         [Outcome::Missed, Outcome::Succeeded, Outcome::Skipped]
     );
 }
+
+/// Counts the claims that a scheduler works out.
+#[derive(Default)]
+struct Counting(std::cell::Cell<usize>);
+
+impl Host for Counting {
+    fn cannot_run(&self, _: &onecron_schedule::JobSpec) -> Option<String> {
+        self.0.update(|count| count + 1);
+        None
+    }
+
+    fn going_since(&self, _: Token) -> Option<Time> {
+        None
+    }
+}
+
+/// The result of a run that lists so many items.
+fn listing(rig: &mut Rig, items: usize) -> Request {
+    let token = rig.grant(0, 3_600);
+    let ending = Box::new(Ending {
+        items: (0..items).map(|item| item.to_string().into()).collect(),
+        ..Ending::new(Outcome::Succeeded, None)
+    });
+    let job = rig.id("list");
+    rig.batch(0, vec![Command::Finish { job, token, ending }])
+}
+
+const LIST: &str = "# onecron: name=list each=work\n@hourly list";
+
+#[test]
+fn a_hundred_thousand_items_are_planned_only_as_slots_come_free() {
+    let mut rig = Rig::new(LIST);
+    let listing = listing(&mut rig, 100_000);
+    // A node applies such a request off its thread, or it would miss its heartbeats.
+    assert!(rig.state.effort(&listing) > 1 << 20);
+    rig.apply(listing);
+    rig.set_jobs(&format!("{LIST}\n@daily another"));
+
+    let (mut scheduler, host) = (Scheduler::new("n0".parse().unwrap()), Counting::default());
+    for event in &rig.events {
+        scheduler.notice(&rig.state, event);
+    }
+    let mut claims = 0;
+    while claims == 0 || scheduler.next_wake() <= rig.now {
+        claims += scheduler.poll(&rig.state, rig.now, &host).len();
+    }
+    assert_eq!(claims, 256);
+    assert!(host.0.get() < 2_000, "{} were planned", host.0.get());
+}
+
+#[test]
+fn items_that_are_planned_late_all_run_once_and_on_their_own_nodes() {
+    let mut rig = Rig::new(LIST);
+    let listing = listing(&mut rig, 6_000);
+    rig.apply(listing);
+
+    let starts = run(&mut rig, at(3_660), Duration::from_secs(1));
+    let mut items = Vec::from_iter(starts.iter().map(|(task, ..)| task.part.index()));
+    items.sort_unstable();
+    assert_eq!(items, Vec::from_iter(0..6_000));
+    let on_first_node = starts.iter().filter(|(_, node, _)| *node == 0).count();
+    assert!((1_900..2_100).contains(&on_first_node), "{on_first_node}");
+}

@@ -58,6 +58,17 @@ pub(super) enum Step {
     Act(Box<Act>),
 }
 
+impl Step {
+    /// Whether it waits, and not for another member that is meant to take it.
+    pub(super) fn waits_here(&self) -> bool {
+        match self {
+            Self::Stuck(_) => true,
+            Self::Park { priority, .. } => !priority.is_anothers,
+            Self::Foreign | Self::Later(_) | Self::Act(_) => false,
+        }
+    }
+}
+
 /// What a command is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Occasion {
