@@ -6,6 +6,7 @@ mod peers;
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
 use onecron_core::{limits, model::Scope};
 use onecron_link::{
     Uptime,
@@ -19,7 +20,7 @@ use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
     sync::mpsc,
-    task::JoinSet,
+    task::{JoinSet, coop::unconstrained},
     time::timeout,
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
@@ -219,10 +220,12 @@ impl Party {
         }
     }
 
-    async fn answer(self, node: Arc<Node>, body: Bytes) -> Vec<u8> {
+    fn answer(self, node: Arc<Node>, body: Bytes) -> BoxFuture<'static, Vec<u8>> {
         match self {
-            Self::Client(caller, agent) => calls::answer(node, caller, agent, body).await,
-            Self::Node { is_member } => Box::pin(peers::answer(&node, is_member, body)).await,
+            Self::Client(caller, agent) => calls::answer(node, caller, agent, body).boxed(),
+            Self::Node { is_member } => {
+                async move { peers::answer(&node, is_member, body).await }.boxed()
+            }
         }
     }
 }
@@ -263,7 +266,14 @@ async fn serve_frames(
             if calls.len() >= wire::CALLS {
                 calls.join_next().await;
             }
-            let (answer, replies) = (party.clone().answer(node.clone(), body), replies.clone());
+            let (mut answer, replies) = (party.clone().answer(node.clone(), body), replies.clone());
+            // Tasks start in any order, and a leader's entries must reach Raft in the order in which they came.
+            if matches!(party, Party::Node { .. })
+                && let Some(reply) = unconstrained(&mut answer).now_or_never()
+            {
+                drop(replies.send((number, reply)).await);
+                continue;
+            }
             calls.spawn(async move { drop(replies.send((number, answer.await)).await) });
         }
         // A change of members must not be left half made because its caller has gone.

@@ -1,6 +1,6 @@
 //! Requests that are ready together become one Raft entry. Nothing waits for an entry to fill.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use onecron_core::request::{Request, Response};
@@ -14,8 +14,12 @@ use tokio::{
 use super::majority_time;
 use crate::cluster::Cluster;
 
-/// Entries on their way at once. While they are, the next one gathers.
+/// While so many entries are on their way, the next one gathers requests. Where commits are quick, that saves more
+/// than it costs.
 const IN_FLIGHT: usize = 2;
+/// Where they are slow, it gathers only for this long, until so many are on their way.
+const GATHERING: Duration = Duration::from_micros(500);
+const MOST_IN_FLIGHT: usize = 16;
 /// An entry takes no further request past this size, so that applying one stays within milliseconds.
 const ENTRY_BYTES: usize = 256 << 10;
 /// Requests that may wait for an entry.
@@ -64,9 +68,12 @@ pub async fn write_entries(cluster: &Cluster, mut queue: mpsc::Receiver<Proposal
         let first = tokio::select! {
             biased;
             Some(()) = entries.next() => continue,
-            Some(first) = queue.recv(), if entries.len() < IN_FLIGHT => first,
+            Some(first) = queue.recv(), if entries.len() < MOST_IN_FLIGHT => first,
             else => return,
         };
+        if entries.len() >= IN_FLIGHT {
+            drop(timeout(GATHERING, entries.next()).await);
+        }
         // What has reached the sockets by now is ready too.
         tokio::task::yield_now().await;
         let (mut bytes, mut ready) = (first.request.bytes(), vec![first]);

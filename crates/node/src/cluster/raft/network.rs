@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -37,6 +37,9 @@ const SNAPSHOT_CHUNK: usize = 1 << 20;
 
 /// How long a small message may take. A node that has stopped answering gets a new connection after it.
 const MESSAGE_TIME: Duration = Duration::from_secs(2);
+
+/// Messages that may be on their way to one follower, before the first of them is answered.
+const PIPELINE: usize = 16;
 
 /// Storing and decoding the largest snapshot.
 pub(super) const INSTALL_TIME: Duration = Duration::from_secs(600);
@@ -95,6 +98,8 @@ pub(super) struct Link {
     replica: Arc<Replica>,
     /// The last call was answered, so the peer shares this node's history.
     is_compared: AtomicBool,
+    /// Of the entries that are on their way. A small message may have to wait behind them all.
+    bytes_under_way: AtomicUsize,
     floor: Floor,
     peers: Arc<Peers>,
     id: u64,
@@ -108,6 +113,7 @@ impl RaftNetworkFactory<Types> for Network {
         Link {
             replica: self.replica.clone(),
             is_compared: AtomicBool::new(false),
+            bytes_under_way: AtomicUsize::new(0),
             floor: self.floors.entry(id).or_default().clone(),
             peers: self.peers.clone(),
             id,
@@ -124,7 +130,7 @@ impl Link {
         call: RaftCall,
     ) -> Result<T, Unreachable<Types>> {
         let mut lineage = self.replica.state().lineage();
-        if self.is_compared.swap(false, Relaxed) && matches!(call, RaftCall::Append(..)) {
+        if self.is_compared.load(Relaxed) && matches!(call, RaftCall::Append(..)) {
             lineage = lineage.latest();
         }
 
@@ -135,6 +141,36 @@ impl Link {
             .await;
         self.is_compared.store(reply.is_ok(), Relaxed);
         reply.map_err(|error| Unreachable::new(&error))
+    }
+
+    async fn append(
+        &self,
+        lane: Lane,
+        request: AppendEntriesRequest<Types>,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let committed = if request.entries.is_empty() {
+            None
+        } else {
+            request.leader_commit
+        };
+        let call = RaftCall::Append(request, *self.floor.lock());
+        let bytes = call.bytes();
+        let ahead = self.bytes_under_way.fetch_add(bytes, Relaxed);
+        let result = self
+            .call(lane, MESSAGE_TIME + time_for(ahead + bytes), call)
+            .await;
+        self.bytes_under_way.fetch_sub(bytes, Relaxed);
+
+        let result: StreamAppendResult<Types> = result?;
+        if let Ok(matching) = &result {
+            let mut floor = self.floor.lock();
+            *floor = (*floor).max(
+                matching
+                    .map(|id| id.index)
+                    .min(committed.map(|id| id.index)),
+            );
+        }
+        Ok(result.map_err(Into::into))
     }
 }
 
@@ -172,19 +208,31 @@ fn without_needless_commits(
 impl RaftNetworkV2<Types> for Link {
     type SnapshotData = Bytes;
 
+    /// The messages go out in order on one connection, and their answers are passed on in that order. Raft
+    /// ends the stream at the first error or conflict. What is still under way then is safe to arrive late.
     fn stream_append<'s, S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static>(
         &'s mut self,
         requests: S,
-        option: RPCOption,
+        _: RPCOption,
     ) -> BoxFuture<
         's,
         Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>,
     > {
-        openraft::network::stream_append_sequential(
-            self,
-            without_needless_commits(requests).boxed(),
-            option,
-        )
+        *self.bytes_under_way.get_mut() = 0;
+        let link = &*self;
+        // Each heartbeat is a stream without entries, and must not wait behind a large one, or there would be an
+        // election. News of a commit must not overtake the entries before it.
+        let mut lane = Lane::Control;
+        let send = move |request: AppendEntriesRequest<Types>| {
+            if !request.entries.is_empty() {
+                lane = Lane::Log;
+            }
+            link.append(lane, request)
+        };
+        let answers = without_needless_commits(requests)
+            .map(send)
+            .buffered(PIPELINE);
+        Box::pin(std::future::ready(Ok(answers.boxed())))
     }
 
     async fn append_entries(
@@ -192,31 +240,7 @@ impl RaftNetworkV2<Types> for Link {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        // Heartbeats have a connection of their own, so that a large entry does not cause an election.
-        let lane = if request.entries.is_empty() {
-            Lane::Control
-        } else {
-            Lane::Log
-        };
-
-        let committed = if lane == Lane::Log {
-            request.leader_commit
-        } else {
-            None
-        };
-        let call = RaftCall::Append(request, *self.floor.lock());
-        let result: StreamAppendResult<Types> = self
-            .call(lane, MESSAGE_TIME + time_for(call.bytes()), call)
-            .await?;
-        if let Ok(matching) = &result {
-            let mut floor = self.floor.lock();
-            *floor = (*floor).max(
-                matching
-                    .map(|id| id.index)
-                    .min(committed.map(|id| id.index)),
-            );
-        }
-        Ok(result.map_err(Into::into))
+        self.append(Lane::Log, request).await
     }
 
     async fn vote(
