@@ -5,12 +5,13 @@
 
 use std::{
     fs::File,
-    io,
+    io::{self, Read},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
 };
 
 use onecron_core::stored::journal::{HEADER, frame, records};
+use rustix::fs::{Advice, fadvise};
 
 /// Both keep the moment at which sled takes them over within a few milliseconds.
 const BYTES: usize = 512 << 10;
@@ -26,19 +27,28 @@ pub struct Journal {
 impl Journal {
     /// Also returns the records that were written under a seed. It takes no new one before a [`restart`](Self::restart).
     pub fn open(path: &Path, seed: u64) -> io::Result<(Self, Vec<Vec<u8>>)> {
-        let file = File::options()
+        let mut file = File::options()
+            .read(true)
             .write(true)
             .create(true)
             .truncate(false)
             .mode(0o600)
             .open(path)?;
-        let bytes = std::fs::read(path)?;
 
         // Blocks that exist already can be synced without the file system's own journal.
-        if bytes.len() < BYTES {
-            file.write_all_at(&vec![0; BYTES - bytes.len()], bytes.len() as u64)?;
+        let length = file.metadata()?.len();
+        if length < BYTES as u64 {
+            file.write_all_at(&vec![0; BYTES - length as usize], length)?;
             file.sync_all()?;
         }
+
+        // Linux caches a file that is written or read in bulk in pieces of many pages, and each sync then has to go
+        // through a whole piece. This way the file is cached page by page.
+        let _ = fadvise(&file, 0, None, Advice::DontNeed);
+        let _ = fadvise(&file, 0, None, Advice::Random);
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+
         let records = records(&bytes, seed).map(<[u8]>::to_vec);
         Ok((
             Self {
