@@ -17,7 +17,7 @@ pub use acquire::LockRequest;
 pub use attempt::Attempt;
 pub use guard::Guard;
 use onecron_protocol::{
-    Error, LeaseId, Reason, Token,
+    Error, LeaseId, Linger, Reason, Token,
     lease::{Applicant, Command, Ending, LeaseRequest, News, Refusal, Response},
     session::{self as pure, Event, Granted, Unreported},
 };
@@ -73,6 +73,7 @@ type Turn = Result<Guard, Refusal>;
 struct Inner {
     /// Callers bound its queue: each waits for its answer, and a guard sends one release.
     machine: pure::Session<Sender>,
+    linger: Linger,
     /// For each guard that is alive, what tells it to stop.
     revocations: BTreeMap<Token, CancellationToken>,
     last_ticket: u64,
@@ -116,6 +117,7 @@ impl Session {
         let alive = Arc::new(stop.clone().drop_guard());
         let inner = Inner {
             machine: pure::Session::new(applicant, term),
+            linger: Linger::default(),
             revocations: BTreeMap::new(),
             last_ticket: 0,
             waiting_for_turn: BTreeMap::new(),
@@ -149,12 +151,20 @@ impl Session {
 
     /// Queues a command at once. The answer may take as long as an outage does.
     pub fn send(&self, command: Command) -> oneshot::Receiver<Answer> {
-        self.queue(None, |inner, sender| inner.machine.submit(sender, command))
+        self.queue(None, |inner, sender| {
+            inner.linger.command_queued(Uptime::now().0);
+            inner.machine.submit(sender, command);
+        })
     }
 
     /// Queues a guard's release.
     fn end(&self, token: Token, ending: Ending, is_run: bool) -> oneshot::Receiver<Answer> {
         self.queue(is_run.then(|| self.clone()), |inner, sender| {
+            if !is_run && ending.reason == Some(Reason::GuardDropped) {
+                inner.linger.guard_dropped(Uptime::now().0);
+            } else {
+                inner.linger.command_queued(Uptime::now().0);
+            }
             inner.revocations.remove(&token);
             inner.machine.end(sender, token, ending);
         })

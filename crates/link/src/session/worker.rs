@@ -52,6 +52,12 @@ impl<L: Link> Worker<L> {
     /// Returns when the session's lease is no longer this one.
     async fn keep_sending(&self, lease: Option<LeaseId>) {
         while self.lease() == lease {
+            let lingering = self.shared.inner.lock().linger.left(Uptime::now().0);
+            if !lingering.is_zero() {
+                drop(timeout(lingering, self.shared.queued.notified()).await);
+                continue;
+            }
+
             let in_flight = self.shared.inner.lock().machine.request(Uptime::now().0);
             let Some(in_flight) = in_flight else {
                 self.shared.queued.notified().await;
