@@ -197,7 +197,7 @@ fn program_at_work() -> (State, Vec<Request>) {
     state.apply(earlier, &node_opens(), &mut Vec::new());
     let start = state.clone();
     for number in 1..6 {
-        let finish = |(token, run): (&Token, &Run)| {
+        let finish = |(token, run): (&Token, &std::sync::Arc<Run>)| {
             let outcome = if token.0.is_multiple_of(2) {
                 Outcome::Succeeded
             } else {

@@ -110,6 +110,8 @@ pub struct Scheduler {
     stuck: FxHashSet<Key>,
     /// Jobs that others attend to, for as long as members and files stay as they are.
     foreign: FxHashSet<JobId>,
+    /// Those of them that have had parts. No event will name these when this member has to stand in.
+    foreign_with_parts: FxHashSet<JobId>,
     turns: FxHashMap<Key, Turn>,
     in_flight: FxHashMap<Key, InFlight>,
     answers: Vec<UnseenAnswer>,
@@ -149,6 +151,7 @@ impl Scheduler {
             spreads: Spreads::default(),
             stuck: FxHashSet::default(),
             foreign: FxHashSet::default(),
+            foreign_with_parts: FxHashSet::default(),
             turns: FxHashMap::default(),
             in_flight: FxHashMap::default(),
             answers: Vec::new(),
@@ -192,6 +195,9 @@ impl Scheduler {
                     self.dirty.insert(Key::Queue(*id));
                 }
             }
+            Event::Part(id, _) if self.foreign.contains(id) => {
+                self.foreign_with_parts.insert(*id);
+            }
             Event::Part(id, row) => self.notice_part(state, *id, *row),
             Event::Paused => self.dirty.extend(&self.stuck),
             Event::Members | Event::Files => {
@@ -209,6 +215,9 @@ impl Scheduler {
                 } else if is_node {
                     // It may have to stand in for a program, whose jobs then have events of their own.
                     self.foreign.clear();
+                }
+                for job in std::mem::take(&mut self.foreign_with_parts) {
+                    self.notice_parts_of(state, job);
                 }
             }
             Event::Reset => {
@@ -230,6 +239,14 @@ impl Scheduler {
             | Event::Recorded(..)
             | Event::News(_)
             | Event::JobsRemoved(..) => {}
+        }
+    }
+
+    fn notice_parts_of(&mut self, state: &State, job: JobId) {
+        for (row, work) in state.work_of(job) {
+            if work.may_go_apart() {
+                self.notice_part(state, job, row);
+            }
         }
     }
 
@@ -473,6 +490,9 @@ impl Scheduler {
             Step::Act(act) => return self.act(key, *act, pass),
             Step::Foreign => {
                 self.foreign.insert(key.job());
+                if let Key::Part(job, _) = key {
+                    self.foreign_with_parts.insert(job);
+                }
                 self.rest(key, Time::MAX);
             }
             Step::Later(at) => self.rest(key, at),

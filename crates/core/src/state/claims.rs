@@ -320,7 +320,7 @@ impl Apply<'_> {
             .map(|member| member.epoch.store);
         self.state.runs.insert(
             token,
-            Run {
+            Arc::new(Run {
                 task,
                 node,
                 lease,
@@ -332,7 +332,7 @@ impl Apply<'_> {
                 store,
                 team_cap,
                 own_term,
-            },
+            }),
         );
         self.events.push(Event::Started(token));
         Reply::Granted(Grant {

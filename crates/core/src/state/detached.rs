@@ -21,6 +21,7 @@ impl State {
         self.runs
             .get(&token)
             .filter(|run| run.task.job == job && run.own_term.is_some())
+            .map(|run| &**run)
     }
 
     /// Whether a result would change anything.
@@ -37,7 +38,7 @@ impl State {
         let later = self.runs.range(Token(after.0.saturating_add(1))..);
         later
             .filter(move |(_, run)| run.node == *worker)
-            .map(|(token, run)| (*token, run))
+            .map(|(token, run)| (*token, &**run))
     }
 
     /// Why a run's holder should stop it, and the outcome that it then has.
@@ -121,7 +122,10 @@ impl Apply<'_> {
         else {
             return;
         };
-        self.state.runs[&token].lease = Some(self.lease_for_run(term));
+        let lease = self.lease_for_run(term);
+        if let Some(run) = self.run_mut(token) {
+            run.lease = Some(lease);
+        }
         self.events.push(Event::Job(job));
     }
 

@@ -62,7 +62,7 @@ impl Apply<'_> {
     }
 
     pub(super) fn end_run(&mut self, token: Token, ending: &Ending) {
-        let Some(run) = self.state.runs.remove(&token) else {
+        let Some(run) = self.state.runs.remove(&token).map(Arc::unwrap_or_clone) else {
             return;
         };
         if let Some(own) = run.lease.filter(|_| run.own_term.is_some()) {
@@ -314,7 +314,7 @@ impl Apply<'_> {
 
     /// Asks a run's node to stop it. The lock stays held until the node confirms.
     pub(super) fn stop_run(&mut self, token: Token, reason: &Reason) {
-        if let Some(run) = self.state.runs.get_mut(&token) {
+        if let Some(run) = self.state.runs.get_mut(&token).map(Arc::make_mut) {
             run.stop.get_or_insert_with(|| reason.clone());
             self.events
                 .extend([Event::Revoked(token), Event::Job(run.task.job)]);

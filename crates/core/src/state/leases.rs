@@ -389,10 +389,10 @@ impl Apply<'_> {
         let mut reported = BTreeSet::new();
         for token in self.state.runs_where(|run| run.lease == Some(id)) {
             // A cap protects the nodes that are up. It must not stop a team for as long as a dead one keeps its locks.
-            if let Some(cap) = self.state.runs[&token].team_cap.take() {
+            if let Some(cap) = self.run_mut(token).and_then(|run| run.team_cap.take()) {
                 self.free_slot(&cap);
             }
-            let Some(run) = self.state.runs.get_mut(&token) else {
+            let Some(run) = self.state.runs.get_mut(&token).map(Arc::make_mut) else {
                 continue;
             };
             run.lease = None;

@@ -169,7 +169,7 @@ impl Apply<'_> {
                         Reason::NeverStarted
                     },
                 );
-            } else if let Some(run) = self.state.runs.get_mut(&token) {
+            } else if let Some(run) = self.state.runs.get_mut(&token).map(Arc::make_mut) {
                 run.lease = Some(lease);
                 self.events.push(Event::Job(run.task.job));
                 if let Some(reason) = run.stop.clone() {

@@ -91,9 +91,9 @@ pub struct State {
     pub(crate) pause_all: Option<Arc<Pause>>,
 
     #[serde(deserialize_with = "collected")]
-    pub(crate) runs: OrdMap<Token, Run>,
+    pub(crate) runs: OrdMap<Token, Arc<Run>>,
     #[serde(deserialize_with = "collected")]
-    pub(crate) work: OrdMap<(JobId, WorkId), Work>,
+    pub(crate) work: OrdMap<(JobId, WorkId), Arc<Work>>,
     work_weight: u64,
     /// Slots in use.
     #[serde(deserialize_with = "collected")]
@@ -309,7 +309,7 @@ impl State {
         &self.leases
     }
 
-    pub fn runs(&self) -> &OrdMap<Token, Run> {
+    pub fn runs(&self) -> &OrdMap<Token, Arc<Run>> {
         &self.runs
     }
 
@@ -417,7 +417,7 @@ impl State {
     pub(crate) fn runs_of<'a>(&'a self, job: &Job) -> impl Iterator<Item = (Token, &'a Run)> {
         job.runs
             .iter()
-            .filter_map(|token| Some((*token, self.runs.get(token)?)))
+            .filter_map(|token| Some((*token, &**self.runs.get(token)?)))
     }
 
     /// Whether the job's lock keeps a task from starting now.
@@ -457,7 +457,7 @@ impl State {
     pub(crate) fn work_of(&self, job: JobId) -> impl Iterator<Item = (WorkId, &Work)> {
         self.work
             .range((job, WorkId(0))..=(job, WorkId(u64::MAX)))
-            .map(|(key, work)| (key.1, work))
+            .map(|(key, work)| (key.1, &**work))
     }
 
     /// Whether a firing that has passed the fence is still waiting to start.
@@ -472,9 +472,11 @@ impl State {
         id: JobId,
         job: &Job,
     ) -> impl Iterator<Item = (WorkId, &'a Work)> {
-        job.queue
-            .iter()
-            .filter_map(move |work| Some((*work, self.work.get(&(id, *work))?)))
+        // To walk along a job's rows is much quicker than to look each up, unless the parts of a spread lie between.
+        let walks = job.queue.len() > 1 && job.spreads.is_empty();
+        let walked = walks.then(|| self.work_of(id)).into_iter().flatten();
+        let looked_up = (!walks).then_some(&job.queue).into_iter().flatten();
+        walked.chain(looked_up.filter_map(move |row| Some((*row, &**self.work.get(&(id, *row))?))))
     }
 }
 
@@ -516,6 +518,10 @@ impl<'a> Apply<'a> {
         self.steps += 1;
         self.state.history.add(job, record.clone());
         self.events.push(Event::Recorded(job, record.clone()));
+    }
+
+    fn run_mut(&mut self, token: Token) -> Option<&mut Run> {
+        self.state.runs.get_mut(&token).map(Arc::make_mut)
     }
 
     fn edit_member(&mut self, node: &NodeName, change: impl FnOnce(&mut Member)) {

@@ -35,7 +35,7 @@ impl Apply<'_> {
         if work.may_go_apart() {
             self.events.push(Event::Part(job, id));
         }
-        self.state.work.insert((job, id), work);
+        self.state.work.insert((job, id), work.into());
         if !in_spread {
             self.edit(job, |job| job.queue.push_back(id));
         }
@@ -54,7 +54,7 @@ impl Apply<'_> {
                     .map(|index| job.queue.remove(index))
             });
         }
-        Some(work)
+        Some(Arc::unwrap_or_clone(work))
     }
 
     pub(super) fn discard(&mut self, job: JobId, id: WorkId, outcome: Outcome, reason: Reason) {

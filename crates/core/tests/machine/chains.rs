@@ -106,7 +106,7 @@ fn strand(rig: &mut Rig, job: &str) -> Run {
     rig.act(Action::Run(rig.id(job))).unwrap();
     let node = run(rig, at(1), Duration::from_secs(999))[0].1;
     rig.apply(Request::Expire(rig.leases[node].0));
-    rig.state.runs().values().next().unwrap().clone()
+    Run::clone(rig.state.runs().values().next().unwrap())
 }
 
 #[test]

@@ -144,17 +144,15 @@ struct Subject<'a> {
 impl Planner<'_> {
     pub(super) fn plan(&self, key: Key, calendars: &mut Calendars) -> Step {
         let id = key.job();
+        // Most plans of a part follow the event that it has been taken.
+        if matches!(key, Key::Part(_, row) if !self.state.work.contains_key(&(id, row))) {
+            return IDLE;
+        }
         let Some((job, spec)) = self.state.live(id) else {
             return IDLE;
         };
         if !self.state.attends(self.me, &spec) {
-            return match key {
-                // No event will name the row when this member has to stand in.
-                Key::Part(_, row) if self.state.work.contains_key(&(id, row)) => {
-                    Step::Stuck(Time::MAX)
-                }
-                _ => Step::Foreign,
-            };
+            return Step::Foreign;
         }
 
         self.has_expectations.set(expectations::has_any(&spec));

@@ -130,7 +130,7 @@ impl Apply<'_> {
 
     fn give_runs_their_nodes_stores(&mut self) {
         for token in Vec::from_iter(self.state.runs.keys().copied()) {
-            let run = &mut self.state.runs[&token];
+            let run = std::sync::Arc::make_mut(&mut self.state.runs[&token]);
             run.store = self
                 .state
                 .members

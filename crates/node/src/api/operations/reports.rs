@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use onecron_core::{State, limits, model::Run, request::Request};
+use onecron_core::{State, limits, request::Request};
 use onecron_protocol::{
     Error, Problem, Scope,
     operation::{AppendOutput, Beat, FinishRun, Heartbeat, RunId, Seen},
@@ -120,11 +120,10 @@ async fn finish_run(asked: Asked, request: FinishRun) -> Handled<()> {
 
 async fn append_output(asked: Asked, AppendOutput { run: id, bytes }: AppendOutput) -> Handled<()> {
     let state = state_for(&asked, id).await?;
-    let is_it = |run: &&Run| run.task.job == id.job;
     let run = state
         .runs()
         .get(&id.token)
-        .filter(is_it)
+        .filter(|run| run.task.job == id.job)
         .ok_or_else(ended)?;
     output::append(&asked.node, &run.node, id, bytes).await;
     Ok(Seen::of(()))
