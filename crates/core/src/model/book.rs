@@ -1,21 +1,17 @@
 //! A job's runs that are booked for later, and the keys that make them once only.
 
-use std::sync::Arc;
+use std::{ops::Deref, sync::Arc};
 
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Input, JobId, Part, Task, Trigger, collected};
+use super::{Booking, Part, Task, Trigger, booking::ByKey, collected};
 use crate::Time;
 
 /// It is kept apart from the work table, since a million may wait and nothing may have to look at them all.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Book {
-    /// By the instant at which each is due, and by which it is known.
-    #[serde(deserialize_with = "collected")]
-    pub waiting: OrdMap<Time, Booking>,
-    #[serde(deserialize_with = "collected")]
-    pub(crate) waiting_keys: OrdMap<Arc<str>, Time>,
+    pub waiting: Waiting,
     /// The keys of the runs that have been called, both ways round.
     #[serde(deserialize_with = "collected")]
     pub(crate) used_keys: OrdMap<Arc<str>, Time>,
@@ -26,10 +22,53 @@ pub struct Book {
     pub(crate) last_called: Time,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Booking {
-    pub by: Arc<str>,
-    pub input: Option<Arc<Input>>,
+/// The bookings by the instant at which each is due, and by which it is known. Only that map is stored.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<(Time, Booking)>", into = "OrdMap<Time, Booking>")]
+pub struct Waiting {
+    by_instant: OrdMap<Time, Booking>,
+    by_key: OrdMap<ByKey, Time>,
+}
+
+impl Waiting {
+    fn insert(&mut self, at: Time, booking: Booking) {
+        if booking.key().is_some() {
+            self.by_key.insert(ByKey(booking.clone()), at);
+        }
+        self.by_instant.insert(at, booking);
+    }
+
+    pub(crate) fn remove(&mut self, at: Time) -> Option<Booking> {
+        let booking = self.by_instant.remove(&at)?;
+        if let Some(key) = booking.key() {
+            self.by_key.remove(key);
+        }
+        Some(booking)
+    }
+}
+
+impl Deref for Waiting {
+    type Target = OrdMap<Time, Booking>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.by_instant
+    }
+}
+
+impl From<Vec<(Time, Booking)>> for Waiting {
+    fn from(bookings: Vec<(Time, Booking)>) -> Self {
+        let mut waiting = Self::default();
+        for (at, booking) in bookings {
+            waiting.insert(at, booking);
+        }
+        waiting
+    }
+}
+
+impl From<Waiting> for OrdMap<Time, Booking> {
+    fn from(waiting: Waiting) -> Self {
+        waiting.by_instant
+    }
 }
 
 /// What counts towards the limits of one team, or of the jobs of no team.
@@ -59,15 +98,14 @@ impl Book {
     }
 
     pub fn instant_of(&self, key: &str) -> Option<Time> {
-        self.waiting_keys
-            .get(key)
+        self.waiting
+            .by_key
+            .get(key.as_bytes())
             .or_else(|| self.used_keys.get(key))
             .copied()
     }
 
     pub(crate) fn add(&mut self, at: Time, booking: Booking) {
-        self.waiting_keys
-            .extend(booking.key().map(|key| (key.clone(), at)));
         self.weight += booking.weight();
         self.waiting.insert(at, booking);
     }
@@ -85,28 +123,5 @@ impl Book {
             instant = Time::from_micros(taken.micros() + 2);
         }
         instant
-    }
-}
-
-impl Booking {
-    pub(crate) fn key(&self) -> Option<&Arc<str>> {
-        self.input.as_ref()?.key.as_ref()
-    }
-
-    pub(crate) fn weight(&self) -> u64 {
-        1 + self
-            .input
-            .as_ref()
-            .map_or(0, |input| input.bytes() as u64 / 256)
-    }
-
-    pub fn task(&self, job: JobId, scheduled: Time) -> Task {
-        let trigger = Trigger::Manual {
-            by: self.by.clone(),
-        };
-        Task {
-            input: self.input.clone(),
-            ..Task::new(job, scheduled, trigger)
-        }
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod alert;
 mod book;
+mod booking;
 pub mod episode;
 mod file;
 mod history;
@@ -13,7 +14,8 @@ mod run;
 
 pub use access::ApiToken;
 pub use alert::{Alert, AlertKind};
-pub use book::{Book, Booking, Usage};
+pub use book::{Book, Usage, Waiting};
+pub use booking::Booking;
 pub use episode::Episode;
 pub use file::{Definition, File, NodeCopy, Owner, Revision, Standing};
 pub use history::{History, Record};

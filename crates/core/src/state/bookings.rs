@@ -81,19 +81,15 @@ impl Apply<'_> {
                 .map(Effect::Started);
         }
 
-        let booking = |wish: &Wish| Booking {
-            by: by.clone(),
-            input: (wish.input != Input::default()).then(|| wish.input.clone().into()),
-        };
-        let bookings = Vec::from_iter(wishes.iter().map(booking));
+        let bookings = Vec::from_iter(wishes.iter().map(|wish| Booking::new(by, &wish.input)));
         let known = self.state.books.get(&id);
-        let is_new = |booking: &&Booking| {
-            booking
-                .key()
-                .zip(known)
+        let is_new = |(wish, _): &(&Wish, &Booking)| {
+            let key = wish.input.key.as_ref();
+            key.zip(known)
                 .is_none_or(|(key, book)| book.instant_of(key).is_none())
         };
-        let weight: u64 = bookings.iter().filter(is_new).map(Booking::weight).sum();
+        let new = wishes.iter().zip(&bookings).filter(is_new);
+        let weight: u64 = new.map(|(_, booking)| booking.weight()).sum();
         if self.usage(id).booked + weight > limits::BOOKINGS {
             let hint = format!(
                 "at most {} may wait: cancel some, or wait until some have run",
@@ -105,7 +101,7 @@ impl Apply<'_> {
         let book = self.state.books.entry(id).or_default();
         let (weight_before, mut new, mut first) = (book.weight, 0, None);
         for (wish, booking) in wishes.iter().zip(bookings) {
-            if let Some(known) = booking.key().and_then(|key| book.instant_of(key)) {
+            if let Some(known) = wish.input.key.as_ref().and_then(|key| book.instant_of(key)) {
                 first.get_or_insert(known);
                 continue;
             }
@@ -149,8 +145,12 @@ impl Apply<'_> {
             let Some(booking) = self.take_booking(id, at) else {
                 continue;
             };
-            self.note_as_called(id, at, booking.key());
             let task = booking.task(id, at);
+            self.note_as_called(
+                id,
+                at,
+                task.input.as_ref().and_then(|input| input.key.as_ref()),
+            );
             match self.state.loss_at(at).map(|loss| loss.reason.clone()) {
                 Some(unknown) => self.give_up(&task, Outcome::Lost, unknown),
                 None => self.enqueue(task, self.now, None),
@@ -162,10 +162,7 @@ impl Apply<'_> {
 
     fn take_booking(&mut self, id: JobId, at: Time) -> Option<Booking> {
         let book = self.state.books.get_mut(&id)?;
-        let booking = book.waiting.remove(&at)?;
-        if let Some(key) = booking.key() {
-            book.waiting_keys.remove(key);
-        }
+        let booking = book.waiting.remove(at)?;
         book.weight -= booking.weight();
         self.usage(id).booked -= booking.weight();
         Some(booking)
@@ -179,10 +176,7 @@ impl Apply<'_> {
         };
         self.forget_key(task.job, task.scheduled);
 
-        let booking = Booking {
-            by,
-            input: task.input,
-        };
+        let booking = Booking::new(&by, &task.input.unwrap_or_default());
         self.usage(task.job).booked += booking.weight();
         self.state.books[&task.job].add(task.scheduled, booking);
     }
@@ -267,7 +261,7 @@ impl Apply<'_> {
             return 0;
         };
         let (count, weight) = (book.waiting.len() as u32, book.weight);
-        (book.waiting, book.waiting_keys, book.weight) = Default::default();
+        (book.waiting, book.weight) = Default::default();
 
         let task = Task::new(
             id,

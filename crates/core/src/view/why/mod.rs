@@ -361,10 +361,11 @@ impl Story<'_> {
             "waiting"
         };
         self.say(format!("{} at {}: {verdict}", self.job.name, self.time(at)));
+        let unpacked = booking.unpack();
         self.say(format!(
             "{} booked it{}.",
-            booking.by,
-            input_in_words(booking.input.as_deref())
+            unpacked.by,
+            input_in_words(unpacked.input.as_deref())
         ));
         if at > self.view.now {
             return verdict.into();
