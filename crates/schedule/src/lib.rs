@@ -15,10 +15,9 @@ pub use digest::digest;
 pub use expr::{Firing, Schedule};
 pub use file::{
     CronFile, FileKind, Flags, Group, Host, HttpCall, JobLine, JobSpec, JobType, Missed, NoHost,
-    OnLost, Options, Overlap, PROGRAM_PREFIX, Parsed, Placement, Script, Section, Setter,
-    UrlInFile, When, advise, check_links, check_size, decode, is_user_name, origins_of,
-    parse_env_file, parse_tag, parse_targets, raw_byte, sections, shown_tag, to_bytes,
-    unknown_first_word,
+    OnLost, Options, Overlap, PROGRAM_PREFIX, Parsed, Placement, Script, Section, Setter, Size,
+    UrlInFile, When, advise, check_links, decode, is_user_name, origins_of, parse_env_file,
+    parse_tag, parse_targets, raw_byte, sections, shown_tag, to_bytes, unknown_first_word,
 };
 pub use onecron_protocol::{JobName, NodeName, Problem, check_name, parse_duration};
 pub use spelling::nearest;

@@ -199,6 +199,15 @@ impl Scheduler {
                 self.foreign_with_parts.insert(*id);
             }
             Event::Part(id, row) => self.notice_part(state, *id, *row),
+            Event::Defined(id) => {
+                self.foreign.remove(id);
+                self.notice(state, &Event::Job(*id));
+                self.notice_parts_of(state, *id);
+                for key in self.stuck.iter().filter(|key| key.job() == *id) {
+                    self.dirty.insert(*key);
+                    self.turns.entry(*key).and_modify(|turn| turn.place = None);
+                }
+            }
             Event::Paused => self.dirty.extend(&self.stuck),
             Event::Members | Event::Files => {
                 self.dirty.extend(&self.stuck);

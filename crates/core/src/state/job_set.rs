@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use onecron_schedule::{self as schedule, PROGRAM_PREFIX, check_links, check_size, digest};
+use onecron_schedule::{self as schedule, PROGRAM_PREFIX, Size, check_links, digest};
 
 use super::{Apply, Event, State, matching, revisions::Author};
 use crate::{
@@ -32,7 +32,23 @@ impl FileChange {
     }
 }
 
+/// The size of the job set, once a change has had to work it out. It is not stored, so two states are equal without it.
+#[derive(Debug, Clone, Default, Eq)]
+pub(super) struct KnownSize(Option<Size>);
+
+impl PartialEq for KnownSize {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 impl State {
+    fn size(&self) -> Size {
+        let count = || Size::of(self.files.values().flat_map(|file| &file.source));
+        debug_assert!(self.known_size.0.is_none_or(|known| known == count()));
+        self.known_size.0.unwrap_or_else(count)
+    }
+
     /// Checks the job set that some changes would leave. They are given by the digests of their names.
     pub(crate) fn check_job_set(
         &self,
@@ -55,7 +71,11 @@ impl State {
             new()
                 .try_for_each(|file| self.check_names_are_free(file))
                 .map_err(|problem| vec![problem])?;
-            check_size(kept.chain(new())).map_err(|problem| vec![problem])?;
+            let replaced = changes
+                .keys()
+                .filter_map(|key| self.files.get(key)?.source.as_ref());
+            let size = self.size().replacing(Size::of(replaced), Size::of(new()));
+            size.check().map_err(|problem| vec![problem])?;
             check_links(new())
         } else {
             check_links(kept.chain(new()))
@@ -95,6 +115,7 @@ impl Apply<'_> {
 
         self.state.check_job_set(&taken).map_err(Denial::Invalid)?;
 
+        let stand_alone = taken.values().all(|change| self.state.stands_alone(change));
         let old_ids = taken
             .keys()
             .filter_map(|key| self.state.files.get(key))
@@ -107,7 +128,12 @@ impl Apply<'_> {
             .filter_map(|change| change.file.as_ref())
             .flat_map(|file| file.jobs())
             .collect();
-        let mut ids = self.replace_jobs(&old, &new).into_iter();
+        let ids = self.replace_jobs(&old, &new);
+        let event = match (old.first().map(|(id, _)| id).or(ids.first()), taken.len()) {
+            (Some(job), 1) if stand_alone && ids.iter().all(|id| id == job) => Event::Defined(*job),
+            _ => Event::Files,
+        };
+        let mut ids = ids.into_iter();
 
         let mut changed = Vec::new();
         for (key, change) in taken {
@@ -117,7 +143,7 @@ impl Apply<'_> {
             }
         }
 
-        self.events.push(Event::Files);
+        self.events.push(event);
         Ok((Effect::Files { drifted }, changed))
     }
 
@@ -137,6 +163,11 @@ impl Apply<'_> {
         };
         let name = change.name.clone();
         let source = change.file.as_ref().map(|file| self.state.bound(file));
+        let size = self
+            .state
+            .size()
+            .replacing(Size::of(&old.source), Size::of(&source));
+        self.state.known_size = KnownSize(Some(size));
         let definitions = if source.is_some() {
             old.definitions.clone()
         } else {

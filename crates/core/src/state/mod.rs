@@ -172,6 +172,8 @@ pub struct State {
     pub(crate) teams: OrdMap<TeamName, Team>,
     #[serde(default, deserialize_with = "collected")]
     team_usage: OrdMap<TeamName, Usage>,
+    #[serde(skip)]
+    known_size: job_set::KnownSize,
 }
 
 /// What a request changed, for those who act on the state.
@@ -192,6 +194,8 @@ pub enum Event {
     /// The pause of many jobs has changed.
     Paused,
     Files,
+    /// Stands for `Files` when a job was made, changed or removed on its own, and no other job refers to it.
+    Defined(JobId),
     /// A revision of the file with this name removed so many jobs.
     JobsRemoved(String, u32),
     /// Anything may have changed, as when the state was replaced by a snapshot.

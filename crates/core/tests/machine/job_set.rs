@@ -1,4 +1,6 @@
-use onecron_core::{model::JobId, request::*};
+use onecron_core::{Event, model::JobId, request::*};
+use onecron_protocol::operation::JobDefinition;
+use onecron_schedule::CronFile;
 
 use crate::rig::{Rig, change};
 
@@ -95,4 +97,41 @@ fn the_same_line_in_two_files_is_two_jobs_through_any_edit() {
         .unwrap();
         assert_eq!(rig.state.jobs().count(), 1 + text.matches('@').count());
     }
+}
+
+fn put(rig: &mut Rig, job: &str, schedule: Option<&str>, options: &str) -> Vec<Event> {
+    let job = job.parse().unwrap();
+    let file = schedule.map(|schedule| {
+        let definition = JobDefinition {
+            schedule: schedule.into(),
+            options: options.into(),
+            command: Some("true".into()),
+            ..JobDefinition::default()
+        };
+        CronFile::of_resource(&job, definition).unwrap()
+    });
+    rig.events.clear();
+    rig.act(Action::SetJob {
+        job,
+        file,
+        precondition: Precondition::None,
+    })
+    .unwrap();
+    rig.events.clone()
+}
+
+#[test]
+fn a_job_that_stands_alone_is_changed_without_a_look_at_the_others() {
+    let mut rig = Rig::new("@daily other");
+    for schedule in [Some("@hourly"), Some("@daily"), None] {
+        let events = put(&mut rig, "one", schedule, "");
+        assert!(!events.contains(&Event::Files), "{events:?}");
+        assert!(
+            events
+                .iter()
+                .any(|event| matches!(event, Event::Defined(_)))
+        );
+    }
+    // The other jobs of a group have to know when its runs may start.
+    assert!(put(&mut rig, "two", Some("@daily"), "group=db:1").contains(&Event::Files));
 }

@@ -306,7 +306,9 @@ impl Judge {
         for event in events {
             match event {
                 Event::Started(token) => self.check_grant(state, *token),
-                Event::Files | Event::Reset => self.follow_files(now, request, state),
+                Event::Files | Event::Defined(_) | Event::Reset => {
+                    self.follow_files(now, request, state)
+                }
                 Event::Members if !matches!(request, Request::Open(_)) => {
                     self.check_definition(state)
                 }

@@ -8,7 +8,7 @@ use crate::{Problem, limits};
 /// Checks names, `after` chains, groups and size across the files of a job set.
 pub fn check_links<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Vec<Problem> {
     let files: Vec<_> = files.into_iter().collect();
-    if let Err(problem) = check_size(files.iter().copied()) {
+    if let Err(problem) = Size::of(files.iter().copied()).check() {
         return vec![problem];
     }
     // No link leads out of a team or into one, so no problem of one team names another's job.
@@ -74,20 +74,39 @@ fn check_jobs(jobs: &[JobSpec]) -> Vec<Problem> {
     problems
 }
 
-/// Checks that a job set is within its limits.
-pub fn check_size<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Result<(), Problem> {
-    let (mut jobs, mut bytes) = (0, 0);
-    for file in files {
-        jobs += file.lines().len();
-        bytes += file.bytes();
+/// What some files count towards the limits of a job set.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Size {
+    jobs: usize,
+    bytes: usize,
+}
+
+impl Size {
+    pub fn of<'a>(files: impl IntoIterator<Item = &'a Arc<CronFile>>) -> Self {
+        let mut size = Self::default();
+        for file in files {
+            size.jobs += file.lines().len();
+            size.bytes += file.bytes();
+        }
+        size
     }
-    if jobs > limits::JOBS || bytes > limits::FILE_BYTES {
-        let hint = format!(
-            "a cluster holds at most {} jobs in {} MiB",
-            limits::JOBS,
-            limits::FILE_BYTES >> 20
-        );
-        return Err(Problem::new("the job set is too large", hint));
+
+    pub fn replacing(self, old: Self, new: Self) -> Self {
+        Self {
+            jobs: self.jobs - old.jobs + new.jobs,
+            bytes: self.bytes - old.bytes + new.bytes,
+        }
     }
-    Ok(())
+
+    pub fn check(self) -> Result<(), Problem> {
+        if self.jobs > limits::JOBS || self.bytes > limits::FILE_BYTES {
+            let hint = format!(
+                "a cluster holds at most {} jobs in {} MiB",
+                limits::JOBS,
+                limits::FILE_BYTES >> 20
+            );
+            return Err(Problem::new("the job set is too large", hint));
+        }
+        Ok(())
+    }
 }

@@ -27,7 +27,7 @@ pub use advice::advise;
 pub use command::{Flags, Script};
 pub use env_file::parse_env_file;
 pub use http::{HttpCall, origins_of, parse_targets};
-pub use links::{check_links, check_size};
+pub use links::{Size, check_links};
 pub use onecron_protocol::PROGRAM_PREFIX;
 pub use options::{Group, JobType, Missed, OnLost, Options, Overlap, Placement, When};
 pub use parse::Parsed;

@@ -197,7 +197,7 @@ impl Listener {
                     RunEvent::Ended,
                     &view.run(*job, record)?,
                 ),
-            Event::Files => {
+            Event::Files | Event::Defined(_) => {
                 let before = std::mem::replace(&mut self.files, files_seen(&self.asked, state));
                 if before.is_some() && before == self.files {
                     return None;

@@ -96,7 +96,8 @@ async fn set_job(
     file: Option<Arc<CronFile>>,
     precondition: Precondition,
 ) -> Result<(), Error> {
-    // Each makes the state machine and the schedulers look at every job, so a `lock` token has to pause in between.
+    // One with a group or in a chain makes the state machine and the schedulers look at every job, so a `lock` token
+    // has to pause in between.
     if !asked.caller.has(Scope::Apply) {
         let jobs = asked.node.cluster.replica.state().jobs_remembered() as u32;
         take_turn(&asked.node, REST_PER_JOB * jobs).await;

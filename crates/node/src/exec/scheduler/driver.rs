@@ -53,12 +53,12 @@ impl Driver {
         let (updates, state) = (self.feed.drain(), cluster.replica.state());
         let events = || updates.iter().flat_map(|events| events.iter());
         let work = events()
-            .map(|event| {
-                if matches!(event, Event::Reset | Event::Files) {
+            .map(|event| match event {
+                Event::Reset | Event::Files => 1 << 20,
+                Event::Defined(job) if state.job(*job).is_some_and(|job| job.is_locked()) => {
                     1 << 20
-                } else {
-                    16
                 }
+                _ => 16,
             })
             .sum();
         heavy(work, || {
