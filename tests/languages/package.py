@@ -1,6 +1,7 @@
 """The Python package, as it was installed from its wheel, against a real cluster."""
 
 import asyncio
+import contextvars
 import ctypes
 import os
 import queue
@@ -65,6 +66,26 @@ class Locks(unittest.TestCase):
 
 
 class Functions(unittest.TestCase):
+    def test_runs_share_threads_but_no_context_and_none_waits_for_another(self) -> None:
+        app, together = onecron.App("threads", max_running=4), threading.Barrier(4)
+        mark = contextvars.ContextVar("mark", default="fresh")
+        seen: list[tuple[threading.Thread, str]] = []
+
+        @app.task()
+        def meet() -> None:
+            found = mark.get()
+            mark.set("used")
+            together.wait(PATIENCE)
+            seen.append((threading.current_thread(), found))
+
+        with app:
+            meet.book(onecron.Task(key=str(n)) for n in range(40))
+            until(lambda: len(seen) == 40)
+        threads = {thread for thread, _ in seen}
+        self.assertLess(len(threads), 40)
+        self.assertEqual({found for _, found in seen}, {"fresh"})
+        until(lambda: not any(thread.is_alive() for thread in threads))
+
     def test_tasks_have_payloads_retries_output_and_results(self) -> None:
         app = onecron.App("tasks")
         seen: list[str | None] = []

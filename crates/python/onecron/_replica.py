@@ -14,6 +14,7 @@ from typing import Any
 
 from onecron import _native
 from onecron._calls import wait
+from onecron._threads import Threads
 from onecron.function import Function
 from onecron.run import Run
 
@@ -42,6 +43,7 @@ class Replica:
         self.failure: str | None = None
         self._name, self._functions, self._loop = name, functions, loop
         self._going: dict[int, Going] = {}
+        self._threads = Threads()
         threading.Thread(target=self._follow, name="onecron", daemon=True).start()
 
     def _follow(self) -> None:
@@ -68,7 +70,7 @@ class Replica:
             if going.function._is_async and self._loop is not None:
                 self._loop.call_soon_threadsafe(self._make_task, going)
             else:
-                threading.Thread(target=self._call, args=[going], name=going.run.job, daemon=True).start()
+                self._threads.call(going.run.job, lambda: self._call(going))
         except RuntimeError as error:
             self._finish(going, f"it could not be started: {error}")
 

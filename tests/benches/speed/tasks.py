@@ -8,7 +8,7 @@ import onecron
 
 COUNT = int(sys.argv[1])
 LOCKS = 1000
-app = onecron.App("p")
+app = onecron.App("p", max_running=256)
 done = threading.Semaphore(0)
 
 
