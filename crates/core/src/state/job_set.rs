@@ -245,14 +245,14 @@ impl Apply<'_> {
         }
 
         // Jobs that fire together get consecutive turns, so that they start on different nodes.
-        let mut order: Vec<_> = (0..new.len()).collect();
-        order.sort_by_key(|&index| {
-            (
-                pairs[index].is_none(),
-                new[index].expression(),
-                &new[index].zone,
-            )
-        });
+        let mut together = rustc_hash::FxHashMap::<_, Vec<usize>>::default();
+        for (index, spec) in new.iter().enumerate() {
+            let kind = (pairs[index].is_none(), spec.expression(), &spec.zone);
+            together.entry(kind).or_default().push(index);
+        }
+        let mut together = Vec::from_iter(together);
+        together.sort_unstable_by_key(|(kind, _)| *kind);
+        let order = together.into_iter().flat_map(|(_, indexes)| indexes);
 
         let mut ids = vec![JobId(0); new.len()];
         let mut file_key = ("", 0);
