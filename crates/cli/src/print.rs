@@ -28,7 +28,8 @@ pub fn safe(text: impl Display) -> String {
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     let text = text.to_string();
-    if !text.contains(acts) {
+    // Most text is plain ASCII, which is much quicker to go through as bytes.
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
         return text;
     }
     let escaped = |c: char| match c {
@@ -184,5 +185,5 @@ pub fn count(count: usize, noun: &str) -> String {
 pub fn shortened(text: &str, most: usize) -> String {
     text.char_indices()
         .nth(most)
-        .map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }

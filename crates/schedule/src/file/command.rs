@@ -46,6 +46,13 @@ pub struct Script {
 
 impl Script {
     pub(crate) fn split(written: &str) -> Self {
+        if !written.contains('%') {
+            return Self {
+                command: written.into(),
+                stdin: None,
+            };
+        }
+
         let mut script = Self {
             command: String::with_capacity(written.len()),
             stdin: None,
