@@ -164,9 +164,11 @@ impl Peers {
             let connection = Connection::open(&address, &dialer, hello)
                 .await
                 .map_err(Error::unavailable)?;
-            Ok(slot.insert(Arc::new(connection)).clone())
+            Ok::<_, Error>((slot.insert(Arc::new(connection)).clone(), slot))
         };
-        tokio::spawn(open).await.map_err(Error::unavailable)?
+        // The slot is let go only here, so that the calls that wait for it stay behind this one.
+        let (connection, _slot) = tokio::spawn(open).await.map_err(Error::unavailable)??;
+        Ok(connection)
     }
 
     /// One call to whichever node has an address, member or not.

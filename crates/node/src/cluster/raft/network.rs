@@ -19,7 +19,7 @@ use openraft::{
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
     network::RPCOption,
     raft::{
-        AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult,
+        AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, StreamAppendResult,
         TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
     },
     type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf},
@@ -205,6 +205,23 @@ fn without_needless_commits(
     )
 }
 
+type Appended = Result<AppendResult<Types>, RPCError<Types>>;
+
+/// Each message of a stream continues the one before it. If a follower accepts one and finds a later one at odds with
+/// its log, the two have changed places on the way. Raft would take that for a log that has gone back.
+fn without_false_conflicts(answers: impl Stream<Item = Appended>) -> impl Stream<Item = Appended> {
+    let mut has_matched = false;
+    answers.map(move |answer| match answer {
+        Ok(Err(AppendError::Conflict { .. })) if has_matched => {
+            Err(Unreachable::new(&Error::unavailable("messages arrived out of order")).into())
+        }
+        answer => {
+            has_matched |= matches!(answer, Ok(Ok(_)));
+            answer
+        }
+    })
+}
+
 impl RaftNetworkV2<Types> for Link {
     type SnapshotData = Bytes;
 
@@ -232,7 +249,9 @@ impl RaftNetworkV2<Types> for Link {
         let answers = without_needless_commits(requests)
             .map(send)
             .buffered(PIPELINE);
-        Box::pin(std::future::ready(Ok(answers.boxed())))
+        Box::pin(std::future::ready(Ok(
+            without_false_conflicts(answers).boxed()
+        )))
     }
 
     async fn append_entries(
@@ -381,5 +400,36 @@ impl Consensus {
                 )
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, stream};
+    use openraft::testing::log_id;
+
+    use super::*;
+
+    #[test]
+    fn a_conflict_counts_only_at_the_start_of_a_stream() {
+        let at = log_id::<Types>(1, 1, 7);
+        let conflict = || {
+            Ok(Err(AppendError::Conflict {
+                log_id: at,
+                hint: None,
+            }))
+        };
+        let answers = stream::iter([conflict(), Ok(Ok(Some(at))), conflict()]);
+        let passed_on = without_false_conflicts(answers)
+            .collect::<Vec<_>>()
+            .now_or_never();
+        assert!(matches!(
+            passed_on.unwrap()[..],
+            [
+                Ok(Err(AppendError::Conflict { .. })),
+                Ok(Ok(_)),
+                Err(RPCError::Unreachable(_))
+            ]
+        ));
     }
 }
