@@ -114,7 +114,7 @@ pub async fn follow_roster(cluster: &Cluster) {
     let mut told = (None, BTreeSet::new());
     loop {
         let roster = changes.borrow_and_update().clone();
-        cluster.peers.update(&roster.nodes);
+        cluster.peers.update(&roster);
         let leader = roster
             .leader
             .and_then(|id| roster.nodes.get(&id))

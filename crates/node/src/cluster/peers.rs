@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use onecron_core::{Lineage, NodeName, membership::Peer, model::Token};
+use onecron_core::{
+    Lineage, NodeName,
+    membership::{Peer, Roster},
+    model::Token,
+};
 use onecron_link::{
     trust::Dialer,
     wire::{Connection, Hello},
@@ -73,7 +77,7 @@ pub struct Peers {
     pub cluster: Mutex<Option<u64>>,
     slots: Mutex<BTreeMap<(u64, Lane), Slot>>,
     /// The latest from the Raft membership.
-    known: Mutex<BTreeMap<u64, Peer>>,
+    known: Mutex<Arc<Roster>>,
 }
 
 impl Peers {
@@ -94,16 +98,28 @@ impl Peers {
     }
 
     /// Takes the present members, and hangs up on the others.
-    pub fn update(&self, members: &BTreeMap<u64, Peer>) {
+    pub fn update(&self, roster: &Arc<Roster>) {
         self.slots
             .lock()
-            .retain(|(id, _), _| members.contains_key(id));
-        self.known.lock().clone_from(members);
+            .retain(|(id, _), _| roster.nodes.contains_key(id));
+        *self.known.lock() = roster.clone();
+    }
+
+    pub fn is_voter(&self, id: u64) -> bool {
+        self.known.lock().voters.contains(&id)
     }
 
     pub fn address_of(&self, id: u64, peer: &Peer) -> String {
         let given = self.overrides.get(peer.name.as_str()).cloned();
-        given.unwrap_or_else(|| self.known.lock().get(&id).unwrap_or(peer).address.clone())
+        given.unwrap_or_else(|| {
+            self.known
+                .lock()
+                .nodes
+                .get(&id)
+                .unwrap_or(peer)
+                .address
+                .clone()
+        })
     }
 
     pub async fn call<T: DeserializeOwned>(

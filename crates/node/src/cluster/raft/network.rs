@@ -26,6 +26,7 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Consensus, Types, size_of_entry};
 use crate::cluster::{
@@ -38,7 +39,7 @@ const SNAPSHOT_CHUNK: usize = 1 << 20;
 /// How long a small message may take. A node that has stopped answering gets a new connection after it.
 const MESSAGE_TIME: Duration = Duration::from_secs(2);
 
-/// Messages that may be on their way to one follower, before the first of them is answered.
+/// Messages that may be on their way to one voter, before the first of them is answered.
 const PIPELINE: usize = 16;
 
 /// Storing and decoding the largest snapshot.
@@ -143,6 +144,28 @@ impl Link {
         reply.map_err(|error| Unreachable::new(&error))
     }
 
+    /// Takes the next request only when the pipeline has a place for it. No commit waits for a node without a vote, so
+    /// that gets one message at a time, with all that has gathered meanwhile. Many workers would else keep the leader busy.
+    fn paced<'a, T: Send + 'a>(
+        &'a self,
+        requests: BoxStream<'a, T>,
+    ) -> BoxStream<'a, (T, OwnedSemaphorePermit)> {
+        let places = Arc::new(Semaphore::new(PIPELINE));
+        let next = move |mut requests: BoxStream<'a, T>| {
+            let needed = if self.peers.is_voter(self.id) {
+                1
+            } else {
+                PIPELINE
+            };
+            let place = places.clone().acquire_many_owned(needed as u32);
+            async move {
+                let place = place.await.ok()?;
+                Some(((requests.next().await?, place), requests))
+            }
+        };
+        futures_util::stream::unfold(requests, next).boxed()
+    }
+
     async fn append(
         &self,
         lane: Lane,
@@ -240,13 +263,17 @@ impl RaftNetworkV2<Types> for Link {
         // Each heartbeat is a stream without entries, and must not wait behind a large one, or there would be an
         // election. News of a commit must not overtake the entries before it.
         let mut lane = Lane::Control;
-        let send = move |request: AppendEntriesRequest<Types>| {
+        let send = move |(request, place): (AppendEntriesRequest<Types>, OwnedSemaphorePermit)| {
             if !request.entries.is_empty() {
                 lane = Lane::Log;
             }
-            link.append(lane, request)
+            async move {
+                let _place = place;
+                link.append(lane, request).await
+            }
         };
-        let answers = without_needless_commits(requests)
+        let answers = link
+            .paced(without_needless_commits(requests).boxed())
             .map(send)
             .buffered(PIPELINE);
         Box::pin(std::future::ready(Ok(
